@@ -1,0 +1,35 @@
+"""Federated learning with fast and slow clients, simulated on MPI clusters.
+
+The names in `__all__` are the whole public interface.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mpifed.algorithms.base import Algorithm, Update
+    from mpifed.errors import BadInput
+    from mpifed.experiment.schema import Experiment
+    from mpifed.launch.api import run
+    from mpifed.storage.reading import Trace, read_runs, read_trace
+
+__version__ = "1.0.0"
+__all__ = ["Algorithm", "BadInput", "Experiment", "Trace", "Update", "read_runs", "read_trace", "run"]
+
+# Imported on first use, so that reading a trace loads neither torch nor MPI.
+_HOMES = {
+    "Algorithm": "algorithms.base",
+    "BadInput": "errors",
+    "Experiment": "experiment.schema",
+    "Trace": "storage.reading",
+    "Update": "algorithms.base",
+    "read_runs": "storage.reading",
+    "read_trace": "storage.reading",
+    "run": "launch.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mpifed' has no attribute {name!r}")
+    return getattr(import_module(f"mpifed.{_HOMES[name]}"), name)

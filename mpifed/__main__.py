@@ -1,0 +1,5 @@
+import sys
+
+from mpifed.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The mathematics. It knows no rank, model or file."""

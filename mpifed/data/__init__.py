@@ -1,0 +1,1 @@
+"""Readers, the cache and partitions."""

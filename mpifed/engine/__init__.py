@@ -1,0 +1,1 @@
+"""Batches, gradients and predictions for a block of clients."""

@@ -1,0 +1,96 @@
+"""Settings that are each valid, but have no meaning together."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from mpifed.errors import BadInput
+from mpifed.experiment.data import Images
+from mpifed.experiment.fields import Section
+from mpifed.experiment.learning import FedNova, Sgd
+from mpifed.experiment.timing import Buffered, TimedWork, UniformCohort
+
+if TYPE_CHECKING:
+    from mpifed.experiment.schema import Experiment
+
+
+def check_combinations(experiment: "Experiment") -> None:
+    for problems in (_data_problems, _solver_problems, _algorithm_problems, _schedule_problems):
+        for problem in problems(experiment):
+            raise BadInput(problem)
+
+
+def changed_keys(section: Section) -> list[str]:
+    """The keys, `kind` aside, that are not at their defaults."""
+    fields = type(section).model_fields
+    return [key for key, field in fields.items() if key != "kind" and getattr(section, key) != field.default]
+
+
+def _data_problems(experiment: "Experiment") -> Iterator[str]:
+    data, partition, model = experiment.data, experiment.partition, experiment.model
+    if partition.test_fraction + partition.validation_fraction >= 1:
+        yield "partition.test_fraction and validation_fraction leave nothing to train on. Lower them."
+    if isinstance(data, Images) and data.split and data.kind != "emnist":
+        yield f"data.split chooses among EMNIST's sets and means nothing for {data.kind}. Remove it."
+    if model.task and model.loss in ("cross_entropy", "mse"):
+        yield f"model.task goes with a loss of your own; {model.loss} implies it. Remove it."
+    for name in model.metrics:
+        if not re.fullmatch(r"[\w@.+-]+", name):
+            yield f"model.metrics has the name {name!r}. Use letters, digits and underscores."
+    if data.kind == "quadratic":
+        if model.kind != "linear" or set(changed_keys(model)) - {"init"}:
+            yield "Quadratic data brings its own model and loss. Remove the [model] settings."
+        if partition.kind != "natural" or set(changed_keys(partition)) - {"clients"}:
+            yield "Quadratic data has one point a client, which cannot be split. Remove [partition]."
+        if data.normalize != "none":
+            yield "data.normalize would move the quadratics' optima. Remove it."
+        if data.weights and experiment.algorithm.weights == "uniform":
+            yield 'algorithm.weights = "uniform" would ignore data.weights. Remove one of them.'
+
+
+def _solver_problems(experiment: "Experiment") -> Iterator[str]:
+    local = experiment.local
+    if local.decay_rounds and local.decay_factor is None:
+        yield "local.decay_rounds needs local.decay_factor. Set it, for instance to 0.1."
+    if local.decay_rounds is None and local.decay_factor is not None:
+        yield "local.decay_factor needs local.decay_rounds. List the rounds after which it applies."
+    if local.decay_rounds and local.cosine_rounds:
+        yield "local.decay_rounds and local.cosine_rounds are two schedules. Keep one."
+    if isinstance(local, Sgd) and local.nesterov and not local.momentum:
+        yield "local.nesterov needs local.momentum above 0. Set it."
+
+
+def _algorithm_problems(experiment: "Experiment") -> Iterator[str]:
+    algorithm, local, kind = experiment.algorithm, experiment.local, experiment.algorithm.kind
+    if kind == "fedprox" and not local.mu:
+        yield "FedProx with local.mu = 0 is FedAvg. Set local.mu, or algorithm.kind = fedavg."
+    if kind == "fedavg" and local.mu:
+        yield "FedAvg with local.mu above 0 is FedProx. Set local.mu = 0, or algorithm.kind = fedprox."
+    if kind in ("pfedme", "perfedavg", "ditto", "local") and local.mu:
+        yield f"{kind} has no proximal term of local.mu's kind. Set local.mu = 0."
+    if kind == "local" and (experiment.server.kind != "sgd" or changed_keys(experiment.server)):
+        yield "Local-only training has no server step. Remove the [server] settings."
+    clock = experiment.clock
+    if kind == "local" and (clock.uplink_mbps or clock.downlink_mbps or clock.latency_seconds):
+        yield "Local-only training sends nothing. Remove the links and the latency from [clock]."
+    if local.kind == "adamw":
+        if kind == "scaffold" or (isinstance(algorithm, FedNova) and algorithm.variance_reduction):
+            yield "Control variates need a solver that sums gradients, and AdamW does not. Use local.kind = sgd."
+        if isinstance(algorithm, FedNova) and algorithm.normalize_by == "solver":
+            yield 'AdamW has no normalizer. Set algorithm.normalize_by = "steps", or use local.kind = sgd.'
+
+
+def _schedule_problems(experiment: "Experiment") -> Iterator[str]:
+    cohort = experiment.cohort
+    if isinstance(cohort, UniformCohort) and (cohort.keep or 0) > cohort.size:
+        yield f"cohort.keep is {cohort.keep}, more than cohort.size, {cohort.size}. Lower it."
+    if isinstance(cohort, Buffered):
+        if cohort.buffer > cohort.concurrency:
+            yield f"cohort.buffer is {cohort.buffer}, more than cohort.concurrency, {cohort.concurrency}. Lower it."
+        if isinstance(experiment.work, TimedWork):
+            yield (
+                f"work.kind = {experiment.work.kind} fixes a round's length, but a buffered round ends when "
+                "its buffer fills. Use work.kind = epochs or steps."
+            )
+    if experiment.run.cuda_aware and experiment.run.device == "cpu":
+        yield "run.cuda_aware means nothing with run.device = cpu. Remove one of them."

@@ -1,0 +1,38 @@
+"""Settings as dotted keys, such as `local.lr`: listing them, and comparing two experiments."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+PATH_KEYS = ("data.path", "model.init", "clock.devices", "clock.availability")
+_REFERENCE_KEYS = ("data.factory", "model.factory", "model.loss", "algorithm.factory")
+
+
+def is_reference(key: str) -> bool:
+    return key in _REFERENCE_KEYS or key.startswith("model.metrics.")
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The keys of flat `configs` that do not have one value in all of them."""
+    keys = dict.fromkeys(key for config in configs for key in config)
+    return [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
+
+
+def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The flat settings that make a run what it is. The others may change when it resumes."""
+    return {
+        key: PurePath(value).name if is_reference(key) else value
+        for key, value in flatten(config).items()
+        if key not in ("rounds", "data.download", "clock.real_time", *PATH_KEYS)
+        and (key == "run.dtype" or not key.startswith("run."))
+    }

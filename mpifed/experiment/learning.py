@@ -1,0 +1,113 @@
+"""The `[algorithm]`, `[local]` and `[server]` sections."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from mpifed.experiment.fields import Count, Fraction, NonNegative, Positive, Section, UserCode, setting
+
+_TAU_EFF_RULES = ("normalizer", "steps", "harmonic")
+
+
+def _checked_tau_eff(value: Any) -> Any:
+    if value in _TAU_EFF_RULES or (type(value) in (int, float) and 0 < value < math.inf):
+        return value
+    raise ValueError(f"should be {', '.join(_TAU_EFF_RULES)} or a positive number")
+
+
+class _Algorithm(Section):
+    weights: Literal["samples", "uniform"] = setting("Weigh clients by `samples`, or `uniform`ly", "samples")
+
+
+class FedNova(_Algorithm):
+    kind: Literal["fednova"]
+    tau_eff: Annotated[str | float, BeforeValidator(_checked_tau_eff)] = setting(
+        "`normalizer`, `steps`, `harmonic` or a number", "normalizer"
+    )
+    normalize_by: Literal["solver", "steps"] = setting("The `solver`'s normalizer, or `steps`", "solver")
+    variance_reduction: bool = setting("Correct each gradient with control variates", False)
+
+
+class Plain(_Algorithm):
+    kind: Literal["fedavg", "fedprox", "scaffold", "local"]
+
+
+class FedDyn(_Algorithm):
+    kind: Literal["feddyn"]
+    alpha: Positive = setting("Strength of the dynamic regularizer")
+
+
+class _Adapting(_Algorithm):
+    inner_lr: Positive = setting("Rate of the inner steps")
+    normalize_by: Literal["steps"] | None = setting("`steps` applies FedNova's rule", None)
+
+
+class PFedMe(_Adapting):
+    kind: Literal["pfedme"]
+    lam: Positive = setting("Pull between the personal and the local model")
+    inner_steps: Count = setting("Inner steps on each batch", 5)
+
+
+class PerFedAvg(_Adapting):
+    kind: Literal["perfedavg"]
+    hessian_free: bool = setting("Add the finite-difference Hessian term", False)
+
+
+class Ditto(_Algorithm):
+    kind: Literal["ditto"]
+    lam: NonNegative = setting("Pull of the personal model towards the global one")
+
+
+class UserAlgorithm(_Algorithm, UserCode):
+    kind: Literal["python"]
+
+
+Algorithm = FedNova | Plain | FedDyn | PFedMe | PerFedAvg | Ditto | UserAlgorithm
+
+
+class _Local(Section):
+    lr: Positive = setting("Local learning rate", 0.01)
+    batch_size: Count = setting("Samples in a batch", 32)
+    mu: NonNegative = setting("Proximal pull towards the downloaded model", 0.0)
+    weight_decay: NonNegative = setting("Added to the gradient; decoupled under `adamw`", 0.0)
+    clip_norm: Positive | None = setting("Clip the loss gradient to this norm", None)
+    decay_rounds: list[Count] | None = setting("Multiply `lr` by `decay_factor` after these rounds", None)
+    decay_factor: Annotated[float, Field(gt=0, le=1)] | None = setting("Goes with `decay_rounds`", None)
+    cosine_rounds: Count | None = setting("Lower `lr` along half a cosine over this many rounds", None)
+
+    def rate(self, round_number: int) -> float:
+        """The learning rate of a round, counted from 1."""
+        if self.cosine_rounds:
+            elapsed = min(round_number, self.cosine_rounds) - 1
+            return self.lr * math.cos(math.pi / 2 * elapsed / self.cosine_rounds) ** 2
+        cuts = sum(after < round_number for after in self.decay_rounds or ())
+        return self.lr * (self.decay_factor or 1.0) ** cuts
+
+
+class Sgd(_Local):
+    kind: Literal["sgd"]
+    momentum: Fraction = setting("As in `torch.optim.SGD`; restarts each round", 0.0)
+    nesterov: bool = setting("Nesterov's form of momentum", False)
+    within_round_decay: Annotated[float, Field(gt=0, le=1)] = setting("Multiplies `lr` at each step", 1.0)
+
+
+class AdamW(_Local):
+    kind: Literal["adamw"]
+
+
+Local = Sgd | AdamW
+
+
+class ServerSgd(Section):
+    kind: Literal["sgd"]
+    lr: Positive = setting("Server learning rate", 1.0)
+    momentum: Fraction = setting("Server momentum", 0.0)
+
+
+class ServerAdaptive(Section):
+    kind: Literal["adam", "yogi", "adagrad"]
+    lr: Positive = setting("Server learning rate", 0.01)
+
+
+Server = ServerSgd | ServerAdaptive

@@ -1,0 +1,71 @@
+"""An experiment: every setting of a run, checked when it is made."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from mpifed.errors import BadInput, suggestion
+from mpifed.experiment.combinations import check_combinations
+from mpifed.experiment.data import Data, Model, Partition
+from mpifed.experiment.fields import Count, Section, Seed, build_section, explained, setting
+from mpifed.experiment.learning import Algorithm, Local, Server
+from mpifed.experiment.timing import Clock, Cohort, Run, Work
+
+
+class Experiment(Section):
+    """Takes the experiment file's keys, as in `Experiment(rounds=10, local={"lr": 0.1})`."""
+
+    rounds: Count = setting("Number of rounds", 100)
+    seed: Seed = setting("Seed of everything random but the data itself", 0)
+    data: Data
+    partition: Partition
+    model: Model
+    algorithm: Algorithm
+    local: Local
+    server: Server
+    cohort: Cohort
+    work: Work
+    clock: Clock
+    run: Run
+
+    def __init__(self, /, **settings: Any) -> None:
+        settings = plain(settings)
+        for key in settings:
+            if key not in Experiment.model_fields:
+                raise BadInput(f"{key} is not a known key. {_where_it_belongs(key)}")
+        for name, classes in SECTIONS.items():
+            settings[name] = build_section(name, classes, settings.get(name, {}))
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise explained(error.errors()[0], "", Experiment) from None
+        check_combinations(self)
+
+
+SECTIONS: dict[str, tuple[type[Section], ...]] = {
+    name: get_args(field.annotation) or (field.annotation,)  # type: ignore[misc]
+    for name, field in Experiment.model_fields.items()
+    if field.is_required()
+}
+
+
+def plain(value: Any) -> Any:
+    """A deep copy in TOML's types, so that tuples, paths and NumPy values are welcome."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(item) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _where_it_belongs(key: str) -> str:
+    if key in ("sweep", "cases"):
+        return "This is a sweep file: use `mpifed sweep`."
+    homes = [name for name, classes in SECTIONS.items() if any(key in kind.model_fields for kind in classes)]
+    if homes:
+        return f"Did you mean {' or '.join(f'{name}.{key}' for name in homes)}?"
+    return suggestion(key, Experiment.model_fields)

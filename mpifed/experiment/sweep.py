@@ -1,0 +1,83 @@
+"""Sweep files: named cases, crossed with grids of values."""
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mpifed.errors import BadInput
+from mpifed.experiment.keys import flatten
+from mpifed.experiment.loading import Draft, parse_overrides, read_toml
+from mpifed.experiment.schema import Experiment
+
+MAX_RUNS = 10_000
+_LONGEST_NAME = 150
+
+
+@dataclass(frozen=True)
+class SweepRun:
+    name: str
+    """The run's folder. It depends on this run's case and values alone."""
+    case: str
+    experiment: Experiment
+    notes: list[str]
+
+
+def read_sweep(file: Path, overrides: Iterable[str] = ()) -> list[SweepRun]:
+    base, command_line = read_toml(file), parse_overrides(overrides)
+    if "sweep" not in base and "cases" not in base:
+        raise BadInput(f"{file} has neither [sweep] nor [cases.NAME]. Add one, or use `mpifed run`.")
+    shared_grid = _grid(base.pop("sweep", {}))
+    cases = _table("cases", base.pop("cases", {})) or {"": {}}
+    grids = {}
+    for name, case in cases.items():
+        grid = _grid(_table(f"cases.{name}", case).pop("sweep", {}))
+        # A key that the command line fixes is no longer swept.
+        grids[name] = {key: values for key, values in (shared_grid | grid).items() if key not in command_line}
+    if (count := sum(math.prod(map(len, grid.values())) for grid in grids.values())) > MAX_RUNS:
+        raise BadInput(f"{file} makes {count:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
+
+    runs: dict[str, SweepRun] = {}
+    for case, grid in grids.items():
+        for values in itertools.product(*grid.values()):
+            point = dict(zip(grid, values, strict=True))
+            name, draft = _folder_name(case, point), Draft()
+            if name in runs:
+                raise BadInput(f"{file} holds the run {name} twice. Remove the repeated value.")
+            for layer in (base, cases[case], point):
+                draft.apply(layer, file.absolute().parent)
+            draft.apply(command_line, Path.cwd())
+            try:
+                runs[name] = SweepRun(name, case, draft.finish(), draft.notes)
+            except BadInput as error:
+                raise BadInput(f"Run {name}: {error}") from None
+    return list(runs.values())
+
+
+def _table(name: str, value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise BadInput(f"{name} should be a table. Write it as [{name}].")
+    return value
+
+
+def _grid(table: Any) -> dict[str, list[Any]]:
+    grid = flatten(_table("sweep", table))
+    for key, values in grid.items():
+        if not isinstance(values, list) or not values:
+            raise BadInput(f"sweep.{key} is {values!r}. Give a list of the values to try.")
+    return grid
+
+
+def _folder_name(case: str, point: Mapping[str, Any]) -> str:
+    words = [case] if case else []
+    for key, value in sorted(point.items()):
+        words.append(f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}")
+    exact = ",".join(words) or "run"
+    safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", exact).lstrip(".-")[:_LONGEST_NAME]
+    # The digest keeps names apart that differ only in what had to be replaced.
+    return safe if safe == exact else f"{safe}-{hashlib.sha256(exact.encode()).hexdigest()[:8]}"

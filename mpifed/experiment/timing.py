@@ -1,0 +1,161 @@
+"""The `[cohort]`, `[work]`, `[clock]` and `[run]` sections."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, Field, ValidationInfo
+
+from mpifed.errors import BadInput
+from mpifed.experiment.fields import (
+    MAX_STEPS,
+    Clients,
+    Count,
+    FilePath,
+    Fraction,
+    NonNegative,
+    Positive,
+    Section,
+    Steps,
+    build_section,
+    setting,
+)
+
+Spread = Annotated[float, Field(ge=0, le=10)]
+
+
+class Everyone(Section):
+    kind: Literal["all"]
+
+
+class UniformCohort(Section):
+    kind: Literal["uniform"]
+    size: Clients = setting("Clients drawn each round, without replacement")
+    keep: Clients | None = setting("Use only this many first arrivals", None)
+    renormalize: bool = setting("Scale the weights of the updates used to sum to 1", True)
+
+
+class WeightedCohort(Section):
+    kind: Literal["weighted"]
+    size: Clients = setting("Draws each round, with replacement, by the clients' weights")
+
+
+class Buffered(Section):
+    kind: Literal["buffered"]
+    concurrency: Clients = setting("Clients training at once")
+    buffer: Clients = setting("Updates that end a round")
+    staleness_power: NonNegative = setting("An update counts (1 + staleness) to the minus this", 0.5)
+
+
+Cohort = Everyone | UniformCohort | WeightedCohort | Buffered
+
+
+class Lognormal(Section):
+    kind: Literal["lognormal"]
+    median: Positive = setting("Median")
+    sigma: Spread = setting("Standard deviation of the logarithm")
+
+
+class Uniform(Section):
+    kind: Literal["uniform"]
+    low: NonNegative = setting("Smallest value")
+    high: Positive = setting("Largest value")
+
+
+class Exponential(Section):
+    kind: Literal["exponential"]
+    mean: Positive = setting("Mean before the shift")
+    shift: NonNegative = setting("Added to each value", 0.0)
+
+
+class Pareto(Section):
+    kind: Literal["pareto"]
+    scale: Positive = setting("Smallest value")
+    shape: Annotated[float, Field(ge=0.1)] = setting("Tail index; smaller is heavier")
+
+
+Distribution = Lognormal | Uniform | Exponential | Pareto
+
+
+class Range(Section):
+    low: Steps = setting("Smallest whole number drawn")
+    high: Steps = setting("Largest whole number drawn")
+
+
+def _per_client(
+    section: str, tables: tuple[type[Section], ...], *, whole: bool = False, zero: bool = False
+) -> BeforeValidator:
+    """Admit a number, a list of numbers, or one of `tables`."""
+    types, largest = ((int,), MAX_STEPS) if whole else ((int, float), math.inf)
+    number = f"a whole number from 1 to {MAX_STEPS:,}" if whole else f"a {'' if zero else 'positive '}number"
+    table_name = "{ low, high }" if tables == (Range,) else "a distribution"
+
+    def check(value: Any, info: ValidationInfo) -> Any:
+        key = f"{section}.{info.field_name}"
+        if isinstance(value, Mapping | Section):
+            table = build_section(key, tables, value)
+            if isinstance(table, Range | Uniform) and table.low > table.high:
+                raise BadInput(f"{key}.low is above {key}.high. Swap them.")
+            return table
+        for item in value if isinstance(value, list) and value else [value]:
+            valid = type(item) in types and abs(item) < 1e300 and 0 <= item <= largest
+            if not valid or not (item or zero):
+                raise ValueError(f"should be {number}, a list with one a client, or {table_name}")
+        return value
+
+    return BeforeValidator(check)
+
+
+PerClient = float | list[float] | Distribution
+_POSITIVE = _per_client("clock", get_args(Distribution))
+
+
+class EpochsWork(Section):
+    kind: Literal["epochs"]
+    epochs: Annotated[int | float | list[int | float] | Range, _per_client("work", (Range,))] = setting(
+        "Passes over the client's samples: a number, a list or `{ low, high }`", 1
+    )
+
+
+class StepsWork(Section):
+    kind: Literal["steps"]
+    steps: Annotated[int | list[int] | Range, _per_client("work", (Range,), whole=True)] = setting(
+        "Local steps: a number, a list or `{ low, high }`"
+    )
+
+
+class TimedWork(Section):
+    kind: Literal["deadline", "slowest", "scaled_batch"]
+    seconds: Positive = setting("Simulated length of a round")
+    max_steps: Steps | None = setting("No client takes more steps", None)
+
+
+Work = EpochsWork | StepsWork | TimedWork
+
+
+class Clock(Section):
+    step_seconds: Annotated[PerClient, _POSITIVE] = setting(
+        "Time for one gradient on one batch: a number, a list or a distribution", 1.0
+    )
+    jitter: Spread = setting("Each round multiplies that time by exp(jitter N(0, 1))", 0.0)
+    uplink_mbps: Annotated[PerClient, _POSITIVE] | None = setting("Upload rate, in the same forms", None)
+    downlink_mbps: Annotated[PerClient, _POSITIVE] | None = setting("Download rate, likewise", None)
+    latency_seconds: Annotated[PerClient, _per_client("clock", get_args(Distribution), zero=True)] = setting(
+        "Added to each transfer, likewise", 0.0
+    )
+    dropout: Fraction = setting("Chance that a client vanishes in mid-round", 0.0)
+    devices: FilePath | None = setting("CSV of speeds and links, a row a device", None)
+    availability: FilePath | None = setting("CSV of the intervals in which clients are online", None)
+    real_time: NonNegative = setting("Really wait this fraction of the simulated delays", 0.0)
+
+
+class Run(Section):
+    device: Literal["auto", "cpu", "cuda"] = setting("`auto`, `cpu` or `cuda`", "auto")
+    dtype: Literal["float32", "float64"] = setting("`float32` or `float64`", "float32")
+    threads: Annotated[int, Field(ge=1, le=1024)] = setting("Torch threads a rank", 1)
+    engine: Literal["auto", "stacked", "single"] = setting("`auto`, `stacked` or `single`", "auto")
+    eval_every: Annotated[int, Field(ge=0)] = setting("Rounds between evaluations; 0 for first and last", 1)
+    gradient_norm: bool = setting("Also measure the true objective's gradient when evaluating", False)
+    checkpoint_seconds: NonNegative = setting("Real time between checkpoints", 300.0)
+    checkpoint_rounds: Count | None = setting("Also checkpoint every this many rounds", None)
+    cuda_aware: bool = setting("Hand GPU memory straight to a CUDA-aware MPI", False)

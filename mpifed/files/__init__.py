@@ -1,0 +1,1 @@
+"""Text, spreadsheets and Python code that users bring."""

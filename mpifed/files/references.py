@@ -1,0 +1,44 @@
+"""Users' code, named as "package.module:name" or "file.py:name"."""
+
+import hashlib
+import importlib
+import sys
+from collections.abc import Callable
+from functools import cache, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mpifed.errors import BadInput, blamed_on
+from mpifed.files.text import existing
+
+
+def resolve(reference: str) -> Callable[..., Any]:
+    source, _, name = reference.rpartition(":")
+    with blamed_on(f"Cannot load {reference}", "Check the reference and the code it names."):
+        if source.endswith(".py"):
+            module = _run_file(source, existing(source).read_bytes())
+        else:
+            module = importlib.import_module(source)
+        found: Any = reduce(getattr, name.split("."), module)
+    if not callable(found):
+        raise BadInput(f"{reference} is not a function or a class. Name one.")
+    function: Callable[..., Any] = found
+    return function
+
+
+def reference_to(function: Callable[..., Any]) -> str:
+    """How a factory that was passed as an object is recorded in the experiment."""
+    return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
+
+
+@cache
+def _run_file(path: str, source: bytes) -> ModuleType:
+    """Keyed by the source too, so that a notebook sees an edit."""
+    name = "_mpifed_" + hashlib.sha256(path.encode() + source).hexdigest()[:16]
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = path
+    if (folder := str(Path(path).parent)) not in sys.path:
+        sys.path.append(folder)  # the file may import its neighbours
+    exec(compile(source, path, "exec"), module.__dict__)
+    return module

@@ -1,0 +1,1 @@
+"""A job's life: set up, resume, run rounds, stop."""

@@ -1,0 +1,75 @@
+"""The clients that can be asked to train, and ways to draw them that do not pass over them all."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mpifed.errors import BadInput
+from mpifed.ragged import Array
+from mpifed.randomness import derive, integers, uniform
+from mpifed.schedule.availability import AlwaysOnline
+
+# When these many draws for each place do not fill a cohort, few are online, and we look at everyone.
+_OVERSAMPLING = (2, 16, 128)
+
+
+class Population:
+    def __init__(self, shares: Array, availability: AlwaysOnline) -> None:
+        self.shares, self.availability = shares, availability
+        self.members = np.flatnonzero(shares)
+        """A client without training samples is never asked."""
+        self._cumulative = np.cumsum(shares[self.members])
+
+    def check_size(self, key: str, size: int) -> None:
+        if size > len(self.members):
+            raise BadInput(f"{key} is {size}, but only {len(self.members)} clients have samples. Lower it.")
+
+    def online(self, time: float) -> Array:
+        return np.asarray(self.members[self.availability.online(self.members, time)])
+
+    def draw_any(self, keys: Array) -> Array:
+        """A member for each key, online or not."""
+        return np.asarray(self.members[integers(keys, len(self.members))])
+
+    def draw_uniform(self, key: int, size: int, time: float) -> Array:
+        """`size` different clients of those online, or all of them if they are fewer."""
+        drawn = self._by_rejection(lambda keys: _first_occurrences(self.draw_any(keys)), key, size, time)
+        if drawn is None:
+            online = self.online(time)
+            drawn = online[np.argsort(derive(key, 0, online))[:size]]
+        return drawn
+
+    def draw_weighted(self, key: int, size: int, time: float) -> Array:
+        """`size` draws with replacement from those online, by their shares."""
+        drawn = self._by_rejection(lambda keys: _pick(self.members, self._cumulative, keys), key, size, time)
+        if drawn is None:
+            online = self.online(time)
+            if not len(online):
+                return online
+            drawn = _pick(online, np.cumsum(self.shares[online]), derive(key, 0, np.arange(size)))
+        return drawn
+
+    def _by_rejection(self, draw: Callable[[Array], Array], key: int, size: int, time: float) -> Array | None:
+        for factor in _OVERSAMPLING:
+            if factor * size > len(self.members):
+                break
+            candidates = draw(derive(key, factor, np.arange(factor * size)))
+            accepted: Array = candidates[self.availability.online(candidates, time)]
+            if len(accepted) >= size:
+                return accepted[:size]
+        return None
+
+
+def ran_out(round_number: int, time: float) -> BadInput:
+    return BadInput(
+        f"In round {round_number}, at {time:g} s, no client with samples will ever be online again. "
+        "Lower rounds, or give the intervals in clock.availability a period."
+    )
+
+
+def _first_occurrences(values: Array) -> Array:
+    return values[np.sort(np.unique(values, return_index=True)[1])]
+
+
+def _pick(clients: Array, cumulative: Array, keys: Array) -> Array:
+    return clients[np.searchsorted(cumulative, uniform(keys) * cumulative[-1])]
