@@ -51,3 +51,8 @@ def blamed_on(subject: str, cure: str) -> Iterator[None]:
     except Exception as error:
         detail = " ".join(str(error).split())[:400].rstrip(".")
         raise BadInput(f"{subject} ({type(error).__name__}: {detail}). {cure}") from error
+
+
+def in_bytes(count: float) -> str:
+    power = sum(count >= 999.5 * 1000**lower for lower in range(5))
+    return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"

@@ -11,7 +11,7 @@ Array = NDArray[Any]
 
 
 def starts(sizes: Array) -> Array:
-    return np.cumsum(sizes) - sizes
+    return np.asarray(np.cumsum(sizes) - sizes)
 
 
 def owners(sizes: Array) -> Array:
@@ -21,7 +21,7 @@ def owners(sizes: Array) -> Array:
 
 def positions(sizes: Array) -> Array:
     """Each element's place in its group: sizes (2, 1) give 0, 1, 0."""
-    return np.arange(sizes.sum()) - np.repeat(starts(sizes), sizes)
+    return np.asarray(np.arange(sizes.sum()) - np.repeat(starts(sizes), sizes))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,10 @@ So there is no generator to checkpoint, ranks agree without messages, and two al
 run with one seed meet the same clients, delays and batches.
 """
 
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from enum import IntEnum
 from typing import Any
 
@@ -81,4 +85,28 @@ def shuffles(keys: Array, sizes: Array) -> Array:
         scrambled *= 0xC2B2AE35
         scrambled ^= scrambled >> 16
     order = np.argsort((ragged.owners(sizes) << 32) | scrambled)
-    return order - np.repeat(ragged.starts(sizes), sizes)
+    return np.asarray(order - np.repeat(ragged.starts(sizes), sizes))
+
+
+def seed_globals(key: int) -> None:
+    """Seed the generators that users' code draws from."""
+    random.seed(key)
+    np.random.seed(key % 2**32)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(key)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed(key)
+
+
+@contextmanager
+def seeded_globally(key: int) -> Iterator[None]:
+    """`seed_globals` for a while, after which the caller's own streams go on undisturbed."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    torch = sys.modules.get("torch")
+    with torch.random.fork_rng(devices=[]) if torch else nullcontext():
+        seed_globals(key)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)  # noqa: NPY002

@@ -67,7 +67,7 @@ def kinds_of(classes: Sequence[type[Section]]) -> dict[str, type[Section]]:
 
 def build_section(name: str, classes: Sequence[type[Section]], table: Any) -> Section:
     """Check `table` against the class that its `kind` chooses."""
-    if isinstance(table, tuple(classes)):
+    if isinstance(table, Section) and type(table) in classes:
         return table
     if not isinstance(table, Mapping):
         raise BadInput(f"{name} is {table!r}, but should be a table. Set its keys, as in {name}.KEY=VALUE.")

@@ -67,6 +67,10 @@ def draft_from(file: Path | None, overrides: Iterable[str] = ()) -> Draft:
     return draft
 
 
+def default_folder(file: Path | None) -> Path:
+    return Path("runs", file.stem if file else "default")
+
+
 def read_toml(file: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(read_text(file))

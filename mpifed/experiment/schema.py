@@ -1,5 +1,6 @@
 """An experiment: every setting of a run, checked when it is made."""
 
+import json
 import os
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -18,7 +19,7 @@ class Experiment(Section):
     """Takes the experiment file's keys, as in `Experiment(rounds=10, local={"lr": 0.1})`."""
 
     rounds: Count = setting("Number of rounds", 100)
-    seed: Seed = setting("Seed of everything random but the data itself", 0)
+    seed: Seed = setting("Seed of the partition, the model, the clock and the batches", 0)
     data: Data
     partition: Partition
     model: Model
@@ -43,9 +44,18 @@ class Experiment(Section):
             raise explained(error.errors()[0], "", Experiment) from None
         check_combinations(self)
 
+    def evaluates(self, round_number: int) -> bool:
+        every = self.run.eval_every
+        return round_number in (0, self.rounds) or bool(every and round_number % every == 0)
+
+    def as_json(self) -> str:
+        return json.dumps(
+            self.model_dump(), default=lambda value: f"<{type(value).__name__}>" if callable(value) else str(value)
+        )
+
 
 SECTIONS: dict[str, tuple[type[Section], ...]] = {
-    name: get_args(field.annotation) or (field.annotation,)  # type: ignore[misc]
+    name: get_args(field.annotation) or (field.annotation,)
     for name, field in Experiment.model_fields.items()
     if field.is_required()
 }

@@ -36,7 +36,7 @@ class BufferedSchedule:
 
 class _Round:
     def __init__(self, schedule: BufferedSchedule, after: Moment) -> None:
-        self._cohort, self._population, self._workload = schedule.cohort, schedule.population, schedule.workload
+        self._cohort, self._population, self._workload = (schedule.cohort, schedule.population, schedule.workload)
         self._number, self._now = after.round + 1, after.time
         self._key = derive(schedule.seed, Purpose.COHORT, self._number)
         self._running: dict[int, _Job] = {job[_CLIENT]: job for job in after.in_flight.tolist()}

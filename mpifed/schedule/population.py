@@ -72,4 +72,4 @@ def _first_occurrences(values: Array) -> Array:
 
 
 def _pick(clients: Array, cumulative: Array, keys: Array) -> Array:
-    return clients[np.searchsorted(cumulative, uniform(keys) * cumulative[-1])]
+    return np.asarray(clients[np.searchsorted(cumulative, uniform(keys) * cumulative[-1])])

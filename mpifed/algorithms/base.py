@@ -1,0 +1,66 @@
+"""The interface between an algorithm and the round loop. It knows no rank, model or file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from mpifed.ragged import Array
+
+if TYPE_CHECKING:
+    from mpifed.algorithms.block import Block
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The updates that a round uses, with one entry for each."""
+
+    weights: Array
+    """p, which sums to 1."""
+    normalizers: Array
+    steps: Array
+
+
+@dataclass(frozen=True)
+class Update:
+    """What a block of clients returns. Every tensor has one row for each client."""
+
+    delta: Tensor
+    """The server's update is the sum of these rows, each times its coefficient."""
+    state: Mapping[str, Tensor] = field(default_factory=dict)
+    """Kept by each client until it trains again. Named in `Algorithm.client_state`."""
+    sums: Mapping[str, Tensor] = field(default_factory=dict)
+    """Each row is added, as it is, to the server's vector of that name. Named in `Algorithm.server_state`."""
+
+
+class Algorithm:
+    """FedAvg. Subclasses override what differs, and keep nothing on `self` that changes between rounds."""
+
+    client_state: tuple[str, ...] = ()
+    server_state: tuple[str, ...] = ()
+    """Vectors of the model's size that start at zero."""
+    gradients_per_step = 1
+    """What the clock charges for a step."""
+    vectors_sent = 1
+    """Vectors of the model's size that travel each way."""
+    pull = 0.0
+    """Added to `local.mu`, in the solver and in its normalizer."""
+    asynchronous = False
+    """Whether the rule has a meaning with stale updates."""
+    personal = False
+    """Whether `personalize` gives models worth evaluating."""
+
+    def coefficients(self, cohort: Cohort) -> Array:
+        return cohort.weights
+
+    def train(self, block: "Block") -> Update:
+        return Update(block.descend().sub_(block.start))
+
+    def finish(self, update: Tensor, server: dict[str, Tensor]) -> Tensor:
+        """The update that the server's optimizer takes. `server` has this round's sums, and may be changed."""
+        return update
+
+    def personalize(self, block: "Block") -> Tensor:
+        """Each client's own model, made from its training samples and its state."""
+        return block.start

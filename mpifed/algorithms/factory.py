@@ -1,0 +1,43 @@
+"""The algorithm that an experiment asks for."""
+
+from mpifed.algorithms import averaging, corrections, personal
+from mpifed.algorithms.base import Algorithm
+from mpifed.errors import BadInput, blamed_on
+from mpifed.experiment import learning
+from mpifed.files.references import resolve
+
+
+def make_algorithm(settings: learning.Algorithm) -> Algorithm:
+    match settings:
+        case learning.FedNova(variance_reduction=True):
+            return corrections.VarianceReducedFedNova(settings.tau_eff)
+        case learning.FedNova():
+            return averaging.FedNova(settings.tau_eff)
+        case learning.Plain(kind="scaffold"):
+            return corrections.Scaffold()
+        case learning.Plain(kind="local"):
+            return personal.LocalOnly()
+        case learning.Plain():
+            return averaging.FedAvg()
+        case learning.FedDyn():
+            return corrections.FedDyn(settings.alpha)
+        case learning.PFedMe():
+            return personal.PFedMe(settings)
+        case learning.PerFedAvg():
+            return personal.PerFedAvg(settings)
+        case learning.Ditto():
+            return personal.Ditto(settings.lam)
+        case learning.UserAlgorithm():
+            return _users(settings)
+    raise AssertionError(settings)
+
+
+def _users(settings: learning.UserAlgorithm) -> Algorithm:
+    with blamed_on(f"The algorithm factory {settings.factory} failed", "Fix it, or algorithm.args."):
+        algorithm = resolve(settings.factory)(**settings.args)
+    if not isinstance(algorithm, Algorithm):
+        raise BadInput(f"{settings.factory} returned a {type(algorithm).__name__}. Return an mpifed.Algorithm.")
+    for names in (algorithm.client_state, algorithm.server_state):
+        if isinstance(names, str) or not all(isinstance(name, str) and name.isidentifier() for name in names):
+            raise BadInput(f'{settings.factory} names its state {names!r}. Use a tuple of words, as in ("memory",).')
+    return algorithm

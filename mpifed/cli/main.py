@@ -1,0 +1,44 @@
+"""The `mpifed` command. Each command's module is imported only when it runs, so that help is instant."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from mpifed.cli.arguments import parse
+from mpifed.cli.terminal import refuse, start_logging
+from mpifed.errors import Failure
+from mpifed.launch.stopping import Stopper
+
+_MODULES = {
+    "run": "running",
+    "sweep": "running",
+    "plan": "planning",
+    "prepare": "planning",
+    "report": "reading",
+    "export": "reading",
+    "init": "helping",
+    "doctor": "helping",
+}
+_INTERRUPTED = 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    stopper = Stopper()
+    sys.path.append("")  # so that "module:name" finds the working folder, as it does under python -m
+    try:
+        arguments = parse(sys.argv[1:] if words is None else words)
+        if arguments.command in ("run", "sweep"):
+            stopper.listen()
+        arguments.stopper = stopper
+        start_logging(quiet=getattr(arguments, "quiet", False))
+        command = getattr(importlib.import_module(f"mpifed.cli.{_MODULES[arguments.command]}"), arguments.command)
+        return int(command(arguments))
+    except Failure as failure:
+        refuse(str(failure))
+        return failure.exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0

@@ -1,0 +1,104 @@
+"""`mpifed plan` and `mpifed prepare`: what can be done on a login node, before a run."""
+
+import json
+import logging
+from argparse import Namespace
+from typing import Any
+
+from mpifed.errors import in_bytes
+from mpifed.experiment.loading import draft_from, read_toml
+from mpifed.experiment.schema import Experiment
+from mpifed.experiment.sweep import read_sweep
+from mpifed.parallel.launcher import launched
+
+log = logging.getLogger(__name__)
+_NOTABLE_CHI2, _NOTABLE_GAP = 0.01, 0.05
+
+
+def plan(arguments: Namespace) -> int:
+    experiment = _experiment(arguments)
+    if launched()[1]:
+        return 0
+    from mpifed.algorithms.weighting import LARGE_STEP_SCALE, step_scale_warning
+    from mpifed.launch.planning import plan_summary
+    from mpifed.parallel.world import World
+    from mpifed.rounds.problem import Factories, set_up
+
+    summary = plan_summary(set_up(experiment, World(), Factories(), device="cpu"))
+    print(json.dumps(summary, indent=2) if arguments.json else _as_text(summary), flush=True)
+    if (summary["max_step_scale"] or 0) > LARGE_STEP_SCALE:
+        log.warning(f"At its largest, {step_scale_warning(summary['max_step_scale'])}")
+    return 0
+
+
+def prepare(arguments: Namespace) -> int:
+    if arguments.file and read_toml(arguments.file).keys() & {"sweep", "cases"}:
+        experiments = [run.experiment for run in read_sweep(arguments.file, arguments.overrides)]
+    else:
+        experiments = [_experiment(arguments)]
+    if launched()[1]:
+        return 0
+    import torch  # noqa: F401  (a data factory's torch generator can be seeded only once it is loaded)
+
+    from mpifed.data import cache
+    from mpifed.data.conversion import open_corpus
+
+    for entry in dict.fromkeys(map(cache.prepare, experiments)):
+        corpus = open_corpus(entry)
+        for note in corpus.notes:
+            log.info(note)
+        size = in_bytes(corpus.x.nbytes)
+        print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")
+    return 0
+
+
+def _experiment(arguments: Namespace) -> Experiment:
+    draft = draft_from(arguments.file, arguments.overrides)
+    experiment = draft.finish()
+    for note in draft.notes if launched()[1] == 0 else ():
+        log.info(note)
+    return experiment
+
+
+def _as_text(summary: dict[str, Any]) -> str:
+    def number(name: str) -> str:
+        return "none" if summary[name] is None else f"{summary[name]:.4f}".rstrip("0").rstrip(".")
+
+    memory, spread = summary["memory"], summary["steps"] or {"none": "used"}
+    rows = {
+        "clients": f"{summary['clients']:,}",
+        "rounds": f"{summary['rounds']:,}"
+        + (f", {summary['empty_rounds']:,} of them without an update" if summary["empty_rounds"] else ""),
+        "simulated time": f"{summary['sim_time']:,.6g} s",
+        "steps an update": ", ".join(f"{name} {steps}" for name, steps in spread.items()),
+        "steps in all": f"{summary['total_steps']:,}",
+        "idle": f"{summary['idle_share']:.1%} of the clients' time",
+        "late, dropped": f"{summary['late_share']:.1%} and {summary['dropped_share']:.1%} of the updates",
+        "traffic": f"{in_bytes(summary['bytes_up'])} up, {in_bytes(summary['bytes_down'])} down",
+        "memory a rank": f"about {in_bytes(memory['rank_bytes'])} beyond torch itself",
+        "data": f"{in_bytes(memory['data_bytes'])} a node",
+        "client state": f"{in_bytes(memory['client_state_bytes'])}, spread over the ranks",
+        "chi2 (mean)": number("mean_chi2"),
+        "weight_gap": number("weight_gap"),
+        "slowdown (mean)": number("mean_slowdown"),
+        "step_scale (mean)": number("mean_step_scale"),
+    }
+    return "\n".join([*(f"{name:<18} {value}" for name, value in rows.items()), "", _meaning(summary)])
+
+
+def _meaning(summary: dict[str, Any]) -> str:
+    if summary["weight_gap"] is None:
+        return "No update ever moves the global model."
+    gap = f"over the run, {summary['weight_gap']:.1%} of the weight goes to other clients than it should"
+    if summary["mean_chi2"] > _NOTABLE_CHI2:
+        bias = f"Clients that take more steps or arrive sooner count for more: {gap}. FedNova corrects the steps."
+    elif summary["weight_gap"] > _NOTABLE_GAP:
+        bias = (
+            f"Each round weighs its clients rightly, but they take part unequally: {gap}. FedNova cannot correct that."
+        )
+    else:
+        bias = f"Clients count about as their weights say: {gap}."
+    return (
+        f"{bias}\nThe server steps {summary['mean_step_scale']:.3g} times as far as plain averaging would, and a "
+        f"round advances by {summary['mean_tau_eff']:.3g} effective steps, the clients' mean over the slowdown."
+    )

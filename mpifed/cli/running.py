@@ -1,0 +1,128 @@
+"""`mpifed run` and `mpifed sweep`. Settings are checked before torch is imported, so that a typo is quick."""
+
+import contextlib
+import logging
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from mpifed.cli.progress import progress
+from mpifed.cli.terminal import complain, fall_silent
+from mpifed.errors import EXIT_STATUS, BadInput, Failure
+from mpifed.experiment.loading import default_folder, draft_from
+from mpifed.experiment.sweep import SweepRun, read_sweep
+from mpifed.launch.stopping import OUT_OF_TIME
+from mpifed.parallel.launcher import launched
+from mpifed.parallel.world import World
+
+if TYPE_CHECKING:
+    from mpifed.launch.execution import Options, Outcome
+
+log = logging.getLogger(__name__)
+
+
+def run(arguments: Namespace) -> int:
+    return _on_all_ranks(_run, arguments)
+
+
+def sweep(arguments: Namespace) -> int:
+    if not arguments.list:
+        return _on_all_ranks(_sweep, arguments)
+    for index, listed in enumerate(_runs(arguments) if launched()[1] == 0 else ()):
+        print(arguments.index or index, listed.name)
+    return 0
+
+
+def _on_all_ranks(command: Callable[[Namespace, World], int], arguments: Namespace) -> int:
+    world = World.start()
+    if arguments.walltime:
+        arguments.stopper.allow(arguments.walltime)
+    with world.aborting_on_crash():
+        try:
+            status = command(arguments, world)
+        except Failure as failure:
+            status = failure.exit_status
+            if world.rank == 0:
+                complain(str(failure))
+        world.any(False)  # a launcher may kill all ranks when the first one exits
+    return status
+
+
+def _run(arguments: Namespace, world: World) -> int:
+    if world.rank:
+        fall_silent()
+    with world.together():
+        draft = draft_from(arguments.file, arguments.overrides)
+        experiment = draft.finish()
+    for note in draft.notes:
+        log.info(note)
+    from mpifed.launch.execution import execute
+
+    out = arguments.out or default_folder(arguments.file)
+    with contextlib.nullcontext() if arguments.quiet or world.rank else progress(experiment.rounds) as on_round:
+        outcome = execute(experiment, out, world, _options(arguments, on_round))
+    _check_progress([outcome])
+    if outcome.status == "diverged" and world.rank == 0:
+        complain(f"Diverged. {outcome.reason} The rounds before are in {out}.")
+    elif outcome.status != "diverged":
+        log.info(f"{out}: {_described(outcome)}")
+    return EXIT_STATUS[outcome.status]
+
+
+def _sweep(arguments: Namespace, world: World) -> int:
+    with world.together():
+        runs, size = _runs(arguments), arguments.ranks_per_run or world.size
+        if world.size % size:
+            raise BadInput(f"--ranks-per-run is {size}, which does not divide the {world.size} ranks. Change either.")
+    for note in dict.fromkeys(note for listed in runs for note in listed.notes) if world.rank == 0 else ():
+        log.info(note)
+    group = world.split(size)
+    if group.rank:
+        fall_silent()
+    from mpifed.launch.sweeping import run_sweep
+
+    def report(ended: SweepRun, outcome: "Outcome") -> None:
+        log.log(
+            logging.WARNING if outcome.status == "diverged" else logging.INFO, f"{ended.name}: {_described(outcome)}"
+        )
+
+    out = arguments.out or default_folder(arguments.file)
+    outcomes = run_sweep(runs, out, world, group, _options(arguments, None), report)
+    _check_progress(outcomes)
+    counts = Counter(outcome.status for outcome in outcomes)
+    if world.rank == 0 and not arguments.quiet:
+        print(f"{out}: {', '.join(f'{count} {status}' for status, count in counts.items())}.", flush=True)
+    return EXIT_STATUS["stopped" if counts["stopped"] else "finished"]
+
+
+def _runs(arguments: Namespace) -> list[SweepRun]:
+    if arguments.file is None:
+        raise BadInput("A sweep needs a file. Write `mpifed sweep FILE`.")
+    runs = read_sweep(arguments.file, arguments.overrides)
+    if arguments.index is None:
+        return runs
+    if arguments.index >= len(runs):
+        raise BadInput(f"--index is {arguments.index}, but the sweep has {len(runs)} runs. Use 0 to {len(runs) - 1}.")
+    return [runs[arguments.index]]
+
+
+def _options(arguments: Namespace, on_round: Callable[[dict[str, float]], None] | None) -> "Options":
+    from mpifed.launch.execution import Options
+
+    return Options(arguments.stopper, on_round=on_round, stop_after=arguments.stop_after, overwrite=arguments.overwrite)
+
+
+def _check_progress(outcomes: Sequence["Outcome"]) -> None:
+    """Status 75 asks for a requeue, which would never end if each launch got nowhere."""
+    reasons = [outcome.reason for outcome in outcomes if outcome.reason in OUT_OF_TIME and outcome.status == "stopped"]
+    if reasons and not any(outcome.rounds_run for outcome in outcomes):
+        raise Failure(f"Stopped by {reasons[0]} before one round was finished. Give the job more time or more ranks.")
+
+
+def _described(outcome: "Outcome") -> str:
+    if outcome.status == "stopped":
+        return f"stopped by {outcome.reason} after round {outcome.last_round}. The same command resumes."
+    if outcome.status == "diverged":
+        return f"diverged. {outcome.reason}"
+    return f"{'finished' if outcome.rounds_run else 'already finished'} after {outcome.last_round} rounds."

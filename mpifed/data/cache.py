@@ -1,0 +1,102 @@
+"""Converted data, shared by ranks and jobs. An entry appears whole, by a rename, and never changes."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from mpifed.data.conversion import convert
+from mpifed.data.readers.generated import synthetic_classes
+from mpifed.data.sources import source_of
+from mpifed.errors import BadInput
+from mpifed.experiment.schema import Experiment
+from mpifed.randomness import seeded_globally
+
+_LAYOUT = 1
+"""Part of every key. Raise it when a reader or the files' layout changes."""
+_APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mpifed"
+    return Path(os.environ.get("MPIFED_CACHE") or default).expanduser().absolute()
+
+
+def prepare(experiment: Experiment, factory: Callable[..., Any] | None = None) -> Path:
+    """The experiment's entry, converted now if no job has done so yet."""
+    root, kind = cache_folder(), experiment.data.kind
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with _one_at_a_time(root / f"{kind}.lock"):
+            return _prepare(experiment, factory, root)
+    except OSError as error:
+        raise BadInput(
+            f"Cannot prepare the data in {root}: {error.strerror or error}. "
+            "Set MPIFED_CACHE to a writable folder with enough room."
+        ) from None
+
+
+def _prepare(experiment: Experiment, factory: Callable[..., Any] | None, root: Path) -> Path:
+    data, dtype = experiment.data, experiment.run.dtype
+    source, task = source_of(experiment, root / "downloads", factory), _task(experiment)
+    stats = [(str(file), file.stat()) for file in source.files]
+    key = [
+        _LAYOUT,
+        data.model_dump(exclude=_APPLIED_LATER),
+        task,
+        dtype,
+        experiment.seed if data.kind == "quadratic" and data.clients else None,
+        [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats],
+    ]
+    if (entry := _entry(root, data.kind, key)).is_dir():
+        return entry
+    draft = root / f"draft-{uuid.uuid4().hex}"
+    draft.mkdir()
+    try:
+        with seeded_globally(0):
+            digest = convert(source, draft, task, dtype, synthetic_classes() if data.kind == "synthetic" else None)
+        if data.kind == "python":  # only its output tells whether a factory's data has changed
+            entry = _entry(root, data.kind, [_LAYOUT, digest, (draft / "facts.json").read_text()])
+        _publish(draft, entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return entry
+
+
+def _task(experiment: Experiment) -> str | None:
+    if experiment.data.kind == "quadratic":
+        return "regression"
+    model = experiment.model
+    return {"cross_entropy": "classification", "mse": "regression"}.get(model.loss, model.task)
+
+
+def _entry(root: Path, kind: str, key: object) -> Path:
+    return root / f"{kind}-{hashlib.sha256(json.dumps(key, default=repr).encode()).hexdigest()[:20]}"
+
+
+def _publish(draft: Path, entry: Path) -> None:
+    if entry.is_dir():
+        return
+    for file in draft.iterdir():
+        with file.open("rb") as stream:
+            os.fsync(stream.fileno())
+    try:
+        draft.rename(entry)
+    except OSError:
+        if not entry.is_dir():  # otherwise another job was quicker
+            raise
+
+
+@contextlib.contextmanager
+def _one_at_a_time(lock: Path) -> Iterator[None]:
+    """Spares concurrent jobs from doing the work twice. Where locks fail, the rename still keeps it safe."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            fcntl.flock(stack.enter_context(lock.open("a")), fcntl.LOCK_EX)
+        yield

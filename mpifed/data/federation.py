@@ -1,0 +1,141 @@
+"""A corpus spread over clients: whose rows are whose, and for what."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mpifed import ragged
+from mpifed.data.conversion import NOBODY, Corpus
+from mpifed.data.lots import TEST, TRAIN, VALIDATION
+from mpifed.data.partitions import deal
+from mpifed.errors import BadInput
+from mpifed.experiment.data import Images, Natural, Partition, Quadratic
+from mpifed.experiment.schema import Experiment
+from mpifed.ragged import Array, Groups
+from mpifed.randomness import Purpose, derive, generator, shuffles
+
+_MAX_LABEL_COUNTS = 10**9
+_VALUES_AT_ONCE = 2**18
+
+
+@dataclass(frozen=True)
+class Federation:
+    corpus: Corpus
+    names: Array
+    train: Groups
+    validation: Groups
+    test: Groups
+    common_validation: Array
+    common_test: Array
+    shares: Array
+    """Each client's weight in the true objective."""
+    normalize: str
+
+    @property
+    def outputs(self) -> int:
+        return len(self.corpus.classes) if self.corpus.classes else int(self.corpus.y.shape[1])
+
+    def label_counts(self) -> Array:
+        counts = np.zeros((len(self.names), len(self.corpus.classes or ())), np.int32)
+        if counts.size:
+            np.add.at(counts, (ragged.owners(self.train.sizes), self.corpus.y[self.train.rows]), 1)
+        return counts
+
+    def split_digest(self) -> str:
+        """Of who holds which labels for what, but not of the inputs."""
+        digest = hashlib.sha256()
+        for groups in (self.train, self.validation, self.test):
+            for values in (groups.sizes, groups.rows, self.corpus.y[groups.rows] if self.corpus.classes else ()):
+                digest.update(np.ascontiguousarray(values, np.int64).data)
+        return digest.hexdigest()
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and deviation that standardize scaled inputs, shaped to broadcast over one sample."""
+        x, rows = self.corpus.x, self.train.rows
+        if self.normalize == "none":
+            return np.zeros(()), np.ones(())
+        origin = x[rows[0]].astype(np.float64)  # sums about a sample do not cancel
+        total, squares = np.zeros_like(origin), np.zeros_like(origin)
+        for piece in np.array_split(rows, -(-len(rows) * origin.size // _VALUES_AT_ONCE)):
+            centred = x[piece] - origin
+            total += centred.sum(axis=0)
+            squares += np.einsum("i...,i...->...", centred, centred)
+        mean, variance = (origin + total / len(rows), np.maximum(squares / len(rows) - (total / len(rows)) ** 2, 0))
+        if self.normalize == "channel":
+            axes = tuple(range(origin.ndim > 2, origin.ndim))
+            pooled = mean.mean(axes, keepdims=True)
+            mean, variance = pooled, (variance + (mean - pooled) ** 2).mean(axes, keepdims=True)
+        return mean * self.corpus.scale, np.where(variance > 0, np.sqrt(variance) * self.corpus.scale, 1)
+
+
+def with_partition_resolved(experiment: Experiment, corpus: Corpus) -> Experiment:
+    """Data without clients of its own is dealt out evenly, unless the experiment says how."""
+    if not isinstance(experiment.partition, Natural) or len(corpus.names):
+        return experiment
+    partition = experiment.partition.model_dump(exclude_none=True) | {"kind": "iid"}
+    return Experiment(**dict(experiment) | {"partition": partition})
+
+
+def federate(experiment: Experiment, corpus: Corpus) -> Federation:
+    data, partition = experiment.data, experiment.partition
+    seed = experiment.seed if partition.seed is None else partition.seed
+    part = np.where(isinstance(data, Images) and data.pool, np.int8(TRAIN), corpus.part)
+    owner, names = _owners(partition, corpus, part, seed)
+    if len(names) * len(corpus.classes or ()) > _MAX_LABEL_COUNTS:
+        raise BadInput(f"Clients times classes is over the limit of {_MAX_LABEL_COUNTS:,}. Use fewer of either.")
+
+    def own(wanted: int) -> Groups:
+        rows = np.flatnonzero((part == wanted) & (owner != NOBODY))
+        return Groups.by_owner(rows, owner[rows], len(names))
+
+    if partition.test_fraction or partition.validation_fraction:
+        _hold_out(own(TRAIN), part, partition, seed)
+    train = own(TRAIN)
+    weights = train.sizes if experiment.algorithm.weights == "samples" else train.sizes > 0
+    if isinstance(data, Quadratic) and data.weights:
+        weights = np.array(data.weights)
+    common = (np.flatnonzero((part == wanted) & (owner == NOBODY)) for wanted in (VALIDATION, TEST))
+    return Federation(
+        corpus,
+        names,
+        train,
+        own(VALIDATION),
+        own(TEST),
+        next(common),
+        next(common),
+        weights / weights.sum(),
+        data.normalize,
+    )
+
+
+def _owners(partition: Partition, corpus: Corpus, part: Array, seed: int) -> tuple[Array, Array]:
+    if isinstance(partition, Natural):
+        if partition.clients not in (None, len(corpus.names)):
+            raise BadInput(
+                f"partition.clients is {partition.clients}, but the data has {len(corpus.names)} clients of "
+                "its own. Remove it, or set partition.kind = iid to deal the samples anew."
+            )
+        return corpus.owner, corpus.names
+    rows = np.flatnonzero(part == TRAIN)
+    rows = rows[np.argsort(corpus.owner[rows], kind="stable")]  # the same order from every file format
+    labels = corpus.y[rows] if corpus.classes else np.zeros(len(rows), np.int64)
+    owner = np.full(len(part), NOBODY)
+    owner[rows] = deal(partition, labels, len(corpus.classes or ()), generator(derive(seed, Purpose.PARTITION)))
+    return owner, np.arange(partition.clients).astype(f"S{len(str(partition.clients))}")
+
+
+def _hold_out(train: Groups, part: Array, partition: Partition, seed: int) -> None:
+    """Test samples are taken first, so that asking for validation samples does not change them."""
+    sizes = train.sizes
+    place = shuffles(derive(seed, Purpose.HOLD_OUT, np.arange(len(sizes))), sizes)
+    taken = np.zeros_like(sizes)
+    for name, wanted in (("test_fraction", TEST), ("validation_fraction", VALIDATION)):
+        if fraction := getattr(partition, name):
+            until = np.minimum(taken + np.floor(fraction * sizes + 0.5), np.maximum(sizes - 1, 0)).astype(int)
+            if (until == taken).all():
+                raise BadInput(f"partition.{name} = {fraction} holds out no sample of any client. Raise it.")
+            part[train.rows[(place >= np.repeat(taken, sizes)) & (place < np.repeat(until, sizes))]] = wanted
+            taken = until

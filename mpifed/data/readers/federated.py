@@ -1,0 +1,87 @@
+"""The formats that are laid out by client: LEAF's JSON and TensorFlow Federated's HDF5."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpifed.data.lots import PARTS, TEST, TRAIN, Lot, Source, as_array
+from mpifed.errors import BadInput, abridged, blamed_on
+from mpifed.files.text import read_text
+
+
+def leaf_source(path: Path) -> Source:
+    parts = {path: TRAIN}
+    if path.is_dir():
+        folders = {folder: PARTS[folder.name.lower()] for folder in path.iterdir() if folder.name.lower() in PARTS}
+        parts = {
+            file: part for folder, part in (folders or parts).items() for file in folder.glob("[!.]*.[jJ][sS][oO][nN]")
+        }
+        if not parts:
+            raise BadInput(f"{path} holds no JSON files, nor train/ and test/ folders of them. Check data.path.")
+    files = sorted(parts)
+    return Source(lambda: (lot for file in files for lot in _leaf_lots(file, parts[file])), files)
+
+
+def _leaf_lots(file: Path, part: int) -> Iterator[Lot]:
+    try:
+        content = json.loads(read_text(file), object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise BadInput(f"{file} nests deeper than the limit of about 1,000 levels. Flatten it.") from None
+    except ValueError as error:
+        raise BadInput(f"{file} is not valid JSON: {error}. Fix that place, or get a fresh copy.") from None
+    users = _member(content, "users", list, str(file))
+    samples = _member(content, "user_data", dict, str(file))
+    counts = _member(content, "num_samples", list, str(file)) if "num_samples" in content else None
+    if sorted(map(str, users)) != sorted(samples) or (counts is not None and len(counts) != len(users)):
+        raise BadInput(f"{file}: users, num_samples and user_data disagree. List each user once in each.")
+    for place, user in enumerate(map(str, users)):
+        origin = f"{file}, user {user[:40]}"
+        x, y = (as_array(_member(samples[user], name, list, origin), origin) for name in "xy")
+        if counts is not None and counts[place] != len(y):
+            raise BadInput(f"{origin}: num_samples says {counts[place]!r:.20}, but y has {len(y)}. Correct it.")
+        yield Lot(origin, x, y, np.array(user), part)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in members:
+            raise ValueError(f"{name[:40]!r} stands twice in one object")
+        members[name] = value
+    return members
+
+
+def _member(content: Any, name: str, kind: type, origin: str) -> Any:
+    if not isinstance(content, dict) or not isinstance(content.get(name), kind):
+        wanted = "a list" if kind is list else "an object"
+        raise BadInput(f"{origin} needs {wanted} named {name!r}, as in LEAF's files. Add it.")
+    return content[name]
+
+
+def tff_source(path: Path) -> Source:
+    trains = sorted(path.glob("*_train.h5")) if path.is_dir() else [path]
+    if len(trains) != 1:
+        raise BadInput(f"{path} holds {len(trains)} files named *_train.h5. Set data.path to one such file.")
+    parts = {trains[0]: TRAIN}
+    if (test := trains[0].with_name(trains[0].name.replace("_train.h5", "_test.h5"))).is_file():
+        parts.setdefault(test, TEST)
+    return Source(lambda: (lot for file, part in parts.items() for lot in _tff_lots(file, part)), list(parts))
+
+
+def _tff_lots(file: Path, part: int) -> Iterator[Lot]:
+    cure = "It should hold /examples/CLIENT/label, with pixels or image beside it."
+    with blamed_on(f"Cannot read {file}", cure), h5py.File(file, "r", locking=False) as content:
+        for client, features in content["examples"].items():
+            origin = f"{file}, client {client}"
+            others = [name for name in features if name != "label"]
+            inputs = [name for name in others if name in ("pixels", "image")] or others
+            if len(inputs) != 1 or "label" not in features:
+                raise BadInput(f"{origin} holds {abridged(features)}. {cure}")
+            x = features[inputs[0]][()]
+            if inputs == ["image"] and x.ndim == 4:
+                x = x.transpose(0, 3, 1, 2)
+            yield Lot(origin, x, as_array(features["label"][()], origin), np.array(client), part)

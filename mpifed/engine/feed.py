@@ -1,0 +1,69 @@
+"""Batches for blocks of clients. A client's batches never depend on who shares its block."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mpifed import ragged
+from mpifed.engine.base import Batch
+from mpifed.engine.store import Store
+from mpifed.ragged import Array, Groups
+from mpifed.randomness import Purpose, derive, shuffles
+
+_SAMPLES_AT_ONCE = 2**17
+
+
+def padded_widths(samples: Array, batch_size: Array | int) -> Array:
+    """Few distinct widths, so that small clients still stack, and multiples of 4, which keep the alignment."""
+    powers = 1 << np.frexp(samples - 1)[1].astype(np.int64)
+    return np.asarray(-(-np.minimum(powers, batch_size) // 4) * 4)
+
+
+class Feed:
+    def __init__(self, store: Store, train: Groups, poll: Callable[[], None]) -> None:
+        """`poll` is called before each batch, and raises if the work should be abandoned."""
+        self.store, self.train, self._poll = store, train, poll
+
+    def widths(self, jobs: Array) -> Array:
+        return padded_widths(self.train.sizes[jobs["client"]], jobs["batch_size"])
+
+    def training_batches(self, jobs: Array, totals: Array) -> Iterator[Batch]:
+        """Batch after batch for the clients that need more. `totals` must not rise, so that those are a prefix."""
+        width, done = int(self.widths(jobs[:1])[0]), 0
+        while active := int(np.count_nonzero(totals > done)):
+            numbers = np.arange(done, min(totals[0], done + max(_SAMPLES_AT_ONCE // (active * width), 1)))[:, None]
+            rows, counts = self._rows(jobs[:active], np.minimum(numbers, totals[:active] - 1), width)
+            keys = derive(jobs["key"][:active], Purpose.BATCH, numbers)
+            places, weights = self.store.put(rows), self.store.put(_weights(counts, width))
+            targets = self.store.targets(places)
+            for step, needed in enumerate((totals > numbers).sum(axis=1).tolist()):
+                self._poll()
+                now = step if needed == active else (step, slice(needed))
+                yield Batch(
+                    self.store.inputs(places[now], keys[now]), targets[now], weights[now], counts[now], keys[now]
+                )
+            done += len(numbers)
+
+    def evaluation_batch(self, rows: Array, starts: Array, counts: Array, width: int) -> Batch:
+        """A stretch of `rows` for each model of a block."""
+        self._poll()
+        places = self.store.put(rows[starts[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)])
+        weights = self.store.put(_weights(counts, width))
+        return Batch(self.store.inputs(places, None), self.store.targets(places), weights, counts, None)
+
+    def _rows(self, jobs: Array, numbers: Array, width: int) -> tuple[Array, Array]:
+        """The rows [batches, clients, width] of the batches with those numbers, and how many are real."""
+        sizes, batch_sizes = self.train.sizes[jobs["client"]], jobs["batch_size"]
+        epochs, within = np.divmod(numbers, -(-sizes // batch_sizes))
+        spans = epochs[-1] - epochs[0] + 1
+        owner = ragged.owners(spans)
+        keys = derive(jobs["key"][owner], Purpose.SHUFFLE, epochs[0][owner] + ragged.positions(spans))
+        order = shuffles(keys, sizes[owner])
+        counts = np.minimum(batch_sizes, sizes - within * batch_sizes)
+        firsts = ragged.starts(spans * sizes) + (epochs - epochs[0]) * sizes + within * batch_sizes
+        places = order[firsts[..., None] + np.minimum(np.arange(width), counts[..., None] - 1)]
+        return self.train.rows[places + self.train.starts[jobs["client"], None]], counts
+
+
+def _weights(counts: Array, width: int) -> Array:
+    return np.asarray((np.arange(width) < counts[..., None]) / counts[..., None])

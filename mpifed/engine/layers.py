@@ -1,0 +1,183 @@
+"""Layers for a whole block of clients at once, each with its backward pass written out.
+
+Activations are [clients, *features, batch]. With the batch last, softmax, pooling and the copies
+behind a convolution all run along contiguous memory.
+
+Calling a layer returns its output and a pullback. The pullback takes the output's gradient and the
+block to which parameter gradients are added, and returns the input's gradient. That block may be
+the parameters themselves, so a pullback reads them before it adds.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mpifed.engine.base import Batch
+from mpifed.models.model import Slot
+
+Pair = tuple[int, int]
+Pullback = Callable[[Tensor, Tensor], Tensor]
+Layer = Callable[[Tensor, Tensor, Batch], tuple[Tensor, Pullback]]
+aten: Any = torch.ops.aten
+
+_LARGE_MATRIX = 8192
+
+
+@dataclass(frozen=True)
+class Dense:
+    weight: Slot
+    bias: Slot | None
+    first: bool
+    """Whether no parameters come before it, so that its input needs no gradient."""
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        weight, large = self.weight.of(y), self.weight.size >= _LARGE_MATRIX
+        # BLAS is faster with the longer side of the product contiguous.
+        out = torch.bmm(x.mT, weight.mT).mT if large and weight.shape[1] > x.shape[2] else torch.bmm(weight, x)
+        if self.bias:
+            out += self.bias.of(y).unsqueeze(2)
+
+        def pullback(grad: Tensor, into: Tensor) -> Tensor:
+            before = grad if self.first else torch.bmm(weight.mT, grad)
+            if large:  # adding within the product saves a pass, but goes client by client
+                self.weight.of(into).baddbmm_(grad, x.mT)
+            else:
+                self.weight.of(into).add_(torch.bmm(grad, x.mT))
+            if self.bias:
+                self.bias.of(into).add_(grad.sum(2))
+            return before
+
+        return out, pullback
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A dense layer over every patch of every image. Its weight slot is [out, in x rows x columns]."""
+
+    dense: Dense
+    kernel: Pair
+    stride: Pair
+    padding: Pair
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        top, left = self.padding
+        x = functional.pad(x, (0, 0, left, left, top, top)) if top or left else x.contiguous()
+        patches = self._patches(x)
+        out, dense_pullback = self.dense(patches.contiguous().flatten(4).flatten(1, 3), y, batch)
+
+        def pullback(grad: Tensor, into: Tensor) -> Tensor:
+            by_patch = dense_pullback(grad.flatten(2), into)
+            if self.dense.first:
+                return by_patch
+            before = torch.zeros_like(x)
+            sources, targets = by_patch.view(patches.shape), self._patches(before)
+            for row, column in itertools.product(*map(range, self.kernel)):  # one at a time: they overlap
+                targets[:, :, row, column].add_(sources[:, :, row, column])
+            return before[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
+
+        return out.unflatten(2, patches.shape[4:]), pullback
+
+    def _patches(self, x: Tensor) -> Tensor:
+        """A view: [clients, channels, kernel rows, kernel columns, rows, columns, batch]."""
+        windows = x.unfold(2, self.kernel[0], self.stride[0]).unfold(3, self.kernel[1], self.stride[1])
+        return windows.permute(0, 1, 5, 6, 2, 3, 4)
+
+
+@dataclass(frozen=True)
+class MaxPool:
+    """torch's channels-last kernel, with the batch standing in for the channels."""
+
+    kernel: Pair
+    stride: Pair
+    padding: Pair
+    ceil_mode: bool
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        options = (self.kernel, self.stride, self.padding, (1, 1), self.ceil_mode)
+
+        def as_planes(stacked: Tensor) -> Tensor:
+            return stacked.contiguous().flatten(0, 1).permute(0, 3, 1, 2)
+
+        def as_stacked(planes: Tensor) -> Tensor:
+            return torch.unflatten(planes.permute(0, 2, 3, 1), 0, x.shape[:2])
+
+        planes = as_planes(x)
+        out, winners = aten.max_pool2d_with_indices(planes, *options)
+
+        def pullback(grad: Tensor, into: Tensor) -> Tensor:
+            return as_stacked(aten.max_pool2d_with_indices_backward(as_planes(grad), planes, *options, winners))
+
+        return as_stacked(out), pullback
+
+
+@dataclass(frozen=True)
+class Reshape:
+    shape: tuple[int, ...]
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        return x.reshape(x.shape[0], *self.shape, x.shape[-1]), lambda grad, into: grad.reshape(x.shape)
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """Draws each client's mask from its own key, in the way that torch would for that client alone."""
+
+    probability: float
+    generators: list[torch.Generator]
+    """Shared by the network's dropout layers, of which the first seeds them."""
+    first: bool
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        if batch.keys is None:
+            return x, lambda grad, into: grad
+        if self.first:
+            device = "cpu" if x.is_meta else x.device
+            self.generators[:] = [torch.Generator(device).manual_seed(key) for key in batch.keys.tolist()]
+        masks, kept = x.new_zeros(x.movedim(-1, 1).shape), 1 - self.probability
+        for mask, count, generator in zip(masks, batch.counts.tolist(), self.generators, strict=True):
+            mask[:count].bernoulli_(kept, generator=generator)
+        masks = masks.div_(kept).movedim(1, -1)
+        return x * masks, lambda grad, into: grad * masks
+
+
+@dataclass(frozen=True)
+class LeakyRelu:
+    slope: float
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        out = functional.leaky_relu(x, self.slope)
+        return out, lambda grad, into: aten.leaky_relu_backward(grad, x, self.slope, False)
+
+
+@dataclass(frozen=True)
+class Offset:
+    """The parameter less the input: the model of the quadratics."""
+
+    point: Slot
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        def pullback(grad: Tensor, into: Tensor) -> Tensor:
+            self.point.of(into).add_(grad.sum(2))
+            return -grad
+
+        return self.point.of(y).unsqueeze(2) - x, pullback
+
+
+def relu(x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+    out = x.relu()
+    return out, lambda grad, into: aten.threshold_backward(grad, out, 0)
+
+
+def tanh(x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+    out = x.tanh()
+    return out, lambda grad, into: grad * (1 - out * out)
+
+
+def log_softmax(x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+    out = x.log_softmax(1)
+    return out, lambda grad, into: torch._log_softmax_backward_data(grad, out, 1, out.dtype)

@@ -1,0 +1,55 @@
+"""The samples on the device, turned into model inputs as they are fetched."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mpifed.data.federation import Federation
+from mpifed.models.model import Model
+from mpifed.ragged import Array
+from mpifed.randomness import Purpose, derive, integers
+
+_CROP_PADDING = 4
+
+
+class Store:
+    def __init__(self, federation: Federation, model: Model, augment: bool) -> None:
+        corpus = federation.corpus
+        self.device, self.dtype = model.device, model.dtype
+        self._input_dtype, self._augment = model.input_dtype, augment
+        # On the CPU this is the mapped file itself, which the ranks of a node share.
+        self._x = torch.from_numpy(corpus.x).to(self.device)
+        self._y = torch.from_numpy(corpus.y).to(self.device)
+        mean, deviation = federation.moments
+        self._rescales = corpus.scale != 1 or federation.normalize != "none"
+        self._mean, self._gain = self.put(mean / corpus.scale), self.put(corpus.scale / deviation)
+
+    def put(self, values: Array) -> Tensor:
+        """On the device, with floats in the run's precision."""
+        tensor = torch.from_numpy(np.asarray(values))
+        return (tensor.to(self.dtype) if tensor.is_floating_point() else tensor).to(self.device, non_blocking=True)
+
+    def targets(self, rows: Tensor) -> Tensor:
+        targets = torch.unflatten(self._y.index_select(0, rows.flatten()), 0, rows.shape)
+        return targets.to(self.dtype) if targets.is_floating_point() else targets
+
+    def inputs(self, rows: Tensor, keys: Array | None) -> Tensor:
+        """`rows` is [clients, batch]. Training batches come with a key for each client."""
+        x = self._x.index_select(0, rows.flatten())
+        if self._augment and keys is not None:
+            x = self._cropped_and_flipped(x, derive(keys[:, None], Purpose.AUGMENT, np.arange(rows.shape[1])).ravel())
+        x = x.to(self._input_dtype)
+        if self._rescales:
+            x.sub_(self._mean).mul_(self._gain)
+        return torch.unflatten(x, 0, rows.shape)
+
+    def _cropped_and_flipped(self, images: Tensor, keys: Array) -> Tensor:
+        count, channels, height, width = images.shape
+        top, left = (integers(derive(keys, axis), 2 * _CROP_PADDING + 1)[:, None] for axis in (0, 1))
+        flipped = integers(derive(keys, 2), 2)[:, None] == 1
+        rows = self.put(top + np.arange(height))
+        columns = self.put(left + np.where(flipped, np.arange(width)[::-1], np.arange(width)))
+        padded = functional.pad(images, (_CROP_PADDING,) * 4)
+        pixels = (rows[:, :, None] * padded.shape[3] + columns[:, None, :]).view(count, 1, -1)
+        return padded.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view_as(images)

@@ -1,0 +1,80 @@
+"""`mpifed.run`: an experiment from Python."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mpifed.errors import BadInput
+from mpifed.experiment.loading import Draft, default_folder, read_toml
+from mpifed.experiment.schema import Experiment
+from mpifed.files.references import reference_to
+from mpifed.launch.execution import Options, execute
+from mpifed.launch.stopping import Stopper
+from mpifed.parallel.world import World
+from mpifed.rounds.problem import Factories
+from mpifed.storage.reading import Trace, read_trace
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    experiment: str | os.PathLike[str] | Mapping[str, Any] | Experiment,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    model: Callable[..., Any] | None = None,
+    data: Callable[..., Any] | None = None,
+    comm: Any = None,
+    on_round: Callable[[dict[str, float]], object] | None = None,
+) -> Trace:
+    """Run or resume an experiment on the ranks of `comm`, and return its trace on each of them.
+
+    `model` and `data` are factories, as for the `python` kinds. `on_round` gets each finished round's row on
+    rank 0. Bad input raises `BadInput` on every rank; a run that diverges or is stopped returns its trace,
+    whose `status` says so. Ctrl-C saves the run and then raises KeyboardInterrupt.
+    """
+    stopper, world = Stopper(), World.start(comm)
+    file = Path(experiment) if isinstance(experiment, str | os.PathLike) else None
+    folder = default_folder(file) if out is None else Path(out).expanduser()
+    with stopper.listening(), _quiet_unless_root(world), world.aborting_on_crash():
+        with world.together():
+            settings = _settings(file or experiment, {"model": model, "data": data})
+        outcome = execute(settings, folder, world, Options(stopper, Factories(model, data), on_round))
+        if outcome.status == "diverged":
+            log.warning(outcome.reason)
+        if outcome.reason != "SIGINT":
+            return world.on_root(lambda: read_trace(folder))
+    raise KeyboardInterrupt
+
+
+def _settings(given: object, factories: Mapping[str, Callable[..., Any] | None]) -> Experiment:
+    draft = Draft()
+    if isinstance(given, Path):
+        draft.apply(read_toml(given), given.absolute().parent)
+    elif isinstance(given, Experiment):
+        draft.apply(given.model_dump(exclude_unset=True), Path.cwd())
+    elif isinstance(given, Mapping):
+        draft.apply(given, Path.cwd())
+    else:
+        raise BadInput(f"The experiment is a {type(given).__name__}. Pass a path, a mapping or an Experiment.")
+    for section, factory in factories.items():
+        if factory is not None:
+            if not callable(factory) or hasattr(factory, "state_dict"):
+                raise BadInput(f"{section} is a {type(factory).__name__}. Pass a function that makes one.")
+            draft.apply({section: {"kind": "python", "factory": reference_to(factory)}}, Path.cwd())
+    for note in draft.notes:
+        log.info(note)
+    return draft.finish()
+
+
+@contextmanager
+def _quiet_unless_root(world: World) -> Iterator[None]:
+    logger = logging.getLogger("mpifed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL if world.rank else level)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

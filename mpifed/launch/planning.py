@@ -1,0 +1,74 @@
+"""What an experiment will do, worked out from its schedule alone."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from mpifed.engine.feed import padded_widths
+from mpifed.rounds.problem import Problem
+from mpifed.schedule.factory import planned_rounds
+from mpifed.schedule.jobs import DROPPED, LATE, durations
+
+_BLOCK_COPIES = 6
+"""The models, a velocity, a correction, and the terms of the exact sum with their 64-bit form."""
+
+
+def plan_summary(problem: Problem) -> dict[str, Any]:
+    shares, costs = problem.federation.shares, problem.schedule.workload.costs
+    influence, trained = np.zeros(len(shares)), np.zeros(len(shares), bool)
+    steps: Counter[int] = Counter()
+    statuses, measures = np.zeros(3, np.int64), []
+    idle = busy = sim_time = 0.0
+    old_models = 0
+    for plan in planned_rounds(problem.schedule, problem.experiment.rounds):
+        weighting = problem.weigh(plan)
+        np.add.at(influence, plan.used["client"], weighting.influence)
+        trained[plan.used["client"]] = True
+        steps.update(plan.used["steps"].tolist())
+        statuses += np.bincount(plan.jobs["status"], minlength=3)
+        measures.append(weighting.measures())
+        idle, busy, sim_time = (idle + plan.idle_seconds.sum(), busy + durations(plan.jobs).sum(), plan.end.time)
+        old_models = max(old_models, len(set(plan.end.in_flight["started"].tolist())))
+    by_name = {name: [row[name] for row in measures if not math.isnan(row[name])] for name in measures[0]}
+    return {
+        "clients": len(shares),
+        "rounds": len(measures),
+        "empty_rounds": len(measures) - len(by_name["step_scale"]),
+        "sim_time": sim_time,
+        "total_steps": sum(count * jobs for count, jobs in steps.items()),
+        "steps": _spread(steps),
+        "idle_share": float(idle / (idle + busy)) if idle else 0.0,
+        "late_share": float(statuses[LATE] / statuses.sum()),
+        "dropped_share": float(statuses[DROPPED] / statuses.sum()),
+        "bytes_up": steps.total() * costs.bytes_up,
+        "bytes_down": int(statuses.sum()) * costs.bytes_down,
+        **{f"mean_{name}": float(np.mean(values)) if values else None for name, values in by_name.items()},
+        "max_step_scale": max(by_name["step_scale"], default=None),
+        "weight_gap": float(np.abs(shares - influence / influence.sum()).sum() / 2) if influence.any() else None,
+        "memory": _memory(problem, int(trained.sum()), old_models),
+    }
+
+
+def _spread(steps: Counter[int]) -> dict[str, int] | None:
+    if not steps:
+        return None
+    values = sorted(steps)
+    cumulative = np.cumsum([steps[value] for value in values])
+    places = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
+    return {name: values[np.searchsorted(cumulative, share * cumulative[-1])] for name, share in places.items()}
+
+
+def _memory(problem: Problem, trained_clients: int, old_models: int) -> dict[str, int]:
+    """An estimate of the arrays. The libraries and the single engine's activations come on top."""
+    federation, algorithm, model = problem.federation, problem.algorithm, problem.initial.parameters.nbytes
+    width = int(padded_widths(federation.train.sizes.max(keepdims=True), problem.experiment.local.batch_size)[0])
+    block = min(problem.engine.block_size(width), max(trained_clients, 1))
+    vectors = 8 + 3 * len(algorithm.server_state) + old_models + _BLOCK_COPIES * block
+    indexes = 8 * (len(federation.corpus.y) + 10 * len(federation.names))
+    return {
+        "rank_bytes": vectors * model + indexes,
+        "data_bytes": federation.corpus.x.nbytes + federation.corpus.y.nbytes,
+        "client_state_bytes": len(algorithm.client_state) * trained_clients * model,
+    }

@@ -1,0 +1,66 @@
+"""Reasons to stop early: signals and the time limit. Light, so that it is in place before torch loads."""
+
+import re
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from mpifed.errors import BadInput
+
+WALLTIME = "the time limit"
+OUT_OF_TIME = (WALLTIME, "SIGUSR1")
+"""Reasons that would come again at the same point of a requeued job."""
+_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_LONGEST_MARGIN_SECONDS = 60
+
+
+class Stopper:
+    def __init__(self) -> None:
+        self.signalled = ""
+        self.saving_seconds = 0.0
+        """How long the last checkpoint took."""
+        self._started, self._deadline = time.monotonic(), float("inf")
+
+    def allow(self, seconds: float) -> None:
+        self._deadline = self._started + seconds - min(seconds / 10, _LONGEST_MARGIN_SECONDS)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def reason(self) -> str:
+        return self.signalled or (WALLTIME if time.monotonic() + 2 * self.saving_seconds > self._deadline else "")
+
+    def listen(self) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, self._note)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """For a caller's process, whose own handlers come back afterwards."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        handlers = {number: signal.getsignal(number) for number in _SIGNALS}
+        self.listen()
+        try:
+            yield
+        finally:
+            for number, handler in handlers.items():
+                signal.signal(number, handler or signal.SIG_DFL)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.signalled = self.signalled or signal.Signals(number).name
+
+
+def parse_walltime(text: str) -> int:
+    """SLURM's formats: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text.strip())
+    if match:
+        parts = [int(part) for part in match[2].split(":")]
+        units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+        if seconds := 86400 * int(match[1] or 0) + sum(map(int.__mul__, parts, units)):
+            return seconds
+    raise BadInput(f"--walltime is {text!r}. Give a positive time as SLURM does: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S.")

@@ -1,0 +1,71 @@
+"""Many runs, side by side on groups of ranks."""
+
+import dataclasses
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from mpifed.errors import BadInput, Failure
+from mpifed.experiment.sweep import SweepRun
+from mpifed.launch.execution import Options, Outcome, execute, inspect_folder, reproducibly
+from mpifed.parallel.world import World
+from mpifed.rounds.problem import set_up
+
+
+def run_sweep(
+    runs: Sequence[SweepRun],
+    out: Path,
+    world: World,
+    group: World,
+    options: Options,
+    report: Callable[[SweepRun, Outcome], None],
+) -> list[Outcome]:
+    """The outcomes, on every rank. Each group of ranks takes its turn of the runs."""
+    mine = runs[world.rank // group.size :: world.size // group.size]
+    outcomes: list[Outcome] = []
+    with world.together(), _silenced():
+        for run in mine:
+            if not _reason_to_stop(group, options):
+                _check(run, out / run.name, group, options)
+    with world.together():
+        for run in mine:
+            if reason := _reason_to_stop(group, options):
+                outcomes.append(Outcome("stopped", reason, 0, 0))
+                continue
+            with _named(run):
+                outcomes.append(
+                    execute(run.experiment, out / run.name, group, dataclasses.replace(options, case=run.case))
+                )
+            if group.rank == 0:
+                report(run, outcomes[-1])
+    return [outcome for part in world.allgather(outcomes if group.rank == 0 else []) for outcome in part]
+
+
+def _check(run: SweepRun, folder: Path, group: World, options: Options) -> None:
+    """All that can be refused is refused now, and not after the runs before it."""
+    with _named(run), reproducibly(run.experiment):
+        problem = set_up(run.experiment, group, options.factories)
+        group.on_root(lambda: bool(inspect_folder(folder, problem, options.overwrite)))
+
+
+def _reason_to_stop(group: World, options: Options) -> str:
+    return max(group.allgather(options.stopper.reason()))
+
+
+@contextmanager
+def _named(run: SweepRun) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        raise (BadInput if isinstance(failure, BadInput) else Failure)(f"Run {run.name}: {failure}") from None
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """Each run will say its piece when it starts."""
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

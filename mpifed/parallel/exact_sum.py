@@ -1,0 +1,56 @@
+"""Sums in 64-bit fixed point. Whole numbers add alike in any order, so the rank count changes no bit."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mpifed.ragged import Array
+
+_UNIT = 2.0**-48
+_NORM_ERROR = 1.01
+
+
+class ExactSum:
+    """A sum of up to `terms` weighted vectors. Large terms spill into a second word, made only if needed."""
+
+    def __init__(self, low: Tensor, terms: int) -> None:
+        """`low` is zeroed int64 memory, which the caller reduces over the ranks."""
+        self._low, self._word = low, 2.0 ** (62 - terms.bit_length())
+        self._high: Tensor | None = None
+
+    @property
+    def spilled(self) -> bool:
+        return self._high is not None
+
+    def add(self, rows: Tensor, weights: Array) -> Array:
+        """Add the weighted rows, and return their norms. A row that is out of range gets infinity."""
+        norms: Array = torch.linalg.vector_norm(rows, dim=1).cpu().numpy().astype(np.float64)
+        factors = weights / _UNIT
+        with np.errstate(invalid="ignore", over="ignore"):
+            bounds = np.abs(factors) * norms * _NORM_ERROR
+        if not (fitting := bounds < self._word**2).all():
+            return np.where(fitting, norms, np.inf)
+        terms = rows * torch.from_numpy(factors[:, None]).to(rows.device, rows.dtype)
+        if bounds.max() >= self._word:
+            high = (terms / self._word).trunc_()
+            terms -= high * self._word
+            self._spill().add_(high.long().sum(0))
+        self._low += terms.long().sum(0)
+        return norms
+
+    def reduce_spill(self, reduce: Callable[[Tensor], None]) -> None:
+        """On every rank, if any has spilled."""
+        reduce(self._spill())
+
+    def value(self) -> Tensor:
+        total = self._low.double()
+        if self._high is not None:
+            total += self._high.double() * self._word
+        return total.mul_(_UNIT)
+
+    def _spill(self) -> Tensor:
+        if self._high is None:
+            self._high = torch.zeros_like(self._low)
+        return self._high

@@ -1,0 +1,132 @@
+"""An experiment made ready: its data, model, algorithm and schedule, checked against each other."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from mpifed.algorithms.base import Algorithm
+from mpifed.algorithms.factory import make_algorithm
+from mpifed.algorithms.weighting import Weighting, weigh
+from mpifed.data.cache import prepare
+from mpifed.data.conversion import Corpus, open_corpus
+from mpifed.data.federation import Federation, federate, with_partition_resolved
+from mpifed.engine.base import Engine
+from mpifed.engine.choice import choose_engine
+from mpifed.errors import BadInput
+from mpifed.experiment.schema import Experiment
+from mpifed.models.building import build_model
+from mpifed.models.model import Model, Weights
+from mpifed.parallel.devices import choose_device, visible_gpus
+from mpifed.parallel.world import World
+from mpifed.schedule.factory import Schedule, make_schedule, planned_rounds
+from mpifed.schedule.jobs import RoundPlan
+from mpifed.schedule.work import Costs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Factories:
+    """Passed from Python, in place of references."""
+
+    model: Callable[..., Any] | None = None
+    data: Callable[..., Any] | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    experiment: Experiment
+    federation: Federation
+    model: Model
+    initial: Weights
+    engine: Engine
+    engine_reason: str
+    algorithm: Algorithm
+    schedule: Schedule
+
+    def weigh(self, plan: RoundPlan) -> Weighting:
+        return weigh(self.experiment, self.algorithm, self.schedule.population, plan)
+
+
+def set_up(experiment: Experiment, world: World, factories: Factories, device: str | None = None) -> Problem:
+    """Every refusal that needs the data or the model happens here, on all ranks together."""
+    with world.together():
+        chosen = choose_device(device or experiment.run.device, world.local_rank, visible_gpus())
+        if chosen.type == "cuda":
+            torch.cuda.set_device(chosen)
+    corpus = _shared_corpus(experiment, world, factories)
+    with world.together():
+        problem = _assemble(with_partition_resolved(experiment, corpus), corpus, chosen, factories)
+    if world.size > 1:
+        _check_ranks_agree(problem, world)
+    return problem
+
+
+def _shared_corpus(experiment: Experiment, world: World, factories: Factories) -> Corpus:
+    entry = world.on_root(lambda: prepare(experiment, factories.data))
+    with world.together():
+        if not entry.is_dir():  # this node has a cache of its own, and the lock lets one of its ranks fill it
+            entry = prepare(experiment, factories.data)
+        corpus = open_corpus(entry)
+    for note in corpus.notes:
+        log.info(note)
+    return corpus
+
+
+def _assemble(experiment: Experiment, corpus: Corpus, device: torch.device, factories: Factories) -> Problem:
+    federation, algorithm = federate(experiment, corpus), make_algorithm(experiment.algorithm)
+    _check_algorithm(experiment, algorithm, federation)
+    _note_gaps(experiment, federation)
+    model = build_model(experiment, federation, device, factories.model)
+    engine, reason = choose_engine(experiment.run.engine, model, corpus.x.shape[1:])
+    initial = model.weights()
+    costs = _costs(algorithm, model, initial)
+    schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs)
+    problem = Problem(experiment, federation, model, initial, engine, reason, algorithm, schedule)
+    # Rehearsing finds the faults of a schedule now, and not hours into the run.
+    for plan in planned_rounds(schedule, experiment.rounds if schedule.population.availability.can_run_out else 1):
+        problem.weigh(plan)
+    return problem
+
+
+def _check_algorithm(experiment: Experiment, algorithm: Algorithm, federation: Federation) -> None:
+    kind = experiment.algorithm.kind
+    name = "Variance reduction" if kind == "fednova" else f"algorithm.kind = {kind}"
+    if experiment.cohort.kind == "buffered" and (algorithm.client_state or not algorithm.asynchronous):
+        reason = "its clients' state assumes synchronous rounds" if algorithm.client_state else "it does not say so"
+        raise BadInput(f"{name} cannot be asynchronous: {reason}. Use another cohort.kind than buffered.")
+    if algorithm.personal and not (len(federation.test.rows) or len(federation.validation.rows)):
+        raise BadInput(
+            f"{name} is judged on samples held out on each client, and there are none. Set partition.test_fraction."
+        )
+
+
+def _note_gaps(experiment: Experiment, federation: Federation) -> None:
+    if not (len(federation.test.rows) or len(federation.common_test) or experiment.data.kind == "quadratic"):
+        log.info("The data has no test samples. partition.test_fraction holds some out.")
+    if empty := int((federation.train.sizes == 0).sum()):
+        log.info(f"{empty:,} clients have no training samples, and are never asked to train.")
+
+
+def _costs(algorithm: Algorithm, model: Model, initial: Weights) -> Costs:
+    whole = sum(tensor.nbytes for tensor in model.state_dict(initial).values())
+    sent = whole + (algorithm.vectors_sent - 1) * initial.parameters.nbytes if algorithm.vectors_sent else 0
+    return Costs(algorithm.gradients_per_step, sent, sent)
+
+
+def _check_ranks_agree(problem: Problem, world: World) -> None:
+    start = hashlib.sha256()
+    for tensor in problem.model.state_dict(problem.initial).values():
+        start.update(tensor.cpu().contiguous().numpy().data)
+    found = world.allgather((problem.federation.corpus.digest, start.hexdigest()))
+    if len({data for data, _ in found}) > 1:
+        raise BadInput("The nodes hold different data. Give them the same files, or one shared MPIFED_CACHE.")
+    if len({model for _, model in found}) > 1:
+        raise BadInput(
+            "The ranks built different starting models. Draw from torch's, NumPy's or Python's global "
+            "generator, which mpifed seeds, or set model.init. Nodes of different kinds also need model.init."
+        )

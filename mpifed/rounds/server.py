@@ -1,0 +1,31 @@
+"""The server's half of a round. Every rank takes the same step from the same totals."""
+
+import numpy as np
+
+from mpifed.algorithms.server import server_step
+from mpifed.errors import Diverged
+from mpifed.models.model import Weights
+from mpifed.rounds.problem import Problem
+from mpifed.rounds.state import State
+from mpifed.rounds.totals import Totals
+from mpifed.schedule.jobs import RoundPlan
+
+
+def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) -> State:
+    experiment, number = problem.experiment, plan.end.round
+    older = {started: state.downloaded_in(started) for started in set(plan.end.in_flight["started"].tolist())}
+    if not len(plan.used):
+        return State(plan.end, state.weights, state.server, state.optimizer, older)
+    for client in plan.used["client"][np.isinf(totals.norms)][:1]:
+        raise Diverged(
+            f"In round {number}, the update of client {client} is not finite, or beyond all use. Lower local.lr."
+        )
+    sums = totals.sums()
+    server = {name: kept + sums.get(name, 0) for name, kept in state.server.items()}
+    update = problem.algorithm.finish(totals.update(), server)
+    step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
+    parameters = state.weights.parameters + step
+    if not parameters.sum().isfinite():
+        raise Diverged(f"In round {number}, the server's step left the model not finite. Lower server.lr.")
+    buffers = totals.buffers() if problem.model.has_buffers else state.weights.buffers
+    return State(plan.end, Weights(parameters, buffers), server, optimizer, older)

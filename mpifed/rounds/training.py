@@ -1,0 +1,86 @@
+"""One rank's share of a round's local training."""
+
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from torch import Tensor
+
+from mpifed.algorithms.base import Algorithm, Update
+from mpifed.algorithms.block import Block, Tools
+from mpifed.algorithms.weighting import Weighting
+from mpifed.errors import BadInput
+from mpifed.parallel.placement import place
+from mpifed.parallel.world import World
+from mpifed.ragged import Array
+from mpifed.rounds.blocks import blocks_of
+from mpifed.rounds.client_states import ClientState, ClientStates
+from mpifed.rounds.problem import Problem
+from mpifed.rounds.state import State
+from mpifed.rounds.totals import Totals
+from mpifed.schedule.jobs import USED, RoundPlan, durations
+
+_NAP_SECONDS = 0.02
+
+
+class Training:
+    """Made on all ranks at once, since it borrows the state of this rank's clients from their homes."""
+
+    def __init__(self, problem: Problem, tools: Tools, world: World, clients: ClientStates, plan: RoundPlan) -> None:
+        self._algorithm, self._tools, self._clients, self._plan = problem.algorithm, tools, clients, plan
+        jobs, used = plan.jobs, plan.jobs["status"] == USED
+        costs = jobs["steps"] * tools.feed.widths(jobs) * used
+        ranks = place(jobs["client"], costs, len(problem.federation.names), world.size)
+        self._is_mine, self._mine = ranks == world.rank, np.flatnonzero(ranks[used] == world.rank)
+        self._borrowed = clients.borrow(plan.used["client"], ranks[used]) if self._algorithm.client_state else {}
+        self._new_states: dict[int, ClientState] = {}
+
+    def run(self, state: State, weighting: Weighting) -> Totals:
+        model, jobs, mine = self._tools.model, self._plan.used, self._mine
+        totals = Totals(state.weights, self._algorithm.server_state, len(jobs))
+        for within, block in blocks_of(
+            self._tools, state, jobs[mine], weighting.cohort.normalizers[mine], lambda c: self._borrowed.get(c, {})
+        ):
+            places, downloaded = mine[within], model.read_buffers()
+            update = _checked_update(self._algorithm, block)
+            totals.add(places, update, weighting.coefficients[places], block.mean_losses())
+            if model.has_buffers:
+                totals.add_buffers(places[0], downloaded, model.read_buffers(), weighting.cohort.weights[places[0]])
+            self._keep(block.clients, {**update.state, **block.kept_buffers})
+        return totals
+
+    def wait_out_delays(self, fraction: float, poll: Callable[[], None]) -> None:
+        """This rank's clients work side by side, so it waits for the slowest."""
+        until = time.monotonic() + fraction * durations(self._plan.jobs[self._is_mine]).max(initial=0)
+        while (left := until - time.monotonic()) > 0:
+            poll()
+            time.sleep(min(left, _NAP_SECONDS))
+
+    def send_state_home(self) -> None:
+        if self._algorithm.client_state:
+            self._clients.give_back(self._new_states)
+
+    def _keep(self, clients: Array, state: Mapping[str, Tensor]) -> None:
+        arrays = {name: rows.detach().cpu().numpy() for name, rows in state.items()}
+        for row, client in enumerate(clients.tolist() if arrays else ()):
+            self._new_states[client] = {name: np.array(rows[row]) for name, rows in arrays.items()}
+
+
+def _checked_update(algorithm: Algorithm, block: Block) -> Update:
+    """Users write algorithms too, and each of these mistakes would otherwise give wrong numbers in silence."""
+    shared = [block.start, *block.server.values()]
+    versions = [tensor._version for tensor in shared]
+    update, name = algorithm.train(block), type(algorithm).__name__
+    if versions != [tensor._version for tensor in shared]:
+        raise BadInput(f"{name}.train changed block.start or block.server in place. Work on a copy.")
+    if not isinstance(update, Update):
+        raise BadInput(f"{name}.train returned a {type(update).__name__}. Return an mpifed.Update.")
+    for given, declared in ((update.state, "client_state"), (update.sums, "server_state")):
+        for key in given.keys() - set(getattr(algorithm, declared)):
+            raise BadInput(f"{name}.train returned {key!r}, which is not declared. Add it to {name}.{declared}.")
+    vectors_fit = all(rows.shape == block.start.shape for rows in (update.delta, *update.sums.values()))
+    if not vectors_fit or any(rows.shape[:1] != block.start.shape[:1] for rows in update.state.values()):
+        raise BadInput(
+            f"{name}.train should return one row a client, with delta and sums shaped like block.start. Fix it."
+        )
+    return update

@@ -1,0 +1,82 @@
+"""A run's folder. Files appear by a rename and are never changed, so they are valid at every instant."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from mpifed.errors import BadInput, Failure
+from mpifed.storage.claim import Claim
+
+TRACE, CHECKPOINT, PREVIOUS_CHECKPOINT = "trace.h5", "checkpoint.h5", "checkpoint.previous.h5"
+_CLAIM, _DRAFTS = ".mpifed-claim", ".mpifed-*.draft"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self._claim, self._token = path, Claim(path / _CLAIM), uuid.uuid4().hex[:12]
+        self._created: list[Path] = []
+
+    def claim(self) -> None:
+        try:
+            self._created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._claim.acquire()
+        except OSError as error:
+            self._remove_if_empty()
+            raise BadInput(
+                f"Cannot write to {self.path}: {error.strerror}. Choose a writable folder with room as --out."
+            ) from None
+        for draft in self.path.glob(_DRAFTS):  # left by a job that was killed
+            draft.unlink(missing_ok=True)
+
+    def release(self) -> None:
+        for draft in self.path.glob(_DRAFTS.replace("*", f"{self._token}-*")):
+            draft.unlink(missing_ok=True)
+        self._claim.release()
+        self._remove_if_empty()
+
+    def draft(self) -> Path:
+        """A fresh, private name."""
+        return self.path / _DRAFTS.replace("*", f"{self._token}-{uuid.uuid4().hex[:8]}")
+
+    def publish(self, draft: Path, name: str, keep_old_as: str | None = None) -> None:
+        _flush(draft)
+        self._claim.check()
+        if keep_old_as:
+            with contextlib.suppress(OSError):  # a file system without hard links goes without the spare
+                os.link(self.path / name, spare := self.draft())
+                spare.replace(self.path / keep_old_as)
+        draft.replace(self.path / name)
+        with contextlib.suppress(OSError):
+            _flush(self.path)
+
+    def clear(self) -> None:
+        """Remove mpifed's own files, and nothing else."""
+        for name in (PREVIOUS_CHECKPOINT, CHECKPOINT, TRACE):
+            (self.path / name).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def reporting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._claim.check()
+            raise Failure(
+                f"Cannot write to {self.path}: {error.strerror or error}. What was saved there is intact. "
+                "Make room or restore access, and the same command resumes."
+            ) from None
+
+    def _remove_if_empty(self) -> None:
+        for folder in self._created:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

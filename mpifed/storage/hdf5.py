@@ -1,0 +1,67 @@
+"""Opening HDF5 files without locks, which fail on many cluster file systems."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from mpifed.errors import BadInput, blamed_on
+from mpifed.storage.columns import FORMAT_VERSION
+
+
+class NewerFormat(BadInput):
+    """Not damage, so nothing may fall back to an older file."""
+
+
+@contextmanager
+def reading(path: Path, what: str, cure: str) -> Iterator[h5py.File]:
+    """Whatever goes wrong inside is reported as a fault of the file."""
+    with blamed_on(f"{path} is damaged or is no {what}", cure), h5py.File(path, "r", locking=False) as file:
+        if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+            raise NewerFormat(
+                f"{path} has format version {version}, and this mpifed reads up to {FORMAT_VERSION}. Upgrade mpifed."
+            )
+        yield file
+
+
+@contextmanager
+def writing(path: Path, **options: Any) -> Iterator[h5py.File]:
+    """Create or change a file that is not published yet. Raises OSError if any of it could not be written."""
+    exists = path.exists()
+    with _DeferringFile(path, "r+" if exists else "x+") as stream:
+        try:
+            with h5py.File(stream, "r+" if exists else "w", **options) as file:
+                file.attrs["format_version"] = FORMAT_VERSION
+                yield file
+        finally:
+            if stream.failure:
+                raise stream.failure
+
+
+class _DeferringFile(io.FileIO):
+    """Hides a full disk from HDF5 until it has closed the file: after a failed write it can crash the process."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any, /) -> int:
+        rest = memoryview(content).cast("B")
+        size = len(rest)
+        with self._deferred():
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        return size
+
+    def truncate(self, size: int | None = None, /) -> int:
+        with self._deferred():
+            super().truncate(size)
+        return size or 0
+
+    @contextmanager
+    def _deferred(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = error

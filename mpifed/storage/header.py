@@ -1,0 +1,42 @@
+"""What a trace says about its run, short of the tables. Needs no pandas, which is slow to import."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from mpifed.storage import hdf5
+from mpifed.storage.columns import TABLES
+
+_ROWS_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Header:
+    config: dict[str, Any]
+    status: str
+    reason: str
+    """Why it stopped or diverged."""
+    case: str
+    launches: list[dict[str, Any]]
+    last_round: int
+
+
+def header_of(file: h5py.File) -> Header:
+    attributes = file.attrs
+    config, launches = dict(json.loads(attributes["config"])), list(json.loads(attributes["launches"]))
+    return Header(
+        config, attributes["status"], attributes["reason"], attributes["case"], launches, len(file["rounds/round"]) - 1
+    )
+
+
+def verified_header(path: Path) -> Header:
+    """Also reads every value once, which tests the checksums of the chunks."""
+    with hdf5.reading(path, "trace", "Restore it from a backup, or start again with --overwrite.") as file:
+        for table in TABLES:
+            for dataset in file[table].values():
+                for first in range(0, len(dataset), _ROWS_AT_ONCE):
+                    dataset[first : first + _ROWS_AT_ONCE]
+        return header_of(file)

@@ -1,0 +1,73 @@
+"""trace.h5. Rows go into a private working file, and whole copies of it are published."""
+
+import bisect
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+import numpy as np
+
+from mpifed.ragged import Array
+from mpifed.storage import hdf5
+from mpifed.storage.columns import Column
+from mpifed.storage.folder import TRACE, RunFolder
+
+_CHUNK_ROWS = (16, 16384)
+
+
+class Tables:
+    """The working file, while it is open."""
+
+    def __init__(self, file: h5py.File) -> None:
+        self.attributes, self._file = file.attrs, file
+
+    def create(self, table: str, columns: Mapping[str, Column], expected_rows: int, first: Mapping[str, Array]) -> None:
+        """`first` holds the first rows, if there are any yet."""
+        group = self._file.create_group(table, track_order=True)
+        for name, column in columns.items():
+            values = np.asarray(first.get(name, ()))
+            dtype = h5py.string_dtype("utf-8", values.itemsize) if column.dtype == "text" else column.dtype
+            width = values.shape[1:]
+            rows = max(int(np.clip(expected_rows, *_CHUNK_ROWS)) // max(sum(width) // 16, 1), 1)
+            dataset = group.create_dataset(
+                name,
+                data=values.astype(dtype, copy=False).view(dtype),
+                maxshape=(None,) * values.ndim,
+                chunks=(rows, *(max(side, 1) for side in width)),
+                fletcher32=True,
+            )
+            dataset.attrs.update(description=column.description, unit=column.unit)
+
+    def write_from(self, table: str, first_round: int, rows: Mapping[str, Array]) -> None:
+        """Replace the rows from that round on. Empty `rows` just cut them off."""
+        group = self._file[table]
+        numbers = group["round"]
+        kept = len(numbers)
+        if kept and numbers[-1] >= first_round:
+            kept = bisect.bisect_left(numbers, first_round)
+        for name, dataset in group.items():
+            dataset.resize((kept + len(rows.get(name, ())),))
+            if len(rows.get(name, ())):
+                dataset[kept:] = np.asarray(rows[name], dataset.dtype)
+
+    def overwrite(self, table: str, values: Mapping[str, Any], rows: int | slice = slice(None)) -> None:
+        for name, value in values.items():
+            self._file[table][name][rows] = value
+
+
+class TraceWriter:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._working = folder, folder.draft()
+
+    def continue_published(self) -> None:
+        shutil.copyfile(self._folder.path / TRACE, self._working)
+
+    @contextmanager
+    def editing(self) -> Iterator[Tables]:
+        with hdf5.writing(self._working) as file:
+            yield Tables(file)
+
+    def publish(self, last: bool = False) -> None:
+        self._folder.publish(self._working if last else shutil.copyfile(self._working, self._folder.draft()), TRACE)
