@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mpifed.engine.base import Engine
-from mpifed.engine.layers import Convolution
+from mpifed.engine.convolution import Convolution
 from mpifed.engine.recognition import recognize
 from mpifed.engine.single import SingleEngine
 from mpifed.engine.stacked import STACKED_LOSSES, Chain, StackedEngine
@@ -11,8 +11,8 @@ from mpifed.engine.tracing import NotStackable
 from mpifed.errors import BadInput
 from mpifed.models.model import Model
 
-_MOST_CONVOLVED_VALUES = 100_000
-"""Values held for a sample. Past this, torch's own convolutions beat copying out the patches."""
+_MOST_CONVOLVED_VALUES = 150_000
+"""Values held for a sample. Past this, torch's own convolutions are as fast."""
 
 
 def choose_engine(wanted: str, model: Model, input_shape: Sequence[int]) -> tuple[Engine, str]:

@@ -8,7 +8,6 @@ block to which parameter gradients are added, and returns the input's gradient. 
 the parameters themselves, so a pullback reads them before it adds.
 """
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -38,12 +37,12 @@ class Dense:
     def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
         weight, large = self.weight.of(y), self.weight.size >= _LARGE_MATRIX
         # BLAS is faster with the longer side of the product contiguous.
-        out = torch.bmm(x.mT, weight.mT).mT if large and weight.shape[1] > x.shape[2] else torch.bmm(weight, x)
+        out = _product(weight, x, transposed=large and weight.shape[1] > x.shape[2])
         if self.bias:
             out += self.bias.of(y).unsqueeze(2)
 
         def pullback(grad: Tensor, into: Tensor) -> Tensor:
-            before = grad if self.first else torch.bmm(weight.mT, grad)
+            before = grad if self.first else _product(weight.mT, grad, transposed=not x.is_contiguous())
             if large:  # adding within the product saves a pass, but goes client by client
                 self.weight.of(into).baddbmm_(grad, x.mT)
             else:
@@ -55,37 +54,9 @@ class Dense:
         return out, pullback
 
 
-@dataclass(frozen=True)
-class Convolution:
-    """A dense layer over every patch of every image. Its weight slot is [out, in x rows x columns]."""
-
-    dense: Dense
-    kernel: Pair
-    stride: Pair
-    padding: Pair
-
-    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
-        top, left = self.padding
-        x = functional.pad(x, (0, 0, left, left, top, top)) if top or left else x.contiguous()
-        patches = self._patches(x)
-        out, dense_pullback = self.dense(patches.contiguous().flatten(4).flatten(1, 3), y, batch)
-
-        def pullback(grad: Tensor, into: Tensor) -> Tensor:
-            by_patch = dense_pullback(grad.flatten(2), into)
-            if self.dense.first:
-                return by_patch
-            before = torch.zeros_like(x)
-            sources, targets = by_patch.view(patches.shape), self._patches(before)
-            for row, column in itertools.product(*map(range, self.kernel)):  # one at a time: they overlap
-                targets[:, :, row, column].add_(sources[:, :, row, column])
-            return before[:, :, top : x.shape[2] - top, left : x.shape[3] - left]
-
-        return out.unflatten(2, patches.shape[4:]), pullback
-
-    def _patches(self, x: Tensor) -> Tensor:
-        """A view: [clients, channels, kernel rows, kernel columns, rows, columns, batch]."""
-        windows = x.unfold(2, self.kernel[0], self.stride[0]).unfold(3, self.kernel[1], self.stride[1])
-        return windows.permute(0, 1, 5, 6, 2, 3, 4)
+def _product(left: Tensor, right: Tensor, transposed: bool) -> Tensor:
+    """The same values either way, but laid out by columns if `transposed`."""
+    return torch.bmm(right.mT, left.mT).mT if transposed else torch.bmm(left, right)
 
 
 @dataclass(frozen=True)
@@ -113,6 +84,29 @@ class MaxPool:
             return as_stacked(aten.max_pool2d_with_indices_backward(as_planes(grad), planes, *options, winners))
 
         return as_stacked(out), pullback
+
+
+@dataclass(frozen=True)
+class LargerOfPairs:
+    """Half of the usual 2 x 2 max-pool, in any memory layout. As in torch, the first wins a tie."""
+
+    axis: int
+
+    def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
+        first, second = self._pairs(x)
+        out = torch.maximum(first, second)
+
+        def pullback(grad: Tensor, into: Tensor) -> Tensor:
+            before = torch.empty_like(x)
+            to_first, to_second = self._pairs(before)
+            torch.ge(first, second, out=to_first).mul_(grad)
+            torch.sub(grad, to_first, out=to_second)
+            return before
+
+        return out, pullback
+
+    def _pairs(self, x: Tensor) -> tuple[Tensor, ...]:
+        return torch.unflatten(x, self.axis, (-1, 2)).unbind(self.axis + 1)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from mpifed.engine import layers
+from mpifed.engine.convolution import Convolution
 from mpifed.engine.layers import Layer, Pair
 from mpifed.engine.stacked import Chain
 from mpifed.engine.tracing import Call, NotStackable, trace
@@ -79,21 +80,28 @@ def _is_idle(call: Call) -> bool:
 
 
 def _chain(calls: list[Call], inputs: int) -> Chain:
-    first_trained = next(place for place, call in enumerate(calls) if "weight" in call.kwargs)
+    first_trained: int | None = None
     first_dropout = next((call for call in calls if call.name == "dropout"), None)
     generators: list[torch.Generator] = []
     stack: list[Layer] = []
     activations = inputs
-    for place, call in enumerate(calls):
+    for call in calls:
         activations += 2 * math.prod(call.after) * (call.name != "reshape")
         if call.name == "dropout" and call.kwargs["p"] < 1:
             stack.append(layers.Dropout(call.kwargs["p"], generators, call is first_dropout))
             continue
-        stack.append(layer := _layer(call, first=place == first_trained))
-        if isinstance(layer, layers.Convolution):
-            activations += layer.dense.weight.shape[1] * math.prod(call.after[1:])
-        if isinstance(layer, layers.MaxPool) and stack[-2:-1] == [layers.relu]:
-            stack[-2:] = layer, layers.relu  # the same function, on a quarter of the values
+        if call.name == "max_pool2d":
+            # Pooling before a ReLU is the same function, and leaves the ReLU a quarter of the values.
+            place = len(stack) - (stack[-1:] == [layers.relu])
+            stack[place:place] = _pooling(call)
+            continue
+        stack.append(layer := _layer(call, first=first_trained is None))
+        if first_trained is None and "weight" in call.kwargs:
+            first_trained = len(stack) - 1
+        if isinstance(layer, Convolution):
+            activations += layer.weight.shape[3] * math.prod(call.before)
+    if first_trained is None:
+        raise NotStackable("its forward pass uses no parameter")
     return Chain(stack, first_trained, activations)
 
 
@@ -104,15 +112,7 @@ def _layer(call: Call, first: bool) -> Layer:
         case "linear" if rank == 1 and len(options["weight"].shape) == 2:
             return layers.Dense(options["weight"], options["bias"], first)
         case "conv2d" if plain_image and options["groups"] == 1 and (padding := _padding(options)):
-            weight = options["weight"]
-            matrix = Slot(weight.offset, (weight.shape[0], math.prod(weight.shape[1:])))
-            dense = layers.Dense(matrix, options["bias"], first)
-            return layers.Convolution(dense, weight.shape[2:], _pair(options["stride"]), padding)
-        case "max_pool2d" if plain_image:
-            kernel = _pair(options["kernel_size"])
-            return layers.MaxPool(
-                kernel, _pair(options["stride"] or kernel), _pair(options["padding"]), options["ceil_mode"]
-            )
+            return Convolution(options["weight"], options["bias"], _pair(options["stride"]), padding, first)
         case "log_softmax" if rank == 1 and options["dim"] in (1, -1, None):
             return layers.log_softmax
         case "leaky_relu":
@@ -124,6 +124,17 @@ def _layer(call: Call, first: bool) -> Layer:
         case "reshape":
             return layers.Reshape(call.after)
     raise NotStackable(f"there is no stacked form of its {call.name} with those options")
+
+
+def _pooling(call: Call) -> list[Layer]:
+    options = call.kwargs
+    if len(call.before) != 3 or _pair(options["dilation"]) != (1, 1):
+        raise NotStackable("there is no stacked form of its max_pool2d with those options")
+    kernel, padding = _pair(options["kernel_size"]), _pair(options["padding"])
+    stride = _pair(options["stride"] or kernel)
+    if kernel == stride == (2, 2) and padding == (0, 0) and not any(side % 2 for side in call.before[1:]):
+        return [layers.LargerOfPairs(axis=3), layers.LargerOfPairs(axis=2)]
+    return [layers.MaxPool(kernel, stride, padding, options["ceil_mode"])]
 
 
 def _padding(options: Any) -> Pair | None:

@@ -35,7 +35,8 @@ class StackedEngine:
         self._device = "cuda" if device.type == "cuda" else "cpu"
 
     def block_size(self, width: int) -> int:
-        fitting = _BLOCK_VALUES[self._device] // (self._parameters + width * self._chain.activations)
+        # Only a layer or two of the activations are in use at once.
+        fitting = _BLOCK_VALUES[self._device] // (self._parameters + width * self._chain.activations // 4)
         return max(1, min(fitting, _MOST_CLIENTS[self._device]))
 
     def add_gradient(self, y: Tensor, batch: Batch, into: Tensor, scale: float, losses: Tensor | None) -> None:

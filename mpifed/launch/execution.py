@@ -12,6 +12,7 @@ import torch
 from mpifed.algorithms.weighting import LARGE_STEP_SCALE, step_scale_warning
 from mpifed.errors import BadInput, Diverged, Interrupted
 from mpifed.experiment.schema import Experiment
+from mpifed.launch.allocator import reuse_freed_memory
 from mpifed.launch.archive import Archive, restore
 from mpifed.launch.provenance import describe_launch
 from mpifed.launch.recorder import Recorder
@@ -49,6 +50,7 @@ class Outcome:
 
 
 def execute(experiment: Experiment, out: Path, world: World, options: Options) -> Outcome:
+    reuse_freed_memory()
     with ExitStack() as stack:
         stack.enter_context(reproducibly(experiment))
         problem, folder = set_up(experiment, world, options.factories), RunFolder(out)

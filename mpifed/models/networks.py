@@ -27,7 +27,12 @@ class Reshaping(nn.Sequential):
         self.shape = shape
 
     def forward(self, input: Tensor) -> Any:
-        return super().forward(input.reshape(-1, *self.shape))
+        x = input.reshape(-1, *self.shape)
+        if x.dim() == 4:  # torch's convolutions and pooling are faster so, and the next layers inherit it
+            x = x.contiguous(memory_format=torch.channels_last)
+        for layer in self:
+            x = layer(x)
+        return x
 
 
 class Point(nn.Module):

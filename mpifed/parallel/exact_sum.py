@@ -10,6 +10,7 @@ from mpifed.ragged import Array
 
 _UNIT = 2.0**-48
 _NORM_ERROR = 1.01
+_VALUES_AT_ONCE = {False: 2**17, True: 2**26}  # by whether on a GPU
 
 
 class ExactSum:
@@ -32,12 +33,16 @@ class ExactSum:
             bounds = np.abs(factors) * norms * _NORM_ERROR
         if not (fitting := bounds < self._word**2).all():
             return np.where(fitting, norms, np.inf)
-        terms = rows * torch.from_numpy(factors[:, None]).to(rows.device, rows.dtype)
-        if bounds.max() >= self._word:
-            high = (terms / self._word).trunc_()
-            terms -= high * self._word
-            self._spill().add_(high.long().sum(0))
-        self._low += terms.long().sum(0)
+        scales, spills = torch.from_numpy(factors[:, None]).to(rows.device, rows.dtype), bounds.max() >= self._word
+        width = max(_VALUES_AT_ONCE[rows.is_cuda] // len(rows), 1)
+        for first in range(0, rows.shape[1], width):
+            columns = slice(first, first + width)
+            terms = rows[:, columns] * scales
+            if spills:
+                high = (terms / self._word).trunc_()
+                terms -= high * self._word
+                self._spill()[columns].add_(high.long().sum(0))
+            self._low[columns].add_(terms.long().sum(0))
         return norms
 
     def reduce_spill(self, reduce: Callable[[Tensor], None]) -> None:

@@ -1,0 +1,1 @@
+"""Other simulators, and a plain PyTorch loop, on three workloads."""

@@ -1,0 +1,77 @@
+"""The peers' three workloads as mpifed experiments, and what the benchmarks share."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from peers import common
+
+import mpifed
+from mpifed.experiment.keys import flatten
+
+HERE = Path(__file__).absolute().parent
+SCRATCH = Path("runs/benchmarks").absolute()
+MPIRUN = str(beside) if (beside := Path(sys.executable).with_name("mpirun")).exists() else "mpirun"
+_MODELS = {"linear": {"kind": "linear"}, "mlp": {"kind": "mlp"}, "lenet": {"kind": "lenet"}}
+
+
+def linear_data():
+    workload = common.WORKLOADS["linear"]
+    (x, y), (x_test, y_test) = common.load(workload, train=True), common.load(workload, train=False)
+    return {"x": x, "y": y, "x_test": x_test, "y_test": y_test}
+
+
+def own_mlp(input_shape, outputs):
+    from torch import nn
+
+    return nn.Sequential(nn.Flatten(), nn.Linear(784, 100), nn.ReLU(), nn.Linear(100, outputs))
+
+
+def settings(name, rounds):
+    """Defaults throughout, but for evaluation: the peers do none in their timed rounds."""
+    workload = common.WORKLOADS[name]
+    made = {"kind": "python", "factory": f"{HERE}/workloads.py:linear_data"}
+    return {
+        "rounds": rounds,
+        "data": made if name == "linear" else {"kind": "fashion_mnist"},
+        "partition": {"kind": "iid", "clients": workload.clients},
+        "model": _MODELS[name],
+        "algorithm": {"kind": "fedavg"},
+        "local": {"lr": common.LR, "batch_size": workload.batch},
+        "cohort": {"kind": "uniform", "size": workload.cohort} if workload.cohort < workload.clients else {},
+        "work": {"epochs": workload.epochs},
+        "run": {"eval_every": 0, "device": os.environ.get("BENCH_DEVICE", "cpu")},
+    }
+
+
+def run_mpifed(experiment, ranks=2, name="run"):
+    words = [f"{key}={json.dumps(value)}" for key, value in flatten(experiment).items()]
+    command = [sys.executable, "-m", "mpifed", "run", *words, "--out", SCRATCH / name, "--overwrite", "--quiet"]
+    subprocess.run([MPIRUN, "-n", str(ranks), *command], check=True)
+    return mpifed.read_trace(SCRATCH / name)
+
+
+def run_script(command, workers=2):
+    """The JSON line of a peer's driver."""
+    environment = {name: value for name, value in os.environ.items() if name != "BENCH_T0"}
+    done = subprocess.run(
+        command, env=environment | {"BENCH_WORKERS": str(workers)}, check=True, stdout=subprocess.PIPE, text=True
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def round_seconds(trace):
+    """Each round's time on its slowest rank, without the warm-up and the last round, which evaluates."""
+    return trace.timings.groupby("round").total_seconds.max().to_numpy()[common.WARMUP_ROUNDS : -1]
+
+
+def median_round(trace):
+    return float(np.median(round_seconds(trace)))
+
+
+def summarized(ratios):
+    return f"{statistics.median(ratios):.3g}x ({min(ratios):.3g} to {max(ratios):.3g})"
