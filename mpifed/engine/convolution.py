@@ -27,7 +27,13 @@ class Convolution:
     def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
         (top, left), kernels = self.padding, self.weight.of(y)
         # The batch must be contiguous before it is copied once for each kernel column.
-        x = functional.pad(x, (0, 0, left, left, top, top)) if top or left else x if x.stride(4) == 1 else x.contiguous()
+        x = (
+            functional.pad(x, (0, 0, left, left, top, top))
+            if top or left
+            else x
+            if x.stride(4) == 1
+            else x.contiguous()
+        )
         unrolled = self._columns(x).contiguous()
         slabs = _slabs(unrolled.flatten(4).flatten(2, 3), kernels.shape[3], self.stride[0])
         by_row = _products(kernels.transpose(2, 3).flatten(2), slabs)

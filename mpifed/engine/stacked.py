@@ -39,6 +39,7 @@ class StackedEngine:
         fitting = _BLOCK_VALUES[self._device] // (self._parameters + width * self._chain.activations // 4)
         return max(1, min(fitting, _MOST_CLIENTS[self._device]))
 
+    @torch.inference_mode()  # spares each small operation its bookkeeping
     def add_gradient(self, y: Tensor, batch: Batch, into: Tensor, scale: float, losses: Tensor | None) -> None:
         x, pullbacks = batch.inputs.movedim(1, -1), []
         for layer in self._chain.layers:

@@ -49,7 +49,8 @@ def read_runs(folder: str | os.PathLike[str], table: str = "rounds") -> pd.DataF
     """
     folder = Path(folder)
     check_table(table)
-    runs = read_each([folder], lambda path: read_columns(path, {table: None}))
+    runs, faults = read_each([folder], lambda path: read_columns(path, {table: None}))
+    warn_of(faults)
     settings = [flatten(header.config) for header, _ in runs.values()]
     keys, has_cases = differing_keys(settings), any(header.case for header, _ in runs.values())
     frames = []
@@ -76,8 +77,8 @@ def as_cell(setting: Any) -> Any:
     return json.dumps(setting) if isinstance(setting, list) else setting
 
 
-def read_each(places: Sequence[Path], read: Callable[[Path], T]) -> dict[Path, T]:
-    """`read` every trace in or under `places`. Faults are warnings, unless nothing at all can be read."""
+def read_each(places: Sequence[Path], read: Callable[[Path], T]) -> tuple[dict[Path, T], list[str]]:
+    """`read` every trace in or under `places`, and list the faults. Raises only if nothing can be read."""
     found: dict[Path, T] = {}
     faults, seen = [], set()
     for place in places:
@@ -90,9 +91,12 @@ def read_each(places: Sequence[Path], read: Callable[[Path], T]) -> dict[Path, T
                 faults.append(str(fault))
     if not found:
         raise BadInput(" ".join(faults[:5]))
-    for message in faults:
-        log.warning(f"Left out: {message}")
-    return found
+    return found, faults
+
+
+def warn_of(faults: Iterable[str]) -> None:
+    for fault in faults:
+        log.warning(f"Left out: {fault}")
 
 
 def read_columns(path: Path, wanted: Mapping[str, Iterable[str] | None]) -> tuple[Header, dict[str, dict[str, Array]]]:

@@ -1,0 +1,82 @@
+"""`mpifed report` and `mpifed export`, which need neither MPI nor, but for saving a model, torch."""
+
+import json
+import logging
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from mpifed.cli.terminal import printable
+from mpifed.errors import BadInput
+from mpifed.report.export import write_csv
+from mpifed.storage.checkpoint import latest_checkpoint, read_checkpoint
+from mpifed.storage.reading import warn_of
+
+log = logging.getLogger(__name__)
+_UNLIMITED_WIDTH = 1000
+
+
+def report(arguments: Namespace) -> int:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from mpifed.report.comparison import Comparison
+    from mpifed.report.page import write_page
+    from mpifed.report.runs import load_series
+
+    folders = arguments.folders
+    page = arguments.out or (folders[0] if len(folders) == 1 and folders[0].is_dir() else Path()) / "report.html"
+    _refuse_to_replace_runs(page, "--out")
+    series, faults = load_series(folders)
+    warn_of(faults)
+    comparison = Comparison(series, arguments.target)
+    first, *others = comparison.header()
+    columns = [Column(first, overflow="fold"), *(Column(name, justify="right", overflow="fold") for name in others)]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in comparison.cells():
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
+    print("", *map(printable, comparison.notes()), sep="\n", flush=True)
+    write_page(comparison, faults, page, arguments.figures)
+    print(f"The figures are in {page}.")
+    return 0
+
+
+def export(arguments: Namespace) -> int:
+    if arguments.model is None:
+        write_csv(arguments.folder, arguments.table, sys.stdout)
+    else:
+        _export_model(arguments.folder, arguments.model)
+    return 0
+
+
+def _export_model(folder: Path, file: Path) -> None:
+    _refuse_to_replace_runs(file, "--model")
+    checkpoint = read_checkpoint(folder) if folder.is_file() else latest_checkpoint(folder)
+    if checkpoint is None:
+        raise BadInput(f"{folder} holds no checkpoint.h5. Name one run's folder.")
+    import torch
+
+    arrays, attributes = checkpoint.arrays, checkpoint.attributes
+    state = {path.removeprefix("model/"): torch.tensor(arrays[path]) for path in arrays if path.startswith("model/")}
+    inputs = {
+        "input_scale": float(attributes["input_scale"]),
+        "input_mean": arrays["input_mean"].tolist(),
+        "input_deviation": arrays["input_deviation"].tolist(),
+        "labels": json.loads(attributes["labels"]),
+    }
+    beside = file.with_name(f"{file.stem}.inputs.json")
+    try:
+        with file.open("wb") as stream:
+            torch.save(state, stream)
+        beside.write_text(json.dumps(inputs))
+    except OSError as error:
+        raise BadInput(f"Cannot write {file}: {error.strerror}. Choose another --model.") from None
+    log.info(f"Saved the model of round {checkpoint.round} as {file}, and its input scaling and labels as {beside}.")
+
+
+def _refuse_to_replace_runs(file: Path, flag: str) -> None:
+    if file.is_dir() or (file.suffix == ".h5" and file.exists()):
+        raise BadInput(f"{flag} is {file}, which is a folder or a run's own file. Name a new file.")
