@@ -1,0 +1,15 @@
+# micromamba create -f environment.yml, from this folder. For GPUs, swap in pytorch-gpu.
+name: mpifed
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pytorch-cpu>=2.6
+  - torchvision>=0.21
+  - mpi4py>=4.1
+  - mpich
+  - h5py>=3.11
+  - numpy>=2.0
+  - pip
+  - pip:
+      - .[parquet]

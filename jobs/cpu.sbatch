@@ -1,0 +1,25 @@
+#!/bin/bash
+# A run or a sweep on CPUs, requeued at each time limit until it is done:
+#     sbatch jobs/cpu.sbatch run jobs/fashion_mnist.toml
+#     sbatch --ntasks=32 jobs/cpu.sbatch sweep jobs/demo.toml --ranks-per-run 4
+#SBATCH --job-name=mpifed
+#SBATCH --ntasks=16
+#SBATCH --time=1:00:00
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+# mpirun or srun, as in MPIFED_LAUNCHER="srun --mpi=pmix". Open MPI's mpirun needs --bind-to none.
+read -ra launcher <<< "${MPIFED_LAUNCHER:-mpirun -n $SLURM_NTASKS}"
+
+# SLURM warns only this shell (the B: above), and a trap runs only while the shell is in `wait`.
+trap 'woken=1; kill -USR1 "$child" 2> /dev/null' USR1
+trap 'woken=1 cancelled=1' TERM
+"${launcher[@]}" mpifed "$@" &
+child=$!
+while woken=; wait "$child"; status=$?; [[ $woken ]]; do :; done
+
+if [[ $status == 75 && -z ${cancelled:-} ]]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,0 +1,51 @@
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("helpers")
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache():
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MPIFED_CACHE", folder)
+        yield Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Run layers of settings in this process, in a fresh folder unless `out` names one."""
+    from helpers import run_in
+
+    numbers = itertools.count()
+    return lambda *layers, out=None, **options: run_in(tmp_path / (out or f"run{next(numbers)}"), *layers, **options)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    from helpers import require
+
+    folder = Path(os.environ.get("MPIFED_TEST_DATA", "/nowhere")).absolute()
+    require(folder.is_dir(), "MPIFED_TEST_DATA should name a folder with mnist/ and leaf/")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fashion_mnist():
+    from helpers import require
+
+    folder = Path("/usr/share/datasets/fashion-mnist")
+    require(folder.is_dir(), "needs Debian's dataset-fashion-mnist")
+    return folder

@@ -1,0 +1,166 @@
+"""What many tests share: running experiments, launching jobs and comparing runs."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import psutil
+import pytest
+
+import mpifed
+from mpifed.experiment.keys import flatten
+from mpifed.experiment.loading import Draft
+
+TESTS = Path(__file__).absolute().parent
+ROOT = TESTS.parent
+BIN = Path(sys.executable).parent
+OPEN_MPI = os.environ.get("MPIFED_TEST_OPEN_MPI")
+MPIFED = [sys.executable, "-m", "mpifed"]
+SMALL = {"rounds": 3, "data": {"clients": 6, "size_scale": 0.1, "seed": 3}, "local": {"batch_size": 7}, "run": {"device": "cpu"}}
+
+
+def require(condition, reason):
+    """Skip with the reason, except where nothing may be skipped."""
+    if not condition:
+        (pytest.fail if os.environ.get("MPIFED_TEST_NO_SKIPS") else pytest.skip)(reason)
+
+
+def own(name):
+    return f"{TESTS / 'users_code.py'}:{name}"
+
+
+def layered(*layers):
+    draft = Draft()
+    for layer in layers:
+        draft.apply(layer, Path.cwd())
+    return draft.finish()
+
+
+def words(*layers):
+    """Settings as KEY=VALUE words."""
+    flat = flatten(layered(*layers).model_dump(exclude_unset=True))
+    return [f"{key}={json.dumps(value)}" for key, value in flat.items()]
+
+
+def write_sweep(path, base, cases):
+    tables = [words(base), *([f"[cases.{name}]", *(f"{key}={json.dumps(value)}" for key, value in flatten(case).items())] for name, case in cases.items())]
+    Path(path).write_text("\n".join(line for table in tables for line in table))
+    return path
+
+
+@dataclass
+class Result:
+    folder: Path
+    trace: mpifed.Trace
+
+    def __getattr__(self, name):
+        return getattr(self.trace, name)
+
+    @property
+    def model(self):
+        return datasets(self.folder / "checkpoint.h5", "model")
+
+
+def run_in(folder, *layers, **options):
+    return Result(folder, mpifed.run(layered(*layers), out=folder, **options))
+
+
+def datasets(file, *groups):
+    found = {}
+    with h5py.File(file, "r") as content:
+        for group in groups:
+            prefix = f"{group}/" * (len(groups) > 1)
+            content[group].visititems(lambda name, item, prefix=prefix: found.update({prefix + name: np.asarray(item[()])} if isinstance(item, h5py.Dataset) else {}))
+    return found
+
+
+def assert_same_bits(one, other):
+    for file, groups in (("checkpoint.h5", ["model"]), ("trace.h5", ["rounds", "updates", "clients"])):
+        ours, theirs = (datasets(Path(folder, file), *groups) for folder in (one, other))
+        assert ours.keys() == theirs.keys()
+        differing = [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()]
+        assert not differing, f"{one} and {other}"
+
+
+def assert_close(ours, theirs, tolerance=1e-8):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def environment(**extra):
+    variables = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    if OPEN_MPI:
+        variables |= {
+            "PATH": f"{OPEN_MPI}/bin{os.pathsep}{variables['PATH']}",
+            "MPI4PY_LIBMPI": f"{OPEN_MPI}/lib/libmpi.so.40",
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        }
+    return variables | extra
+
+
+def on_ranks(ranks, *command):
+    return ["mpirun", "-n", str(ranks), *map(str, command)] if ranks else list(map(str, command))
+
+
+@contextlib.contextmanager
+def started(command, **extra):
+    """A job in the background, of which nothing outlives the test."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(**extra), text=True, **pipes) as job:
+        try:
+            yield job
+        finally:
+            if job.poll() is None:
+                kill(job)
+
+
+def kill(job):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        family = [launcher := psutil.Process(job.pid), *launcher.children(recursive=True)]
+        for process in reversed(family):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    job.wait()
+
+
+def call(command, status=0, **extra):
+    with started(list(map(str, command)), **extra) as job:
+        return ended(job, status)
+
+
+def ended(job, status, within=600):
+    out, errors = job.communicate(timeout=within)
+    assert job.returncode == status, errors
+    return subprocess.CompletedProcess(job.args, status, out, errors)
+
+
+def cli(*arguments, ranks=0, status=0, **extra):
+    return call(on_ranks(ranks, *MPIFED, *arguments), status, **extra)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def saved_round(folder):
+    with contextlib.suppress(FileNotFoundError), h5py.File(Path(folder, "checkpoint.h5"), "r") as file:
+        return int(file.attrs["round"])
+    return -1

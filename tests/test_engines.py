@@ -1,0 +1,165 @@
+"""Each stacked kernel against autograd, and a client's bits against who shares its block."""
+
+import numpy as np
+import pytest
+import torch
+from cases import ALGORITHMS, BLOBS, MODELS
+from helpers import layered
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+
+from mpifed import BadInput
+from mpifed.engine.base import Batch, block_copy, empty_block
+from mpifed.engine.choice import choose_engine
+from mpifed.engine.feed import padded_widths
+from mpifed.models import losses
+from mpifed.models.model import Model
+from mpifed.parallel.world import World
+from mpifed.rounds.blocks import blocks_of, make_tools
+from mpifed.rounds.problem import Factories, set_up
+from mpifed.rounds.state import State
+from mpifed.schedule.jobs import Moment
+
+ACTIVATIONS = st.sampled_from([nn.ReLU, nn.Tanh, nn.LeakyReLU, nn.Identity, lambda: nn.Dropout(0.3), lambda: nn.ReLU(inplace=True)])
+SMALL_PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    torch.set_num_threads(1)
+
+
+@st.composite
+def networks(draw):
+    layers, shape = [], (draw(st.sampled_from([1, 3, 13, 131])),)
+    torch.manual_seed(draw(st.integers(0, 9)))
+    if convolutions := draw(st.integers(0, 2)):
+        shape = (draw(st.integers(1, 3)), draw(st.integers(12, 16)), draw(st.integers(12, 16)))
+    x = torch.zeros(1, *shape)
+    for _ in range(convolutions):
+        kernel, stride, padding = draw(SMALL_PAIRS), draw(st.sampled_from([1, 1, (2, 1), (1, 3)])), draw(st.sampled_from([1, (1, 2), 0 if not layers else 1]))
+        layers += [nn.Conv2d(x.shape[1], draw(st.integers(1, 5)), kernel, stride, padding, bias=draw(st.booleans())), draw(ACTIVATIONS)()]
+        if min(nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[2:]) > 2:
+            layers.append(draw(st.sampled_from([nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.Identity()])))
+        x = nn.Sequential(*layers)(torch.zeros(1, *shape))
+    layers, width = [*layers, nn.Flatten()], x.numel()
+    for hidden in draw(st.lists(st.sampled_from([1, 2, 7, 33, 67]), max_size=2)):
+        layers += [nn.Linear(width, hidden, bias=draw(st.booleans())), draw(ACTIVATIONS)()]
+        width = hidden
+    outputs = draw(st.sampled_from([1, 2, 3, 10]))
+    layers += [nn.Linear(width, outputs), draw(st.sampled_from([nn.Identity(), nn.LogSoftmax(1)]))]
+    return nn.Sequential(*layers), shape, outputs
+
+
+def step(engine, y, batch, rows):
+    """One fused step of those clients: their new models, losses and then predictions."""
+    counts, y = batch.counts[rows], block_copy(y[rows])
+    part = Batch(batch.inputs[rows].clone(), batch.targets[rows].clone(), batch.weights[rows].clone(), counts, batch.keys[rows])
+    with torch.no_grad():
+        engine.add_gradient(y, part, y, -0.1, tally := y.new_zeros(len(y)))
+        outputs = engine.predict(y, Batch(part.inputs, part.targets, part.weights, counts, None))
+    return [torch.cat([y[row], tally[row, None], outputs[row].flatten()]) for row in range(len(y))]
+
+
+def scene(network, loss, dtype, size):
+    module, shape, outputs = network
+    model = Model(module.to(dtype), loss, dtype, dtype)
+    width, counts = int(padded_widths(np.array([size]), size)[0]), np.array([size, 1, size, max(size - 2, 1), size])
+    y = model.weights().parameters + 0.1 * torch.randn(5, model.size, dtype=dtype)
+    targets = torch.randn(5, width, outputs, dtype=dtype) if loss is losses.mse else torch.randint(outputs, (5, width))
+    weights = torch.tensor((np.arange(width) < counts[:, None]) / counts[:, None], dtype=dtype)
+    return model, y, Batch(torch.randn(5, width, *shape, dtype=dtype), targets, weights, counts, np.arange(5) + 7)
+
+
+LOSSES = st.sampled_from([losses.cross_entropy, losses.mse])
+
+
+@settings(max_examples=150)
+@given(networks(), LOSSES, st.integers(1, 22))
+def test_stacked_layers_match_autograd(network, loss, size):
+    model, y, batch = scene(network, loss, torch.float64, size)
+    stacked, single = (choose_engine(name, model, network[1])[0] for name in ("stacked", "single"))
+    for row, found in enumerate(step(stacked, y, batch, slice(None))):
+        torch.testing.assert_close(found, step(single, y, batch, slice(row, row + 1))[0], rtol=1e-9, atol=1e-9)
+
+
+@settings(max_examples=150)
+@given(networks(), LOSSES, st.sampled_from([torch.float32, torch.float64]), st.integers(1, 22))
+def test_a_clients_bits_do_not_depend_on_its_block(network, loss, dtype, size):
+    model, y, batch = scene(network, loss, dtype, size)
+    engine = choose_engine("stacked", model, network[1])[0]
+    apart = [found for rows in (slice(1), slice(1, 3), slice(3, 4), slice(4, 5)) for found in step(engine, y, batch, rows)]
+    assert all(map(torch.equal, step(engine, y, batch, slice(None)), apart))
+
+
+def test_a_tie_in_a_pool_goes_to_the_first_as_in_torch():
+    module = nn.Sequential(nn.Conv2d(1, 1, 2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(4, 2))
+    model, y, batch = scene((module, (1, 5, 5), 2), losses.cross_entropy, torch.float64, 8)
+    y[:, :5], batch.inputs[:] = 1, batch.inputs.sign()
+    stacked, single = (step(choose_engine(name, model, (1, 5, 5))[0], y, batch, slice(1)) for name in ("stacked", "single"))
+    torch.testing.assert_close(stacked, single)
+
+
+class Custom(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.first, self.second, self.calls, self.apply_to = nn.Linear(4, 4), nn.Linear(4, 4), 0, forward
+
+    def forward(self, x):
+        return self.apply_to(self, x)
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda context, x: x.relu())
+    backward = staticmethod(lambda context, grad: -grad)
+
+
+def counting(net, x):
+    net.calls += 1
+    return net.first(x)
+
+
+UNSTACKABLE = {
+    "a skip connection": lambda net, x: net.second(x + net.first(x)),
+    "a branch on the data": lambda net, x: net.first(x) if x.sum() >= 0 else net.second(x),
+    "a branch on the mode": lambda net, x: net.first(x) if net.training else net.second(x),
+    "a branch on the batch": lambda net, x: net.first(x) if len(x) > 1 else net.second(x),
+    "a branch on chance": lambda net, x: net.first(x) if np.random.rand() < 1 else net.second(x),  # noqa: NPY002
+    "a layer used twice": lambda net, x: net.first(net.first(x)),
+    "a backward pass of its own": lambda net, x: net.second(Reversed.apply(net.first(x))),
+    "a detached part": lambda net, x: net.second(net.first(x).detach()),
+    "a softmax over the batch": lambda net, x: net.first(x).log_softmax(0),
+    "dropout in evaluation": lambda net, x: functional.dropout(net.first(x)),
+    "an unknown layer": lambda net, x: net.first(x).sigmoid(),
+    "a counter": counting,
+}
+
+
+@pytest.mark.parametrize("name", UNSTACKABLE)
+def test_what_is_not_a_plain_chain_is_never_stacked(name):
+    model = Model(Custom(UNSTACKABLE[name]), losses.cross_entropy, torch.float32, torch.float32)
+    engine, reason = choose_engine("auto", model, (4,))
+    assert engine.name == "single" and "cannot be stacked, because" in reason
+    with pytest.raises(BadInput, match=r"Set run\.engine = auto"):
+        choose_engine("stacked", model, (4,))
+
+
+def test_a_users_own_forward_method_is_stacked():
+    module = Custom(lambda net, x: functional.log_softmax(net.second(torch.relu(net.first(x.view(x.size(0), -1)))), dim=1))
+    assert choose_engine("auto", Model(module, losses.cross_entropy, torch.float32, torch.float32), (2, 2))[0].name == "stacked"
+
+
+@pytest.mark.parametrize("engine", ["stacked", "single"])
+@pytest.mark.parametrize("name", ["fednova_everything", "fednova_adamw", "scaffold", "pfedme", "perfedavg_hessian_free", "dropout", "lenet"])
+def test_the_step_loop_never_reads_a_value_or_leaves_the_device(monkeypatch, engine, name):
+    """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
+    monkeypatch.setattr("mpifed.rounds.problem.choose_device", lambda *_: torch.device("meta"))
+    problem = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name], {"run": {"engine": engine}}), World(), Factories())
+    tools, jobs = make_tools(problem, lambda: None), problem.schedule.next_round(Moment()).used
+    tools.feed.store._augment = name == "lenet"
+    for _, block in blocks_of(tools, State.initial(problem), jobs, jobs["steps"], lambda client: {}):
+        with torch.no_grad():
+            delta = problem.algorithm.train(block).delta
+        assert delta.is_meta and delta.shape == empty_block(block.start).shape

@@ -1,0 +1,64 @@
+"""However a run is launched, stopped and resumed, it gives the same bits."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from cases import ALGORITHMS, BLOBS, MODELS, OWN_ALGORITHM
+from helpers import assert_same_bits, cli, datasets, write_sweep
+
+import mpifed
+
+pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
+EVERY = ALGORITHMS | OWN_ALGORITHM | MODELS
+ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
+
+
+@pytest.fixture(scope="module")
+def sweeps(tmp_path_factory):
+    """A sweep runs all cases in one launch, since starting the ranks takes longer than they do."""
+    folder = tmp_path_factory.mktemp("ranks")
+    every = write_sweep(folder / "every.toml", BLOBS, EVERY)
+    odd = write_sweep(folder / "odd.toml", BLOBS, {name: EVERY[name] for name in ODD_SIZES})
+    cli("sweep", every, "--out", folder / "1")
+    cli("sweep", every, "--out", folder / "3", ranks=3)
+    cli("sweep", every, "--out", folder / "resumed", "--stop-after", 2, ranks=3, status=75)
+    shutil.copytree(folder / "resumed", folder / "stopped")
+    cli("sweep", every, "--out", folder / "resumed", ranks=2)
+    for ranks in (2, 5, 6):
+        cli("sweep", odd, "--out", folder / str(ranks), ranks=ranks)
+    return folder
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_three_ranks_equal_one(sweeps, name):
+    assert mpifed.read_trace(sweeps / "1" / name).status == "finished"
+    assert_same_bits(sweeps / "1" / name, sweeps / "3" / name)
+
+
+@pytest.mark.parametrize("ranks", [2, 5, 6], ids=["several clients a rank", "one each", "more ranks than clients"])
+@pytest.mark.parametrize("name", ODD_SIZES)
+def test_any_rank_count_equals_one(sweeps, name, ranks):
+    assert mpifed.read_trace(sweeps / str(ranks) / name).launches[0]["ranks"] == ranks
+    assert_same_bits(sweeps / "1" / name, sweeps / str(ranks) / name)
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_stopping_on_three_ranks_and_resuming_on_two(sweeps, name):
+    stopped, resumed = (mpifed.read_trace(sweeps / state / name) for state in ("stopped", "resumed"))
+    assert (stopped.status, len(stopped.rounds), resumed.status) == ("stopped", 3, "finished")
+    assert_same_bits(sweeps / "1" / name, sweeps / "resumed" / name)
+    expected = [[number, rank, launch] for launch, ranks in enumerate((3, 2)) for number in (1 + 2 * launch, 2 + 2 * launch) for rank in range(ranks)]
+    assert resumed.timings[["round", "rank", "launch"]].to_numpy().tolist() == expected
+
+
+def test_only_clients_that_trained_have_state(sweeps):
+    folder = Path(sweeps, "stopped/scaffold")
+    stored = [values for path, values in datasets(folder / "checkpoint.h5", "client_state").items() if path.endswith("clients")]
+    assert np.concatenate(stored).tolist() == sorted(set(mpifed.read_trace(folder).updates.client))
+
+
+def test_only_models_in_use_are_kept(sweeps):
+    saved = datasets(sweeps / "1/fedbuff/checkpoint.h5", "/")
+    assert {int(path.split("/")[1]) for path in saved if path.startswith("older/")} == set(saved["in_flight"]["started"])

@@ -1,0 +1,128 @@
+"""Models, data, losses and algorithms as users would write them."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+import mpifed
+
+
+def blobs(shape=(5,), sizes=(9, 14, 1, 23, 8), classes=3, scale=1.0, test_shift=0):
+    """Clients of awkward sizes. `test_shift` changes the test labels and nothing else."""
+    random = np.random.default_rng(0)
+    centres, made = random.normal(size=(classes, *shape)), {}
+    for suffix, counts in (("", sizes), ("_test", [4] * len(sizes))):
+        y = random.integers(classes, size=sum(counts))
+        made[f"x{suffix}"] = scale * (centres[y] + random.normal(size=(len(y), *shape)))
+        made[f"y{suffix}"] = (y + test_shift * bool(suffix)) % classes
+        made[f"client{suffix}"] = np.repeat(np.arange(len(counts)), counts)
+    return made
+
+
+def tokens():
+    made = blobs(shape=(6,))
+    return made | {name: np.abs(3 * made[name]).astype(np.int32) % 11 for name in ("x", "x_test")}
+
+
+def line(targets=1):
+    made = blobs()
+    slope = np.arange(5.0 * targets).reshape(5, targets) / 5
+    return made | {f"y{end}": (made[f"x{end}"] @ slope + 0.5).squeeze() for end in ("", "_test")}
+
+
+def batch_norm(input_shape, outputs):
+    return nn.Sequential(nn.Linear(5, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Linear(6, outputs))
+
+
+def norm_first(input_shape, outputs):
+    return nn.Sequential(nn.BatchNorm1d(5), nn.BatchNorm1d(5, track_running_stats=False), nn.Linear(5, outputs))
+
+
+def group_norm(input_shape, outputs):
+    return nn.Sequential(nn.Linear(5, 6), nn.GroupNorm(2, 6), nn.SiLU(), nn.Linear(6, outputs))
+
+
+def dropout(input_shape, outputs):
+    return nn.Sequential(nn.Dropout(0.1), nn.Linear(5, 7), nn.Tanh(), nn.Dropout(0.3), nn.Linear(7, outputs))
+
+
+class Recurrent(nn.Module):
+    def __init__(self, input_shape, outputs):
+        super().__init__()
+        self.embed, self.lstm, self.head = nn.Embedding(11, 4), nn.LSTM(4, 5, batch_first=True), nn.Linear(5, outputs)
+
+    def forward(self, x):
+        return self.head(self.lstm(self.embed(x))[0][:, -1])
+
+
+class Awkward(nn.Module):
+    """Tied, frozen and unused parameters, and buffers of every type."""
+
+    def __init__(self, input_shape, outputs):
+        super().__init__()
+        self.frozen = nn.Linear(5, 5).requires_grad_(False)
+        self.first, self.second, self.unused, self.head = (nn.Linear(5, size) for size in (5, 5, 2, outputs))
+        self.second.weight = self.first.weight
+        self.register_buffer("calls", torch.zeros((), dtype=torch.int32))
+        self.register_buffer("seen", torch.zeros(2, 2, dtype=torch.bool))
+        self.register_buffer("mask", torch.tensor([0.1, -torch.inf, torch.finfo(torch.float32).min]))
+        self.register_buffer("drift", torch.zeros(5), persistent=False)
+
+    def forward(self, x):
+        if self.training:
+            self.calls = self.calls + 1
+            self.seen[0, 1] = True
+            self.drift = 0.9 * self.drift + 0.1 * x.mean(0)
+        return self.head(self.second(self.first(self.frozen(x - self.drift)).tanh()))
+
+
+class Troubled(nn.Linear):
+    """Crashes on one rank, or dawdles while a file exists, once the run is under way."""
+
+    def __init__(self, input_shape, outputs, crash_on_rank=None, slow_while=None):
+        super().__init__(input_shape[0], outputs)
+        self.crash_on_rank, self.slow_while, self.calls = crash_on_rank, slow_while, 0
+
+    def forward(self, x):
+        self.calls += 1
+        rank = int(os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK", 0)))
+        if rank == self.crash_on_rank and self.calls > 10:
+            raise ZeroDivisionError("a bug in the model")
+        if self.slow_while and self.training and Path(self.slow_while).exists():
+            Path(f"{self.slow_while}.{rank}").write_text(str(os.getpid()))
+            time.sleep(0.2)
+        return super().forward(x)
+
+
+def smoothed(outputs, targets):
+    return functional.cross_entropy(outputs, targets, label_smoothing=0.2)
+
+
+def samples_seen(outputs, targets):
+    return len(outputs)
+
+
+class Remembering(mpifed.Algorithm):
+    """Uses every part of the interface."""
+
+    client_state, server_state = ("last", "visits"), ("total",)
+
+    def __init__(self, carry):
+        self.carry = carry
+
+    def coefficients(self, cohort):
+        return cohort.weights / cohort.steps
+
+    def train(self, block):
+        delta = block.descend() - block.start + self.carry * block.state("last")
+        state = {"last": delta, "visits": block.state("visits", default=0 * block.steps[:, 0]) + 1}
+        return mpifed.Update(delta / state["visits"][:, None], state, sums={"total": block.shares * delta})
+
+    def finish(self, update, server):
+        server["total"] = server["total"] / 2
+        return update + server["total"]
