@@ -52,7 +52,12 @@ def main():
     if not (given.capacity or given.behaviour) or min(given.clients, given.batch_size) < 1:
         parser.error("give --capacity, --behaviour or both, and positive numbers")
     if given.capacity:
-        convert(given.capacity, given.clients, lambda entries: device_rows(entries, given.batch_size), given.out / "devices.csv")
+        convert(
+            given.capacity,
+            given.clients,
+            lambda entries: device_rows(entries, given.batch_size),
+            given.out / "devices.csv",
+        )
     if given.behaviour:
         convert(given.behaviour, given.clients, availability_rows, given.out / "availability.csv")
 

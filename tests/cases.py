@@ -29,7 +29,9 @@ ALGORITHMS = {
     "fednova_momentum": {"local": _MOMENTUM | {"weight_decay": 0.01}},
     "fednova_nesterov": {"local": _MOMENTUM | {"nesterov": True, "mu": 0.2}},
     "fednova_decays": {"local": {"within_round_decay": 0.8, "decay_rounds": [1, 3], "decay_factor": 0.5}},
-    "fednova_everything": {"local": _MOMENTUM | {"mu": 0.3, "within_round_decay": 0.9, "clip_norm": 0.5, "cosine_rounds": 3}},
+    "fednova_everything": {
+        "local": _MOMENTUM | {"mu": 0.3, "within_round_decay": 0.9, "clip_norm": 0.5, "cosine_rounds": 3}
+    },
     "fednova_steps": {"algorithm": {"tau_eff": "steps"}, "local": {"mu": 0.5}},
     "fednova_harmonic": {"algorithm": {"tau_eff": "harmonic"}, "cohort": {"kind": "weighted", "size": 4}},
     "fednova_fixed": {"algorithm": {"tau_eff": 2.5, "normalize_by": "steps"}, "local": _MOMENTUM},
@@ -44,7 +46,9 @@ ALGORITHMS = {
     "pfedme": {"algorithm": _PFEDME, "server": {"lr": 2.0}, "local": {"weight_decay": 0.01}},
     "pfedme_normalized": {"algorithm": _PFEDME | {"normalize_by": "steps"}},
     "perfedavg": {"algorithm": {"kind": "perfedavg", "inner_lr": 0.1}},
-    "perfedavg_hessian_free": {"algorithm": {"kind": "perfedavg", "inner_lr": 0.1, "hessian_free": True, "normalize_by": "steps"}},
+    "perfedavg_hessian_free": {
+        "algorithm": {"kind": "perfedavg", "inner_lr": 0.1, "hessian_free": True, "normalize_by": "steps"}
+    },
     "ditto": {"algorithm": {"kind": "ditto", "lam": 0.4}},
     "local": {"algorithm": {"kind": "local"}},
     "fedbuff": _BUFFERED | {"algorithm": {"kind": "fedavg"}},
@@ -67,7 +71,8 @@ MODELS = {
     "lenet": _IMAGES | {"model": {"kind": "lenet"}, "server": _MOMENTUM},
     "lenet_float64": _IMAGES | {"model": {"kind": "lenet"}} | FLOAT64,
     "wide_odd": {"data": {"args": {"shape": [131]}}, "model": {"hidden": [67, 3]}, "local": {"batch_size": 3}},
-    "odd_float64": {"data": {"args": {"shape": [131]}}, "model": {"hidden": [67]}, "local": {"batch_size": 1}} | FLOAT64,
+    "odd_float64": {"data": {"args": {"shape": [131]}}, "model": {"hidden": [67]}, "local": {"batch_size": 1}}
+    | FLOAT64,
     "buffered_batch_norm": _model("batch_norm", **_BUFFERED),
     "ditto_batch_norm": _model("batch_norm", **ALGORITHMS["ditto"]),
     "measured": {"run": {"gradient_norm": True, "eval_every": 3}, "partition": {"validation_fraction": 0.2}},

@@ -1,5 +1,7 @@
 import itertools
+import logging
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -8,7 +10,9 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("helpers")
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("quick")
 
 
@@ -49,3 +53,14 @@ def fashion_mnist():
     folder = Path("/usr/share/datasets/fashion-mnist")
     require(folder.is_dir(), "needs Debian's dataset-fashion-mnist")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def undo_what_main_sets_up():
+    logger, numbers = logging.getLogger("mpifed"), (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+    handlers = [signal.getsignal(number) for number in numbers]
+    yield
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)
+    for number, handler in zip(numbers, handlers, strict=True):
+        signal.signal(number, handler)

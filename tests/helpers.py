@@ -23,7 +23,12 @@ ROOT = TESTS.parent
 BIN = Path(sys.executable).parent
 OPEN_MPI = os.environ.get("MPIFED_TEST_OPEN_MPI")
 MPIFED = [sys.executable, "-m", "mpifed"]
-SMALL = {"rounds": 3, "data": {"clients": 6, "size_scale": 0.1, "seed": 3}, "local": {"batch_size": 7}, "run": {"device": "cpu"}}
+SMALL = {
+    "rounds": 3,
+    "data": {"clients": 6, "size_scale": 0.1, "seed": 3},
+    "local": {"batch_size": 7},
+    "run": {"device": "cpu"},
+}
 
 
 def require(condition, reason):
@@ -50,7 +55,13 @@ def words(*layers):
 
 
 def write_sweep(path, base, cases):
-    tables = [words(base), *([f"[cases.{name}]", *(f"{key}={json.dumps(value)}" for key, value in flatten(case).items())] for name, case in cases.items())]
+    tables = [
+        words(base),
+        *(
+            [f"[cases.{name}]", *(f"{key}={json.dumps(value)}" for key, value in flatten(case).items())]
+            for name, case in cases.items()
+        ),
+    ]
     Path(path).write_text("\n".join(line for table in tables for line in table))
     return path
 
@@ -77,7 +88,11 @@ def datasets(file, *groups):
     with h5py.File(file, "r") as content:
         for group in groups:
             prefix = f"{group}/" * (len(groups) > 1)
-            content[group].visititems(lambda name, item, prefix=prefix: found.update({prefix + name: np.asarray(item[()])} if isinstance(item, h5py.Dataset) else {}))
+            content[group].visititems(
+                lambda name, item, prefix=prefix: found.update(
+                    {prefix + name: np.asarray(item[()])} if isinstance(item, h5py.Dataset) else {}
+                )
+            )
     return found
 
 
@@ -152,11 +167,11 @@ def cli(*arguments, ranks=0, status=0, **extra):
     return call(on_ranks(ranks, *MPIFED, *arguments), status, **extra)
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=180, every=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(every)
     return found
 
 

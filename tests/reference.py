@@ -29,13 +29,17 @@ class Reference:
     def rate(self, number):
         if span := self.local["cosine_rounds"]:
             return self.local["lr"] * (1 + math.cos(math.pi * (min(number, span) - 1) / span)) / 2
-        return self.local["lr"] * math.prod(self.local["decay_factor"] for cut in self.local["decay_rounds"] or () if number > cut)
+        return self.local["lr"] * math.prod(
+            self.local["decay_factor"] for cut in self.local["decay_rounds"] or () if number > cut
+        )
 
     def batches(self, client, key):
         rows = np.flatnonzero(self.data["client"] == client)
         for epoch in itertools.count():
             order = rows[shuffles(np.array([derive(key, Purpose.SHUFFLE, epoch)], np.uint64), np.array([len(rows)]))]
-            yield from (order[first:][: self.local["batch_size"]] for first in range(0, len(rows), self.local["batch_size"]))
+            yield from (
+                order[first:][: self.local["batch_size"]] for first in range(0, len(rows), self.local["batch_size"])
+            )
 
     def outputs(self, w, inputs):
         vector_to_parameters(w.detach().clone(), self.module.parameters())
@@ -81,7 +85,10 @@ class Reference:
         q = self.gradient(w - self.rule["inner_lr"] * self.gradient(w, next(batches)), next(batches))
         if self.rule["hessian_free"]:
             rows = next(batches)
-            q = q - self.rule["inner_lr"] * (self.gradient(w + 1e-3 * q, rows) - self.gradient(w - 1e-3 * q, rows)) / 2e-3
+            q = (
+                q
+                - self.rule["inner_lr"] * (self.gradient(w + 1e-3 * q, rows) - self.gradient(w - 1e-3 * q, rows)) / 2e-3
+            )
         return q
 
     def train(self, client, key, x, steps, lr, mean_memory):
@@ -96,7 +103,9 @@ class Reference:
             return self.solve(x, steps, lr, lambda w: self.meta_gradient(w, batches)) - x
         if kind in ("ditto", "local"):
             pull = self.rule.get("lam", 0)
-            self.personal[client] = descend(self.personal.get(client, x), lambda v: pull * (v - x), self.batches(client, key))
+            self.personal[client] = descend(
+                self.personal.get(client, x), lambda v: pull * (v - x), self.batches(client, key)
+            )
             return descend(x) - x if kind == "ditto" else 0 * x
         if kind == "feddyn":
             delta = descend(x, lambda y: self.rule["alpha"] * (y - x) - own) - x
@@ -142,7 +151,9 @@ class Reference:
             models[number], mean_memory, update = self.x, self.mean_memory(), 0
             for job, c in zip(jobs.itertuples(), self.coefficients(jobs), strict=True):
                 key = derive(self.config["seed"], Purpose.JOB, job.started, job.earlier, job.client)
-                update += c * self.train(job.client, key, models[job.started], job.steps, self.rate(job.started), mean_memory)
+                update += c * self.train(
+                    job.client, key, models[job.started], job.steps, self.rate(job.started), mean_memory
+                )
             if self.rule["kind"] == "feddyn":
                 update -= self.mean_memory() / self.rule["alpha"]
             self.x = self.x + self.server_step(update, self.rate(number))

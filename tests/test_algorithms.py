@@ -32,7 +32,12 @@ def test_matches_a_plain_loop(run, name):
 def test_personal_models_match_a_plain_loop(run, name):
     steps, data = [3, 1, 2, 6, 4], blobs()
     result, reference = replayed(run, ALGORITHMS[name], {"work": {"kind": "steps", "steps": steps}})
-    outputs = [reference.outputs(reference.personal_model(client, steps[client]), data["x_test"][data["client_test"] == client]) for client in range(5)]
+    outputs = [
+        reference.outputs(
+            reference.personal_model(client, steps[client]), data["x_test"][data["client_test"] == client]
+        )
+        for client in range(5)
+    ]
     outputs, labels = torch.cat(outputs).detach(), torch.tensor(data["y_test"])
     correct = (outputs.argmax(1) == labels).double()
     last = result.rounds.iloc[-1]
@@ -53,7 +58,9 @@ def test_global_measures_match_autograd(run):
 
 @pytest.mark.parametrize("name", EVERY)
 def test_stacked_equals_single(run, name):
-    stacked, single = (run(BLOBS, FLOAT64, EVERY[name], {"run": {"engine": engine}}) for engine in ("stacked", "single"))
+    stacked, single = (
+        run(BLOBS, FLOAT64, EVERY[name], {"run": {"engine": engine}}) for engine in ("stacked", "single")
+    )
     assert [one.launches[0]["engine"] for one in (stacked, single)] == ["stacked", "single"]
     assert_close(stacked.model, single.model, 1e-10)
     for table in ("rounds", "updates"):
@@ -93,7 +100,13 @@ def test_weighted_cohort_is_unbiased(run):
         ({"algorithm": {"kind": "local"}, "partition": {"kind": "iid", "clients": 4}}, "partition.test_fraction"),
         ({"algorithm": {"kind": "local"}, "server": {"lr": 2.0}}, "no server step"),
         ({"algorithm": {"kind": "python", "factory": own("blobs")}}, "Return an mpifed.Algorithm"),
-        *((ALGORITHMS["fedbuff_normalized"] | {"server": {}} | {"algorithm": EVERY[name]["algorithm"]}, "cannot be asynchronous") for name in ("scaffold", "feddyn", "variance_reduced", "ditto", "local", "own")),
+        *(
+            (
+                ALGORITHMS["fedbuff_normalized"] | {"server": {}} | {"algorithm": EVERY[name]["algorithm"]},
+                "cannot be asynchronous",
+            )
+            for name in ("scaffold", "feddyn", "variance_reduced", "ditto", "local", "own")
+        ),
     ],
 )
 def test_meaningless_combinations_are_refused(run, tmp_path, settings, reason):
@@ -117,4 +130,7 @@ class Mistaken(Algorithm):
 @pytest.mark.parametrize("mistake", ["in place", "not declared", "one row a client", "Return an mpifed.Update"])
 def test_mistakes_in_a_users_algorithm_are_named(run, mistake):
     with pytest.raises(BadInput, match=mistake):
-        run(BLOBS, {"algorithm": {"kind": "python", "factory": "test_algorithms:Mistaken", "args": {"mistake": mistake}}})
+        run(
+            BLOBS,
+            {"algorithm": {"kind": "python", "factory": "test_algorithms:Mistaken", "args": {"mistake": mistake}}},
+        )

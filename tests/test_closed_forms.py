@@ -46,7 +46,9 @@ def test_quadratics_converge_to_their_closed_forms():
         assert mpifed.read_trace(f"runs/all/{name}").rounds.distance.iloc[-1] == pytest.approx(abs(limit(*key) - 0.5))
 
 
-@pytest.mark.parametrize("algorithm", [{"kind": "scaffold"}, {"kind": "feddyn", "alpha": 1.0}, {"variance_reduction": True}])
+@pytest.mark.parametrize(
+    "algorithm", [{"kind": "scaffold"}, {"kind": "feddyn", "alpha": 1.0}, {"variance_reduction": True}]
+)
 def test_corrected_rules_reach_the_true_optimum(run, algorithm):
     result = run(QUADRATIC, {"rounds": 400, "algorithm": algorithm, "data": {"weights": [1, 3]}})
     assert result.model["x"][0] == pytest.approx(0.75, abs=1e-8)
@@ -71,7 +73,9 @@ def test_normalizers(run, solver, expected, tolerance):
 
 def test_a_rounds_measures_by_hand(run):
     columns = ["tau_eff", "chi2", "slowdown", "step_scale", "train_loss"]
-    averaged, normalized = (run(QUADRATIC, {"rounds": 1, "algorithm": {"kind": kind}}) for kind in ("fedavg", "fednova"))
+    averaged, normalized = (
+        run(QUADRATIC, {"rounds": 1, "algorithm": {"kind": kind}}) for kind in ("fedavg", "fednova")
+    )
     loss = np.mean(0.95 ** (2 * np.arange(10)) / 2) / 2
     chi2 = (0.5 - 1 / 11) ** 2 * 11 + (0.5 - 10 / 11) ** 2 * 11 / 10
     assert averaged.rounds.loc[1, columns].tolist() == pytest.approx([5.5, chi2, 1, 1, loss])

@@ -22,7 +22,9 @@ from mpifed.rounds.problem import Factories, set_up
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import Moment
 
-ACTIVATIONS = st.sampled_from([nn.ReLU, nn.Tanh, nn.LeakyReLU, nn.Identity, lambda: nn.Dropout(0.3), lambda: nn.ReLU(inplace=True)])
+ACTIVATIONS = st.sampled_from(
+    [nn.ReLU, nn.Tanh, nn.LeakyReLU, nn.Identity, lambda: nn.Dropout(0.3), lambda: nn.ReLU(inplace=True)]
+)
 SMALL_PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
 
 
@@ -39,10 +41,19 @@ def networks(draw):
         shape = (draw(st.integers(1, 3)), draw(st.integers(12, 16)), draw(st.integers(12, 16)))
     x = torch.zeros(1, *shape)
     for _ in range(convolutions):
-        kernel, stride, padding = draw(SMALL_PAIRS), draw(st.sampled_from([1, 1, (2, 1), (1, 3)])), draw(st.sampled_from([1, (1, 2), 0 if not layers else 1]))
-        layers += [nn.Conv2d(x.shape[1], draw(st.integers(1, 5)), kernel, stride, padding, bias=draw(st.booleans())), draw(ACTIVATIONS)()]
+        kernel, stride, padding = (
+            draw(SMALL_PAIRS),
+            draw(st.sampled_from([1, 1, (2, 1), (1, 3)])),
+            draw(st.sampled_from([1, (1, 2), 0 if not layers else 1])),
+        )
+        layers += [
+            nn.Conv2d(x.shape[1], draw(st.integers(2, 5)), kernel, stride, padding, bias=draw(st.booleans())),
+            draw(ACTIVATIONS)(),
+        ]
         if min(nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[2:]) > 2:
-            layers.append(draw(st.sampled_from([nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.Identity()])))
+            layers.append(
+                draw(st.sampled_from([nn.MaxPool2d(2), nn.MaxPool2d(3, 2, 1, ceil_mode=True), nn.Identity()]))
+            )
         x = nn.Sequential(*layers)(torch.zeros(1, *shape))
     layers, width = [*layers, nn.Flatten()], x.numel()
     for hidden in draw(st.lists(st.sampled_from([1, 2, 7, 33, 67]), max_size=2)):
@@ -56,7 +67,9 @@ def networks(draw):
 def step(engine, y, batch, rows):
     """One fused step of those clients: their new models, losses and then predictions."""
     counts, y = batch.counts[rows], block_copy(y[rows])
-    part = Batch(batch.inputs[rows].clone(), batch.targets[rows].clone(), batch.weights[rows].clone(), counts, batch.keys[rows])
+    part = Batch(
+        batch.inputs[rows].clone(), batch.targets[rows].clone(), batch.weights[rows].clone(), counts, batch.keys[rows]
+    )
     with torch.no_grad():
         engine.add_gradient(y, part, y, -0.1, tally := y.new_zeros(len(y)))
         outputs = engine.predict(y, Batch(part.inputs, part.targets, part.weights, counts, None))
@@ -90,7 +103,9 @@ def test_stacked_layers_match_autograd(network, loss, size):
 def test_a_clients_bits_do_not_depend_on_its_block(network, loss, dtype, size):
     model, y, batch = scene(network, loss, dtype, size)
     engine = choose_engine("stacked", model, network[1])[0]
-    apart = [found for rows in (slice(1), slice(1, 3), slice(3, 4), slice(4, 5)) for found in step(engine, y, batch, rows)]
+    apart = [
+        found for rows in (slice(1), slice(1, 3), slice(3, 4), slice(4, 5)) for found in step(engine, y, batch, rows)
+    ]
     assert all(map(torch.equal, step(engine, y, batch, slice(None)), apart))
 
 
@@ -98,7 +113,9 @@ def test_a_tie_in_a_pool_goes_to_the_first_as_in_torch():
     module = nn.Sequential(nn.Conv2d(1, 1, 2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(4, 2))
     model, y, batch = scene((module, (1, 5, 5), 2), losses.cross_entropy, torch.float64, 8)
     y[:, :5], batch.inputs[:] = 1, batch.inputs.sign()
-    stacked, single = (step(choose_engine(name, model, (1, 5, 5))[0], y, batch, slice(1)) for name in ("stacked", "single"))
+    stacked, single = (
+        step(choose_engine(name, model, (1, 5, 5))[0], y, batch, slice(1)) for name in ("stacked", "single")
+    )
     torch.testing.assert_close(stacked, single)
 
 
@@ -147,12 +164,19 @@ def test_what_is_not_a_plain_chain_is_never_stacked(name):
 
 
 def test_a_users_own_forward_method_is_stacked():
-    module = Custom(lambda net, x: functional.log_softmax(net.second(torch.relu(net.first(x.view(x.size(0), -1)))), dim=1))
-    assert choose_engine("auto", Model(module, losses.cross_entropy, torch.float32, torch.float32), (2, 2))[0].name == "stacked"
+    module = Custom(
+        lambda net, x: functional.log_softmax(net.second(torch.relu(net.first(x.view(x.size(0), -1)))), dim=1)
+    )
+    assert (
+        choose_engine("auto", Model(module, losses.cross_entropy, torch.float32, torch.float32), (2, 2))[0].name
+        == "stacked"
+    )
 
 
 @pytest.mark.parametrize("engine", ["stacked", "single"])
-@pytest.mark.parametrize("name", ["fednova_everything", "fednova_adamw", "scaffold", "pfedme", "perfedavg_hessian_free", "dropout", "lenet"])
+@pytest.mark.parametrize(
+    "name", ["fednova_everything", "fednova_adamw", "scaffold", "pfedme", "perfedavg_hessian_free", "dropout", "lenet"]
+)
 def test_the_step_loop_never_reads_a_value_or_leaves_the_device(monkeypatch, engine, name):
     """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
     monkeypatch.setattr("mpifed.rounds.problem.choose_device", lambda *_: torch.device("meta"))

@@ -49,16 +49,27 @@ def test_stopping_on_three_ranks_and_resuming_on_two(sweeps, name):
     stopped, resumed = (mpifed.read_trace(sweeps / state / name) for state in ("stopped", "resumed"))
     assert (stopped.status, len(stopped.rounds), resumed.status) == ("stopped", 3, "finished")
     assert_same_bits(sweeps / "1" / name, sweeps / "resumed" / name)
-    expected = [[number, rank, launch] for launch, ranks in enumerate((3, 2)) for number in (1 + 2 * launch, 2 + 2 * launch) for rank in range(ranks)]
+    expected = [
+        [number, rank, launch]
+        for launch, ranks in enumerate((3, 2))
+        for number in (1 + 2 * launch, 2 + 2 * launch)
+        for rank in range(ranks)
+    ]
     assert resumed.timings[["round", "rank", "launch"]].to_numpy().tolist() == expected
 
 
 def test_only_clients_that_trained_have_state(sweeps):
     folder = Path(sweeps, "stopped/scaffold")
-    stored = [values for path, values in datasets(folder / "checkpoint.h5", "client_state").items() if path.endswith("clients")]
+    stored = [
+        values
+        for path, values in datasets(folder / "checkpoint.h5", "client_state").items()
+        if path.endswith("clients")
+    ]
     assert np.concatenate(stored).tolist() == sorted(set(mpifed.read_trace(folder).updates.client))
 
 
 def test_only_models_in_use_are_kept(sweeps):
     saved = datasets(sweeps / "1/fedbuff/checkpoint.h5", "/")
-    assert {int(path.split("/")[1]) for path in saved if path.startswith("older/")} == set(saved["in_flight"]["started"])
+    assert {int(path.split("/")[1]) for path in saved if path.startswith("older/")} == set(
+        saved["in_flight"]["started"]
+    )

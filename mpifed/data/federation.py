@@ -83,12 +83,16 @@ def federate(experiment: Experiment, corpus: Corpus) -> Federation:
     data, partition = experiment.data, experiment.partition
     seed = experiment.seed if partition.seed is None else partition.seed
     part = np.where(isinstance(data, Images) and data.pool, np.int8(TRAIN), corpus.part)
-    owner, names = _owners(partition, corpus, part, seed)
+    order = np.argsort(corpus.owner, kind="stable")  # the same from every file format
+    owner, names = _owners(partition, corpus, order[part[order] == TRAIN], seed)
     if len(names) * len(corpus.classes or ()) > _MAX_LABEL_COUNTS:
         raise BadInput(f"Clients times classes is over the limit of {_MAX_LABEL_COUNTS:,}. Use fewer of either.")
 
+    def common(wanted: int) -> Array:
+        return np.asarray(order[((part == wanted) & (owner == NOBODY))[order]])
+
     def own(wanted: int) -> Groups:
-        rows = np.flatnonzero((part == wanted) & (owner != NOBODY))
+        rows = order[((part == wanted) & (owner != NOBODY))[order]]
         return Groups.by_owner(rows, owner[rows], len(names))
 
     if partition.test_fraction or partition.validation_fraction:
@@ -97,21 +101,20 @@ def federate(experiment: Experiment, corpus: Corpus) -> Federation:
     weights = train.sizes if experiment.algorithm.weights == "samples" else train.sizes > 0
     if isinstance(data, Quadratic) and data.weights:
         weights = np.array(data.weights)
-    common = (np.flatnonzero((part == wanted) & (owner == NOBODY)) for wanted in (VALIDATION, TEST))
     return Federation(
         corpus,
         names,
         train,
         own(VALIDATION),
         own(TEST),
-        next(common),
-        next(common),
+        common(VALIDATION),
+        common(TEST),
         weights / weights.sum(),
         data.normalize,
     )
 
 
-def _owners(partition: Partition, corpus: Corpus, part: Array, seed: int) -> tuple[Array, Array]:
+def _owners(partition: Partition, corpus: Corpus, rows: Array, seed: int) -> tuple[Array, Array]:
     if isinstance(partition, Natural):
         if partition.clients not in (None, len(corpus.names)):
             raise BadInput(
@@ -119,10 +122,8 @@ def _owners(partition: Partition, corpus: Corpus, part: Array, seed: int) -> tup
                 "its own. Remove it, or set partition.kind = iid to deal the samples anew."
             )
         return corpus.owner, corpus.names
-    rows = np.flatnonzero(part == TRAIN)
-    rows = rows[np.argsort(corpus.owner[rows], kind="stable")]  # the same order from every file format
     labels = corpus.y[rows] if corpus.classes else np.zeros(len(rows), np.int64)
-    owner = np.full(len(part), NOBODY)
+    owner = np.full(len(corpus.y), NOBODY)
     owner[rows] = deal(partition, labels, len(corpus.classes or ()), generator(derive(seed, Purpose.PARTITION)))
     return owner, np.arange(partition.clients).astype(f"S{len(str(partition.clients))}")
 

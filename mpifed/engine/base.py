@@ -37,9 +37,9 @@ class Engine(Protocol):
         """Each client's outputs, without padding."""
 
 
-def empty_block(like: Tensor) -> Tensor:
-    clients, size = like.shape
-    return like.new_empty(clients, -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT)[:, :size]
+def empty_block(like: Tensor, size: int | None = None) -> Tensor:
+    size = like.shape[1] if size is None else size
+    return like.new_empty(len(like), -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT)[:, :size]
 
 
 def block_copy(rows: Tensor) -> Tensor:

@@ -5,13 +5,14 @@ So only the columns are unrolled. The patches of one output row are then a slab 
 rows, and all slabs are overlapping views of one array.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mpifed.engine.base import Batch
+from mpifed.engine.base import Batch, empty_block
 from mpifed.engine.layers import Pair, Pullback
 from mpifed.models.model import Slot
 
@@ -26,14 +27,10 @@ class Convolution:
 
     def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
         (top, left), kernels = self.padding, self.weight.of(y)
-        # The batch must be contiguous before it is copied once for each kernel column.
-        x = (
-            functional.pad(x, (0, 0, left, left, top, top))
-            if top or left
-            else x
-            if x.stride(4) == 1
-            else x.contiguous()
-        )
+        if x.stride(4) != 1:  # the batch must be contiguous before it is copied once for each kernel column
+            x = x.contiguous()
+        if top or left:
+            x = functional.pad(x, (0, 0, left, left, top, top))
         unrolled = self._columns(x).contiguous()
         slabs = _slabs(unrolled.flatten(4).flatten(2, 3), kernels.shape[3], self.stride[0])
         by_row = _products(kernels.transpose(2, 3).flatten(2), slabs)
@@ -77,7 +74,8 @@ def _products(left: Tensor, right: Tensor) -> Tensor:
     """Like matmul for [clients, slabs] stacks, or one left matrix a client, but without copying the slabs."""
     if left.dim() == 3:
         left = left.contiguous().unsqueeze(1).expand(-1, right.shape[1], -1, -1)
-    out = right.new_empty(*left.shape[:3], right.shape[3])
+    shape = (*left.shape[1:3], right.shape[3])
+    out = empty_block(right, math.prod(shape)).view(-1, *shape)
     for one_left, one_right, one_out in zip(left.unbind(), right.unbind(), out.unbind(), strict=True):
         torch.bmm(one_left, one_right, out=one_out)
     return out

@@ -43,7 +43,9 @@ class Dense:
 
         def pullback(grad: Tensor, into: Tensor) -> Tensor:
             before = grad if self.first else _product(weight.mT, grad, transposed=not x.is_contiguous())
-            if large:  # adding within the product saves a pass, but goes client by client
+            # Adding within the product goes client by client. It saves a pass over a large matrix,
+            # and gives an odd-sized or one-column one the same kernel and alignment in any block.
+            if large or self.weight.size % 4 or weight.shape[2] == 1:
                 self.weight.of(into).baddbmm_(grad, x.mT)
             else:
                 self.weight.of(into).add_(torch.bmm(grad, x.mT))

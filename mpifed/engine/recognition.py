@@ -41,7 +41,7 @@ def recognize(model: Model, shape: Sequence[int]) -> Chain:
     _check_module(model)
     calls, again, evaluating = (
         [_with_named_options(call) for call in trace(model, shape, samples, training)]
-        for samples, training in ((2, True), (3, True), (3, False))
+        for samples, training in ((3, True), (1, True), (2, False))
     )
     calls, again, evaluating = ([call for call in run if not _is_idle(call)] for run in (calls, again, evaluating))
     if calls != again or [call for call in calls if call.name != "dropout"] != evaluating:
@@ -111,7 +111,10 @@ def _layer(call: Call, first: bool) -> Layer:
     match call.name:
         case "linear" if rank == 1 and len(options["weight"].shape) == 2:
             return layers.Dense(options["weight"], options["bias"], first)
-        case "conv2d" if plain_image and options["groups"] == 1 and (padding := _padding(options)):
+        # With one output channel, torch adds up a block of one in another order than a larger block.
+        case "conv2d" if (
+            plain_image and options["groups"] == 1 and call.after[0] > 1 and (padding := _padding(options))
+        ):
             return Convolution(options["weight"], options["bias"], _pair(options["stride"]), padding, first)
         case "log_softmax" if rank == 1 and options["dim"] in (1, -1, None):
             return layers.log_softmax

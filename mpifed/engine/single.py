@@ -52,4 +52,5 @@ class SingleEngine:
         self._model.bind(y[0])
         # A copy, since the module may write to its input and the batch may be used again.
         outputs: Tensor = module(batch.inputs[0, : batch.counts[0]].clone())
-        return outputs
+        # A module that ends in squeeze() drops the batch axis of a single sample.
+        return outputs[None] if outputs.shape[:1] != (batch.counts[0],) else outputs

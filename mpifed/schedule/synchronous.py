@@ -49,7 +49,8 @@ class SynchronousSchedule:
         surplus = np.zeros(len(jobs), bool)
         if isinstance(self._cohort, UniformCohort) and self._cohort.keep:
             arrivals = arrivals[np.argsort(spent[arrivals].round(9), kind="stable")]
-            arrivals, surplus[arrivals[self._cohort.keep :]] = arrivals[: self._cohort.keep], True
+            surplus[arrivals[self._cohort.keep :]] = True
+            arrivals = arrivals[: self._cohort.keep]
         if isinstance(self._work, TimedWork):
             length = self._work.seconds
         else:

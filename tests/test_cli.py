@@ -1,0 +1,169 @@
+"""The commands, the experiment file and sweeps."""
+
+import os
+import pty
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import MPIFED, SMALL, call, cli, contents, environment, on_ranks, words
+
+import mpifed
+from mpifed.cli.main import main
+from mpifed.experiment.loading import draft_from
+from mpifed.experiment.sweep import read_sweep
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("run local.lrr=1", "local.lrr is not a known key. Did you mean local.lr?"),
+        ("run lr=1", "Did you mean local.lr or server.lr?"),
+        ("run local.lr=fast", "local.lr is 'fast', but should be a valid number"),
+        ("run local.lr=-1", "local.lr is -1, but should be greater than 0"),
+        ("run local.lr=nan", "local.lr is nan"),
+        ("run rounds=1.5", "rounds is 1.5"),
+        ("run algorithm.kind=fednov", "Did you mean fednova?"),
+        ("run algorithm.lam=1", "means nothing when algorithm.kind is fednova"),
+        ("run work.kind=deadline", "work.seconds is required"),
+        ("run clock.step_seconds.kind=pareto", "clock.step_seconds.scale is required"),
+        ("run data.clients=99999999999", "less than or equal to 10000000"),
+        ("run missing.toml", "missing.toml does not exist"),
+        ("run data.kind=csv data.path=missing.csv", "missing.csv does not exist"),
+        ("run model.kind=python model.factory=missing.py:net", "missing.py does not exist"),
+        ("run --walltime soon", "--walltime is 'soon'"),
+        ("run --stop-after 0", "whole number from 1"),
+        ("run --verbose", "does not take --verbose"),
+        ("report missing", "missing does not exist"),
+        ("export . --table round", "Did you mean rounds?"),
+        ("sweep", "needs a file"),
+        pytest.param(
+            "run run.device=cuda",
+            "sees no GPU",
+            marks=pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU"),
+        ),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(capsys, command, reason):
+    assert main(command.split()) == 2
+    assert len(lines := capsys.readouterr().err.splitlines()) == 1 and reason in lines[0]
+    assert not os.listdir()  # noqa: PTH208
+
+
+def test_help_and_typos_do_not_wait_for_torch():
+    script = "import sys; from mpifed.cli.main import main; main(['run', 'x=1']); print('torch' in sys.modules)"
+    assert call([sys.executable, "-c", script]).stdout == "False\n"
+
+
+def test_init_writes_a_file_that_runs_and_never_replaces_one(capsys):
+    assert main(["init"]) == 0
+    assert main(["run", "experiment.toml", "--stop-after", "1", "rounds=2"]) == 75
+    assert main(["run", "experiment.toml", "rounds=2"]) == 0
+    assert (
+        "round 2/2  train_loss" in capsys.readouterr().out and mpifed.read_trace("runs/experiment").status == "finished"
+    )
+    assert main(["init"]) == 2
+
+
+def test_overwrite_removes_only_its_own_files_and_only_for_a_good_experiment():
+    main(["run", *words(SMALL), "--out", "."])
+    Path("notes.h5").write_text("mine")
+    before = contents(".")
+    assert main(["run", "model.kind=lenet", "--out", ".", "--overwrite"]) == 2 and contents(".") == before
+    assert main(["run", *words(SMALL), "seed=5", "--out", ".", "--overwrite"]) == 0
+    assert mpifed.read_trace(".").config["seed"] == 5 and Path("notes.h5").read_text() == "mine"
+
+
+def test_a_new_kind_drops_foreign_keys_and_paths_follow_their_source(monkeypatch, tmp_path):
+    monkeypatch.setenv("PLACE", "there")
+    Path("jobs").mkdir()
+    Path("jobs/a.toml").write_text('algorithm = { tau_eff = 2, weights = "uniform" }\nclock.devices = "$PLACE/d.csv"')
+    draft = draft_from(Path("jobs/a.toml"), ["algorithm.kind=fedavg", "clock.availability=a.csv", "local.lr=1e-2"])
+    experiment = draft.finish()
+    assert (
+        draft.notes == ["algorithm.kind = fedavg drops algorithm.tau_eff."]
+        and experiment.algorithm.weights == "uniform"
+    )
+    assert (experiment.clock.devices, experiment.clock.availability) == (
+        f"{tmp_path}/jobs/there/d.csv",
+        f"{tmp_path}/a.csv",
+    )
+
+
+@pytest.mark.mpi
+def test_a_bar_on_a_terminal_even_under_mpirun():
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        on_ranks(2, *MPIFED, "run", *words(SMALL)),
+        stdin=subprocess.DEVNULL,
+        stdout=theirs,
+        env=environment(TERM="xterm"),
+        check=True,
+    )
+    shown = os.read(ours, 10**5).decode()
+    assert "━" in shown and "3/3" in shown and "round 3/3" not in shown
+
+
+@pytest.mark.mpi
+def test_doctor():
+    assert "starts one world of 2 ranks" in cli("doctor").stdout
+    Path("file").touch()
+    assert "Point MPIFED_CACHE elsewhere" in cli("doctor", status=1, MPIFED_CACHE="file/cache").stdout
+
+
+def test_prepare(capsys):
+    assert main(["prepare", "data.clients=2", "data.seed=5"]) == 0
+    assert Path(capsys.readouterr().out.split()[-1], "x.npy").exists()
+
+
+GRID = """
+[sweep]
+seed = [0, 1]
+[cases.slow]
+seed = 7
+local.lr = 0.001
+[cases."../wild"]
+local.mu = 0.5
+sweep = { "local.lr" = [0.1, 1e30], local.mu = [0.0] }
+"""
+
+
+def write_grid(text=GRID):
+    Path("grid.toml").write_text("\n".join(words(SMALL, {"local": {"lr": 0.5}})) + text)
+    return Path("grid.toml")
+
+
+def test_the_command_line_beats_the_grid_the_case_and_the_base():
+    found = {
+        (run.case, run.experiment.seed, run.experiment.local.lr, run.experiment.local.mu)
+        for run in read_sweep(write_grid())
+    }
+    assert found == {
+        (case, seed, lr, 0) for seed in (0, 1) for case, lr in (("slow", 0.001), ("../wild", 0.1), ("../wild", 1e30))
+    }
+    assert [run.experiment.local.lr for run in read_sweep(write_grid(), ["local.lr=3"])] == [3] * 4
+
+
+def test_a_sweep_goes_on_past_divergence_and_skips_what_is_done(capsys):
+    assert main(["sweep", str(write_grid()), "--stop-after", "1"]) == 75
+    assert main(["sweep", "grid.toml"]) == 0
+    assert "4 finished, 2 diverged" in capsys.readouterr().out
+    before = {folder: contents(folder) for folder in Path("runs/grid").iterdir()}
+    assert len(before) == 6 and os.listdir("runs") == ["grid"]  # noqa: PTH208
+    assert main(["sweep", str(write_grid(GRID.replace("[0, 1]", "[2, 0, 1]")))]) == 0
+    assert before == {folder: contents(folder) for folder in before} and len(list(Path("runs/grid").iterdir())) == 9
+
+
+def test_every_run_is_checked_before_the_first_starts(capsys):
+    assert main(["sweep", str(write_grid('\n[sweep]\nmodel.kind = ["linear", "lenet"]'))]) == 2
+    assert "Run model.kind=lenet: lenet needs images" in capsys.readouterr().err and not Path("runs").exists()
+
+
+def test_an_experiment_survives_its_own_json():
+    experiment = mpifed.Experiment(
+        **tomllib.loads(Path(mpifed.__file__).with_name("experiment").joinpath("template.toml").read_text())
+    )
+    assert mpifed.Experiment(**experiment.model_dump()) == experiment

@@ -1,0 +1,200 @@
+"""Resuming, and every way in which a run's folder can be in trouble."""
+
+import json
+import os
+import shutil
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from cases import ALGORITHMS, BLOBS
+from helpers import (
+    MPIFED,
+    SMALL,
+    TESTS,
+    assert_close,
+    assert_same_bits,
+    call,
+    contents,
+    datasets,
+    on_ranks,
+    require,
+    saved_round,
+    words,
+)
+from users_code import blobs
+
+import mpifed
+from mpifed import BadInput
+
+EVERY_ROUND = {"run": {"checkpoint_rounds": 1}}
+
+
+def refused(run, reason, *layers):
+    before = contents("out")
+    with pytest.raises(BadInput, match=reason):
+        run(*layers, out="out")
+    assert contents("out") == before
+
+
+def flip_a_byte(file):
+    with h5py.File(file) as content:
+        dataset = content["model/weight" if "model" in content else "updates/loss"].id
+        place = dataset.get_offset() or dataset.get_chunk_info(0).byte_offset
+    content = bytearray(Path(file).read_bytes())
+    content[place] ^= 1
+    Path(file).write_bytes(content)
+
+
+def test_more_rounds_extend_a_finished_run(run):
+    sparse = {"run": {"eval_every": 2}}
+    run(SMALL, sparse, out="out")
+    assert_same_bits(run(SMALL, sparse, {"rounds": 6}, out="out").folder, run(SMALL, sparse, {"rounds": 6}).folder)
+
+
+def test_a_finished_run_is_left_alone(run):
+    before = contents(run(SMALL, out="out").folder)
+    assert contents(run(SMALL, out="out").folder) == before
+
+
+def test_paths_and_run_settings_may_change(run):
+    np.savez("here.npz", **blobs())
+    run({"rounds": 1, "data": {"kind": "npz", "path": "here.npz"}}, out="out")
+    Path("here.npz").rename("there.npz")
+    result = run({"rounds": 2, "data": {"kind": "npz", "path": "there.npz"}, "run": {"engine": "single"}}, out="out")
+    assert [launch["after_round"] for launch in result.launches] == [0, 1]
+
+
+def test_another_experiment_is_refused(run):
+    run(SMALL, out="out")
+    refused(
+        run, "seed is 0 there and 1 here, local.lr is 0.01 there and 0.5 here", SMALL, {"seed": 1, "local": {"lr": 0.5}}
+    )
+    refused(run, "run.dtype", SMALL, {"run": {"dtype": "float64"}})
+    refused(run, "has reached round 3", SMALL, {"rounds": 2})
+
+
+def test_changed_files_are_refused(run):
+    settings = {"rounds": 1, "data": {"kind": "npz", "path": "data.npz"}, "clock": {"devices": "devices.csv"}}
+    np.savez("data.npz", **blobs())
+    Path("devices.csv").write_text("step_seconds\n1\n")
+    run(settings, out="out")
+    Path("devices.csv").write_text("step_seconds\n2\n")
+    refused(run, "clock.devices has changed", settings, {"rounds": 2})
+    np.savez("data.npz", **blobs(scale=1.001))
+    refused(run, "the data has changed", settings, {"rounds": 2})
+
+
+@pytest.mark.parametrize("damage", [flip_a_byte, lambda file: os.truncate(file, 3000), os.remove])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(run, caplog, damage):
+    run(SMALL, EVERY_ROUND, out="out")
+    damage("out/checkpoint.h5")
+    resumed = run(SMALL, {"rounds": 5}, out="out")
+    assert "the one before, of round 2" in caplog.text
+    assert_same_bits(resumed.folder, run(SMALL, {"rounds": 5}).folder)
+    assert resumed.timings["round"].tolist() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("files", "damage", "reason"),
+    [
+        (["checkpoint.h5", "checkpoint.previous.h5"], flip_a_byte, "checksum does not match"),
+        (["checkpoint.h5", "checkpoint.previous.h5"], os.remove, "no checkpoint"),
+        (["trace.h5"], flip_a_byte, "trace.h5 is damaged"),
+        (["trace.h5"], os.remove, "lacks the trace"),
+    ],
+)
+def test_damage_beyond_repair_is_refused(run, files, damage, reason):
+    run(SMALL, out="out")
+    for file in files:
+        damage(f"out/{file}")
+    refused(run, reason, SMALL, {"rounds": 5})
+
+
+@pytest.mark.parametrize("file", ["trace.h5", "checkpoint.h5"])
+def test_a_newer_format_is_refused(run, file):
+    run(SMALL, out="out")
+    with h5py.File(f"out/{file}", "r+") as content:
+        content.attrs["format_version"] = 99
+    refused(run, "format version 99.*Upgrade", SMALL, {"rounds": 5})
+
+
+def claim(**owner):
+    Path("out").mkdir(exist_ok=True)
+    Path("out/.mpifed-claim").write_text(json.dumps({"token": "theirs", "host": "elsewhere", "pid": 1} | owner))
+
+
+def test_a_second_job_is_refused(run):
+    def intrude(row):
+        refused(run, f"in use by process {os.getpid()}", SMALL)
+
+    assert run(SMALL, out="out", on_round=intrude).status == "finished"
+
+
+def test_a_claim_from_another_host_counts_only_while_it_beats(run):
+    claim()
+    beat = threading.Timer(0.1, lambda: [(os.utime("out/.mpifed-claim"), time.sleep(0.2)) for _ in range(25)])
+    beat.start()
+    refused(run, "in use by process 1 on elsewhere", SMALL)
+    beat.join()
+    os.utime("out/.mpifed-claim", (0, 0))
+    assert run(SMALL, out="out").status == "finished"
+
+
+def test_a_job_that_was_taken_for_dead_writes_nothing_more(run):
+    with pytest.raises(Exception, match="taken over"):
+        run(SMALL, out="out", on_round=lambda row: claim())
+    assert saved_round("out") == 0 and Path("out/.mpifed-claim").exists()
+
+
+def test_an_unwritable_folder_is_refused(run):
+    Path("file").touch()
+    with pytest.raises(BadInput, match=r"Cannot write to .*file/out"):
+        run(SMALL, out="file/out")
+
+
+@pytest.mark.mpi
+def test_a_full_disk_loses_nothing(run, tmp_path):
+    Path("disk").mkdir()
+    require(
+        not subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode,
+        "needs root to mount a small disk",
+    )
+    settings = (
+        BLOBS,
+        ALGORITHMS["scaffold"],
+        EVERY_ROUND,
+        {"model": {"hidden": [5000]}, "cohort": {"size": 1}, "rounds": 9},
+    )
+    script = 'mount -t tmpfs -o size=3200k none disk; "$@"; status=$?; cp -r disk/out out; exit $status'
+    job = on_ranks(2, *MPIFED, "run", *words(*settings), "--out", "disk/out")
+    errors = call(["unshare", "--mount", "sh", "-c", script, "sh", *job], status=1).stderr
+    assert errors.count("No space left on device") == 1 and "Traceback" not in errors
+    assert saved_round("out") > 0
+    assert_same_bits(run(*settings, out="out").folder, run(*settings).folder)
+
+
+def test_every_column_explains_itself(run):
+    with h5py.File(run(SMALL).folder / "trace.h5", "r") as file:
+        assert set(file) == {"rounds", "updates", "clients", "timings"} and file.attrs["format_version"] == 1
+        for table in file.values():
+            assert len({len(column) for column in table.values()}) == 1
+            assert all(column.attrs["description"] and column.attrs["unit"] for column in table.values())
+
+
+@pytest.mark.parametrize("name", ["scaffold", "buffered"])
+def test_format_version_1_opens_and_resumes(run, name):
+    """The stored runs were stopped after round 2 of 4. They must never be written again."""
+    stored = TESTS / "format_v1"
+    trace = mpifed.read_trace(stored / name)
+    assert (trace.status, len(trace.rounds), len(trace.timings)) == ("stopped", 3, 2)
+    shutil.copytree(stored / name, "out")
+    settings = trace.config | {"data": trace.config["data"] | {"path": stored / "samples.csv"}}
+    resumed, fresh = run(settings, out="out"), run(settings)
+    assert resumed.updates[: len(trace.updates)].equals(trace.updates)
+    assert_close(resumed.model, fresh.model, 1e-6)  # another CPU may round otherwise
+    assert_close(*(datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh)), 1e-5)

@@ -1,0 +1,128 @@
+"""Built-in and users' models, their buffers, losses and metrics."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from cases import BLOBS, FLOAT64, MODELS
+from helpers import assert_close, assert_same_bits, cli, own, words
+from torch import nn
+from users_code import Awkward, batch_norm, blobs
+
+from mpifed import BadInput
+from mpifed.models import networks
+
+FULL_BATCH = {
+    "rounds": 1,
+    "cohort": {"kind": "all"},
+    "local": {"batch_size": 99},
+    "work": {"kind": "steps", "steps": [1, 2, 3, 4, 5]},
+}
+
+
+def test_the_sizes_of_the_published_networks():
+    sizes = [
+        sum(map(torch.numel, net.parameters())) for net in (networks.vgg11((3, 32, 32), 10), networks.lenet((784,), 10))
+    ]
+    assert sizes == [9_750_922, 156 + 2416 + 30_840 + 10_164 + 850]
+
+
+def test_buffers_take_the_plain_average_whatever_the_server_does(run):
+    start, data = batch_norm((5,), 3).double(), blobs()
+    result = run(
+        BLOBS, FLOAT64, FULL_BATCH, {"server": {"kind": "adam", "lr": 5.0}}, model=lambda *_, **__: copy.deepcopy(start)
+    )
+    expected = {"1.running_mean": 0, "1.running_var": 0}
+    for client in range(5):
+        module, mine = copy.deepcopy(start), data["client"] == client
+        module[1].train(bool(mine.sum() > 1))  # a single sample meets the running statistics
+        optimizer = torch.optim.SGD(module.parameters(), 0.05)
+        for _ in range(client + 1):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(module(torch.tensor(data["x"][mine])), torch.tensor(data["y"][mine])).backward()
+            optimizer.step()
+        expected = {key: total + mine.mean() * module.state_dict()[key].numpy() for key, total in expected.items()}
+    assert_close({key: result.model[key] for key in expected}, expected)
+    assert result.model["1.num_batches_tracked"] == 5
+
+
+def test_tied_frozen_and_unused_parameters_and_odd_buffers(run):
+    start = Awkward((5,), 3)
+    before = {key: value.numpy() for key, value in start.state_dict().items()}
+    after = run(
+        BLOBS, FULL_BATCH, {"rounds": 2, "server": {"momentum": 0.9}}, model=lambda *_: copy.deepcopy(start)
+    ).model
+    assert [(value.dtype, value.shape) for value in map(after.get, before)] == [
+        (value.dtype, value.shape) for value in before.values()
+    ]
+    unchanged = {key for key in before if (after[key] == before[key]).all()}
+    assert unchanged == {"frozen.weight", "frozen.bias", "unused.weight", "unused.bias", "mask"}
+    assert (after["first.weight"] == after["second.weight"]).all()
+    assert after["calls"] == 10 and after["seen"].tolist() == [[False, True], [False, False]]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["batch_norm", "group_norm", "dropout", "Awkward", "raw_features", "lstm", "lenet", "own_loss", "regression"],
+)
+def test_every_kind_of_model_learns(run, name):
+    result = run(BLOBS, MODELS[name], {"rounds": 12, "cohort": {"kind": "all"}, "server": {"momentum": 0.5}})
+    assert result.status == "finished" and result.rounds.train_loss.iloc[-1] < 0.98 * result.rounds.train_loss[1]
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+def test_regression_finds_the_line(run, targets):
+    settings = {
+        "rounds": 150,
+        "data": {"args": {"targets": targets}},
+        "model": {"kind": "linear"},
+        "local": {"lr": 0.03},
+    }
+    result = run(BLOBS, MODELS["regression"], settings)
+    np.testing.assert_allclose(result.model["weight"].T, np.arange(5.0 * targets).reshape(5, targets) / 5, atol=0.01)
+    assert result.rounds.test_accuracy.isna().all() and result.clients.test_accuracy.isna().all()
+
+
+def test_a_metric_sees_the_whole_test_set_and_on_round_each_row(run):
+    rows = []
+    result = run({"rounds": 2, "model": {"metrics": {"seen": own("samples_seen")}}}, on_round=rows.append)
+    assert set(result.rounds.metric_seen) == {result.clients.test_samples.sum()} and result.rounds.metric_seen[0] > 1024
+    np.testing.assert_equal(rows, result.rounds.to_dict("records")[1:])
+
+
+@pytest.mark.mpi
+def test_resnet18_keeps_its_variances_positive_on_any_ranks(run):
+    settings = (
+        BLOBS,
+        {
+            "rounds": 2,
+            "data": {"args": {"shape": [1, 8, 8], "sizes": [6, 1, 11]}},
+            "work": {"kind": "steps", "steps": [1, 2, 4]},
+        },
+        {"model": {"kind": "torchvision", "name": "resnet18"}, "server": {"momentum": 0.9}, "local": {"lr": 0.001}},
+    )
+    result = run(*settings)
+    variances = [values for key, values in result.model.items() if key.endswith("running_var")]
+    assert len(variances) == 20 and all((values > 0).all() for values in variances)
+    cli("run", *words(*settings), "--out", "three", "--stop-after", 1, ranks=3, status=75)
+    run(*settings, out="three")
+    assert_same_bits(result.folder, "three")
+
+
+@pytest.mark.parametrize(
+    ("factory", "reason"),
+    [
+        (lambda shape, outputs: nn.Linear(5, 7), r"outputs of shape \(3, 7\) .* 3 classes"),
+        (lambda shape, outputs: nn.Linear(4, outputs), r"fails on samples of shape \(5,\)"),
+        (lambda shape, outputs: nn.LSTM(5, outputs), "returns a tuple"),
+        (lambda shape, outputs: nn.Linear(5, outputs).requires_grad_(False), "no trainable parameters"),
+        (lambda shape, outputs: "resnet", "returned a str"),
+        (lambda: nn.Linear(5, 3), "Cannot build the model"),
+        (nn.Linear(5, 3), "Pass a function"),
+    ],
+)
+def test_a_model_that_does_not_fit_is_refused(run, tmp_path, factory, reason):
+    with pytest.raises(BadInput, match=reason):
+        run(BLOBS, model=factory)
+    assert not list(tmp_path.iterdir())

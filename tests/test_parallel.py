@@ -1,0 +1,49 @@
+"""The exact sum, placement and the choice of a GPU."""
+
+from fractions import Fraction
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mpifed.parallel.devices import choose_device
+from mpifed.parallel.exact_sum import ExactSum
+from mpifed.parallel.placement import place
+
+VALUES = st.lists(st.floats(-1e15, 1e15) | st.floats(-1, 1), min_size=1, max_size=12)
+
+
+def total(values, block):
+    exact = ExactSum(torch.zeros(1, dtype=torch.int64), len(values))
+    for rows in torch.tensor(values, dtype=torch.float64)[:, None].split(block):
+        assert np.isfinite(exact.add(rows, np.ones(len(rows)))).all()
+    return float(exact.value())
+
+
+@given(VALUES, st.randoms(use_true_random=False), st.integers(1, 5))
+def test_the_sum_is_right_and_the_same_in_any_order(values, random, block):
+    found, true = total(values, 1), sum(map(Fraction, values))
+    assert found == total(random.sample(values, len(values)), block)
+    assert abs(found - true) <= 2**-48 * len(values) + 2**-52 * (abs(true) + 2**14)
+
+
+def test_rows_out_of_range_are_marked():
+    rows = torch.tensor([[3.0, 4.0], [np.nan, 0], [np.inf, 0], [1e30, 0]], dtype=torch.float64)
+    assert ExactSum(torch.zeros(2, dtype=torch.int64), 4).add(rows, np.ones(4)).tolist() == [5, np.inf, np.inf, np.inf]
+
+
+@given(st.lists(st.integers(1, 1000), min_size=1, max_size=50), st.integers(1, 8))
+def test_no_rank_is_ahead_of_another_by_more_than_one_job(costs, ranks):
+    loads = np.bincount(place(np.arange(len(costs)), np.array(costs), 100, ranks), costs, ranks)
+    assert len(loads) == ranks and np.ptp(loads) <= max(costs)
+
+
+def test_with_a_rank_for_each_client_it_owns_that_client():
+    assert place(np.array([1, 3]), np.array([1, 9]), 4, 4).tolist() == [1, 3]
+
+
+def test_gpu_choice():
+    assert [choose_device("auto", rank, 4).index for rank in range(6)] == [0, 1, 2, 3, 0, 1]
+    assert [choose_device("cuda", rank, 1).index for rank in range(3)] == [0, 0, 0]
+    assert choose_device("auto", 1, 0).type == choose_device("cpu", 1, 4).type == "cpu"
