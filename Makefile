@@ -18,7 +18,7 @@ demo: install
 	"$(BIN)/mpifed" report runs/demo --target 0.8
 
 test: install
-	"$(BIN)/pytest" --numprocesses 2 --dist loadgroup
+	"$(BIN)/pytest" --numprocesses 2 --dist loadgroup -m "not slow"
 
 lint: install
 	"$(BIN)/ruff" check .

@@ -25,6 +25,10 @@ def linear_data():
     return {"x": x, "y": y, "x_test": x_test, "y_test": y_test}
 
 
+def noise_images():
+    return {"x": np.random.default_rng(0).standard_normal((512, 1, 28, 28)), "y": np.arange(512) % 10}
+
+
 def own_mlp(input_shape, outputs):
     from torch import nn
 

@@ -103,7 +103,14 @@ def test_every_format_gives_the_same_run(run, write, partition):
 def test_the_real_leaf_files_train(run, real_data):
     for name in ("synthetic_1_1", "synthetic_iid"):
         file = real_data / f"leaf/{name}.json"
-        result = run({"rounds": 15, "data": {"kind": "leaf", "path": file}, "partition": {"test_fraction": 0.2}})
+        result = run(
+            {
+                "rounds": 15,
+                "local": {"lr": 0.1},
+                "data": {"kind": "leaf", "path": file},
+                "partition": {"test_fraction": 0.2},
+            }
+        )
         assert (result.clients.samples + result.clients.test_samples).sum() == sum(
             json.loads(file.read_text())["num_samples"]
         )
@@ -126,12 +133,12 @@ def idx(values):
     return bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes() + values.astype(np.uint8).tobytes()
 
 
-def write_idx_set(folder, stems):
+def write_idx_set(folder, stems, count=6, classes=3):
     Path(folder).mkdir(parents=True)
-    images = np.random.default_rng(0).integers(256, size=(6, 28, 28))
+    images = np.random.default_rng(0).integers(256, size=(count, 28, 28))
     for stem in stems:
         Path(folder, f"{stem}-images-idx3-ubyte.gz").write_bytes(gzip.compress(idx(images)))
-        Path(folder, f"{stem}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(1 + np.arange(6) % 3)))
+        Path(folder, f"{stem}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(idx(1 + np.arange(count) % classes)))
     return images
 
 

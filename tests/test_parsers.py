@@ -31,7 +31,15 @@ LEAF = json.dumps(
     indent=1,
     ensure_ascii=False,
 )
-TOML = '# Zoë\nrounds = 5\n[local]\nlr = 0.1\n[work]\nepochs = { low = 1, high = 2 }\n[clock]\nstep_seconds = { kind = "uniform", low = 1, high = 2 }\n'
+TOML = """# Zoë
+rounds = 5
+[local]
+lr = 0.1
+[work]
+epochs = { low = 1, high = 2 }
+[clock]
+step_seconds = { kind = "uniform", low = 1, high = 2 }
+"""
 
 
 def described(found):

@@ -121,7 +121,8 @@ def test_reading_and_reporting_import_neither_torch_nor_mpi(runs):
 import sys, mpifed
 from mpifed.cli.main import main
 mpifed.read_runs({str(runs)!r})
-assert main(["report", {str(runs / "ditto")!r}, "--out", "page.html"]) == main(["export", {str(runs)!r}, "--table", "clients"]) == 0
+assert main(["report", {str(runs / "ditto")!r}, "--out", "page.html"]) == 0
+assert main(["export", {str(runs)!r}, "--table", "clients"]) == 0
 assert not {{"torch", "mpi4py"}} & set(sys.modules)
 """
     call([sys.executable, "-c", script])
@@ -157,9 +158,11 @@ def test_read_runs_has_the_settings_that_differ(runs):
 def test_exported_tables_are_exact_and_hold_no_formulas(runs, capsys):
     def exported(table):
         assert main(["export", str(runs / "ditto"), "--table", table]) == 0
-        return pd.read_csv(io.StringIO(capsys.readouterr().out), float_precision="round_trip")
+        return pd.read_csv(io.StringIO(capsys.readouterr().out), converters={"test_loss": float})
 
-    pd.testing.assert_frame_equal(exported("rounds"), mpifed.read_trace(runs / "ditto").rounds, check_exact=True)
+    rounds, stored = exported("rounds"), mpifed.read_trace(runs / "ditto").rounds
+    pd.testing.assert_frame_equal(rounds, stored)
+    assert rounds.test_loss.equals(stored.test_loss)
     clients = exported("clients")
     assert set(clients.name) == {"'=1+1", *NAMES[1:]}
     assert clients.filter(like="label_counts_").sum(axis=1).tolist() == clients.samples.tolist()

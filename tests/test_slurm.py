@@ -97,7 +97,8 @@ def test_a_sweep_gives_the_same_bits_serially_in_groups_and_as_an_array():
     job = submit("--array=0-11%2", JOBS / "array.sbatch", "grid.toml", "--out", "array")
     cli("sweep", "grid.toml", "--out", "serial")
     cli("sweep", "grid.toml", "--out", "groups", "--ranks-per-run", 2, ranks=4)
-    assert endings(job) == [0] * 12 and len(names := os.listdir("serial")) == 12  # noqa: PTH208
+    names = [folder.name for folder in Path("serial").iterdir()]
+    assert endings(job) == [0] * 12 and len(names) == 12
     for name in names:
         assert mpifed.read_trace(f"groups/{name}").launches[0]["ranks"] == 2
         assert_same_bits(f"serial/{name}", f"groups/{name}")

@@ -1,0 +1,74 @@
+"""Rewrite the parts of the manual that come from the code: `make docs`."""
+
+import json
+from pathlib import Path
+from typing import get_args
+
+from mpifed.experiment.fields import kinds_of
+from mpifed.experiment.schema import SECTIONS, Experiment
+from mpifed.experiment.timing import Distribution
+from mpifed.storage.columns import TABLES
+
+MARK = "<!-- The rest of this page is written by docs/generate.py. -->"
+
+
+def table(header, rows):
+    return "\n".join("| " + " | ".join(cells) + " |" for cells in (header, ["---"] * len(header), *rows)) + "\n"
+
+
+def default_of(field):
+    if field.is_required():
+        return "required"
+    return "" if field.default in (None, {}) else f"`{json.dumps(field.default)}`"
+
+
+def quoted(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def section(title, classes, has_default_kind=True):
+    kinds = kinds_of(classes)
+    holders = {}
+    for kind, owner in kinds.items() or [("", classes[0])]:
+        for key, field in owner.model_fields.items():
+            if key != "kind":
+                holders.setdefault((key, default_of(field), field.description), []).append(kind)
+    if not kinds:
+        return f"## {title}\n\n" + table(("Key", "Default", "Meaning"), [(f"`{key}`", *rest) for key, *rest in holders])
+    rows = [
+        (f"`{key}`", "all" if len(these) == len(kinds) else quoted(these), *rest)
+        for (key, *rest), these in holders.items()
+    ]
+    default = " The first is the default." * has_default_kind
+    return f"## {title}\n\nKinds: {quoted(kinds)}.{default}\n\n" + table(("Key", "Kinds", "Default", "Meaning"), rows)
+
+
+def experiment_keys():
+    top = [
+        (f"`{key}`", default_of(field), field.description)
+        for key, field in Experiment.model_fields.items()
+        if key not in SECTIONS
+    ]
+    yield "## Top level\n\n" + table(("Key", "Default", "Meaning"), top)
+    yield from (section(f"`[{name}]`", classes) for name, classes in SECTIONS.items())
+    yield section("Distributions in `[clock]`", get_args(Distribution), has_default_kind=False)
+
+
+def trace_columns():
+    for name, columns in TABLES.items():
+        rows = [
+            (f"`{key}`", "" if column.unit == "1" else column.unit, column.description)
+            for key, column in columns.items()
+        ]
+        yield f"## `/{name}`\n\n" + table(("Column", "Unit", "Meaning"), rows)
+
+
+def pages():
+    for name, parts in (("experiment.md", experiment_keys()), ("files.md", trace_columns())):
+        page = Path(__file__).with_name(name)
+        yield page, page.read_text().partition(MARK)[0] + "\n".join([f"{MARK}\n", *parts])
+
+
+if __name__ == "__main__":
+    for page, text in pages():
+        page.write_text(text)
