@@ -57,7 +57,8 @@ def balance():
         ours.append(round_seconds(one).mean() / round_seconds(two).mean())
         plain.append(replayed(1) / replayed(2))
         waiting.append(two.timings.wait_seconds.sum() / two.timings.total_seconds.sum())
-    return f"a second rank gains {summarized(ours)}, for a plain loop {summarized(plain)}; ranks wait at most {max(waiting):.1%}"
+    gains = f"a second rank gains {summarized(ours)}, for a plain loop {summarized(plain)}"
+    return f"{gains}; ranks wait at most {max(waiting):.1%}"
 
 
 CASES = {case.__name__: case for case in (own_module, momentum, vgg11, balance)}

@@ -49,7 +49,10 @@ def population():
     pairs = [[run_mpifed(experiment) for experiment in experiments] for _ in range(3)]
     ratios = [round_seconds(large).mean() / round_seconds(small).mean() for small, large in pairs]
     more, data = peak(pairs[-1][1]) - peak(pairs[-1][0]), 2 * 10**6 * 60 * 4 / MIB
-    return f"a round among 10^6 costs {summarized(ratios)} one among 10^4, and {more:.0f} MiB more, counting what it touched of {data:.0f} MiB of data"
+    return (
+        f"a round among 10^6 costs {summarized(ratios)} one among 10^4, "
+        f"and {more:.0f} MiB more, counting what it touched of {data:.0f} MiB of data"
+    )
 
 
 def long_run():

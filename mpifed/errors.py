@@ -46,7 +46,7 @@ def blamed_on(subject: str, cure: str) -> Iterator[None]:
     """Report any exception as bad input. For users' code, and for parsers that raise all sorts."""
     try:
         yield
-    except Failure:
+    except (Failure, Interrupted):
         raise
     except Exception as error:
         detail = " ".join(str(error).split())[:400].rstrip(".")

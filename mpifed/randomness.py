@@ -4,6 +4,7 @@ So there is no generator to checkpoint, ranks agree without messages, and two al
 run with one seed meet the same clients, delays and batches.
 """
 
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -39,6 +40,7 @@ class Purpose(IntEnum):
     AUGMENT = 15
     PERSONAL = 16
     OPTIMA = 17
+    ALGORITHM = 18
 
 
 def derive(key: int | Array, *parts: int | Array) -> Any:
@@ -96,6 +98,13 @@ def seed_globals(key: int) -> None:
         torch.default_generator.manual_seed(key)
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed(key)
+
+
+def global_state(with_torch: bool = True) -> object:
+    """Changes whenever one of those generators is drawn from."""
+    torch, numpy_state = sys.modules["torch"], np.random.get_state()  # noqa: NPY002
+    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    return random.getstate(), pickle.dumps(numpy_state), [state.numpy().tobytes() for state in states if with_torch]
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import torch
 from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.devices import reduce_tensor, synchronize
 from mpifed.parallel.world import World
-from mpifed.rounds.blocks import make_tools
+from mpifed.rounds.blocks import Blocks
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.evaluation import Evaluator, Scores
 from mpifed.rounds.problem import Problem
@@ -23,8 +23,8 @@ class Simulation:
         self.problem, self.world, self._alarm = problem, world, alarm
         self.state, self.clients = State.initial(problem), ClientStates(world)
         self.stopwatch = Stopwatch(partial(synchronize, problem.model.device))
-        self._tools = make_tools(problem, alarm.check)
-        self._evaluator = Evaluator(problem, self._tools, world, self.clients, alarm.listen)
+        self._blocks = Blocks(problem, alarm.check)
+        self._evaluator = Evaluator(problem, self._blocks, world, self.clients, alarm.listen)
 
     @torch.no_grad()
     def advance(self) -> FinishedRound:
@@ -35,7 +35,7 @@ class Simulation:
         weighting = problem.weigh(plan)
         lap(None)
 
-        training = Training(problem, self._tools, self.world, self.clients, plan)
+        training = Training(problem, self._blocks, self.world, self.clients, plan)
         lap("reduce")
         with self.world.together(self._alarm.listen):
             self._alarm.check()

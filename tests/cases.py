@@ -55,6 +55,7 @@ ALGORITHMS = {
     "fedbuff_normalized": _BUFFERED | {"server": _MOMENTUM},
 }
 OWN_ALGORITHM = {"own": {"algorithm": {"kind": "python", "factory": own("Remembering"), "args": {"carry": 0.5}}}}
+NOISY = {"algorithm": {"kind": "python", "factory": own("Noisy")}}
 
 
 def _model(name, **more):

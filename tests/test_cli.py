@@ -167,3 +167,8 @@ def test_an_experiment_survives_its_own_json():
         **tomllib.loads(Path(mpifed.__file__).with_name("experiment").joinpath("template.toml").read_text())
     )
     assert mpifed.Experiment(**experiment.model_dump()) == experiment
+
+
+def test_a_closed_pipe_does_not_end_a_run():
+    call(["sh", "-c", '"$@" 2>&1 | true', "sh", *MPIFED, "run", *words(SMALL)])
+    assert mpifed.read_trace("runs/default").status == "finished"

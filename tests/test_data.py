@@ -12,7 +12,7 @@ from mpifed import BadInput
 from mpifed.data.partitions import deal
 from mpifed.parallel.world import World
 from mpifed.randomness import derive, generator, shuffles
-from mpifed.rounds.blocks import make_tools
+from mpifed.rounds.blocks import Blocks
 from mpifed.rounds.problem import Factories, set_up
 from mpifed.schedule.jobs import Moment
 
@@ -110,7 +110,7 @@ def test_shuffles_are_uniform():
 
 def batches_of(problem):
     jobs = problem.schedule.next_round(Moment()).used
-    return list(make_tools(problem, lambda: None).feed.training_batches(jobs, jobs["steps"]))
+    return list(Blocks(problem, lambda: None).tools.feed.training_batches(jobs, jobs["steps"]))
 
 
 @pytest.mark.parametrize("window", [2**17, 24])
@@ -130,7 +130,7 @@ def test_augmentation_is_a_padded_crop_and_a_flip():
     problem = problem_of(
         {"local": {"batch_size": 3000}}, x=image.expand(3000, -1, -1, -1), y=np.arange(3000) % 2, client=np.zeros(3000)
     )
-    store, rows = make_tools(problem, lambda: None).feed.store, torch.arange(3000)[None]
+    store, rows = Blocks(problem, lambda: None).tools.feed.store, torch.arange(3000)[None]
     store._augment = True
     crops = [
         functional.pad(image, (4,) * 4)[:, top : top + 10, left : left + 10] for top in range(9) for left in range(9)

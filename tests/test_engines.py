@@ -1,5 +1,7 @@
 """Each stacked kernel against autograd, and a client's bits against who shares its block."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,13 +13,13 @@ from torch import nn
 from torch.nn import functional
 
 from mpifed import BadInput
-from mpifed.engine.base import Batch, block_copy, empty_block
+from mpifed.engine.base import Batch, block_copy
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.feed import padded_widths
 from mpifed.models import losses
 from mpifed.models.model import Model
 from mpifed.parallel.world import World
-from mpifed.rounds.blocks import blocks_of, make_tools
+from mpifed.rounds.blocks import Blocks
 from mpifed.rounds.problem import Factories, set_up
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import Moment
@@ -110,9 +112,9 @@ def test_a_clients_bits_do_not_depend_on_its_block(network, loss, dtype, size):
 
 
 def test_a_tie_in_a_pool_goes_to_the_first_as_in_torch():
-    module = nn.Sequential(nn.Conv2d(1, 1, 2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(4, 2))
+    module = nn.Sequential(nn.Conv2d(1, 2, 2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2))
     model, y, batch = scene((module, (1, 5, 5), 2), losses.cross_entropy, torch.float64, 8)
-    y[:, :5], batch.inputs[:] = 1, batch.inputs.sign()
+    y[:, :10], batch.inputs[:] = 1, batch.inputs.sign()
     stacked, single = (
         step(choose_engine(name, model, (1, 5, 5))[0], y, batch, slice(1)) for name in ("stacked", "single")
     )
@@ -151,6 +153,7 @@ UNSTACKABLE = {
     "dropout in evaluation": lambda net, x: functional.dropout(net.first(x)),
     "an unknown layer": lambda net, x: net.first(x).sigmoid(),
     "a counter": counting,
+    "a failure on one sample": lambda net, x: net.first(x.squeeze()).log_softmax(1),
 }
 
 
@@ -177,13 +180,14 @@ def test_a_users_own_forward_method_is_stacked():
 @pytest.mark.parametrize(
     "name", ["fednova_everything", "fednova_adamw", "scaffold", "pfedme", "perfedavg_hessian_free", "dropout", "lenet"]
 )
-def test_the_step_loop_never_reads_a_value_or_leaves_the_device(monkeypatch, engine, name):
+def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
-    monkeypatch.setattr("mpifed.rounds.problem.choose_device", lambda *_: torch.device("meta"))
-    problem = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name], {"run": {"engine": engine}}), World(), Factories())
-    tools, jobs = make_tools(problem, lambda: None), problem.schedule.next_round(Moment()).used
-    tools.feed.store._augment = name == "lenet"
-    for _, block in blocks_of(tools, State.initial(problem), jobs, jobs["steps"], lambda client: {}):
-        with torch.no_grad():
-            delta = problem.algorithm.train(block).delta
-        assert delta.is_meta and delta.shape == empty_block(block.start).shape
+    problem = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name]), World(), Factories())
+    model = replace(problem.model, device=torch.device("meta"))
+    chosen = choose_engine(engine, model, problem.federation.corpus.x.shape[1:])[0]
+    problem = replace(problem, model=model, initial=model.weights(), engine=chosen)
+    blocks, jobs = Blocks(problem, lambda: None), problem.schedule.next_round(Moment()).used
+    blocks.tools.feed.store._augment = name == "lenet"
+    with torch.no_grad():
+        done = list(blocks.apply(problem.algorithm.train, State.initial(problem), jobs, jobs["steps"], lambda _: {}))
+    assert done and all(update.delta.is_meta and update.delta.shape == block.start.shape for _, block, update in done)

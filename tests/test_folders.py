@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -198,3 +199,19 @@ def test_format_version_1_opens_and_resumes(run, name):
     assert resumed.updates[: len(trace.updates)].equals(trace.updates)
     assert_close(resumed.model, fresh.model, 1e-6)  # another CPU may round otherwise
     assert_close(*(datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh)), 1e-5)
+
+
+def test_an_error_in_on_round_loses_no_round(run):
+    with pytest.raises(ZeroDivisionError):
+        run(SMALL, out="out", on_round=lambda row: 1 / (2 - row["round"]))
+    assert saved_round("out") == 2
+
+
+def test_ctrl_c_ends_a_long_load(run):
+    def interrupted():
+        signal.raise_signal(signal.SIGINT)
+        Path("went on").touch()
+
+    with pytest.raises(KeyboardInterrupt):
+        run({}, data=interrupted)
+    assert not list(Path().iterdir())

@@ -265,3 +265,16 @@ def test_bad_samples_are_refused_by_place(arrays, reason):
     np.savez("data.npz", **arrays)
     with pytest.raises(BadInput, match=reason):
         corpus(kind="npz", path="data.npz")
+
+
+def test_shards_are_split_by_any_word_of_their_name_and_joined_by_column_name():
+    rows = pd.DataFrame({"a": [1.0, 2.0], "b": [3.0, 4.0], "label": [0, 1]})
+    rows.to_parquet("Train_0.parquet")
+    rows[["label", "b", "a"]].to_parquet("my_test.parquet")
+    found = corpus(kind="parquet", path=".")
+    assert found.x.tolist() == [[1, 3], [2, 4]] * 2 and found.part.tolist() == [0, 0, 2, 2]
+
+
+def test_a_very_wide_csv():
+    pd.DataFrame(np.full((2, 9000), 1 / 3)).assign(label=[0, 1]).to_csv("wide.csv", index=False)
+    assert corpus(kind="csv", path="wide.csv").x.shape == (2, 9000)

@@ -1,6 +1,7 @@
 """Built-in and users' models, their buffers, losses and metrics."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from cases import BLOBS, FLOAT64, MODELS
 from helpers import assert_close, assert_same_bits, cli, own, words
 from torch import nn
-from users_code import Awkward, batch_norm, blobs
+from users_code import Awkward, Constrained, batch_norm, blobs
 
 from mpifed import BadInput
 from mpifed.models import networks
@@ -126,3 +127,34 @@ def test_a_model_that_does_not_fit_is_refused(run, tmp_path, factory, reason):
     with pytest.raises(BadInput, match=reason):
         run(BLOBS, model=factory)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_module_may_constrain_its_own_weights(run):
+    layers = (BLOBS, {"algorithm": {"kind": "fedavg"}, "local": {"lr": 0.001}, "data": {"args": {"shape": [15]}}})
+    in_place = run(*layers, model=Constrained).model
+    replaced = run(*layers, {"run": {"eval_every": 0}}, model=partial(Constrained, in_place=False)).model
+    assert_close(in_place, replaced, 1e-7)
+    assert np.linalg.norm(replaced["weight"], axis=1).max() < 0.11
+
+
+def test_two_parameters_over_one_memory_are_refused(run):
+    def tied(shape, outputs):
+        module = nn.Sequential(nn.Linear(5, 5), nn.Linear(5, 5), nn.Linear(5, outputs))
+        module[1].weight = nn.Parameter(module[0].weight.T)
+        return module
+
+    with pytest.raises(BadInput, match="over the same memory"):
+        run(BLOBS, model=tied)
+
+
+def test_arguments_reach_the_factory_unchanged_and_tell_runs_apart(run):
+    seen, args = [], {"table": {0: 1.0, "a.b": (2,)}, "empty": {}, "layer": nn.ReLU}
+
+    def factory(shape, outputs, **given):
+        seen.append(given)
+        return nn.Linear(5, outputs)
+
+    run(BLOBS, model=partial(factory, **args), out="out")
+    assert seen == [args]
+    with pytest.raises(BadInput, match=r"different experiment: model\.args\.layer"):
+        run(BLOBS, model=partial(factory, **args | {"layer": nn.Tanh}), out="out")

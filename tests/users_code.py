@@ -126,3 +126,26 @@ class Remembering(mpifed.Algorithm):
     def finish(self, update, server):
         server["total"] = server["total"] / 2
         return update + server["total"]
+
+
+class Noisy(mpifed.Algorithm):
+    def train(self, block):
+        return mpifed.Update(block.descend() - block.start + 0.01 * torch.randn_like(block.start))
+
+    def finish(self, update, server):
+        return update + 0.01 * torch.randn_like(update)
+
+
+class Constrained(nn.Linear):
+    """Renormalizes its own weights, in place or by replacing them."""
+
+    def __init__(self, input_shape, outputs, in_place=True):
+        super().__init__(input_shape[0], outputs)
+        self.in_place = in_place
+
+    def forward(self, x):
+        if self.in_place:
+            self.weight.data.renorm_(2, 0, 0.1)
+        else:
+            self.weight.data = self.weight.data.renorm(2, 0, 0.1)
+        return super().forward(x)

@@ -75,7 +75,7 @@ class Block:
 
     def gradient(self, y: Tensor, batch: Batch) -> Tensor:
         """The gradient of the batch's mean loss, clipped and with weight decay as `[local]` says."""
-        return solvers.evaluated(self._objective_gradient(), aligned(y), (batch,))
+        return solvers.evaluated(self._objective_gradient(), block_copy(y) if y is self.start else aligned(y), (batch,))
 
     def descend(
         self,

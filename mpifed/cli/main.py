@@ -1,12 +1,11 @@
 """The `mpifed` command. Each command's module is imported only when it runs, so that help is instant."""
 
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 
 from mpifed.cli.arguments import parse
-from mpifed.cli.terminal import refuse, start_logging
+from mpifed.cli.terminal import discard, refuse, start_logging
 from mpifed.errors import Failure
 from mpifed.launch.stopping import Stopper
 
@@ -40,5 +39,5 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
         return 0

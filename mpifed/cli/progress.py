@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from mpifed.cli.terminal import say
+
 Row = dict[str, float]
 _SHOWN = ("train_loss", "test_loss", "test_accuracy", "personal_accuracy", "distance")
 _LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "prterun", "orterun")
@@ -41,7 +43,7 @@ def _lines(rounds: int) -> Iterator[Callable[[int, Row], None]]:
         nonlocal due
         if time.monotonic() >= due or number == rounds:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            print(f"round {number}/{rounds}  {_described(values)}", flush=True)
+            say(f"round {number}/{rounds}  {_described(values)}", sys.stdout)
 
     yield show
 

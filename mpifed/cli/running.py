@@ -2,13 +2,14 @@
 
 import contextlib
 import logging
+import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from mpifed.cli.progress import progress
-from mpifed.cli.terminal import complain, fall_silent
+from mpifed.cli.terminal import complain, fall_silent, say
 from mpifed.errors import EXIT_STATUS, BadInput, Failure
 from mpifed.experiment.loading import default_folder, draft_from
 from mpifed.experiment.sweep import SweepRun, read_sweep
@@ -66,7 +67,7 @@ def _run(arguments: Namespace, world: World) -> int:
     if outcome.status == "diverged" and world.rank == 0:
         complain(f"Diverged. {outcome.reason} The rounds before are in {out}.")
     elif outcome.status != "diverged":
-        log.info(f"{out}: {_described(outcome)}")
+        log.info(f"{out}: {_described(outcome, arguments)}")
     return EXIT_STATUS[outcome.status]
 
 
@@ -84,7 +85,8 @@ def _sweep(arguments: Namespace, world: World) -> int:
 
     def report(ended: SweepRun, outcome: "Outcome") -> None:
         log.log(
-            logging.WARNING if outcome.status == "diverged" else logging.INFO, f"{ended.name}: {_described(outcome)}"
+            logging.WARNING if outcome.status == "diverged" else logging.INFO,
+            f"{ended.name}: {_described(outcome, arguments)}",
         )
 
     out = arguments.out or default_folder(arguments.file)
@@ -92,7 +94,7 @@ def _sweep(arguments: Namespace, world: World) -> int:
     _check_progress(outcomes)
     counts = Counter(outcome.status for outcome in outcomes)
     if world.rank == 0 and not arguments.quiet:
-        print(f"{out}: {', '.join(f'{count} {status}' for status, count in counts.items())}.", flush=True)
+        say(f"{out}: {', '.join(f'{count} {status}' for status, count in counts.items())}.", sys.stdout)
     return EXIT_STATUS["stopped" if counts["stopped"] else "finished"]
 
 
@@ -120,9 +122,10 @@ def _check_progress(outcomes: Sequence["Outcome"]) -> None:
         raise Failure(f"Stopped by {reasons[0]} before one round was finished. Give the job more time or more ranks.")
 
 
-def _described(outcome: "Outcome") -> str:
+def _described(outcome: "Outcome", arguments: Namespace) -> str:
     if outcome.status == "stopped":
-        return f"stopped by {outcome.reason} after round {outcome.last_round}. The same command resumes."
+        how = ", without --overwrite," * arguments.overwrite
+        return f"stopped by {outcome.reason} after round {outcome.last_round}. The same command{how} resumes."
     if outcome.status == "diverged":
         return f"diverged. {outcome.reason}"
     return f"{'finished' if outcome.rounds_run else 'already finished'} after {outcome.last_round} rounds."

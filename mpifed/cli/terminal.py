@@ -1,9 +1,11 @@
 """Messages for the person who ran the command. Each is printed once, whatever the number of ranks."""
 
 import logging
+import os
 import re
 import sys
 import time
+from typing import TextIO
 
 from mpifed.parallel.launcher import launched
 
@@ -15,8 +17,20 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def say(line: str, stream: TextIO) -> None:
+    """A closed pipe or a full log is no reason to end a run."""
+    try:
+        print(printable(line), file=stream, flush=True)
+    except OSError:
+        discard(stream)
+
+
+def discard(stream: TextIO) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def complain(message: str) -> None:
-    print(f"mpifed: {printable(message)}", file=sys.stderr, flush=True)
+    say(f"mpifed: {message}", sys.stderr)
 
 
 def refuse(message: str) -> None:
@@ -41,4 +55,4 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since a progress bar swaps the stream.
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        say(prefix + record.getMessage(), sys.stderr)

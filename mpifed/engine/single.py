@@ -30,8 +30,10 @@ class SingleEngine:
                 gradients = torch.autograd.grad(loss, model.parameters, allow_unused=True)
         finally:
             torch.backends.cudnn.enabled = cudnn
-        row = into[0]
-        for slot, gradient in zip(model.slots, gradients, strict=True):
+        row, source = into[0], y[0]
+        for parameter, slot, gradient in zip(model.parameters, model.slots, gradients, strict=True):
+            if batch.keys is not None and parameter.data_ptr() != source.data_ptr() + slot.offset * y.itemsize:
+                slot.of(source).copy_(parameter.detach())  # it replaced the parameter, as a max-norm layer does
             if gradient is not None:
                 slot.of(row).add_(gradient, alpha=scale)
         if losses is not None:
@@ -49,7 +51,7 @@ class SingleEngine:
         if module.training != training:
             module.train(training)
         seed_globals(0 if batch.keys is None else int(batch.keys[0]))
-        self._model.bind(y[0])
+        self._model.bind(y[0] if training else y[0].clone())  # a module may write to its own parameters
         # A copy, since the module may write to its input and the batch may be used again.
         outputs: Tensor = module(batch.inputs[0, : batch.counts[0]].clone())
         # A module that ends in squeeze() drops the batch axis of a single sample.

@@ -1,17 +1,15 @@
 """Watching what a module's forward pass really does, whatever its classes are called."""
 
-import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from mpifed.models.model import Model, Slot
-from mpifed.randomness import seeded_globally
+from mpifed.randomness import global_state, seeded_globally
 
 _QUESTIONS = {"size", "dim", "__len__", "shape", "ndim", "dtype", "device", "is_contiguous"}
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous"}
@@ -40,8 +38,11 @@ def trace(model: Model, shape: Sequence[int], samples: int, training: bool) -> l
     recorder = _Recorder(model, inputs)
     with seeded_globally(0), torch.enable_grad():
         before = _hidden_state(module)
-        with recorder:
-            outputs = module(inputs)
+        try:
+            with recorder:
+                outputs = module(inputs)
+        except Exception as error:
+            raise NotStackable(f"it fails on {samples} samples of zeros ({type(error).__name__})") from None
         if _hidden_state(module) != before:
             raise NotStackable("its forward pass keeps state or draws random numbers of its own")
     if recorder.obstacle or outputs is not recorder.latest:
@@ -54,7 +55,7 @@ def _hidden_state(module: nn.Module) -> object:
         {name: value if isinstance(value, _PLAIN) else id(value) for name, value in vars(layer).items()}
         for layer in module.modules()
     ]
-    return attributes, random.getstate(), repr(np.random.get_state())  # noqa: NPY002
+    return attributes, global_state(with_torch=False)  # draws from torch show up as calls
 
 
 class _Recorder(TorchFunctionMode):

@@ -15,7 +15,9 @@ def is_reference(key: str) -> bool:
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat = {}
     for key, value in table.items():
-        if isinstance(value, Mapping):
+        # A factory's argument is the user's own, and an empty table of them or of metrics clears it.
+        is_leaf = prefix.endswith(".args.") or (f".{key}".endswith((".args", ".metrics")) and value == {})
+        if isinstance(value, Mapping) and not is_leaf:
             flat.update(flatten(value, f"{prefix}{key}."))
         else:
             flat[f"{prefix}{key}"] = value
@@ -34,5 +36,6 @@ def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         key: PurePath(value).name if is_reference(key) else value
         for key, value in flatten(config).items()
         if key not in ("rounds", "data.download", "clock.real_time", *PATH_KEYS)
+        and value != {}
         and (key == "run.dtype" or not key.startswith("run."))
     }

@@ -42,7 +42,7 @@ class Draft:
             table = table[parent]
         if leaf == "kind" and parents:
             self._drop_foreign_keys(parents, table, value)
-        table[leaf] = value
+        table[leaf] = dict(value) if isinstance(value, dict) else value
 
     def _drop_foreign_keys(self, parents: list[str], table: dict[str, Any], kind: Any) -> None:
         is_distribution = len(parents) == 2 and parents[0] == "clock"

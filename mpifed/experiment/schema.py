@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -13,6 +14,7 @@ from mpifed.experiment.data import Data, Model, Partition
 from mpifed.experiment.fields import Count, Section, Seed, build_section, explained, setting
 from mpifed.experiment.learning import Algorithm, Local, Server
 from mpifed.experiment.timing import Clock, Cohort, Run, Work
+from mpifed.files.references import reference_to
 
 
 class Experiment(Section):
@@ -49,9 +51,7 @@ class Experiment(Section):
         return round_number in (0, self.rounds) or bool(every and round_number % every == 0)
 
     def as_json(self) -> str:
-        return json.dumps(
-            self.model_dump(), default=lambda value: f"<{type(value).__name__}>" if callable(value) else str(value)
-        )
+        return json.dumps(self.model_dump(), default=_described)
 
 
 SECTIONS: dict[str, tuple[type[Section], ...]] = {
@@ -62,14 +62,21 @@ SECTIONS: dict[str, tuple[type[Section], ...]] = {
 
 
 def plain(value: Any) -> Any:
-    """A deep copy in TOML's types, so that tuples, paths and NumPy values are welcome."""
+    """A deep copy in TOML's types, so that tuples, paths and NumPy values are welcome. `args` stay as they are."""
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: item if key == "args" else plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _described(value: Any) -> Any:
+    """An argument passed from Python, in a form that is the same in every process."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return reference_to(value) if hasattr(value, "__qualname__") else re.sub(r" at 0x[0-9a-f]+", "", str(value))
 
 
 def _where_it_belongs(key: str) -> str:

@@ -29,7 +29,6 @@ def resolve(reference: str) -> Callable[..., Any]:
 
 def reference_to(function: Callable[..., Any]) -> str:
     """How a factory that was passed as an object is recorded in the experiment."""
-    function = getattr(function, "func", function)  # a partial is known by what it wraps
     return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
 
 

@@ -5,6 +5,7 @@ columns, padding and letter case are passed over. Decimal commas are read where 
 thousands separators. Anything doubtful is refused by line.
 """
 
+import contextlib
 import csv
 import math
 import re
@@ -83,13 +84,17 @@ class Sheet:
         except csv.Error as error:
             raise self.error(reader.line_num, f"{error}. Look for a quote that is never closed.") from None
 
+    def _top_rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
+        with contextlib.suppress(BadInput):  # the wrong separator makes one oversized cell of a wide row
+            yield from islice(self._rows(separator), _HEADER_WITHIN)
+
     def _find_header(self, required: Sequence[str]) -> tuple[str, int, list[str]]:
         """The row near the top that names the most required columns, and then the most columns."""
         wanted = {column_key(name) for name in required}
         candidates = [
             (separator, line, [cell.strip() for cell in cells])
             for separator in _SEPARATORS
-            for line, cells in islice(self._rows(separator), _HEADER_WITHIN)
+            for line, cells in self._top_rows(separator)
         ]
         if not candidates:
             raise BadInput(f"{self.path} is empty. It needs a header with {abridged(required)}.")

@@ -4,8 +4,11 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 from mpifed.errors import BadInput
 from mpifed.experiment.loading import Draft, default_folder, read_toml
@@ -44,6 +47,10 @@ def run(
         outcome = execute(settings, folder, world, Options(stopper, Factories(model, data), on_round))
         if outcome.status == "diverged":
             log.warning(outcome.reason)
+        elif outcome.status == "finished" and not outcome.rounds_run and (model or data):
+            log.warning(
+                f"{folder} was finished already, so nothing was trained. If your factory differs, choose another out."
+            )
         if outcome.reason != "SIGINT":
             return world.on_root(lambda: read_trace(folder))
     raise KeyboardInterrupt
@@ -61,9 +68,12 @@ def _settings(given: object, factories: Mapping[str, Callable[..., Any] | None])
         raise BadInput(f"The experiment is a {type(given).__name__}. Pass a path, a mapping or an Experiment.")
     for section, factory in factories.items():
         if factory is not None:
-            if not callable(factory) or hasattr(factory, "state_dict"):
-                raise BadInput(f"{section} is a {type(factory).__name__}. Pass a function that makes one.")
-            draft.apply({section: {"kind": "python", "factory": reference_to(factory)}}, Path.cwd())
+            if not callable(factory) or isinstance(factory, nn.Module):
+                raise BadInput(f"{section} is a {type(factory).__name__}. Pass a function or a class that makes one.")
+            # A partial's keywords are settings like any others, and tell two runs apart.
+            function, args = (factory.func, factory.keywords) if isinstance(factory, partial) else (factory, {})
+            given_as = {"kind": "python", "factory": reference_to(function), **({"args": args} if args else {})}
+            draft.apply({section: given_as}, Path.cwd())
     for note in draft.notes:
         log.info(note)
     return draft.finish()

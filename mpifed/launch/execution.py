@@ -53,7 +53,11 @@ def execute(experiment: Experiment, out: Path, world: World, options: Options) -
     reuse_freed_memory()
     with ExitStack() as stack:
         stack.enter_context(reproducibly(experiment))
-        problem, folder = set_up(experiment, world, options.factories), RunFolder(out)
+        try:
+            problem = set_up(experiment, world, options.factories, loading=options.stopper.at_once)
+        except Interrupted as stop:
+            return Outcome("stopped", str(stop), 0, 0)
+        folder = RunFolder(out)
         world.on_root(folder.claim)
         if world.rank == 0:
             stack.callback(folder.release)
@@ -74,12 +78,12 @@ def execute(experiment: Experiment, out: Path, world: World, options: Options) -
 
 def inspect_folder(out: Path, problem: Problem, overwrite: bool) -> tuple[dict[str, str], Earlier | None]:
     prints = fingerprints(problem)
-    if overwrite and not _written_before_requeue(out):
+    if overwrite and not written_before_requeue(out):
         return prints, None
     return prints, find_earlier(out, problem.experiment, prints)
 
 
-def _written_before_requeue(out: Path) -> bool:
+def written_before_requeue(out: Path) -> bool:
     """A requeued job repeats its command, and would otherwise overwrite its own progress for ever."""
     if not int(os.environ.get("SLURM_RESTART_COUNT", 0)) or not (out / TRACE).exists():
         return False
@@ -96,7 +100,10 @@ def reproducibly(experiment: Experiment) -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(experiment.run.threads)
     try:
-        with seeded_globally(experiment.seed):
+        exact_convolutions = torch.backends.cudnn.flags(
+            torch.backends.cudnn.enabled, deterministic=True, allow_tf32=False
+        )
+        with seeded_globally(experiment.seed), exact_convolutions:
             yield
     finally:
         torch.set_num_threads(threads)
@@ -114,6 +121,10 @@ def _open(
         # An extended run equals an uninterrupted one, in which this round was not the last.
         as_if_longer = Experiment(**earlier.header.config | {"rounds": problem.experiment.rounds})
         scores = None if as_if_longer.evaluates(number) or earlier.header.config["rounds"] != number else Scores()
+
+    with world.together():
+        if options.overwrite and options.stopper.signalled:  # the last chance to take it back
+            raise Interrupted(options.stopper.signalled)
 
     launch = describe_launch(problem, world, number, options.stopper.elapsed())
     recorder = Recorder(problem, world, folder, [*(earlier.header.launches if earlier else ()), launch], options.case)
@@ -135,6 +146,7 @@ def _open(
 def _run(simulation: Simulation, recorder: Recorder, archive: Archive, options: Options) -> Outcome:
     stopwatch, first, warned = simulation.stopwatch, simulation.state.moment.round, set[str]()
     number, status, reason = first, "finished", ""
+    callback_error: Exception | None = None
 
     def time_round() -> None:
         stopwatch.lap("io")
@@ -149,7 +161,10 @@ def _run(simulation: Simulation, recorder: Recorder, archive: Archive, options: 
             finished = simulation.advance()
             number += 1
             if simulation.world.rank == 0:
-                _announce(recorder.add(finished), options, warned)
+                try:
+                    _announce(recorder.add(finished), options, warned)
+                except Exception as error:  # raised again below, once all ranks have saved
+                    callback_error, options.stopper.signalled = error, "an error in on_round"
             archive.keep_up(time_round)
             time_round()
     except Interrupted as stop:
@@ -164,6 +179,9 @@ def _run(simulation: Simulation, recorder: Recorder, archive: Archive, options: 
     if status == "finished" and number > first:
         time_round()
     archive.close(status, reason)
+    with simulation.world.together():
+        if callback_error:
+            raise callback_error
     return Outcome(status, reason, number, number - first)
 
 

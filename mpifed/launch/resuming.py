@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,7 +49,10 @@ def fingerprints(problem: Problem) -> dict[str, str]:
         if settings[key]:
             found[key] = _digest(Path(settings[key]).read_bytes())
     sources = [value.rpartition(":")[0] for key, value in settings.items() if is_reference(key)]
-    found[_CODE] = _digest(b"".join(Path(source).read_bytes() for source in sources if source.endswith(".py")))
+    files = [
+        source if source.endswith(".py") else getattr(sys.modules.get(source), "__file__", None) for source in sources
+    ]
+    found[_CODE] = _digest(b"".join(Path(file).read_bytes() for file in files if file and Path(file).is_file()))
     return found
 
 

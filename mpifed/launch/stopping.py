@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from mpifed.errors import BadInput
+from mpifed.errors import BadInput, Interrupted
 
 WALLTIME = "the time limit"
 OUT_OF_TIME = (WALLTIME, "SIGUSR1")
@@ -23,6 +23,7 @@ class Stopper:
         self.saving_seconds = 0.0
         """How long the last checkpoint took."""
         self._started, self._deadline = time.monotonic(), float("inf")
+        self._at_once = False
 
     def allow(self, seconds: float) -> None:
         self._deadline = self._started + seconds - min(seconds / 10, _LONGEST_MARGIN_SECONDS)
@@ -51,8 +52,22 @@ class Stopper:
             for number, handler in handlers.items():
                 signal.signal(number, handler or signal.SIG_DFL)
 
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """For work that never polls, such as a download: a signal raises `Interrupted` in the middle of it."""
+        self._at_once = True
+        try:
+            if self.signalled:
+                raise Interrupted(self.signalled)
+            yield
+        finally:
+            self._at_once = False
+
     def _note(self, number: int, frame: FrameType | None) -> None:
         self.signalled = self.signalled or signal.Signals(number).name
+        if self._at_once:
+            self._at_once = False
+            raise Interrupted(self.signalled)
 
 
 def parse_walltime(text: str) -> int:

@@ -3,14 +3,15 @@
 import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mpifed.errors import BadInput, Failure
+from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
-from mpifed.launch.execution import Options, Outcome, execute, inspect_folder, reproducibly
+from mpifed.launch.execution import Options, Outcome, execute, inspect_folder, reproducibly, written_before_requeue
 from mpifed.parallel.world import World
 from mpifed.rounds.problem import set_up
+from mpifed.storage.folder import RunFolder
 
 
 def run_sweep(
@@ -28,6 +29,11 @@ def run_sweep(
         for run in mine:
             if not _reason_to_stop(group, options):
                 _check(run, out / run.name, group, options)
+    if options.overwrite and not world.any(bool(options.stopper.reason())):
+        # All at once, or after a stop the runs not yet reached would pass for finished.
+        with world.together():
+            for run in mine if group.rank == 0 else ():
+                _clear(out / run.name)
     with world.together():
         for run in mine:
             if reason := _reason_to_stop(group, options):
@@ -44,9 +50,16 @@ def run_sweep(
 
 def _check(run: SweepRun, folder: Path, group: World, options: Options) -> None:
     """All that can be refused is refused now, and not after the runs before it."""
-    with _named(run), reproducibly(run.experiment):
-        problem = set_up(run.experiment, group, options.factories)
+    with _named(run), reproducibly(run.experiment), suppress(Interrupted):
+        problem = set_up(run.experiment, group, options.factories, loading=options.stopper.at_once)
         group.on_root(lambda: bool(inspect_folder(folder, problem, options.overwrite)))
+
+
+def _clear(path: Path) -> None:
+    if path.is_dir() and not written_before_requeue(path):
+        (folder := RunFolder(path)).claim()
+        folder.clear()
+        folder.release()
 
 
 def _reason_to_stop(group: World, options: Options) -> str:

@@ -38,14 +38,19 @@ def build_model(
     if metrics and not (len(federation.test.rows) or len(federation.common_test)):
         raise BadInput("model.metrics needs test samples, and there are none. Set partition.test_fraction.")
     with seeded_globally(derive(experiment.seed, Purpose.MODEL)):
-        module = _module(experiment, federation, factory).to("cpu", dtype)
+        module = _module(experiment, federation, factory)
+        _refuse_shared_memory(module)
+        for part in (module, loss):
+            if isinstance(part, nn.Module):
+                part.to(device, dtype)
         tolerate_single_samples(module)
-        input_dtype = _input_dtype(module, federation, dtype)  # its forward pass also shapes lazy layers
+        input_dtype = _input_dtype(module, federation, dtype, device)  # its forward pass also shapes lazy layers
         if spec.init:
             _load(module, spec.init)
         _check_tensors(module)
-        _try_training(Model(module, loss, dtype, input_dtype), federation)
-    return Model(module, loss, dtype, input_dtype, metrics, device)
+        model = Model(module, loss, dtype, input_dtype, metrics, device)
+        _try_training(model, federation)
+    return model
 
 
 def _module(experiment: Experiment, federation: Federation, factory: Callable[..., Any] | None) -> nn.Module:
@@ -71,24 +76,24 @@ def _module(experiment: Experiment, federation: Federation, factory: Callable[..
     return module
 
 
-def _inputs(federation: Federation, rows: Any, dtype: torch.dtype) -> Tensor:
+def _inputs(federation: Federation, rows: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
     mean, deviation = federation.moments
-    return torch.as_tensor((federation.corpus.x[rows] * federation.corpus.scale - mean) / deviation).to(dtype)
+    return torch.as_tensor((federation.corpus.x[rows] * federation.corpus.scale - mean) / deviation).to(device, dtype)
 
 
 @torch.no_grad()
-def _input_dtype(module: nn.Module, federation: Federation, dtype: torch.dtype) -> torch.dtype:
+def _input_dtype(module: nn.Module, federation: Federation, dtype: torch.dtype, device: torch.device) -> torch.dtype:
     """Whole numbers go in as tokens if the model cannot take them as floats."""
     corpus, rows = federation.corpus, np.resize(federation.train.rows[:_TRIAL_SAMPLES], _TRIAL_SAMPLES)
     module.eval()
     with blamed_on(f"The model fails on samples of shape {corpus.x.shape[1:]}", "Make the two fit."):
         try:
-            module(_inputs(federation, rows, dtype))
+            module(_inputs(federation, rows, dtype, device))
         except Exception:
             if not corpus.whole or corpus.scale != 1 or federation.normalize != "none":
                 raise
             extremes = np.array([corpus.x.argmin(), corpus.x.argmax()]) // corpus.x[0].size
-            module(_inputs(federation, np.r_[rows, extremes], torch.int64))
+            module(_inputs(federation, np.r_[rows, extremes], torch.int64, device))
             return torch.int64
     return dtype
 
@@ -98,6 +103,21 @@ def _load(module: nn.Module, file: str) -> None:
         state = torch.load(existing(file), map_location="cpu", weights_only=True)
     with blamed_on(f"model.init, {file}, does not fit the model", "Use this model's own state dict."):
         module.load_state_dict(state)
+
+
+def _refuse_shared_memory(module: nn.Module) -> None:
+    """Two parameters over the same memory would come untied as soon as a client trains."""
+    names: dict[int, str] = {}
+    for name, parameter in module.named_parameters():
+        if (
+            not nn.parameter.is_lazy(parameter)
+            and parameter.numel()
+            and names.setdefault(parameter.data_ptr(), name) != name
+        ):
+            raise BadInput(
+                f"The model's {name} and {names[parameter.data_ptr()]} are two parameters over the same memory. "
+                "Use one Parameter in both places, as in functional.linear(x, encoder.weight.T)."
+            )
 
 
 def _check_tensors(module: nn.Module) -> None:
@@ -112,11 +132,11 @@ def _check_tensors(module: nn.Module) -> None:
 
 def _try_training(model: Model, federation: Federation) -> None:
     rows = np.resize(federation.train.rows[:_TRIAL_SAMPLES], _TRIAL_SAMPLES)
-    targets = torch.as_tensor(federation.corpus.y[rows])
+    targets = torch.as_tensor(federation.corpus.y[rows], device=model.device)
     targets = targets if federation.corpus.classes else targets.to(model.dtype)
     buffers = model.read_buffers()
     with blamed_on("The model fails in a training step", "Check it and its loss."), torch.enable_grad():
-        outputs = model.module.train()(_inputs(federation, rows, model.input_dtype))
+        outputs = model.module.train()(_inputs(federation, rows, model.input_dtype, model.device))
         _check_outputs(outputs, model, federation)
         targets = losses.fitted(targets, outputs)
         loss = model.loss(outputs, targets)

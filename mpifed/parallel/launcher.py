@@ -10,6 +10,12 @@ _SIZE_AND_RANK = (
 )
 
 
+def launched_local_rank() -> int | None:
+    """Among all of the job's processes on this node, whichever communicator a run is given."""
+    names = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID")
+    return next((int(os.environ[name]) for name in names if os.environ.get(name, "").isdigit()), None)
+
+
 def launched() -> tuple[int, int]:
     """How many processes were started together, and which of them this is."""
     for size, rank in _SIZE_AND_RANK:

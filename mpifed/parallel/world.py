@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpifed.errors import BadInput, Failure, Interrupted
-from mpifed.parallel.launcher import launched
+from mpifed.parallel.launcher import launched, launched_local_rank
 
 T = TypeVar("T")
 _VALUES_A_MESSAGE = 2**27  # 1 GiB of 64-bit values: many MPIs fail at 2 GiB
@@ -62,11 +62,12 @@ class World:
                 f"because it does not belong to {mpi_vendor()}. Use that MPI's own mpirun, or srun with "
                 "--mpi=pmi2 (MPICH) or --mpi=pmix (Open MPI)."
             )
+        in_job = None if comm is None else launched_local_rank()
         comm = mpi.COMM_WORLD if comm is None else comm
         if comm.size == 1:
-            return cls()
+            return cls(local_rank=in_job or 0)
         node = comm.Split_type(mpi.COMM_TYPE_SHARED)
-        local_rank = node.rank
+        local_rank = node.rank if in_job is None else in_job
         node.Free()
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
         hosts: dict[str, list[set[int]]] = {}

@@ -54,7 +54,7 @@ def load_series(places: Sequence[Path]) -> tuple[list[Series], list[str]]:
     groups: dict[tuple[str, str, int], list[Run]] = {}
     repeats: Counter[tuple[str, str, int]] = Counter()
     for run in found.values():
-        same = (run.header.case, json.dumps(run.header.config | {"seed": None}, sort_keys=True))
+        same = (run.header.case, json.dumps(_settings(run), sort_keys=True))
         repeats[seeded := (*same, run.header.config["seed"])] += 1  # a copy of a run is not another seed
         groups.setdefault((*same, repeats[seeded]), []).append(run)
     members = [sorted(runs, key=lambda run: run.header.config["seed"]) for runs in groups.values()]
@@ -69,14 +69,20 @@ def _load(path: Path) -> Run:
     return Run(path, header, rounds, traffic.cumsum(), intended, influence / (influence.sum() or np.nan))
 
 
+def _settings(run: Run) -> dict[str, Any]:
+    """Without the seed, and without what only says how the run was carried out."""
+    flat = flatten(run.header.config)
+    return {key: value for key, value in flat.items() if key == "run.dtype" or not key.startswith(("run.", "seed"))}
+
+
 def _names(runs: Sequence[Run]) -> list[str]:
-    settings = [flatten(run.header.config | {"seed": None}) for run in runs]
+    settings = [_settings(run) for run in runs]
     cases, words = [run.header.case for run in runs], {}
     for case in set(cases):
         words[case] = _telling_keys([flat for flat, its in zip(settings, cases, strict=True) if its == case])
     names = []
     for case, flat in zip(cases, settings, strict=True):
-        told = [_worded(word, flat[key]) for key, word in words[case].items() if flat.get(key) is not None]
+        told = [_worded(word, flat[key]) for key, word in words[case].items() if flat.get(key) not in (None, {})]
         names.append(", ".join([case] * bool(case) + told) or flat["algorithm.kind"])
     counts = Counter(names)
     return [

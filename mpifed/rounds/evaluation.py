@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from mpifed import ragged
-from mpifed.algorithms.block import Tools
 from mpifed.algorithms.weighting import normalizers
 from mpifed.engine.base import empty_block
 from mpifed.errors import blamed_on
@@ -17,7 +16,7 @@ from mpifed.parallel.exact_sum import ExactSum
 from mpifed.parallel.world import World
 from mpifed.ragged import Array, Groups
 from mpifed.randomness import Purpose, derive, seed_globals
-from mpifed.rounds.blocks import blocks_of
+from mpifed.rounds.blocks import Blocks
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.pieces import Pieces
 from mpifed.rounds.problem import Problem
@@ -42,9 +41,10 @@ class Scores:
 
 class Evaluator:
     def __init__(
-        self, problem: Problem, tools: Tools, world: World, clients: ClientStates, listen: Callable[[], object]
+        self, problem: Problem, blocks: Blocks, world: World, clients: ClientStates, listen: Callable[[], object]
     ) -> None:
-        self._problem, self._tools, self._world, self._clients, self._listen = (problem, tools, world, clients, listen)
+        self._problem, self._blocks, self._tools = problem, blocks, blocks.tools
+        self._world, self._clients, self._listen = world, clients, listen
         federation = self._federation = problem.federation
         own_test, own_validation = federation.test.rows, federation.validation.rows
         common = {
@@ -111,8 +111,9 @@ class Evaluator:
         jobs = problem.schedule.workload.assign(state.moment.round + 1, judged[trains])[at_home[trains]]
         jobs["key"], jobs["steps"] = derive(jobs["key"], Purpose.PERSONAL), np.maximum(jobs["steps"], 1)
         found = normalizers(problem.experiment, problem.algorithm, jobs)
-        for _, block in blocks_of(self._tools, state, jobs, found, self._clients.at_home):
-            models = problem.algorithm.personalize(block)
+        for _, block, models in self._blocks.apply(
+            problem.algorithm.personalize, state, jobs, found, self._clients.at_home
+        ):
             block.load_own_buffers()
             score(block.clients, models, np.arange(len(models)))
 

@@ -3,7 +3,9 @@
 import hashlib
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +24,7 @@ from mpifed.models.building import build_model
 from mpifed.models.model import Model, Weights
 from mpifed.parallel.devices import choose_device, visible_gpus
 from mpifed.parallel.world import World
+from mpifed.randomness import Purpose, derive, seed_globals
 from mpifed.schedule.factory import Schedule, make_schedule, planned_rounds
 from mpifed.schedule.jobs import RoundPlan
 from mpifed.schedule.work import Costs
@@ -37,6 +40,10 @@ class Factories:
     data: Callable[..., Any] | None = None
 
 
+Loading = Callable[[], AbstractContextManager[None]]
+"""Entered around the conversion of data, which can take long."""
+
+
 @dataclass(frozen=True)
 class Problem:
     experiment: Experiment
@@ -48,17 +55,29 @@ class Problem:
     algorithm: Algorithm
     schedule: Schedule
 
+    def seed_algorithm(self, round_number: int, use: int) -> None:
+        """Every rank calls a user's server-side code, and all must draw the same numbers there."""
+        if self.experiment.algorithm.kind == "python":
+            seed_globals(derive(self.experiment.seed, Purpose.ALGORITHM, round_number, use))
+
     def weigh(self, plan: RoundPlan) -> Weighting:
+        self.seed_algorithm(plan.end.round, 0)
         return weigh(self.experiment, self.algorithm, self.schedule.population, plan)
 
 
-def set_up(experiment: Experiment, world: World, factories: Factories, device: str | None = None) -> Problem:
+def set_up(
+    experiment: Experiment,
+    world: World,
+    factories: Factories,
+    device: str | None = None,
+    loading: Loading = nullcontext,
+) -> Problem:
     """Every refusal that needs the data or the model happens here, on all ranks together."""
     with world.together():
         chosen = choose_device(device or experiment.run.device, world.local_rank, visible_gpus())
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)
-    corpus = _shared_corpus(experiment, world, factories)
+    corpus = _shared_corpus(experiment, world, factories, loading)
     with world.together():
         problem = _assemble(with_partition_resolved(experiment, corpus), corpus, chosen, factories)
     if world.size > 1:
@@ -66,11 +85,15 @@ def set_up(experiment: Experiment, world: World, factories: Factories, device: s
     return problem
 
 
-def _shared_corpus(experiment: Experiment, world: World, factories: Factories) -> Corpus:
-    entry = world.on_root(lambda: prepare(experiment, factories.data))
+def _shared_corpus(experiment: Experiment, world: World, factories: Factories, loading: Loading) -> Corpus:
+    def prepared() -> Path:
+        with loading():
+            return prepare(experiment, factories.data)
+
+    entry = world.on_root(prepared)
     with world.together():
         if not entry.is_dir():  # this node has a cache of its own, and the lock lets one of its ranks fill it
-            entry = prepare(experiment, factories.data)
+            entry = prepared()
         corpus = open_corpus(entry)
     for note in corpus.notes:
         log.info(note)
@@ -108,6 +131,12 @@ def _check_algorithm(experiment: Experiment, algorithm: Algorithm, federation: F
 def _note_gaps(experiment: Experiment, federation: Federation) -> None:
     if not (len(federation.test.rows) or len(federation.common_test) or experiment.data.kind == "quadratic"):
         log.info("The data has no test samples. partition.test_fraction holds some out.")
+    shape = federation.corpus.x.shape[1:]
+    if federation.normalize == "channel" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4 < shape[0])):
+        reading = "one channel" if len(shape) == 2 else f"{shape[0]} channels"
+        log.warning(
+            f'Samples of shape {shape} are standardized as {reading}. If that is wrong, set data.normalize = "feature".'
+        )
     if empty := int((federation.train.sizes == 0).sum()):
         log.info(f"{empty:,} clients have no training samples, and are never asked to train.")
 

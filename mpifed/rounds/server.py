@@ -22,6 +22,7 @@ def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) 
         )
     sums = totals.sums()
     server = {name: kept + sums.get(name, 0) for name, kept in state.server.items()}
+    problem.seed_algorithm(number, 1)
     update = problem.algorithm.finish(totals.update(), server)
     step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
     parameters = state.weights.parameters + step

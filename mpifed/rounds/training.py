@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 from torch import Tensor
 
 from mpifed.algorithms.base import Algorithm, Update
-from mpifed.algorithms.block import Block, Tools
+from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import Weighting
 from mpifed.errors import BadInput
 from mpifed.parallel.placement import place
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
-from mpifed.rounds.blocks import blocks_of
+from mpifed.rounds.blocks import Blocks
 from mpifed.rounds.client_states import ClientState, ClientStates
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
@@ -26,25 +27,26 @@ _NAP_SECONDS = 0.02
 class Training:
     """Made on all ranks at once, since it borrows the state of this rank's clients from their homes."""
 
-    def __init__(self, problem: Problem, tools: Tools, world: World, clients: ClientStates, plan: RoundPlan) -> None:
-        self._algorithm, self._tools, self._clients, self._plan = problem.algorithm, tools, clients, plan
+    def __init__(self, problem: Problem, blocks: Blocks, world: World, clients: ClientStates, plan: RoundPlan) -> None:
+        self._algorithm, self._blocks, self._clients, self._plan = problem.algorithm, blocks, clients, plan
         jobs, used = plan.jobs, plan.jobs["status"] == USED
-        costs = jobs["steps"] * tools.feed.widths(jobs) * used
+        costs = jobs["steps"] * blocks.tools.feed.widths(jobs) * used
         ranks = place(jobs["client"], costs, len(problem.federation.names), world.size)
         self._is_mine, self._mine = ranks == world.rank, np.flatnonzero(ranks[used] == world.rank)
         self._borrowed = clients.borrow(plan.used["client"], ranks[used]) if self._algorithm.client_state else {}
         self._new_states: dict[int, ClientState] = {}
 
     def run(self, state: State, weighting: Weighting) -> Totals:
-        model, jobs, mine = self._tools.model, self._plan.used, self._mine
+        model, jobs, mine = self._blocks.tools.model, self._plan.used, self._mine
         totals = Totals(state.weights, self._algorithm.server_state, len(jobs))
-        for within, block in blocks_of(
-            self._tools, state, jobs[mine], weighting.cohort.normalizers[mine], lambda c: self._borrowed.get(c, {})
+        train, normalizers = partial(_checked_update, self._algorithm), weighting.cohort.normalizers[mine]
+        for within, block, update in self._blocks.apply(
+            train, state, jobs[mine], normalizers, lambda client: self._borrowed.get(client, {})
         ):
-            places, downloaded = mine[within], model.read_buffers()
-            update = _checked_update(self._algorithm, block)
+            places = mine[within]
             totals.add(places, update, weighting.coefficients[places], block.mean_losses())
             if model.has_buffers:
+                downloaded = state.downloaded_in(int(jobs["started"][places[0]])).buffers
                 totals.add_buffers(places[0], downloaded, model.read_buffers(), weighting.cohort.weights[places[0]])
             self._keep(block.clients, {**update.state, **block.kept_buffers})
         return totals

@@ -74,7 +74,7 @@ def check_table(table: str) -> None:
 
 def as_cell(setting: Any) -> Any:
     """Lists become text, so that pandas can group by them."""
-    return json.dumps(setting) if isinstance(setting, list) else setting
+    return json.dumps(setting) if isinstance(setting, list | dict) else setting
 
 
 def read_each(places: Sequence[Path], read: Callable[[Path], T]) -> tuple[dict[Path, T], list[str]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,22 @@ def parquet_source(settings: Tabular) -> Source:
         raise BadInput(f"{path} holds no *.parquet files. Check data.path.")
 
     def read() -> Iterator[Lot]:
+        features: list[str] = []  # the first file's, by name, since shards may order their columns otherwise
         for file in files:
-            names = (file.stem.partition("-")[0], file.parent.name) if path.is_dir() else ()
-            yield from _parquet_lots(settings, file, next((PARTS[n] for n in names if n in PARTS), TRAIN))
+            yield from _parquet_lots(settings, file, _part_of(file, path) if path.is_dir() else TRAIN, features)
 
     return Source(read, files)
+
+
+def _part_of(file: Path, folder: Path) -> int:
+    """By a word such as `test` in its name, or else in the nearest folder's."""
+    for name in reversed(file.relative_to(folder).parts):
+        parts = {PARTS[word] for word in re.findall("[a-z]+", name.casefold()) if word in PARTS}
+        if len(parts) > 1:
+            raise BadInput(f"The name of {file} speaks of several splits. Rename it.")
+        if parts:
+            return parts.pop()
+    return TRAIN
 
 
 def _roles(settings: Tabular) -> list[str]:
@@ -57,14 +69,15 @@ def _features(settings: Tabular, columns: Sequence[str]) -> tuple[list[str], str
     return features, f"The inputs are the columns {abridged(features)}. data.features chooses others."
 
 
-def _parquet_lots(settings: Tabular, file: Path, part: int) -> Iterator[Lot]:
+def _parquet_lots(settings: Tabular, file: Path, part: int, features: list[str]) -> Iterator[Lot]:
     try:
         from pyarrow import parquet
     except ImportError:
         raise BadInput("Parquet needs pyarrow. Install it with `pip install pyarrow`.") from None
     with blamed_on(f"Cannot read {file}", "Get a fresh copy."), parquet.ParquetFile(file) as table:
         columns = [name for name in table.schema_arrow.names if not name.startswith("__index_level_")]
-        features, note = _features(settings, columns)
+        own, note = ([], "") if features else _features(settings, columns)
+        features += own
         if missing := [name for name in (*_roles(settings), *features) if name not in columns]:
             raise BadInput(f"{file} has no column {abridged(missing)}. Name one of {abridged(columns)}.")
         first = 0
