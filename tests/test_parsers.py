@@ -69,6 +69,7 @@ ENCODINGS = {
 }
 SPREADSHEETS = {
     "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "typographic minus signs": lambda text: text.replace("-", "\N{MINUS SIGN}"),
     "tabs": lambda text: text.replace(",", "\t"),
     "capitals": lambda text: text.partition("\n")[0].upper() + "\n" + text.partition("\n")[2],
     "a title and empty rows": lambda text: "Survey, spring\n\n" + text.replace("\n", "\n,,\n"),
@@ -100,6 +101,8 @@ def test_spreadsheets(name, saved):
     [
         ("samples", "a;label;client\n1,500;x;1\n2;y;1\n", "line 2: '1,500' may be a decimal or thousands"),
         ("samples", "a;label;client\n1,5;x;1\n2.5;y;1\n", "has a comma, but"),
+        ("samples", SAMPLES + "1,2,Dog,Zoë\n", "the label 'dog' looks like 'Dog'"),
+        ("experiment", " ", "is empty"),
         ("samples", SAMPLES + "1,2,cat\n", "line 5: 3 values stand under a header of 4"),
         ("samples", SAMPLES + "1,NaN,cat,Zoë\n", "line 5: weight is 'NaN'"),
         ("samples", SAMPLES.replace("label", "class"), "line 1: no column is named label"),

@@ -1,6 +1,7 @@
 """Labels and client ids, from whatever they were written as to numbers from 0."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -57,7 +58,19 @@ def encode_labels(y: Array, task: str | None, error: RowError) -> tuple[Array, l
     classes, numbers = np.unique(y[:, 0], return_inverse=True)
     if len(classes) > MAX_CLASSES:
         raise error(0, f'there are over {MAX_CLASSES:,} classes. For regression set model.loss = "mse".')
+    if is_text:
+        _refuse_lookalikes(classes.tolist(), numbers, error)
     return numbers, classes.tolist() if is_text else [int(label) for label in classes]
+
+
+def _refuse_lookalikes(classes: list[str], numbers: Array, error: RowError) -> None:
+    """A label that differs only in letter case is most likely a slip, unless it is a single character."""
+    seen: dict[str, str] = {}
+    for number, label in enumerate(classes):
+        plain = unicodedata.normalize("NFKC", label).casefold().strip(" .")
+        if len(plain) > 1 and seen.setdefault(plain, label) != label:
+            problem = f"the label {label!r} looks like {seen[plain]!r}. Spell them alike, or clearly apart."
+            raise error(int((numbers == number).argmax()), problem)
 
 
 def _numbers_if_all_are(y: Array, task: str | None, error: RowError) -> Array:

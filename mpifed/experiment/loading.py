@@ -72,8 +72,10 @@ def default_folder(file: Path | None) -> Path:
 
 
 def read_toml(file: Path) -> dict[str, Any]:
+    if not (text := read_text(file)).strip():
+        raise BadInput(f"{file} is empty. `mpifed init` writes a file to start from.")
     try:
-        table = tomllib.loads(read_text(file))
+        table = tomllib.loads(text)
     except RecursionError:
         raise BadInput(f"{file} nests more than {_MAX_DEPTH} deep. Flatten it.") from None
     except ValueError as error:

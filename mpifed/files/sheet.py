@@ -7,8 +7,10 @@ thousands separators. Anything doubtful is refused by line.
 
 import contextlib
 import csv
+import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -41,7 +43,7 @@ class Cells:
 class Sheet:
     def __init__(self, path: str | Path, required: Sequence[str]) -> None:
         self.path = path
-        self._lines = read_text(path).splitlines(keepends=True)
+        self._lines = io.StringIO(unicodedata.normalize("NFC", read_text(path))).readlines()
         self._separator, self._header_line, self._header = self._find_header(required)
         self.columns = [name for name in self._header if name]
         self._keys = [column_key(name) for name in self._header]

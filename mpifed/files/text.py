@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from mpifed.errors import BadInput
 
@@ -20,7 +20,8 @@ def read_text(path: str | Path) -> str:
         content = existing(path).read_bytes()
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Name a readable file.") from None
-    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=10).best()
-    if decoded is None or "\0" in str(decoded):
+    # A byte order mark decides, and otherwise the first encoding that fits.
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup if content else ""
+    if decoded is None or "\0" in decoded:
         raise BadInput(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    return str(decoded).replace("\r\n", "\n").replace("\r", "\n")
+    return decoded.replace("\r\n", "\n").replace("\r", "\n")
