@@ -48,11 +48,9 @@ def population():
     experiments = [many_clients(clients, 1000) for clients in (10**4, 10**6)]
     pairs = [[run_mpifed(experiment) for experiment in experiments] for _ in range(3)]
     ratios = [round_seconds(large).mean() / round_seconds(small).mean() for small, large in pairs]
-    more, data = peak(pairs[-1][1]) - peak(pairs[-1][0]), 2 * 10**6 * 60 * 4 / MIB
-    return (
-        f"a round among 10^6 costs {summarized(ratios)} one among 10^4, "
-        f"and {more:.0f} MiB more, counting what it touched of {data:.0f} MiB of data"
-    )
+    # Resident memory counts the pages of data that a rank has touched, which after 3 rounds are few.
+    small, large = (peak(run_mpifed(experiment | {"rounds": 3})) for experiment in experiments)
+    return f"a round among 10^6 costs {summarized(ratios)} one among 10^4, and a rank {large - small:.0f} MiB more"
 
 
 def long_run():

@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from mpifed.cli.terminal import printable
+from mpifed.cli.terminal import printable, say
 from mpifed.errors import BadInput
 from mpifed.report.export import write_csv
 from mpifed.storage.checkpoint import latest_checkpoint, read_checkpoint
@@ -37,10 +37,12 @@ def report(arguments: Namespace) -> int:
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for row in comparison.cells():
         table.add_row(*(Text(printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
-    print("", *map(printable, comparison.notes()), sep="\n", flush=True)
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH, color_system=None)
+    with console.capture() as drawn:
+        console.print(table)
+    say("\n".join([drawn.get(), *comparison.notes()]), sys.stdout)
     write_page(comparison, faults, page, arguments.figures)
-    print(f"The figures are in {page}.")
+    say(f"The figures are in {page}.", sys.stdout)
     return 0
 
 

@@ -41,7 +41,9 @@ def _evenly(count: int, most: int) -> Array:
 def _weights(runs: Runs) -> Iterator[Plate]:
     if not (runs := {name: run for name, run in runs.items() if np.isfinite(run.weight_gap)}):
         return
-    figure, axes = panels([f"{name}: weight_gap {run.weight_gap:.3f}" for name, run in runs.items()], across=3)
+    figure, axes = panels(
+        [f"{name}: weight_gap\N{NO-BREAK SPACE}{run.weight_gap:.3f}" for name, run in runs.items()], across=3
+    )
     for panel, run in zip(axes, runs.values(), strict=True):
         points = np.unique(np.stack([run.intended, run.effective], 1) * len(run.intended), axis=0)
         many, top = len(points) > 500, 1.05 * points.max()
@@ -49,9 +51,11 @@ def _weights(runs: Runs) -> Iterator[Plate]:
         panel.plot(
             *points.T, "o", color=COLOURS[0], markersize=1.5 if many else 4, alpha=0.7, rasterized=many, clip_on=False
         )
-        panel.set(xlim=(0, top), ylim=(0, top), xlabel="intended weight", ylabel="effective weight")
+        panel.set(
+            xlim=(0, 1.05 * points[:, 0].max()), ylim=(0, top), xlabel="intended weight", ylabel="effective weight"
+        )
     caption = (
-        "One point a client, in units of an even share. Points off the diagonal are objective inconsistency: "
+        "One point a client, in units of an even share. Points off the grey line are objective inconsistency: "
         "over the run, that client counted for more or less than it should."
     )
     yield Plate("weights", "Intended against effective weights", caption, figure)
