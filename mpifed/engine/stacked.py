@@ -60,7 +60,7 @@ def _cross_entropy(outputs: Tensor, batch: Batch, losses: Tensor | None) -> Tens
     logs, labels = outputs.log_softmax(1), batch.targets.unsqueeze(1)
     if losses is not None:
         losses -= (logs.gather(1, labels).squeeze(1) * batch.weights).sum(1)
-    return logs.exp_().scatter_add_(1, labels, logs.new_full((1, 1, 1), -1).expand_as(labels))
+    return logs.exp_().scatter_(1, labels, -1, reduce="add")
 
 
 def _squared_error(outputs: Tensor, batch: Batch, losses: Tensor | None, factor: float) -> Tensor:

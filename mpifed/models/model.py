@@ -31,7 +31,9 @@ class Slot:
 
     def of(self, flat: Tensor) -> Tensor:
         """A view of the parameter in a vector, or in each row of a block."""
-        shape, strides = (*flat.shape[:-1], *self.shape), (*flat.stride()[:-1], *self._strides)
+        shape, strides = self.shape, self._strides
+        if flat.ndim == 2:
+            shape, strides = (flat.size(0), *shape), (flat.stride(0), *strides)
         return flat.as_strided(shape, strides, flat.storage_offset() + self.offset)
 
 
