@@ -3,6 +3,7 @@
 The names in `__all__` are the whole public interface.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 
 __version__ = "1.0.0"
 __all__ = ["Algorithm", "BadInput", "Experiment", "Trace", "Update", "read_runs", "read_trace", "run"]
+
+# Frees MKL's last bits from the alignment of its arrays. It is read once, at the process's first matrix product.
+os.environ.setdefault("MKL_CBWR", "AUTO")
 
 # Imported on first use, so that reading a trace loads neither torch nor MPI.
 _HOMES = {

@@ -14,7 +14,7 @@ ROWS = {
 
 def show_beside(published):
     rounds = evaluated()
-    best = rounds.groupby(["method", "model.kind", "seed"])[["test_accuracy", "personal_accuracy"]].max()
+    best = rounds.groupby(["method", "model.kind", "run"])[["test_accuracy", "personal_accuracy"]].max()
     table = pd.DataFrame(
         {name: best.loc[method, column].groupby("model.kind").agg(percent) for name, (method, column) in ROWS.items()}
     ).T

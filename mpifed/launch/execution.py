@@ -96,7 +96,6 @@ def written_before_requeue(out: Path) -> bool:
 @contextmanager
 def reproducibly(experiment: Experiment) -> Iterator[None]:
     """The caller's thread count and random streams come back afterwards."""
-    os.environ.setdefault("MKL_CBWR", "AUTO")  # frees MKL's last bits from the alignment of its arrays
     threads = torch.get_num_threads()
     torch.set_num_threads(experiment.run.threads)
     try:

@@ -77,6 +77,8 @@ def set_up(
         chosen = choose_device(device or experiment.run.device, world.local_rank, visible_gpus())
         if chosen.type == "cuda":
             torch.cuda.set_device(chosen)
+        elif experiment.run.cuda_aware and not device:
+            raise BadInput("run.cuda_aware is on, but torch sees no GPU. Ask for one, or remove the setting.")
     corpus = _shared_corpus(experiment, world, factories, loading)
     with world.together():
         problem = _assemble(with_partition_resolved(experiment, corpus), corpus, chosen, factories)
