@@ -31,6 +31,7 @@ from helpers import (
 )
 
 import mpifed
+from mpifed.cli.main import main
 
 pytestmark = pytest.mark.mpi
 
@@ -81,13 +82,15 @@ def test_a_signal_stops_all_ranks_in_the_middle_of_a_long_round(number, target):
     assert trace.status == "stopped" and trace.rounds["round"].iloc[-1] == saved_round("out")
 
 
-def test_walltime_stops_a_run_and_fails_one_that_gets_nowhere():
+def test_walltime_stops_a_run_and_fails_one_that_gets_nowhere(capsys):
     endless = words(SMALL, {"rounds": 10**8})
     assert (
         "before one round was finished"
         in cli("run", *endless, "clock.real_time=100", "--walltime", "0:01", status=1).stderr
     )
-    assert "stopped by the time limit" in cli("run", *endless, "--walltime", "0:20", status=75).stderr
+    # In this process, where torch is loaded already, so that a busy machine still finishes a round.
+    assert main(["run", *endless, "--walltime", "0:10"]) == 75
+    assert "stopped by the time limit" in capsys.readouterr().err
     assert saved_round("runs/default") > 0
 
 
