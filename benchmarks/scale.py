@@ -53,16 +53,19 @@ def population():
     return f"a round among 10^6 costs {summarized(ratios)} one among 10^4, and a rank {large - small:.0f} MiB more"
 
 
-def long_run():
-    timings = run_mpifed(settings("linear", 20_000) | {"work": {"kind": "steps", "steps": 5}}).timings.query(
-        "rank == 0"
-    )
+def long_run(steps=20):
+    experiment = settings("linear", 20_000) | {"work": {"kind": "steps", "steps": steps}}
+    timings = run_mpifed(experiment).timings.query("rank == 0")
     early, late = timings[2000:4000], timings[-2001:-1]
     return (
         f"{early.total_seconds.median() * 1000:.2f} ms and {early.peak_rss_bytes.max() / MIB:.0f} MiB early, "
         f"{late.total_seconds.median() * 1000:.2f} ms and {late.peak_rss_bytes.max() / MIB:.0f} MiB late; "
         f"writing is {timings.io_seconds.sum() / timings.total_seconds.sum():.1%}"
     )
+
+
+def long_light_run():
+    return long_run(steps=5)
 
 
 def cohort():
@@ -114,6 +117,6 @@ def cost_model():
     return "\n".join(lines)
 
 
-CASES = {case.__name__: case for case in (population, long_run, cohort, start_up, plan, cost_model)}
+CASES = {case.__name__: case for case in (population, long_run, long_light_run, cohort, start_up, plan, cost_model)}
 for name in sys.argv[1:] or CASES:
     print(f"{name}: {CASES[name]()}", flush=True)
