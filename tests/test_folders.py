@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 from cases import ALGORITHMS, BLOBS
 from helpers import (
@@ -25,6 +27,7 @@ from helpers import (
     on_ranks,
     require,
     saved_round,
+    started,
     words,
 )
 from users_code import blobs
@@ -144,6 +147,17 @@ def test_a_claim_from_another_host_counts_only_while_it_beats(run):
     beat.join()
     os.utime("out/.mpifed-claim", (0, 0))
     assert run(SMALL, out="out").status == "finished"
+
+
+def test_a_silent_process_on_this_host_keeps_its_claim_until_it_is_gone(run):
+    """A suspended job stays. A killed one is listed for a while, and the next job may start in that time."""
+    with started(["sleep", "600"]) as owner:
+        claim(host=platform.node(), pid=owner.pid, born=psutil.Process(owner.pid).create_time())
+        os.utime("out/.mpifed-claim", (0, 0))
+        refused(run, f"in use by process {owner.pid}", SMALL)
+        os.utime("out/.mpifed-claim")
+        threading.Timer(1.5, owner.kill).start()
+        assert run(SMALL, out="out").status == "finished"
 
 
 def test_a_job_that_was_taken_for_dead_writes_nothing_more(run):

@@ -76,19 +76,17 @@ class Claim:
     def _is_alive(self, owner: dict[str, Any], touched: float) -> bool:
         if owner.get("job") and owner["job"] == self._me["job"] and owner.get("restart", 0) < self._me["restart"]:
             return False
-        if owner.get("host") == self._me["host"]:
-            try:
-                process = psutil.Process(owner["pid"])
-                return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - owner["born"]) < 2
-            except psutil.NoSuchProcess:
-                return False
         # Watched for a few beats whatever its age, since the hosts' clocks may differ.
         patience = min(max(_QUIET_SECONDS - (time.time() - touched), 3 * _BEAT_SECONDS), _QUIET_SECONDS)
+        on_this_host = owner.get("host") == self._me["host"]
         for _ in range(int(patience / _BEAT_SECONDS)):
+            # That the process exists proves little: a killed one lingers until its last write has reached the disk.
+            if on_this_host and not _exists(owner):
+                return False
             time.sleep(_BEAT_SECONDS)
             if self._read()[1] != touched:
                 return True
-        return False
+        return on_this_host and _exists(owner)  # then it is suspended
 
     def _read(self) -> tuple[dict[str, Any], float]:
         with self._file.open("rb") as file:  # opening makes NFS fetch fresh attributes
@@ -106,3 +104,12 @@ class Claim:
         while not self._released.wait(_BEAT_SECONDS):
             with contextlib.suppress(OSError):
                 os.utime(self._file)
+
+
+def _exists(owner: dict[str, Any]) -> bool:
+    """The time of birth tells the owner from a later process with its number."""
+    try:
+        process = psutil.Process(owner["pid"])
+        return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - owner["born"]) < 2
+    except psutil.NoSuchProcess:
+        return False
