@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import MPIFED, SMALL, call, cli, contents, environment, on_ranks, words
+from helpers import MPIFED, SMALL, call, cli, contents, environment, on_ranks, own, words
 
 import mpifed
 from mpifed.cli.main import main
@@ -75,6 +75,17 @@ def test_overwrite_removes_only_its_own_files_and_only_for_a_good_experiment():
     assert main(["run", "model.kind=lenet", "--out", ".", "--overwrite"]) == 2 and contents(".") == before
     assert main(["run", *words(SMALL), "seed=5", "--out", ".", "--overwrite"]) == 0
     assert mpifed.read_trace(".").config["seed"] == 5 and Path("notes.h5").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("command", "told"), [("run", "wrote nothing"), ("sweep", "Repeat it with --overwrite")])
+def test_a_stop_before_overwriting_does_not_pass_the_old_run_off_as_resumable(capsys, command, told):
+    Path("a.toml").write_text("\n".join([*words(SMALL), *["sweep.seed = [0]"] * (command == "sweep")]))
+    assert main([command, "a.toml"]) == 0
+    folder = next(Path().rglob("trace.h5")).parent
+    before, stopping = contents(folder), ["data.kind=python", f"data.factory={own('terminated')}"]
+    assert main([command, "a.toml", *stopping, "--overwrite"]) == 75 and contents(folder) == before
+    said = "".join(capsys.readouterr())
+    assert told in said and "resumes" not in said
 
 
 def test_a_new_kind_drops_foreign_keys_and_paths_follow_their_source(monkeypatch, tmp_path):

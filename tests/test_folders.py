@@ -229,3 +229,9 @@ def test_ctrl_c_ends_a_long_load(run):
     with pytest.raises(KeyboardInterrupt):
         run({}, data=interrupted)
     assert not list(Path().iterdir())
+
+
+def test_a_stop_before_the_start_never_returns_another_run(run):
+    run(SMALL, out="out")
+    with pytest.raises(SystemExit, match="75"):
+        run({}, out="out", data=lambda: signal.raise_signal(signal.SIGTERM))

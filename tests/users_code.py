@@ -1,6 +1,7 @@
 """Models, data, losses and algorithms as users would write them."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -22,6 +23,10 @@ def blobs(shape=(5,), sizes=(9, 14, 1, 23, 8), classes=3, scale=1.0, test_shift=
         made[f"y{suffix}"] = (y + test_shift * bool(suffix)) % classes
         made[f"client{suffix}"] = np.repeat(np.arange(len(counts)), counts)
     return made
+
+
+def terminated():
+    signal.raise_signal(signal.SIGTERM)
 
 
 def tokens():

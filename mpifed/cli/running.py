@@ -123,6 +123,8 @@ def _check_progress(outcomes: Sequence["Outcome"]) -> None:
 
 
 def _described(outcome: "Outcome", arguments: Namespace) -> str:
+    if not outcome.started:
+        return f"stopped by {outcome.reason} before it started, and wrote nothing."
     if outcome.status == "stopped":
         how = ", without --overwrite," * arguments.overwrite
         return f"stopped by {outcome.reason} after round {outcome.last_round}. The same command{how} resumes."

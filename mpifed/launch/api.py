@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import nn
 
-from mpifed.errors import BadInput
+from mpifed.errors import EXIT_STATUS, BadInput
 from mpifed.experiment.loading import Draft, default_folder, read_toml
 from mpifed.experiment.schema import Experiment
 from mpifed.files.references import reference_to
@@ -36,7 +36,8 @@ def run(
 
     `model` and `data` are factories, as for the `python` kinds. `on_round` gets each finished round's row on
     rank 0. Bad input raises `BadInput` on every rank; a run that diverges or is stopped returns its trace,
-    whose `status` says so. Ctrl-C saves the run and then raises KeyboardInterrupt.
+    whose `status` says so. Ctrl-C saves the run and then raises KeyboardInterrupt. Another signal that
+    comes before the run has started raises SystemExit(75), since there is no trace to return.
     """
     stopper, world = Stopper(), World.start(comm)
     file = Path(experiment) if isinstance(experiment, str | os.PathLike) else None
@@ -51,9 +52,11 @@ def run(
             log.warning(
                 f"{folder} was finished already, so nothing was trained. If your factory differs, choose another out."
             )
-        if outcome.reason != "SIGINT":
+        elif not outcome.started:
+            log.warning(f"{folder}: stopped by {outcome.reason} before it started, and wrote nothing.")
+        if outcome.started and outcome.reason != "SIGINT":
             return world.on_root(lambda: read_trace(folder))
-    raise KeyboardInterrupt
+    raise KeyboardInterrupt if outcome.reason == "SIGINT" else SystemExit(EXIT_STATUS["stopped"])
 
 
 def _settings(given: object, factories: Mapping[str, Callable[..., Any] | None]) -> Experiment:

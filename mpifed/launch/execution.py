@@ -47,6 +47,12 @@ class Outcome:
     last_round: int
     rounds_run: int
     """In this launch."""
+    started: bool = True
+    """If not, the folder may hold nothing, or another run."""
+
+    @classmethod
+    def before_start(cls, reason: str) -> "Outcome":
+        return cls("stopped", reason, 0, 0, started=False)
 
 
 def execute(experiment: Experiment, out: Path, world: World, options: Options) -> Outcome:
@@ -56,7 +62,7 @@ def execute(experiment: Experiment, out: Path, world: World, options: Options) -
         try:
             problem = set_up(experiment, world, options.factories, loading=options.stopper.at_once)
         except Interrupted as stop:
-            return Outcome("stopped", str(stop), 0, 0)
+            return Outcome.before_start(str(stop))
         folder = RunFolder(out)
         world.on_root(folder.claim)
         if world.rank == 0:
@@ -72,7 +78,7 @@ def execute(experiment: Experiment, out: Path, world: World, options: Options) -
             try:
                 recorder, archive = _open(simulation, folder, prints, earlier, options)
             except Interrupted as stop:
-                return Outcome("stopped", str(stop), simulation.state.moment.round, 0)
+                return Outcome.before_start(str(stop))
             return _run(simulation, recorder, archive, options)
 
 
@@ -122,8 +128,8 @@ def _open(
         scores = None if as_if_longer.evaluates(number) or earlier.header.config["rounds"] != number else Scores()
 
     with world.together():
-        if options.overwrite and options.stopper.signalled:  # the last chance to take it back
-            raise Interrupted(options.stopper.signalled)
+        if options.overwrite:  # the last chance to take it back
+            options.stopper.check_requests()
 
     launch = describe_launch(problem, world, number, options.stopper.elapsed())
     recorder = Recorder(problem, world, folder, [*(earlier.header.launches if earlier else ()), launch], options.case)
@@ -163,7 +169,8 @@ def _run(simulation: Simulation, recorder: Recorder, archive: Archive, options: 
                 try:
                     _announce(recorder.add(finished), options, warned)
                 except Exception as error:  # raised again below, once all ranks have saved
-                    callback_error, options.stopper.signalled = error, "an error in on_round"
+                    callback_error = error
+                    options.stopper.request("an error in on_round")
             archive.keep_up(time_round)
             time_round()
     except Interrupted as stop:

@@ -19,11 +19,10 @@ _LONGEST_MARGIN_SECONDS = 60
 
 class Stopper:
     def __init__(self) -> None:
-        self.signalled = ""
         self.saving_seconds = 0.0
         """How long the last checkpoint took."""
         self._started, self._deadline = time.monotonic(), float("inf")
-        self._at_once = False
+        self._requested, self._at_once = "", False
 
     def allow(self, seconds: float) -> None:
         self._deadline = self._started + seconds - min(seconds / 10, _LONGEST_MARGIN_SECONDS)
@@ -32,7 +31,14 @@ class Stopper:
         return time.monotonic() - self._started
 
     def reason(self) -> str:
-        return self.signalled or (WALLTIME if time.monotonic() + 2 * self.saving_seconds > self._deadline else "")
+        return self._requested or (WALLTIME if time.monotonic() + 2 * self.saving_seconds > self._deadline else "")
+
+    def request(self, reason: str) -> None:
+        self._requested = self._requested or reason
+
+    def check_requests(self) -> None:
+        if self._requested:
+            raise Interrupted(self._requested)
 
     def listen(self) -> None:
         for number in _SIGNALS:
@@ -57,17 +63,16 @@ class Stopper:
         """For work that never polls, such as a download: a signal raises `Interrupted` in the middle of it."""
         self._at_once = True
         try:
-            if self.signalled:
-                raise Interrupted(self.signalled)
+            self.check_requests()
             yield
         finally:
             self._at_once = False
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        self.signalled = self.signalled or signal.Signals(number).name
+        self.request(signal.Signals(number).name)
         if self._at_once:
             self._at_once = False
-            raise Interrupted(self.signalled)
+            self.check_requests()
 
 
 def parse_walltime(text: str) -> int:

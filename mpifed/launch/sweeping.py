@@ -13,6 +13,8 @@ from mpifed.parallel.world import World
 from mpifed.rounds.problem import set_up
 from mpifed.storage.folder import RunFolder
 
+log = logging.getLogger(__name__)
+
 
 def run_sweep(
     runs: Sequence[SweepRun],
@@ -29,15 +31,20 @@ def run_sweep(
         for run in mine:
             if not _reason_to_stop(group, options):
                 _check(run, out / run.name, group, options)
-    if options.overwrite and not world.any(bool(options.stopper.reason())):
+    if options.overwrite:
+        if reason := _reason_to_stop(world, options):
+            if world.rank == 0:
+                log.warning(f"Stopped by {reason} before anything was overwritten. Repeat it with --overwrite.")
+            return [Outcome.before_start(reason)] * len(runs)
         # All at once, or after a stop the runs not yet reached would pass for finished.
         with world.together():
             for run in mine if group.rank == 0 else ():
                 _clear(out / run.name)
+        options = dataclasses.replace(options, overwrite=False)
     with world.together():
         for run in mine:
             if reason := _reason_to_stop(group, options):
-                outcomes.append(Outcome("stopped", reason, 0, 0))
+                outcomes.append(Outcome.before_start(reason))
                 continue
             with _named(run):
                 outcomes.append(
@@ -62,8 +69,8 @@ def _clear(path: Path) -> None:
         folder.release()
 
 
-def _reason_to_stop(group: World, options: Options) -> str:
-    return max(group.allgather(options.stopper.reason()))
+def _reason_to_stop(ranks: World, options: Options) -> str:
+    return max(ranks.allgather(options.stopper.reason()))
 
 
 @contextmanager
