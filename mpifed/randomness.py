@@ -78,7 +78,8 @@ def generator(key: int) -> np.random.RandomState:
 def shuffles(keys: Array, sizes: Array) -> Array:
     """A permutation of range(size) for each key, laid end to end."""
     # Every step is one-to-one on 32 bits, so there are no ties for the sort to break.
-    scrambled = ragged.positions(sizes).astype(np.uint32)
+    places = ragged.positions(sizes)
+    scrambled = places.astype(np.uint32)
     for word in (keys, keys >> 32):
         scrambled += np.repeat(word.astype(np.uint32), sizes)
         scrambled ^= scrambled >> 16
@@ -86,8 +87,11 @@ def shuffles(keys: Array, sizes: Array) -> Array:
         scrambled ^= scrambled >> 13
         scrambled *= 0xC2B2AE35
         scrambled ^= scrambled >> 16
-    order = np.argsort((ragged.owners(sizes) << 32) | scrambled)
-    return np.asarray(order - np.repeat(ragged.starts(sizes), sizes))
+    ranks, place_bits = (ragged.owners(sizes) << 32) | scrambled, int(sizes.max(initial=0)).bit_length()
+    if len(sizes).bit_length() + 32 + place_bits > 63:
+        return np.asarray(places[np.argsort(ranks)])
+    # Sorting is three times as fast as argsort, so each place rides along in the low bits.
+    return np.asarray(np.sort((ranks << place_bits) | places) & ((1 << place_bits) - 1))
 
 
 def seed_globals(key: int) -> None:

@@ -108,6 +108,12 @@ def test_shuffles_are_uniform():
     assert len(counts) == 24 and ((counts - 2000) ** 2 / 2000).sum() < 50  # chi-squared, 23 degrees, p = 0.001
 
 
+def test_a_shuffle_does_not_depend_on_how_many_are_made_with_it():
+    keys, sizes = derive(0, np.arange(2**16)), np.r_[2**16, np.full(2**16 - 1, 3)]
+    apart = np.r_[shuffles(keys[:1], sizes[:1]), shuffles(keys[1:], sizes[1:])]
+    assert np.array_equal(shuffles(keys, sizes), apart)
+
+
 def batches_of(problem):
     jobs = problem.schedule.next_round(Moment()).used
     return list(Blocks(problem, lambda: None).tools.feed.training_batches(jobs, jobs["steps"]))
@@ -131,7 +137,7 @@ def test_augmentation_is_a_padded_crop_and_a_flip():
         {"local": {"batch_size": 3000}}, x=image.expand(3000, -1, -1, -1), y=np.arange(3000) % 2, client=np.zeros(3000)
     )
     store, rows = Blocks(problem, lambda: None).tools.feed.store, torch.arange(3000)[None]
-    store._augment = True
+    store.augments = True
     crops = [
         functional.pad(image, (4,) * 4)[:, top : top + 10, left : left + 10] for top in range(9) for left in range(9)
     ]

@@ -178,7 +178,17 @@ def test_a_users_own_forward_method_is_stacked():
 
 @pytest.mark.parametrize("engine", ["stacked", "single"])
 @pytest.mark.parametrize(
-    "name", ["fednova_everything", "fednova_adamw", "scaffold", "pfedme", "perfedavg_hessian_free", "dropout", "lenet"]
+    "name",
+    [
+        "fednova_everything",
+        "fednova_adamw",
+        "scaffold",
+        "pfedme",
+        "perfedavg_hessian_free",
+        "dropout",
+        "lenet",
+        "gram_form",
+    ],
 )
 def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
@@ -187,7 +197,7 @@ def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     chosen = choose_engine(engine, model, problem.federation.corpus.x.shape[1:])[0]
     problem = replace(problem, model=model, initial=model.weights(), engine=chosen)
     blocks, jobs = Blocks(problem, lambda: None), problem.schedule.next_round(Moment()).used
-    blocks.tools.feed.store._augment = name == "lenet"
+    blocks.tools.feed.store.augments = name == "lenet"
     with torch.no_grad():
         done = list(blocks.apply(problem.algorithm.train, State.initial(problem), jobs, jobs["steps"], lambda _: {}))
     assert done and all(update.delta.is_meta and update.delta.shape == block.start.shape for _, block, update in done)

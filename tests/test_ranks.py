@@ -12,7 +12,7 @@ import mpifed
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
 EVERY = ALGORITHMS | OWN_ALGORITHM | MODELS | {"noisy": NOISY, "noisy_single": NOISY | {"run": {"engine": "single"}}}
-ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
+ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "gram_form", "lenet", "measured")
 
 
 @pytest.fixture(scope="module")

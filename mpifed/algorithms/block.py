@@ -1,8 +1,9 @@
 """A block of clients, as an algorithm sees it: [clients, parameters] tensors, the longest job first."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -13,6 +14,7 @@ from mpifed.algorithms import solvers
 from mpifed.algorithms.solvers import Gradient, Step
 from mpifed.engine.base import Batch, Engine, aligned, block_copy
 from mpifed.engine.feed import Feed
+from mpifed.engine.gram import GramForm
 from mpifed.experiment.learning import Local, Sgd
 from mpifed.models.model import Buffers, Model
 from mpifed.ragged import Array
@@ -30,6 +32,10 @@ class Tools:
     local: Local
     pull: float
     shares: Array
+    gram: GramForm | None
+
+    def gram_spans(self, jobs: Array) -> Array:
+        return self.gram.spans(jobs) if self.gram else np.zeros(len(jobs), np.int64)
 
 
 class Block:
@@ -96,13 +102,12 @@ class Block:
         gradient = solvers.pulled(gradient, local.mu + (self._tools.pull if pull is None else pull), self.start)
         if correction is not None:
             gradient = solvers.corrected(gradient, correction.expand_as(y))
-        stream = self._steps(batches)
         if not isinstance(local, Sgd):
-            solvers.adamw(y, gradient, stream, self.lr, local.weight_decay)
+            solvers.adamw(y, gradient, self._steps(batches), self.lr, local.weight_decay)
         elif gradient == self._loss_gradient and not local.momentum:
-            solvers.fused_sgd(y, gradient, stream, self.lr, local.within_round_decay)
+            self._descend_plainly(y, batches, local.within_round_decay)
         else:
-            solvers.sgd(y, gradient, stream, self.lr, local)
+            solvers.sgd(y, gradient, self._steps(batches), self.lr, local)
         return y
 
     def mean_losses(self) -> Array:
@@ -134,9 +139,15 @@ class Block:
     def _column(self, values: Array) -> Tensor:
         return self._tools.feed.store.put(values[:, None].astype(float))
 
-    def _steps(self, batches: int) -> Iterator[Step]:
+    def _descend_plainly(self, y: Tensor, batches: int, decay: float) -> None:
+        gram, span = self._tools.gram, int(self._tools.gram_spans(self._jobs[:1])[0])
+        with gram.training(y, self.clients, span) if gram and span else nullcontext() as engine:
+            steps = self._steps(batches, numbered=bool(span))
+            solvers.fused_sgd(y, partial(self._loss_gradient, engine=engine), steps, self.lr, decay)
+
+    def _steps(self, batches: int, numbered: bool = False) -> Iterator[Step]:
         self._descents += 1
-        stream = self._tools.feed.training_batches(self._jobs, self._jobs["steps"] * batches)
+        stream = self._tools.feed.training_batches(self._jobs, self._jobs["steps"] * batches, numbered)
         while step := tuple(islice(stream, batches)):
             self._wants_loss = self._descents == 1
             yield step
@@ -146,10 +157,10 @@ class Block:
         clipped = solvers.clipped(gradient, local.clip_norm) if local.clip_norm else gradient
         return solvers.pulled(clipped, local.weight_decay) if isinstance(local, Sgd) else clipped
 
-    def _loss_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float) -> None:
+    def _loss_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float, engine: Engine | None = None) -> None:
         losses = self._losses[: len(y)] if self._wants_loss else None
         self._wants_loss = False
-        self._tools.engine.add_gradient(y, step[0], into, scale, losses)
+        (engine or self._tools.engine).add_gradient(y, step[0], into, scale, losses)
 
 
 def _following(direction: Callable[..., Tensor]) -> Gradient:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from torch import Tensor
 
 from mpifed import ragged
 from mpifed.engine.base import Batch
@@ -27,22 +28,30 @@ class Feed:
     def widths(self, jobs: Array) -> Array:
         return padded_widths(self.train.sizes[jobs["client"]], jobs["batch_size"])
 
-    def training_batches(self, jobs: Array, totals: Array) -> Iterator[Batch]:
-        """Batch after batch for the clients that need more. `totals` must not rise, so that those are a prefix."""
+    def training_batches(self, jobs: Array, totals: Array, numbered: bool = False) -> Iterator[Batch]:
+        """Batch after batch for the clients that need more. `totals` must not rise, so that those are a prefix.
+
+        If `numbered`, an input is its sample's place in `all_inputs`.
+        """
         width, done = int(self.widths(jobs[:1])[0]), 0
         while active := int(np.count_nonzero(totals > done)):
             numbers = np.arange(done, min(totals[0], done + max(_SAMPLES_AT_ONCE // (active * width), 1)))[:, None]
-            rows, counts = self._rows(jobs[:active], np.minimum(numbers, totals[:active] - 1), width)
+            places, counts = self._places(jobs[:active], np.minimum(numbers, totals[:active] - 1), width)
+            rows = self.store.put(self.train.rows[places + self.train.starts[jobs["client"][:active], None]])
             keys = derive(jobs["key"][:active], Purpose.BATCH, numbers)
-            places, weights = self.store.put(rows), self.store.put(_weights(counts, width))
-            targets = self.store.targets(places)
+            targets, weights = self.store.targets(rows), self.store.put(_weights(counts, width))
             for step, needed in enumerate((totals > numbers).sum(axis=1).tolist()):
                 self._poll()
                 now = step if needed == active else (step, slice(needed))
-                yield Batch(
-                    self.store.inputs(places[now], keys[now]), targets[now], weights[now], counts[now], keys[now]
-                )
+                inputs = self.store.put(places[now]) if numbered else self.store.inputs(rows[now], keys[now])
+                yield Batch(inputs, targets[now], weights[now], counts[now], keys[now])
             done += len(numbers)
+
+    def all_inputs(self, client: int) -> Tensor:
+        """One client's training samples, not augmented."""
+        first = self.train.starts[client]
+        rows = self.train.rows[None, first : first + self.train.sizes[client]]
+        return self.store.inputs(self.store.put(rows), None)[0]
 
     def evaluation_batch(self, rows: Array, starts: Array, counts: Array, width: int) -> Batch:
         """A stretch of `rows` for each model of a block."""
@@ -51,8 +60,8 @@ class Feed:
         weights = self.store.put(_weights(counts, width))
         return Batch(self.store.inputs(places, None), self.store.targets(places), weights, counts, None)
 
-    def _rows(self, jobs: Array, numbers: Array, width: int) -> tuple[Array, Array]:
-        """The rows [batches, clients, width] of the batches with those numbers, and how many are real."""
+    def _places(self, jobs: Array, numbers: Array, width: int) -> tuple[Array, Array]:
+        """Which of its client's samples each batch holds, as [batches, clients, width], and how many are real."""
         sizes, batch_sizes = self.train.sizes[jobs["client"]], jobs["batch_size"]
         epochs, within = np.divmod(numbers, -(-sizes // batch_sizes))
         spans = epochs[-1] - epochs[0] + 1
@@ -61,8 +70,7 @@ class Feed:
         order = shuffles(keys, sizes[owner])
         counts = np.minimum(batch_sizes, sizes - within * batch_sizes)
         firsts = ragged.starts(spans * sizes) + (epochs - epochs[0]) * sizes + within * batch_sizes
-        places = order[firsts[..., None] + np.minimum(np.arange(width), counts[..., None] - 1)]
-        return self.train.rows[places + self.train.starts[jobs["client"], None]], counts
+        return order[firsts[..., None] + np.minimum(np.arange(width), counts[..., None] - 1)], counts
 
 
 def _weights(counts: Array, width: int) -> Array:

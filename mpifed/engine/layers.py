@@ -24,7 +24,7 @@ Pullback = Callable[[Tensor, Tensor], Tensor]
 Layer = Callable[[Tensor, Tensor, Batch], tuple[Tensor, Pullback]]
 aten: Any = torch.ops.aten
 
-_LARGE_MATRIX = 8192
+LARGE_MATRIX = 8192
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Dense:
     """Whether no parameters come before it, so that its input needs no gradient."""
 
     def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
-        weight, large = self.weight.of(y), self.weight.size >= _LARGE_MATRIX
+        weight, large = self.weight.of(y), self.weight.size >= LARGE_MATRIX
         # BLAS is faster with the longer side of the product contiguous.
         out = _product(weight, x, transposed=large and weight.shape[1] > x.shape[2])
         if self.bias:

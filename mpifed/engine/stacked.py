@@ -1,6 +1,7 @@
 """Many clients' steps in one kernel, for networks that are a chain of known layers."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import torch
@@ -31,27 +32,33 @@ class StackedEngine:
     name = "stacked"
 
     def __init__(self, chain: Chain, loss: StackedLoss, parameters: int, device: torch.device) -> None:
-        self._chain, self._loss, self._parameters = chain, loss, parameters
+        self.chain, self._loss, self.parameters = chain, loss, parameters
         self._device = "cuda" if device.type == "cuda" else "cpu"
+
+    def starting_with(self, layer: Layer) -> "StackedEngine":
+        """With `layer` in place of the first trained layer and of those before it."""
+        changed = copy(self)
+        changed.chain = Chain([layer, *self.chain.layers[self.chain.first_trained + 1 :]], 0, self.chain.activations)
+        return changed
 
     def block_size(self, width: int) -> int:
         # Only a layer or two of the activations are in use at once.
-        fitting = _BLOCK_VALUES[self._device] // (self._parameters + width * self._chain.activations // 4)
+        fitting = _BLOCK_VALUES[self._device] // (self.parameters + width * self.chain.activations // 4)
         return max(1, min(fitting, _MOST_CLIENTS[self._device]))
 
     @torch.inference_mode()  # spares each small operation its bookkeeping
     def add_gradient(self, y: Tensor, batch: Batch, into: Tensor, scale: float, losses: Tensor | None) -> None:
         x, pullbacks = batch.inputs.movedim(1, -1), []
-        for layer in self._chain.layers:
+        for layer in self.chain.layers:
             x, pullback = layer(x, y, batch)
             pullbacks.append(pullback)
         grad = self._loss(x, batch, losses).mul_(batch.weights.unsqueeze(1) * scale)
-        for pullback in reversed(pullbacks[self._chain.first_trained :]):
+        for pullback in reversed(pullbacks[self.chain.first_trained :]):
             grad = pullback(grad, into)
 
     def predict(self, y: Tensor, batch: Batch) -> list[Tensor]:
         x = batch.inputs.movedim(1, -1)
-        for layer in self._chain.layers:
+        for layer in self.chain.layers:
             x, _ = layer(x, y, batch)
         return [outputs[:count] for outputs, count in zip(x.mT, batch.counts.tolist(), strict=True)]
 

@@ -17,7 +17,7 @@ class Store:
     def __init__(self, federation: Federation, model: Model, augment: bool) -> None:
         corpus = federation.corpus
         self.device, self.dtype = model.device, model.dtype
-        self._input_dtype, self._augment = model.input_dtype, augment
+        self._input_dtype, self.augments = model.input_dtype, augment
         # On the CPU this is the mapped file itself, which the ranks of a node share.
         self._x = torch.from_numpy(corpus.x).to(self.device)
         self._y = torch.from_numpy(corpus.y).to(self.device)
@@ -37,7 +37,7 @@ class Store:
     def inputs(self, rows: Tensor, keys: Array | None) -> Tensor:
         """`rows` is [clients, batch]. Training batches come with a key for each client."""
         x = self._x.index_select(0, rows.flatten())
-        if self._augment and keys is not None:
+        if self.augments and keys is not None:
             x = self._cropped_and_flipped(x, derive(keys[:, None], Purpose.AUGMENT, np.arange(rows.shape[1])).ravel())
         x = x.to(self._input_dtype)
         if self._rescales:

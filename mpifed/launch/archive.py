@@ -15,7 +15,7 @@ from mpifed.simulation import Simulation
 from mpifed.storage.checkpoint import Checkpoint, write_checkpoint
 from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT, RunFolder
 
-_PUBLICATION_SPACING = 50
+_PUBLICATION_SPACING = 100
 """Times as long as the last publication took, which bounds their share of the run."""
 _SHORTEST_SPACING_SECONDS = 1.0
 

@@ -22,7 +22,7 @@ _MOST_ROUNDS_HELD, _MOST_UPDATES_HELD = 1024, 2**17
 class Recorder:
     def __init__(self, problem: Problem, world: World, folder: RunFolder, launches: list[Any], case: str) -> None:
         self._problem, self._world, self._launch = problem, world, len(launches) - 1
-        self._writer = TraceWriter(folder)
+        self._writer, self._blank_row = TraceWriter(folder), blank_row(problem)
         self._attributes = {"config": problem.experiment.as_json(), "launches": json.dumps(launches), "case": case}
         self._rounds: list[FinishedRound] = []
         self._rows: list[dict[str, float]] = []
@@ -38,7 +38,7 @@ class Recorder:
         """A new trace, with the untrained model's row."""
         experiment, clients = self._problem.experiment, len(self._problem.federation.names)
         cohort = getattr(experiment.cohort, "size", None) or getattr(experiment.cohort, "buffer", clients)
-        first = {name: np.array([value]) for name, value in (blank_row(self._problem) | scores.row).items()}
+        first = {name: np.array([value]) for name, value in (self._blank_row | scores.row).items()}
         with self._writer.editing() as tables:
             tables.create("rounds", round_columns(experiment.model.metrics), experiment.rounds + 1, first)
             tables.create("updates", TABLES["updates"], experiment.rounds * cohort, {})
@@ -59,7 +59,7 @@ class Recorder:
     def add(self, finished: FinishedRound) -> dict[str, float]:
         """On rank 0. Returns the round's row."""
         self._rounds.append(finished)
-        self._rows.append(round_row(self._problem, finished))
+        self._rows.append(self._blank_row | round_row(self._problem, finished))
         self._by_client |= finished.scores.by_client
         finished.scores.by_client.clear()  # only the latest are kept
         self._updates_held += len(finished.plan.jobs)

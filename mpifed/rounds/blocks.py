@@ -8,7 +8,9 @@ import torch
 
 from mpifed.algorithms.block import Block, Tools
 from mpifed.engine.feed import Feed
+from mpifed.engine.gram import GramForm
 from mpifed.engine.store import Store
+from mpifed.experiment.learning import Sgd
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
 from mpifed.rounds.client_states import ClientState
@@ -23,9 +25,12 @@ class Blocks:
         experiment, federation = problem.experiment, problem.federation
         store = Store(federation, problem.model, getattr(experiment.data, "augment", False))
         feed = Feed(store, federation.train, poll)
-        self.tools = Tools(
-            problem.model, problem.engine, feed, experiment.local, problem.algorithm.pull, federation.shares
+        local, pull = experiment.local, problem.algorithm.pull
+        plain = isinstance(local, Sgd) and not any(
+            (local.momentum, local.mu, pull, local.weight_decay, local.clip_norm)
         )
+        gram = GramForm.if_possible(problem.engine, feed) if plain else None
+        self.tools = Tools(problem.model, problem.engine, feed, local, pull, federation.shares, gram)
         self._may_draw, self._draws = experiment.algorithm.kind == "python", False
 
     def apply(
@@ -62,11 +67,14 @@ class Blocks:
                 yield alone, (block := block_at(alone)), work(block)
 
     def _cut(self, jobs: Array) -> Iterator[Array]:
-        """Jobs of one batch width and one rate, the longest first."""
-        widths, started = self.tools.feed.widths(jobs), jobs["started"].tolist()
-        rate_of = {number: self.tools.local.rate(number) for number in set(started)}
-        rates = np.array([rate_of[number] for number in started])
-        order = np.lexsort((-jobs["steps"], rates, widths))
-        breaks = np.flatnonzero((np.diff(widths[order]) != 0) | (np.diff(rates[order]) != 0)) + 1
+        """Jobs of one batch width, one rate and one Gram span, the longest first."""
+        tools, started = self.tools, jobs["started"].tolist()
+        widths, spans = tools.feed.widths(jobs), tools.gram_spans(jobs)
+        rate_of = {number: tools.local.rate(number) for number in set(started)}
+        traits = np.array([spans, [rate_of[number] for number in started], widths])
+        order = np.lexsort((-jobs["steps"], *traits))
+        breaks = np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1
         for alike in np.split(order, breaks) if len(jobs) else ():
-            yield from np.array_split(alike, -(-len(alike) // self.tools.engine.block_size(int(widths[alike[0]]))))
+            width, span = int(widths[alike[0]]), int(spans[alike[0]])
+            size = tools.gram.block_size(span) if tools.gram and span else tools.engine.block_size(width)
+            yield from np.array_split(alike, -(-len(alike) // size))

@@ -30,9 +30,9 @@ def blank_row(problem: Problem) -> dict[str, float]:
 
 
 def round_row(problem: Problem, finished: FinishedRound) -> dict[str, float]:
+    """Without the columns that were not evaluated."""
     end, weights = finished.plan.end, finished.weighting.cohort.weights
     return {
-        **blank_row(problem),
         "round": end.round,
         "sim_time": end.time,
         "lr": problem.experiment.local.rate(end.round),
