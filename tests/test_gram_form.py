@@ -86,3 +86,12 @@ def test_it_is_used_only_where_it_holds_and_pays(change, before, used):
     wide = {"data": {"args": {"shape": [784], "sizes": [40, 60]}}, "work": {"epochs": 5}}
     _, blocks, jobs = prepared(partial(network, before=before), wide, change)
     assert blocks.tools.gram_spans(jobs).astype(bool).tolist() == [used] * 2
+
+
+@pytest.mark.parametrize("augment", [False, True])
+def test_augmented_samples_rule_it_out(fashion_mnist, augment):
+    data = {"kind": "fashion_mnist", "path": str(fashion_mnist), "augment": augment}
+    _, blocks, jobs = prepared(
+        network, {"data": data, "partition": {"kind": "iid", "clients": 2000}, "work": {"epochs": 5}}
+    )
+    assert blocks.tools.gram_spans(jobs).any() != augment

@@ -158,7 +158,7 @@ class Block:
         return solvers.pulled(clipped, local.weight_decay) if isinstance(local, Sgd) else clipped
 
     def _loss_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float, engine: Engine | None = None) -> None:
-        losses = self._losses[: len(y)] if self._wants_loss else None
+        losses = self._losses[: y.size(0)] if self._wants_loss else None
         self._wants_loss = False
         (engine or self._tools.engine).add_gradient(y, step[0], into, scale, losses)
 

@@ -56,8 +56,9 @@ def corrected(inner: Gradient, correction: Tensor) -> Gradient:
 def fused_sgd(y: Tensor, gradient: Gradient, steps: Iterable[Step], lr: float, decay: float) -> None:
     """Adds each gradient straight to `y`, which only the engine's own gradient allows."""
     for number, step in enumerate(steps):
-        working = y[: len(step[0].counts)]
-        gradient(working, step, working, -lr * decay**number)
+        if (clients := len(step[0].counts)) < y.size(0):
+            y = y[:clients]
+        gradient(y, step, y, -lr * decay**number)
 
 
 def sgd(y: Tensor, gradient: Gradient, steps: Iterable[Step], lr: float, local: Sgd) -> None:

@@ -35,25 +35,29 @@ class Dense:
     """Whether no parameters come before it, so that its input needs no gradient."""
 
     def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
-        weight, large = self.weight.of(y), self.weight.size >= LARGE_MATRIX
+        (weight, bias), large = self._views(y), self.weight.size >= LARGE_MATRIX
         # BLAS is faster with the longer side of the product contiguous.
         out = _product(weight, x, transposed=large and weight.shape[1] > x.shape[2])
-        if self.bias:
-            out += self.bias.of(y).unsqueeze(2)
+        if bias is not None:
+            out += bias.unsqueeze(2)
 
         def pullback(grad: Tensor, into: Tensor) -> Tensor:
+            to_weight, to_bias = (weight, bias) if into is y else self._views(into)
             before = grad if self.first else _product(weight.mT, grad, transposed=not x.is_contiguous())
             # Adding within the product goes client by client. It saves a pass over a large matrix,
             # and gives an odd-sized or one-column one the same kernel and alignment in any block.
             if large or self.weight.size % 4 or weight.shape[2] == 1:
-                self.weight.of(into).baddbmm_(grad, x.mT)
+                to_weight.baddbmm_(grad, x.mT)
             else:
-                self.weight.of(into).add_(torch.bmm(grad, x.mT))
-            if self.bias:
-                self.bias.of(into).add_(grad.sum(2))
+                to_weight.add_(torch.bmm(grad, x.mT))
+            if to_bias is not None:
+                to_bias.add_(grad.sum(2))
             return before
 
         return out, pullback
+
+    def _views(self, block: Tensor) -> tuple[Tensor, Tensor | None]:
+        return self.weight.of(block), self.bias.of(block) if self.bias else None
 
 
 def _product(left: Tensor, right: Tensor, transposed: bool) -> Tensor:

@@ -19,7 +19,7 @@ class Store:
         self.device, self.dtype = model.device, model.dtype
         self._input_dtype, self.augments = model.input_dtype, augment
         # On the CPU this is the mapped file itself, which the ranks of a node share.
-        self._x = torch.from_numpy(corpus.x).to(self.device)
+        self._x, self._shape = torch.from_numpy(corpus.x).to(self.device).reshape(len(corpus.x), -1), corpus.x.shape[1:]
         self._y = torch.from_numpy(corpus.y).to(self.device)
         mean, deviation = federation.moments
         self._rescales = corpus.scale != 1 or federation.normalize != "none"
@@ -36,13 +36,14 @@ class Store:
 
     def inputs(self, rows: Tensor, keys: Array | None) -> Tensor:
         """`rows` is [clients, batch]. Training batches come with a key for each client."""
-        x = self._x.index_select(0, rows.flatten())
+        x = torch.embedding(self._x, rows)  # the quickest way to gather whole rows
+        if len(self._shape) != 1:
+            x = x.view(*rows.shape, *self._shape)
         if self.augments and keys is not None:
-            x = self._cropped_and_flipped(x, derive(keys[:, None], Purpose.AUGMENT, np.arange(rows.shape[1])).ravel())
+            sample_keys = derive(keys[:, None], Purpose.AUGMENT, np.arange(rows.shape[1]))
+            x = self._cropped_and_flipped(x.flatten(0, 1), sample_keys.ravel()).view_as(x)
         x = x.to(self._input_dtype)
-        if self._rescales:
-            x.sub_(self._mean).mul_(self._gain)
-        return torch.unflatten(x, 0, rows.shape)
+        return x.sub_(self._mean).mul_(self._gain) if self._rescales else x
 
     def _cropped_and_flipped(self, images: Tensor, keys: Array) -> Tensor:
         count, channels, height, width = images.shape

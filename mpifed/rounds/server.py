@@ -1,5 +1,7 @@
 """The server's half of a round. Every rank takes the same step from the same totals."""
 
+import math
+
 import numpy as np
 
 from mpifed.algorithms.server import server_step
@@ -26,7 +28,7 @@ def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) 
     update = problem.algorithm.finish(totals.update(), server)
     step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
     parameters = state.weights.parameters + step
-    if not parameters.sum().isfinite():
+    if not math.isfinite(parameters.sum()):
         raise Diverged(f"In round {number}, the server's step left the model not finite. Lower server.lr.")
     buffers = totals.buffers() if problem.model.has_buffers else state.weights.buffers
     return State(plan.end, Weights(parameters, buffers), server, optimizer, older)
