@@ -7,7 +7,6 @@ import shutil
 import signal
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import h5py
@@ -141,10 +140,16 @@ def test_a_second_job_is_refused(run):
 
 def test_a_claim_from_another_host_counts_only_while_it_beats(run):
     claim()
-    beat = threading.Timer(0.1, lambda: [(os.utime("out/.mpifed-claim"), time.sleep(0.2)) for _ in range(25)])
-    beat.start()
+    dead = threading.Event()
+
+    def beat():
+        while not dead.wait(0.2):
+            os.utime("out/.mpifed-claim")
+
+    (heart := threading.Thread(target=beat, daemon=True)).start()
     refused(run, "in use by process 1 on elsewhere", SMALL)
-    beat.join()
+    dead.set()
+    heart.join()
     os.utime("out/.mpifed-claim", (0, 0))
     assert run(SMALL, out="out").status == "finished"
 

@@ -47,7 +47,7 @@ def endings(job):
 
 @pytest.mark.parametrize("launcher", ["", "srun --mpi=pmi2"])
 def test_a_signalled_job_requeues_itself_and_gives_the_same_result(run, launcher):
-    settings = (SMALL, {"rounds": 12, "algorithm": {"kind": "scaffold"}, "work": {"kind": "steps", "steps": 2}})
+    settings = (SMALL, {"rounds": 24, "algorithm": {"kind": "scaffold"}, "work": {"kind": "steps", "steps": 2}})
     slowly = ["clock.real_time=0.15", "run.checkpoint_rounds=1", "--out", "out", "--overwrite"]
     job = submit("--ntasks=2", JOBS / "cpu.sbatch", "run", *words(*settings), *slowly, MPIFED_LAUNCHER=launcher)
     wait_for(lambda: saved_round("out") > 0)
