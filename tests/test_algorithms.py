@@ -130,7 +130,37 @@ class Mistaken(Algorithm):
 @pytest.mark.parametrize("mistake", ["in place", "not declared", "one row a client", "Return an mpifed.Update"])
 def test_mistakes_in_a_users_algorithm_are_named(run, mistake):
     with pytest.raises(BadInput, match=mistake):
-        run(
-            BLOBS,
-            {"algorithm": {"kind": "python", "factory": "test_algorithms:Mistaken", "args": {"mistake": mistake}}},
-        )
+        run(BLOBS, of_this_file("Mistaken", mistake=mistake))
+
+
+class Careless(Algorithm):
+    def __init__(self, dim):
+        self.dim = dim
+
+    def coefficient(self, cohort):
+        return cohort.weights
+
+    def train(self, block):
+        delta = block.descend() - block.start
+        return Update(0.01 * delta / delta.norm(dim=self.dim, keepdim=True))
+
+
+class Unfinished(Algorithm):
+    def finish(self, update, server):
+        update *= 2
+
+
+def of_this_file(name, **args):
+    return {"algorithm": {"kind": "python", "factory": f"test_algorithms:{name}", "args": args}}
+
+
+@pytest.mark.parametrize(("dim", "warnings"), [([1], 0), ([0, 1], 1)])
+def test_a_misspelt_member_and_mixed_rows_get_a_warning(run, caplog, dim, warnings):
+    run(BLOBS, of_this_file("Careless", dim=dim))
+    assert "Careless.coefficient overrides nothing. Did you mean coefficients?" in caplog.text
+    assert caplog.text.count("another update alone than in a block") == warnings
+
+
+def test_finish_must_return_the_update(run):
+    with pytest.raises(BadInput, match=r"Unfinished\.finish should return a tensor"):
+        run(BLOBS, of_this_file("Unfinished"))

@@ -1,10 +1,15 @@
 """The algorithm that an experiment asks for."""
 
+import difflib
+import logging
+
 from mpifed.algorithms import averaging, corrections, personal
 from mpifed.algorithms.base import Algorithm
 from mpifed.errors import BadInput, blamed_on
 from mpifed.experiment import learning
 from mpifed.files.references import resolve
+
+log = logging.getLogger(__name__)
 
 
 def make_algorithm(settings: learning.Algorithm) -> Algorithm:
@@ -40,4 +45,14 @@ def _users(settings: learning.UserAlgorithm) -> Algorithm:
     for names in (algorithm.client_state, algorithm.server_state):
         if isinstance(names, str) or not all(isinstance(name, str) and name.isidentifier() for name in names):
             raise BadInput(f'{settings.factory} names its state {names!r}. Use a tuple of words, as in ("memory",).')
+    _warn_of_typos(algorithm)
     return algorithm
+
+
+def _warn_of_typos(algorithm: Algorithm) -> None:
+    """A misspelt member overrides nothing."""
+    own = {name for kind in type(algorithm).__mro__ if kind not in Algorithm.__mro__ for name in vars(kind)}
+    members = {name for name in vars(Algorithm) if not name.startswith("_")}
+    for name in sorted(own - members):
+        for meant in difflib.get_close_matches(name, members - own, n=1, cutoff=0.85) if name[0] != "_" else ():
+            log.warning(f"{type(algorithm).__name__}.{name} overrides nothing. Did you mean {meant}?")

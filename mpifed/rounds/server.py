@@ -10,6 +10,7 @@ from mpifed.models.model import Weights
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
 from mpifed.rounds.totals import Totals
+from mpifed.rounds.vetting import vetted_finish
 from mpifed.schedule.jobs import RoundPlan
 
 
@@ -25,7 +26,7 @@ def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) 
     sums = totals.sums()
     server = {name: kept + sums.get(name, 0) for name, kept in state.server.items()}
     problem.seed_algorithm(number, 1)
-    update = problem.algorithm.finish(totals.update(), server)
+    update = vetted_finish(problem.algorithm, totals.update(), server)
     step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
     parameters = state.weights.parameters + step
     if not math.isfinite(parameters.sum()):

@@ -1,16 +1,15 @@
 """One rank's share of a round's local training."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from mpifed.algorithms.base import Algorithm, Update
+from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import Weighting
-from mpifed.errors import BadInput
 from mpifed.parallel.placement import place
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
@@ -19,6 +18,7 @@ from mpifed.rounds.client_states import ClientState, ClientStates
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
 from mpifed.rounds.totals import Totals
+from mpifed.rounds.vetting import compare_with_alone, vetted_train
 from mpifed.schedule.jobs import USED, RoundPlan, durations
 
 _NAP_SECONDS = 0.02
@@ -34,16 +34,18 @@ class Training:
         ranks = place(jobs["client"], costs, len(problem.federation.names), world.size)
         self._is_mine, self._mine = ranks == world.rank, np.flatnonzero(ranks[used] == world.rank)
         self._borrowed = clients.borrow(plan.used["client"], ranks[used]) if self._algorithm.client_state else {}
+        self._is_users = problem.experiment.algorithm.kind == "python"
         self._new_states: dict[int, ClientState] = {}
 
     def run(self, state: State, weighting: Weighting) -> Totals:
-        model, jobs, mine = self._blocks.tools.model, self._plan.used, self._mine
+        model, jobs, mine, number = self._blocks.tools.model, self._plan.used, self._mine, self._plan.end.round
         totals = Totals(state.weights, self._algorithm.server_state, len(jobs))
-        train, normalizers = partial(_checked_update, self._algorithm), weighting.cohort.normalizers[mine]
-        for within, block, update in self._blocks.apply(
-            train, state, jobs[mine], normalizers, lambda client: self._borrowed.get(client, {})
-        ):
+        spot_check_due = self._is_users and number.bit_count() == 1  # ever more rarely, so that it costs nothing
+        for within, block, update in self._trained(state, weighting, mine):
             places = mine[within]
+            if spot_check_due and len(places) > 1:
+                spot_check_due, (_, _, alone) = False, next(self._trained(state, weighting, places[-1:]))
+                compare_with_alone(self._algorithm, update.delta[-1], alone.delta[0])
             totals.add(places, update, weighting.coefficients[places], block.mean_losses())
             if model.has_buffers:
                 downloaded = state.downloaded_in(int(jobs["started"][places[0]])).buffers
@@ -62,27 +64,12 @@ class Training:
         if self._algorithm.client_state:
             self._clients.give_back(self._new_states)
 
+    def _trained(self, state: State, weighting: Weighting, places: Array) -> Iterator[tuple[Array, Block, Update]]:
+        jobs, normalizers = self._plan.used[places], weighting.cohort.normalizers[places]
+        train = partial(vetted_train, self._algorithm)
+        return self._blocks.apply(train, state, jobs, normalizers, lambda client: self._borrowed.get(client, {}))
+
     def _keep(self, clients: Array, state: Mapping[str, Tensor]) -> None:
         arrays = {name: rows.detach().cpu().numpy() for name, rows in state.items()}
         for row, client in enumerate(clients.tolist() if arrays else ()):
             self._new_states[client] = {name: np.array(rows[row]) for name, rows in arrays.items()}
-
-
-def _checked_update(algorithm: Algorithm, block: Block) -> Update:
-    """Users write algorithms too, and each of these mistakes would otherwise give wrong numbers in silence."""
-    shared = [block.start, *block.server.values()]
-    versions = [tensor._version for tensor in shared]
-    update, name = algorithm.train(block), type(algorithm).__name__
-    if versions != [tensor._version for tensor in shared]:
-        raise BadInput(f"{name}.train changed block.start or block.server in place. Work on a copy.")
-    if not isinstance(update, Update):
-        raise BadInput(f"{name}.train returned a {type(update).__name__}. Return an mpifed.Update.")
-    for given, declared in ((update.state, "client_state"), (update.sums, "server_state")):
-        for key in given.keys() - set(getattr(algorithm, declared)):
-            raise BadInput(f"{name}.train returned {key!r}, which is not declared. Add it to {name}.{declared}.")
-    vectors_fit = all(rows.shape == block.start.shape for rows in (update.delta, *update.sums.values()))
-    if not vectors_fit or any(rows.shape[:1] != block.start.shape[:1] for rows in update.state.values()):
-        raise BadInput(
-            f"{name}.train should return one row a client, with delta and sums shaped like block.start. Fix it."
-        )
-    return update
