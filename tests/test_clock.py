@@ -96,8 +96,11 @@ def test_keep_uses_the_first_arrivals(run):
     assert result.rounds.sim_time.tolist() == [0, 4, 8]
 
 
-def test_devices_repeat_over_the_clients(run):
-    Path("devices.csv").write_text("step_seconds,uplink_mbps\n3,0.008\n1,0.004\n")
+@pytest.mark.parametrize(
+    "text", ["step_seconds,uplink_mbps\n3,0.008\n1,0.004\n", "client,step_seconds,uplink_mbps\n1,1,0.004\n0,3,0.008\n"]
+)
+def test_devices_repeat_over_the_clients(run, text):
+    Path("devices.csv").write_text(text)
     result = run(THREE, {"clock": {"step_seconds": 1.0, "devices": "devices.csv"}})
     assert first_round(result, "compute_seconds", "link_seconds") == [[6, 2, 6], [1, 2, 1]]
 

@@ -22,6 +22,7 @@ from mpifed.errors import BadInput, abridged
 from mpifed.files.text import read_text
 from mpifed.ragged import Array
 
+PLAIN_NUMBER = "Write a plain one there."
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
@@ -55,8 +56,10 @@ class Sheet:
     def error(self, line: int, problem: str) -> BadInput:
         return BadInput(f"{self.path}, line {line}: {problem}")
 
-    def read(self, numbers: Sequence[str], text: Sequence[str] = (), optional: Sequence[str] = ()) -> Cells:
-        """The `numbers` columns as a matrix, with NaN for an empty cell in an `optional` one."""
+    def read(
+        self, numbers: Sequence[str], text: Sequence[str] = (), optional: Sequence[str] = (), cure: str = PLAIN_NUMBER
+    ) -> Cells:
+        """The `numbers` columns as a matrix, with NaN for an empty cell in an `optional` one. `cure` is for a word."""
         places = [self._place(name) for name in numbers]
         text_places = {name: self._place(name) for name in text}
         unnamed = [place for place, name in enumerate(self._header) if not name]
@@ -67,7 +70,7 @@ class Sheet:
                 continue
             cells = self._fitted(line, cells, unnamed, optional)
             lines.append(line)
-            rows.append(self._numbers(line, [cells[place] for place in places], numbers, optional))
+            rows.append(self._numbers(line, [cells[place] for place in places], numbers, optional, cure))
             for name, place in text_places.items():
                 if not cells[place].strip():
                     raise self.error(line, f"{name} is empty. Fill it in or remove the row.")
@@ -131,7 +134,7 @@ class Sheet:
             raise self.error(line, f"column {stray[0] + 1} has a value but no name. Name it in the header.")
         return cells
 
-    def _numbers(self, line: int, cells: list[str], names: Sequence[str], optional: Sequence[str]) -> Array:
+    def _numbers(self, line: int, cells: list[str], names: Sequence[str], optional: Sequence[str], cure: str) -> Array:
         joined = "".join(cells)
         if "." in joined and "point" not in self._first_seen:
             self._first_seen["point"] = (line, next(cell for cell in cells if "." in cell))
@@ -143,18 +146,18 @@ class Sheet:
             pass
         return np.array(
             [
-                math.nan if name in optional and not cell.strip() else self._number(line, name, cell)
+                math.nan if name in optional and not cell.strip() else self._number(line, name, cell, cure)
                 for name, cell in zip(names, cells, strict=True)
             ]
         )
 
-    def _number(self, line: int, name: str, cell: str) -> float:
+    def _number(self, line: int, name: str, cell: str, cure: str) -> float:
         cell = cell.strip().replace("\N{MINUS SIGN}", "-")
         if _DECIMAL_COMMA.fullmatch(cell):
             mark = "doubtful comma" if _MAYBE_THOUSANDS.fullmatch(cell) else "comma"
             self._first_seen.setdefault(mark, (line, cell))
         if (value := as_number(cell)) is None:
-            raise self.error(line, f"{name} is {cell[:40]!r}, not a finite number. Write a plain one there.")
+            raise self.error(line, f"{name} is {cell[:40]!r}, not a finite number. {cure}")
         return value
 
     def _check_decimal_marks(self) -> None:

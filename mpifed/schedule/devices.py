@@ -72,4 +72,16 @@ def _read_devices(path: str) -> dict[str, Array]:
     cells = sheet.read(names)
     for row, column in np.argwhere(cells.numbers <= 0)[:1]:
         raise sheet.error(cells.lines[row], f"{names[column]} is {cells.numbers[row, column]:g}. Make it positive.")
-    return dict(zip(names, cells.numbers.T, strict=True))
+    rows = cells.numbers[_by_client(sheet)] if "client" in sheet else cells.numbers
+    return dict(zip(names, rows.T, strict=True))
+
+
+def _by_client(sheet: Sheet) -> Array:
+    cure = "Number the rows' clients from 0, once each, or remove that column so that clients take the rows in order."
+    cells = sheet.read(["client"], cure=cure)
+    clients = cells.numbers[:, 0]
+    order = np.argsort(clients, kind="stable")
+    for expected in np.flatnonzero(clients[order] != np.arange(len(order)))[:1]:
+        row = order[expected]
+        raise sheet.error(cells.lines[row], f"client is {clients[row]:g}, where {expected} comes next. {cure}")
+    return order

@@ -12,17 +12,18 @@ import numpy as np
 from mpifed.data.lots import PARTS, TRAIN, Lot, Source, as_array, parts_named
 from mpifed.errors import BadInput, abridged, blamed_on
 from mpifed.experiment.data import Tabular
-from mpifed.files.sheet import Sheet, column_key
+from mpifed.files.sheet import PLAIN_NUMBER, Sheet, column_key
 from mpifed.ragged import Array
 
 _ROWS_AT_ONCE = 8192
+_NO_INPUT = "If that column is no input, name it as data.client or data.split, or list the inputs in data.features."
 
 
 def csv_lots(settings: Tabular) -> Iterator[Lot]:
     roles = _roles(settings)
     sheet = Sheet(settings.path, required=[*roles, *(settings.features or ())])
     features, note = _features(settings, sheet.columns)
-    cells = sheet.read(features, text=roles)
+    cells = sheet.read(features, text=roles, cure=f"{PLAIN_NUMBER} {_NO_INPUT}")
     client = np.array(cells.text[settings.client]) if settings.client else None
     labels = np.array(cells.text[settings.label])
     lot = Lot(settings.path, cells.numbers, labels, client, lines=cells.lines, note=note)
@@ -66,7 +67,11 @@ def _features(settings: Tabular, columns: Sequence[str]) -> tuple[list[str], str
     roles = set(map(column_key, _roles(settings)))
     if not (features := [name for name in columns if column_key(name) not in roles]):
         raise BadInput(f"{settings.path} has no columns besides {abridged(_roles(settings))}. Add the inputs.")
-    return features, f"The inputs are the columns {abridged(features)}. data.features chooses others."
+    note = f"The inputs are the columns {abridged(features)}. data.features chooses others."
+    for name in features:
+        if not settings.client and column_key(name) in ("client", "client_id"):
+            note += f' To take the clients from the column {name}, set data.client = "{name}".'
+    return features, note
 
 
 def _parquet_lots(settings: Tabular, file: Path, part: int, features: list[str]) -> Iterator[Lot]:
@@ -84,7 +89,7 @@ def _parquet_lots(settings: Tabular, file: Path, part: int, features: list[str])
         for rows in table.iter_batches(_ROWS_AT_ONCE, columns=[*_roles(settings), *features]):
             values = {name: _column(rows[name], f"{file}, column {name}", first) for name in rows.schema.names}
             if text := [name for name in features if values[name].dtype.kind not in "biuf"]:
-                raise BadInput(f"{file}: {abridged(text)} is not numeric. List the inputs in data.features.")
+                raise BadInput(f"{file}: {abridged(text)} is not numeric. {_NO_INPUT}")
             x = _joined([values[name] for name in features])
             client = values[settings.client] if settings.client else None
             lot = Lot(str(file), x, values[settings.label], client, part, first_row=first, note=note)
