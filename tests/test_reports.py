@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from cases import ALGORITHMS, BLOBS, MODELS
 from helpers import call, run_in
 from users_code import blobs
 
@@ -84,6 +85,27 @@ def test_the_table_equals_the_files(runs):
 def test_without_validation_samples_the_table_says_so(run):
     notes = Comparison(load_series([run({"rounds": 1}).folder])[0]).notes()
     assert any("chosen on the test set" in note for note in notes)
+
+
+def test_the_table_says_how_old_a_stopped_runs_value_is():
+    assert main(["run", "rounds=7", "run.eval_every=3", "--stop-after", "4"]) == 75
+    assert any("as early as round 3" in note for note in Comparison(load_series([Path("runs")])[0]).notes())
+
+
+def test_personal_regression_is_chosen_on_validation_samples(run):
+    result = run(BLOBS, MODELS["regression"], ALGORITHMS["local"], {"partition": {"validation_fraction": 0.2}})
+    assert "The best round was chosen on validation samples." in Comparison(load_series([result.folder])[0]).notes()
+
+
+def test_own_metrics_are_drawn_beside_runs_that_lack_them(run):
+    folders = [str(run(BLOBS, layer).folder) for layer in (MODELS["own_loss"], {})]
+    assert main(["report", *folders, "--figures", "figures"]) == 0
+    assert Path("figures/metric_seen.pdf").exists()
+
+
+def test_an_untrained_global_model_is_not_exported(run, capsys):
+    assert main(["export", str(run(BLOBS, ALGORITHMS["local"]).folder), "--model", "model.pt"]) == 2
+    assert "never trains the global model" in capsys.readouterr().err and not Path("model.pt").exists()
 
 
 def test_bad_places_are_named_and_the_rest_is_reported(runs, capsys):

@@ -59,6 +59,8 @@ def _export_model(folder: Path, file: Path) -> None:
     checkpoint = read_checkpoint(folder) if folder.is_file() else latest_checkpoint(folder)
     if checkpoint is None:
         raise BadInput(f"{folder} holds no checkpoint.h5. Name one run's folder.")
+    if json.loads(checkpoint.attributes["config"])["algorithm"]["kind"] == "local":
+        raise BadInput(f"{folder} is a run of local, which never trains the global model. Export another run's.")
     import torch
 
     arrays, attributes = checkpoint.arrays, checkpoint.attributes
@@ -76,7 +78,9 @@ def _export_model(folder: Path, file: Path) -> None:
         beside.write_text(json.dumps(inputs))
     except OSError as error:
         raise BadInput(f"Cannot write {file}: {error.strerror}. Choose another --model.") from None
-    log.info(f"Saved the model of round {checkpoint.round} as {file}, and its input scaling and labels as {beside}.")
+    log.info(
+        f"Saved the global model of round {checkpoint.round} as {file}, and its input scaling and labels as {beside}."
+    )
 
 
 def _refuse_to_replace_runs(file: Path, flag: str) -> None:

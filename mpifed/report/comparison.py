@@ -32,7 +32,7 @@ MEASURES = (
     Measure("accuracy", "global", "test_accuracy", "validation_accuracy"),
     Measure("accuracy", "personal", "personal_accuracy", "personal_validation_accuracy"),
     Measure("loss", "global", "test_loss", "validation_loss"),
-    Measure("loss", "personal", "personal_loss"),
+    Measure("loss", "personal", "personal_loss", "personal_validation_loss"),
     Measure("distance", "global", "distance"),
     Measure("training loss", "global", "train_loss"),
 )
@@ -54,9 +54,11 @@ class Line:
         column = self.measure.validation
         return column is not None and all(run.has(column) for run in self.runs)
 
+    def last_evaluated(self, run: Run) -> int:
+        return int(np.flatnonzero(~np.isnan(run.rounds[self.measure.column]))[-1])
+
     def finals(self) -> list[float]:
-        columns = (run.rounds[self.measure.column] for run in self.runs)
-        return [float(values[~np.isnan(values)][-1]) for values in columns]
+        return [float(run.rounds[self.measure.column][self.last_evaluated(run)]) for run in self.runs]
 
     def at_best_round(self, column: str) -> list[float]:
         judge = self.measure.validation if self.validated and self.measure.validation else self.measure.column
@@ -106,6 +108,13 @@ class Comparison:
     def notes(self) -> list[str]:
         counted = [line for line in self.lines if line.runs]
         notes = ["Values are the mean ± standard deviation over seeds. Diverged runs are left out of them."]
+        unfinished = [
+            line.last_evaluated(run) for line in counted for run in line.runs if run.header.status != "finished"
+        ]
+        if unfinished:
+            notes.append(
+                f"An unfinished run's final value is its latest evaluation, as early as round {min(unfinished)}."
+            )
         if on_test := [line for line in counted if not line.validated]:
             who = "" if len(on_test) == len(counted) else " of the series marked †"
             source = (

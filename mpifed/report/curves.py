@@ -36,6 +36,8 @@ def curve_plates(comparison: Comparison) -> Iterator[Plate]:
         "distance": ("Distance to the optimum", "distance", None),
         "gradient_norm": ("Norm of the true gradient", "gradient_norm", None),
     }
+    metrics = {name for line in lines for run in line.series.runs for name in run.rounds if name.startswith("metric_")}
+    over_both |= {name: (f"Your metric {name.removeprefix('metric_')}", name, None) for name in sorted(metrics)}
     for name, (title, y, personal_y) in over_both.items():
         yield from _plate(name, title, _BANDS + left_out, [_Panel(x, y, personal_y) for x in _X_LABELS], lines)
     caption = (

@@ -33,7 +33,7 @@ class Run:
         return float(np.abs(self.intended - self.effective).sum() / 2)
 
     def has(self, column: str) -> bool:
-        return bool(np.isfinite(self.rounds[column]).any())
+        return column in self.rounds and bool(np.isfinite(self.rounds[column]).any())
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _COLUMNS = {
     "validation": ("validation_loss", "validation_accuracy", None),
     "central": (None, "central_accuracy", None),
     "personal_test": ("personal_loss", "personal_accuracy", "personal_accuracy"),
-    "personal_validation": (None, "personal_validation_accuracy", None),
+    "personal_validation": ("personal_validation_loss", "personal_validation_accuracy", None),
 }
 
 

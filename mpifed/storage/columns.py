@@ -31,6 +31,7 @@ EVALUATED = {
     "validation_accuracy": _fraction("Global model's accuracy on the validation samples"),
     "personal_loss": Column("Personal models' mean loss on their clients' test samples"),
     "personal_accuracy": _fraction("Personal models' accuracy on those samples, pooled"),
+    "personal_validation_loss": Column("Personal models' mean loss on the validation samples"),
     "personal_validation_accuracy": _fraction("Personal models' accuracy on the validation samples"),
     "central_accuracy": _fraction("Global model's accuracy on the common test set, if clients have their own"),
     "gradient_norm": Column("Norm of the true objective's gradient, if `run.gradient_norm` is on"),
