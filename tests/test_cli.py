@@ -1,5 +1,6 @@
 """The commands, the experiment file and sweeps."""
 
+import json
 import os
 import pty
 import subprocess
@@ -22,6 +23,11 @@ from mpifed.experiment.sweep import read_sweep
     [
         ("run local.lrr=1", "local.lrr is not a known key. Did you mean local.lr?"),
         ("run lr=1", "Did you mean local.lr or server.lr?"),
+        ("run local.epochs=2", "local.epochs is not a known key. Did you mean work.epochs?"),
+        ("run model.loss=torch.nn:CrossEntropyLoss", "Name a function"),
+        ("run model.loss=torch.nn.functional:binary_cross_entropy_with_logits", 'model.task = "regression"'),
+        ("plan --index 0", "Give --index I with a sweep file"),
+        ("run run.seed=2", "Put seed above the file's first [section]"),
         ("run local.lr=fast", "local.lr is 'fast', but should be a valid number"),
         ("run local.lr=-1", "local.lr is -1, but should be greater than 0"),
         ("run local.lr=nan", "local.lr is nan"),
@@ -156,6 +162,19 @@ def test_the_command_line_beats_the_grid_the_case_and_the_base():
         (case, seed, lr, 0) for seed in (0, 1) for case, lr in (("slow", 0.001), ("../wild", 0.1), ("../wild", 1e30))
     }
     assert [run.experiment.local.lr for run in read_sweep(write_grid(), ["local.lr=3"])] == [3] * 4
+
+
+@pytest.mark.parametrize("word", ["local.lr=0.1", "local={lr=0.1}"])
+def test_fixing_a_swept_key_picks_the_runs_that_the_file_would_make(word):
+    file = write_grid("\n[sweep]\nseed = [0, 1]\nlocal.lr = [0.1, 0.2]")
+    whole = {run.name: run.experiment for run in read_sweep(file)}
+    picked = {run.name: run.experiment for run in read_sweep(file, [word])}
+    assert len(picked) == 2 and all(whole[name] == experiment for name, experiment in picked.items())
+
+
+def test_plan_takes_one_run_of_a_sweep(capsys):
+    assert main(["plan", str(write_grid("\n[sweep]\nrounds = [4, 7]")), "--index", "1", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["rounds"] == 7
 
 
 def test_a_sweep_goes_on_past_divergence_and_skips_what_is_done(capsys):

@@ -41,6 +41,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     plan = command("plan", "Show steps, simulated time, bias, traffic and memory, without training", "[FILE]")
     plan.add_argument("--json", action="store_true", help="print JSON")
+    plan.add_argument("--index", type=_at_least(0), metavar="I", help="which run of a sweep, counted from 0")
 
     sweep = command("sweep", "Run or resume every run of a sweep, one folder each", "FILE")
     _add_running_flags(sweep)

@@ -5,10 +5,10 @@ import logging
 from argparse import Namespace
 from typing import Any
 
-from mpifed.errors import in_bytes
-from mpifed.experiment.loading import draft_from, read_toml
+from mpifed.errors import BadInput, in_bytes
+from mpifed.experiment.loading import draft_from
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.sweep import read_sweep
+from mpifed.experiment.sweep import is_sweep, read_sweep, run_at
 from mpifed.parallel.launcher import launched
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,12 @@ _NOTABLE_CHI2, _NOTABLE_GAP = 0.01, 0.05
 
 
 def plan(arguments: Namespace) -> int:
-    experiment = _experiment(arguments)
+    if is_sweep(arguments.file) != (arguments.index is not None):
+        raise BadInput("Give --index I with a sweep file, and only then. `mpifed sweep FILE --list` numbers its runs.")
+    if arguments.index is None:
+        experiment = _experiment(arguments)
+    else:
+        experiment = run_at(arguments.index, read_sweep(arguments.file, arguments.overrides)).experiment
     if launched()[1]:
         return 0
     from mpifed.algorithms.weighting import LARGE_STEP_SCALE, step_scale_warning
@@ -32,7 +37,7 @@ def plan(arguments: Namespace) -> int:
 
 
 def prepare(arguments: Namespace) -> int:
-    if arguments.file and read_toml(arguments.file).keys() & {"sweep", "cases"}:
+    if is_sweep(arguments.file):
         experiments = [run.experiment for run in read_sweep(arguments.file, arguments.overrides)]
     else:
         experiments = [_experiment(arguments)]

@@ -12,7 +12,7 @@ from mpifed.cli.progress import progress
 from mpifed.cli.terminal import complain, fall_silent, say
 from mpifed.errors import EXIT_STATUS, BadInput, Failure
 from mpifed.experiment.loading import default_folder, draft_from
-from mpifed.experiment.sweep import SweepRun, read_sweep
+from mpifed.experiment.sweep import SweepRun, read_sweep, run_at
 from mpifed.launch.stopping import OUT_OF_TIME
 from mpifed.parallel.launcher import launched
 from mpifed.parallel.world import World
@@ -102,11 +102,7 @@ def _runs(arguments: Namespace) -> list[SweepRun]:
     if arguments.file is None:
         raise BadInput("A sweep needs a file. Write `mpifed sweep FILE`.")
     runs = read_sweep(arguments.file, arguments.overrides)
-    if arguments.index is None:
-        return runs
-    if arguments.index >= len(runs):
-        raise BadInput(f"--index is {arguments.index}, but the sweep has {len(runs)} runs. Use 0 to {len(runs) - 1}.")
-    return [runs[arguments.index]]
+    return runs if arguments.index is None else [run_at(arguments.index, runs)]
 
 
 def _options(arguments: Namespace, on_round: Callable[[dict[str, float]], None] | None) -> "Options":

@@ -39,6 +39,7 @@ class Experiment(Section):
             if key not in Experiment.model_fields:
                 raise BadInput(f"{key} is not a known key. {_where_it_belongs(key)}")
         for name, classes in SECTIONS.items():
+            _refuse_keys_of_other_sections(name, settings.get(name))
             settings[name] = build_section(name, classes, settings.get(name, {}))
         try:
             super().__init__(**settings)
@@ -79,10 +80,22 @@ def _described(value: Any) -> Any:
     return reference_to(value) if hasattr(value, "__qualname__") else re.sub(r" at 0x[0-9a-f]+", "", str(value))
 
 
+def _refuse_keys_of_other_sections(name: str, table: object) -> None:
+    for key in table if isinstance(table, Mapping) else ():
+        homes = _homes(key)
+        if key in ("rounds", "seed") and name not in homes:
+            raise BadInput(f"{name}.{key} is not a known key. Put {key} above the file's first [section].")
+        if key != "kind" and homes and name not in homes:
+            raise BadInput(f"{name}.{key} is not a known key. {_where_it_belongs(key)}")
+
+
+def _homes(key: str) -> list[str]:
+    return [name for name, classes in SECTIONS.items() if any(key in kind.model_fields for kind in classes)]
+
+
 def _where_it_belongs(key: str) -> str:
     if key in ("sweep", "cases"):
         return "This is a sweep file: use `mpifed sweep`."
-    homes = [name for name, classes in SECTIONS.items() if any(key in kind.model_fields for kind in classes)]
-    if homes:
+    if homes := _homes(key):
         return f"Did you mean {' or '.join(f'{name}.{key}' for name in homes)}?"
     return suggestion(key, Experiment.model_fields)

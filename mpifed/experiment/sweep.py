@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,13 +32,16 @@ def read_sweep(file: Path, overrides: Iterable[str] = ()) -> list[SweepRun]:
     base, command_line = read_toml(file), parse_overrides(overrides)
     if "sweep" not in base and "cases" not in base:
         raise BadInput(f"{file} has neither [sweep] nor [cases.NAME]. Add one, or use `mpifed run`.")
+    fixed = flatten(command_line) | command_line
+    if any(key.partition(".")[0] in ("sweep", "cases") for key in fixed):
+        raise BadInput(f"The command line can only fix a key, as in seed=5. Change [sweep] and [cases] in {file}.")
     shared_grid = _grid(base.pop("sweep", {}))
     cases = _table("cases", base.pop("cases", {})) or {"": {}}
     grids = {}
     for name, case in cases.items():
         grid = _grid(_table(f"cases.{name}", case).pop("sweep", {}))
-        # A key that the command line fixes is no longer swept.
-        grids[name] = {key: values for key, values in (shared_grid | grid).items() if key not in command_line}
+        # A key that the command line fixes stays in the folder's name, so the run is the one that the file would make.
+        grids[name] = {key: [fixed[key]] if key in fixed else values for key, values in (shared_grid | grid).items()}
     if (count := sum(math.prod(map(len, grid.values())) for grid in grids.values())) > MAX_RUNS:
         raise BadInput(f"{file} makes {count:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
 
@@ -57,6 +60,16 @@ def read_sweep(file: Path, overrides: Iterable[str] = ()) -> list[SweepRun]:
             except BadInput as error:
                 raise BadInput(f"Run {name}: {error}") from None
     return list(runs.values())
+
+
+def is_sweep(file: Path | None) -> bool:
+    return file is not None and bool(read_toml(file).keys() & {"sweep", "cases"})
+
+
+def run_at(index: int, runs: Sequence[SweepRun]) -> SweepRun:
+    if index >= len(runs):
+        raise BadInput(f"--index is {index}, but the sweep has {len(runs)} runs. Use 0 to {len(runs) - 1}.")
+    return runs[index]
 
 
 def _table(name: str, value: Any) -> dict[str, Any]:

@@ -52,7 +52,10 @@ def fingerprints(problem: Problem) -> dict[str, str]:
     files = [
         source if source.endswith(".py") else getattr(sys.modules.get(source), "__file__", None) for source in sources
     ]
-    found[_CODE] = _digest(b"".join(Path(file).read_bytes() for file in files if file and Path(file).is_file()))
+    code = [Path(file).read_bytes() for file in files if file and Path(file).is_file()]
+    if experiment.model.kind == "python":  # a factory passed from Python may differ within one file, or have none
+        code += [type(layer).__name__.encode() for layer in problem.model.module.modules()]
+    found[_CODE] = _digest(b"".join(code))
     return found
 
 

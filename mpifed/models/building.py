@@ -34,6 +34,8 @@ def build_model(
         loss: Callable[..., Any] = losses.half_squared_distance
     else:
         loss = resolve(spec.loss) if ":" in spec.loss else getattr(losses, spec.loss)
+    if isinstance(loss, type):
+        raise BadInput(f"model.loss is the class {loss.__name__}. Name a function, or an instance of it in your file.")
     metrics = {name: resolve(reference) for name, reference in spec.metrics.items()}
     if metrics and not (len(federation.test.rows) or len(federation.common_test)):
         raise BadInput("model.metrics needs test samples, and there are none. Set partition.test_fraction.")
@@ -135,7 +137,8 @@ def _try_training(model: Model, federation: Federation) -> None:
     targets = torch.as_tensor(federation.corpus.y[rows], device=model.device)
     targets = targets if federation.corpus.classes else targets.to(model.dtype)
     buffers = model.read_buffers()
-    with blamed_on("The model fails in a training step", "Check it and its loss."), torch.enable_grad():
+    cure = f"Check it and its loss.{_hint_about_task(model, federation)}"
+    with blamed_on("The model fails in a training step", cure), torch.enable_grad():
         outputs = model.module.train()(_inputs(federation, rows, model.input_dtype, model.device))
         _check_outputs(outputs, model, federation)
         targets = losses.fitted(targets, outputs)
@@ -172,5 +175,11 @@ def _check_outputs(outputs: Any, model: Model, federation: Federation) -> None:
     if not fits:
         raise BadInput(
             f"The model gives outputs of shape {tuple(outputs.shape)} for {_TRIAL_SAMPLES} samples, but the data "
-            f"has {federation.outputs} {what}. Make it return {wanted}."
+            f"has {federation.outputs} {what}. Make it return {wanted}.{_hint_about_task(model, federation)}"
         )
+
+
+def _hint_about_task(model: Model, federation: Federation) -> str:
+    if model.loss is losses.cross_entropy or not federation.corpus.classes:
+        return ""
+    return ' The labels were read as classes; with model.task = "regression" your loss gets them as floats.'
