@@ -52,7 +52,7 @@ for (study, rows), (speed_up, efficiency, split) in zip(table.groupby("study"), 
         panel.set_xscale("log", base=2)
         panel.set(xlabel="ranks", xticks=ranks, xticklabels=ranks)
     rows.droplevel("study")[list(PHASES)].rename(columns=PHASES).plot.bar(stacked=True, ax=split, rot=0)
-    split.set(ylabel="seconds a round, mean of the ranks")
+    split.set(ylabel="mean seconds a round")
     split.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
 
 print(table.to_string(float_format="{:.4g}".format))
