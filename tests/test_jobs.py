@@ -189,6 +189,10 @@ def test_two_hosts_over_tcp_give_the_same_bits(run):
         for host in 10.9.0.1 10.9.0.2; do
             ip -n $host addr add $host/24 dev eth0; ip -n $host link set eth0 up; ip -n $host link set lo up
         done
+        # The kernel reports the carrier up to a second later, and MPI passes over a link without one.
+        for host in 10.9.0.1 10.9.0.2; do
+            timeout 60 sh -c "until ip -n $host link show eth0 | grep -q 'state UP'; do sleep 0.1; done"
+        done
         ip netns exec 10.9.0.1 mpirun -launcher rsh -launcher-exec "$PWD/enter" -localhost 10.9.0.1 \\
             -hosts 10.9.0.1,10.9.0.2 -n 2 "$@"
         ip netns exec 10.9.0.2 cat /sys/class/net/eth0/statistics/tx_bytes
