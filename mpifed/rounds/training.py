@@ -43,14 +43,14 @@ class Training:
         spot_check_due = self._is_users and number.bit_count() == 1  # ever more rarely, so that it costs nothing
         for within, block, update in self._trained(state, weighting, mine):
             places = mine[within]
-            if spot_check_due and len(places) > 1:
-                spot_check_due, (_, _, alone) = False, next(self._trained(state, weighting, places[-1:]))
-                compare_with_alone(self._algorithm, update.delta[-1], alone.delta[0])
             totals.add(places, update, weighting.coefficients[places], block.mean_losses())
             if model.has_buffers:
                 downloaded = state.downloaded_in(int(jobs["started"][places[0]])).buffers
                 totals.add_buffers(places[0], downloaded, model.read_buffers(), weighting.cohort.weights[places[0]])
             self._keep(block.clients, {**update.state, **block.kept_buffers})
+            if spot_check_due and len(places) > 1:
+                spot_check_due, (_, _, alone) = False, next(self._trained(state, weighting, places[-1:]))
+                compare_with_alone(self._algorithm, update.delta[-1], alone.delta[0])
         return totals
 
     def wait_out_delays(self, fraction: float, poll: Callable[[], None]) -> None:
