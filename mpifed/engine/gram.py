@@ -70,17 +70,14 @@ class GramDense:
 
     def __call__(self, numbers: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
         bias, clients = self._dense.bias, len(numbers)
-        rows = (numbers + self._firsts[:clients, None]).flatten()
-
-        def of_the_batch(table: Tensor) -> Tensor:
-            return table.flatten(0, 1).index_select(0, rows).view(*numbers.shape, -1)
-
-        out = torch.bmm(of_the_batch(self._gram), self._multiples[:clients]).add_(of_the_batch(self._outputs)).mT
+        rows = numbers + self._firsts[:clients, None]
+        gram, outputs = (torch.embedding(table.flatten(0, 1), rows) for table in (self._gram, self._outputs))
+        out = torch.bmm(gram, self._multiples[:clients]).add_(outputs).mT
         if bias:
             out += bias.of(y).unsqueeze(2)
 
         def pullback(grad: Tensor, into: Tensor) -> Tensor:
-            self._multiples.flatten(0, 1).index_add_(0, rows, grad.mT.flatten(0, 1))
+            self._multiples.flatten(0, 1).index_add_(0, rows.flatten(), grad.mT.flatten(0, 1))
             if bias:
                 bias.of(into).add_(grad.sum(2))
             return grad
