@@ -4,8 +4,8 @@ channels:
   - conda-forge
 dependencies:
   - python=3.11
-  - pytorch-cpu>=2.6
-  - torchvision>=0.21
+  - pytorch-cpu>=2.9
+  - torchvision>=0.24
   - mpi4py>=4.1
   - mpich
   - h5py>=3.11

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import get_args
 
 from mpifed.experiment.fields import kinds_of
-from mpifed.experiment.schema import SECTIONS, Experiment
+from mpifed.experiment.schema import Experiment
+from mpifed.experiment.sections import SECTIONS
 from mpifed.experiment.timing import Distribution
 from mpifed.storage.columns import TABLES
 

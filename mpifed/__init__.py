@@ -7,6 +7,8 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mpifed.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from mpifed.algorithms.base import Algorithm, Update
     from mpifed.errors import BadInput
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from mpifed.launch.api import run
     from mpifed.storage.reading import Trace, read_runs, read_trace
 
-__version__ = "1.0.0"
 __all__ = ["Algorithm", "BadInput", "Experiment", "Trace", "Update", "read_runs", "read_trace", "run"]
 
 # Frees MKL's last bits from the alignment of its arrays. It is read once, at the process's first matrix product.

@@ -1,10 +1,20 @@
 """Failures that users should see as one message, and the exit statuses."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 EXIT_STATUS = {"finished": 0, "diverged": 3, "stopped": 75}
+_MORE_MEMORY = "Give the job more memory, or use smaller files."
+_MACHINE_FAULTS = {
+    errno.ENOMEM: _MORE_MEMORY,
+    **dict.fromkeys((errno.EACCES, errno.EPERM), "Get permission to read it."),
+    **dict.fromkeys((errno.EMFILE, errno.ENFILE), "Raise the limit on open files."),
+    **dict.fromkeys((errno.EIO, errno.ESTALE, errno.EAGAIN, errno.ENOLCK), "Check its file system, and try again."),
+}
 
 
 class Failure(Exception):
@@ -17,6 +27,10 @@ class BadInput(Failure):
     """The experiment, a file it names or the output folder cannot be used."""
 
     exit_status = 2
+
+
+class Unreadable(BadInput):
+    """A file that cannot be read here and now. It is not damaged, so nothing may replace it or pass it over."""
 
 
 class Diverged(Exception):
@@ -49,8 +63,28 @@ def blamed_on(subject: str, cure: str) -> Iterator[None]:
     except (Failure, Interrupted):
         raise
     except Exception as error:
-        detail = " ".join(str(error).split())[:400].rstrip(".")
-        raise BadInput(f"{subject} ({type(error).__name__}: {detail}). {cure}") from error
+        cure = _MORE_MEMORY if isinstance(error, MemoryError) else cure
+        raise BadInput(f"{subject} ({type(error).__name__}: {_one_line(error)}). {cure}") from error
+
+
+@contextmanager
+def reading_file(path: Path, subject: str, cure: str) -> Iterator[None]:
+    """`blamed_on` for a file's content. The file is not blamed for what the machine refuses."""
+    with blamed_on(subject, cure):
+        try:
+            yield
+        except MemoryError as error:
+            raise Unreadable(f"{path} does not fit in memory ({_one_line(error)}). {_MORE_MEMORY}") from error
+        except OSError as error:
+            if error.errno not in _MACHINE_FAULTS:
+                raise
+            raise Unreadable(
+                f"Cannot read {path}: {os.strerror(error.errno)}. {_MACHINE_FAULTS[error.errno]}"
+            ) from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:400].rstrip(".")
 
 
 def in_bytes(count: float) -> str:

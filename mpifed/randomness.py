@@ -112,14 +112,22 @@ def global_state(with_torch: bool = True) -> object:
 
 
 @contextmanager
-def seeded_globally(key: int) -> Iterator[None]:
-    """`seed_globals` for a while, after which the caller's own streams go on undisturbed."""
+def streams_set_aside() -> Iterator[None]:
+    """Whatever is drawn or seeded within, the global generators go on afterwards from where they were."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     torch = sys.modules.get("torch")
-    with torch.random.fork_rng(devices=[]) if torch else nullcontext():
-        seed_globals(key)
+    gpus = [torch.cuda.current_device()] if torch and torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus) if torch else nullcontext():
         try:
             yield
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+@contextmanager
+def seeded_globally(key: int) -> Iterator[None]:
+    """`seed_globals` for a while."""
+    with streams_set_aside():
+        seed_globals(key)
+        yield

@@ -85,3 +85,4 @@ MODELS = {
     "ditto_batch_norm": _model("batch_norm", **ALGORITHMS["ditto"]),
     "measured": {"run": {"gradient_norm": True, "eval_every": 3}, "partition": {"validation_fraction": 0.2}},
 }
+EVERY_CASE = ALGORITHMS | OWN_ALGORITHM | MODELS | {"noisy": NOISY}

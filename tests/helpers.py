@@ -79,8 +79,11 @@ class Result:
         return datasets(self.folder / "checkpoint.h5", "model")
 
 
-def run_in(folder, *layers, **options):
-    return Result(folder, mpifed.run(layered(*layers), out=folder, **options))
+def run_in(folder, *layers, status="finished", **options):
+    """A run that diverged keeps its first model, and would pass every comparison with another such run."""
+    trace = mpifed.run(layered(*layers), out=folder, **options)
+    assert trace.status == status
+    return Result(folder, trace)
 
 
 def datasets(file, *groups):
@@ -96,18 +99,30 @@ def datasets(file, *groups):
     return found
 
 
-def assert_same_bits(one, other):
-    for file, groups in (("checkpoint.h5", ["model"]), ("trace.h5", ["rounds", "updates", "clients"])):
-        ours, theirs = (datasets(Path(folder, file), *groups) for folder in (one, other))
-        assert ours.keys() == theirs.keys()
-        differing = [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()]
-        assert not differing, f"{one} and {other}"
+def checkpointed(folder):
+    """All arrays of the checkpoint, with the clients' state by client, however it was cut into parts."""
+    found = datasets(Path(folder, "checkpoint.h5"), "/")
+    for path in [path for path in found if path.startswith("client_state/") and path.endswith("/clients")]:
+        group, values = path.rsplit("/", 2)[0], found.pop(path.removesuffix("clients") + "values")
+        found |= {f"{group}/client {client}": row for client, row in zip(found.pop(path), values, strict=True)}
+    return found
 
 
-def assert_close(ours, theirs, tolerance=1e-8):
-    assert ours.keys() == theirs.keys()
+def assert_same_bits(one, other, ignoring=()):
+    ours, theirs = (
+        checkpointed(folder) | datasets(Path(folder, "trace.h5"), "rounds", "updates", "clients")
+        for folder in (one, other)
+    )
+    assert ours.keys() == theirs.keys() and len(ours["updates/round"])
+    differing = [name for name in ours if ours[name].tobytes() != theirs[name].tobytes() and name not in ignoring]
+    assert not differing, f"{one} and {other}"
+
+
+def assert_close(ours, theirs, tolerance=1e-8, unmeasured=False):
+    """NaN equals NaN only with `unmeasured`, for the columns of a trace."""
+    assert ours.keys() == theirs.keys() and len(ours)
     for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], rtol=0, atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(ours[name], theirs[name], 0, tolerance, equal_nan=unmeasured, err_msg=name)
 
 
 def contents(folder):
@@ -158,9 +173,10 @@ def call(command, status=0, **extra):
 
 
 def ended(job, status, within=600):
+    """A status of None is any failure."""
     out, errors = job.communicate(timeout=within)
-    assert job.returncode == status, errors
-    return subprocess.CompletedProcess(job.args, status, out, errors)
+    assert job.returncode if status is None else job.returncode == status, errors
+    return subprocess.CompletedProcess(job.args, job.returncode, out, errors)
 
 
 def cli(*arguments, ranks=0, status=0, **extra):

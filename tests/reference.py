@@ -1,6 +1,6 @@
 """Every algorithm written plainly from its paper: one client at a time, with autograd and torch.optim.
 
-It takes from mpifed only the trace's schedule (who, when and how many steps) and the keyed shuffles.
+It takes from mpifed only the trace's schedule (who, when and how many steps) and the keyed draws.
 """
 
 import copy
@@ -13,7 +13,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from mpifed.randomness import Purpose, derive, shuffles
+from mpifed.randomness import Purpose, derive, shuffles, uniform
 
 
 class Reference:
@@ -120,9 +120,16 @@ class Reference:
     def mean_memory(self):
         return sum(share * self.memory[client] for client, share in enumerate(self.shares))
 
+    def draws(self, jobs):
+        """How often a weighted cohort drew each, among so few clients that the draws are direct."""
+        key = derive(self.config["seed"], Purpose.COHORT, int(jobs["round"].iloc[0]), 0)
+        numbers = uniform(derive(key, np.arange(self.config["cohort"]["size"])))
+        drawn = [next(client for client, upto in enumerate(self.shares.cumsum()) if u <= upto) for u in numbers]
+        return np.array([drawn.count(client) for client in jobs.client])
+
     def coefficients(self, jobs):
         cohort, shares, steps = self.config["cohort"], self.shares[jobs.client], jobs.steps.to_numpy()
-        p = jobs.weight.to_numpy() if cohort["kind"] == "weighted" else shares / shares.sum()
+        p = self.draws(jobs) / cohort["size"] if cohort["kind"] == "weighted" else shares / shares.sum()
         c = p if cohort.get("renormalize", True) else shares * len(self.shares) / cohort["size"]
         if self.rule["kind"] == "fednova" or self.rule.get("normalize_by"):
             a = np.array([self.normalizer(job.steps, self.rate(job.started)) for job in jobs.itertuples()])

@@ -64,7 +64,7 @@ def test_stacked_equals_single(run, name):
     assert [one.launches[0]["engine"] for one in (stacked, single)] == ["stacked", "single"]
     assert_close(stacked.model, single.model, 1e-10)
     for table in ("rounds", "updates"):
-        assert_close(dict(getattr(stacked, table)), dict(getattr(single, table)), 1e-10)
+        assert_close(dict(getattr(stacked, table)), dict(getattr(single, table)), 1e-10, unmeasured=True)
 
 
 @pytest.mark.parametrize("name", EVERY)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import MPIFED, SMALL, call, cli, contents, environment, on_ranks, own, words
+from cases import BLOBS, EVERY_CASE
+from helpers import MPIFED, SMALL, call, cli, contents, environment, layered, on_ranks, own, words
 
 import mpifed
 from mpifed.cli.main import main
@@ -196,7 +197,10 @@ def test_an_experiment_survives_its_own_json():
     experiment = mpifed.Experiment(
         **tomllib.loads(Path(mpifed.__file__).with_name("experiment").joinpath("template.toml").read_text())
     )
-    assert mpifed.Experiment(**experiment.model_dump()) == experiment
+    assert mpifed.Experiment(**json.loads(experiment.as_json())) == experiment
+    for case in EVERY_CASE.values():
+        experiment = layered(BLOBS, case)
+        assert mpifed.Experiment(**json.loads(experiment.as_json())) == experiment
 
 
 def test_a_closed_pipe_does_not_end_a_run():

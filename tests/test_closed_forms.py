@@ -84,7 +84,7 @@ def test_a_rounds_measures_by_hand(run):
 
 
 def test_divergence_names_the_round_and_client_and_keeps_the_trace(run, caplog):
-    result = run(QUADRATIC, {"local": {"lr": 4.0}, "algorithm": {"kind": "fedavg"}})
+    result = run(QUADRATIC, {"local": {"lr": 4.0}, "algorithm": {"kind": "fedavg"}}, status="diverged")
     assert result.status == "diverged"
     assert f"In round {len(result.rounds)}, the update of client 1" in caplog.text
     assert len(result.rounds) > 2 and np.isfinite(result.model["x"]).all()

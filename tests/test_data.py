@@ -12,9 +12,9 @@ from mpifed import BadInput
 from mpifed.data.partitions import deal
 from mpifed.parallel.world import World
 from mpifed.randomness import derive, generator, shuffles
-from mpifed.rounds.blocks import Blocks
-from mpifed.rounds.problem import Factories, set_up
-from mpifed.schedule.jobs import Moment
+from mpifed.rounds.setting_up import Factories, set_up
+from mpifed.rounds.worker import Worker
+from mpifed.schedule.jobs import ClockState
 
 LABELS = np.random.default_rng(0).integers(10, size=40_000)
 CLIENTS = st.sampled_from([1, 10_000]) | st.integers(1, 10_000)
@@ -60,7 +60,7 @@ def test_quantity_mixes_labels_evenly_and_iid_sizes(clients, alpha, seed):
     [
         ({"kind": "iid", "clients": 40_001}, "Lower partition.clients"),
         ({"kind": "dirichlet", "clients": 100, "alpha": 1, "min_samples": 401}, "partition.min_samples"),
-        ({"kind": "labels", "clients": 3, "per_client": 2}, "No client would hold class 4"),
+        ({"kind": "labels", "clients": 3, "per_client": 2}, "No client would hold class 6"),
         ({"kind": "labels", "clients": 3, "per_client": 11}, "there are 10 classes"),
         ({"kind": "labels", "clients": 30_000, "per_client": 2}, "samples for 6,000 clients"),
     ],
@@ -99,7 +99,7 @@ def test_held_out_samples_are_apart_and_outside_the_statistics(normalize):
     assert sorted(np.concatenate([part.rows for part in parts])) == list(range(200))
     assert (without.test.rows == federation.test.rows).all()
     train, axes = x[federation.train.rows], (0, 2, 3) if normalize == "channel" else 0
-    np.testing.assert_allclose(np.squeeze(federation.moments), [train.mean(axes), train.std(axes)], rtol=1e-4)
+    np.testing.assert_allclose(np.squeeze(federation.standardization), [train.mean(axes), train.std(axes)], rtol=1e-4)
 
 
 def test_shuffles_are_uniform():
@@ -115,8 +115,8 @@ def test_a_shuffle_does_not_depend_on_how_many_are_made_with_it():
 
 
 def batches_of(problem):
-    jobs = problem.schedule.next_round(Moment()).used
-    return list(Blocks(problem, lambda: None).tools.feed.training_batches(jobs, jobs["steps"]))
+    jobs = problem.schedule.next_round(ClockState(), {}).used
+    return [batch for (batch,) in Worker(problem, World()).feed.steps(jobs)]
 
 
 @pytest.mark.parametrize("window", [2**17, 24])
@@ -136,7 +136,7 @@ def test_augmentation_is_a_padded_crop_and_a_flip():
     problem = problem_of(
         {"local": {"batch_size": 3000}}, x=image.expand(3000, -1, -1, -1), y=np.arange(3000) % 2, client=np.zeros(3000)
     )
-    store, rows = Blocks(problem, lambda: None).tools.feed.store, torch.arange(3000)[None]
+    store, rows = Worker(problem, World()).feed.store, torch.arange(3000)[None]
     store.augments = True
     crops = [
         functional.pad(image, (4,) * 4)[:, top : top + 10, left : left + 10] for top in range(9) for left in range(9)

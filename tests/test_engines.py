@@ -13,16 +13,16 @@ from torch import nn
 from torch.nn import functional
 
 from mpifed import BadInput
-from mpifed.engine.base import Batch, block_copy
+from mpifed.engine.base import Batch, StepLosses, block_copy
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.feed import padded_widths
-from mpifed.models import losses
-from mpifed.models.model import Model
+from mpifed.models import tasks
+from mpifed.models.model import Buffers, Model
 from mpifed.parallel.world import World
-from mpifed.rounds.blocks import Blocks
-from mpifed.rounds.problem import Factories, set_up
+from mpifed.rounds.setting_up import Factories, set_up
 from mpifed.rounds.state import State
-from mpifed.schedule.jobs import Moment
+from mpifed.rounds.worker import Worker
+from mpifed.schedule.jobs import ClockState
 
 ACTIVATIONS = st.sampled_from(
     [nn.ReLU, nn.Tanh, nn.LeakyReLU, nn.Identity, lambda: nn.Dropout(0.3), lambda: nn.ReLU(inplace=True)]
@@ -66,36 +66,47 @@ def networks(draw):
     return nn.Sequential(*layers), shape, outputs
 
 
+def model_of(module, loss=tasks.cross_entropy, dtype=torch.float32):
+    return Model(module.to(dtype), (tasks.Task if loss is tasks.mse else tasks.Classification)(loss, 0), dtype, dtype)
+
+
+def engine_of(name, model, shape):
+    return choose_engine(name, model, shape).start(None)
+
+
+@torch.no_grad()
 def step(engine, y, batch, rows):
-    """One fused step of those clients: their new models, losses and then predictions."""
-    counts, y = batch.counts[rows], block_copy(y[rows])
-    part = Batch(
-        batch.inputs[rows].clone(), batch.targets[rows].clone(), batch.weights[rows].clone(), counts, batch.keys[rows]
-    )
-    with torch.no_grad():
-        engine.add_gradient(y, part, y, -0.1, tally := y.new_zeros(len(y)))
-        outputs = engine.predict(y, Batch(part.inputs, part.targets, part.weights, counts, None))
-    return [torch.cat([y[row], tally[row, None], outputs[row].flatten()]) for row in range(len(y))]
+    """Those clients' gradients, losses and predictions."""
+    y = block_copy(y[rows])
+    tally, buffers = y.new_zeros(len(y)), Buffers(y[:, :0], y[:, :0].long())
+    tensors = (values[rows].clone() for values in (batch.inputs, batch.targets, batch.weights))
+    part = Batch(*tensors, batch.counts[rows], batch.keys[rows], StepLosses(tally))
+    gradients, outputs = engine.gradient(y, buffers, part), engine.predict(y, buffers, replace(part, keys=None))
+    return [torch.cat([gradients[row], tally[row, None], outputs[row].flatten()]) for row in range(len(y))]
 
 
 def scene(network, loss, dtype, size):
     module, shape, outputs = network
-    model = Model(module.to(dtype), loss, dtype, dtype)
+    model = model_of(module, loss, dtype)
     width, counts = int(padded_widths(np.array([size]), size)[0]), np.array([size, 1, size, max(size - 2, 1), size])
-    y = model.weights().parameters + 0.1 * torch.randn(5, model.size, dtype=dtype)
-    targets = torch.randn(5, width, outputs, dtype=dtype) if loss is losses.mse else torch.randint(outputs, (5, width))
+    y = model.weights().parameters + 0.1 * torch.randn(5, model.layout.size, dtype=dtype)
+    targets = torch.randn(5, width, outputs, dtype=dtype) if loss is tasks.mse else torch.randint(outputs, (5, width))
     weights = torch.tensor((np.arange(width) < counts[:, None]) / counts[:, None], dtype=dtype)
-    return model, y, Batch(torch.randn(5, width, *shape, dtype=dtype), targets, weights, counts, np.arange(5) + 7)
+    return (
+        model,
+        y,
+        Batch(torch.randn(5, width, *shape, dtype=dtype), targets, weights, counts, np.arange(5) + 7, StepLosses()),
+    )
 
 
-LOSSES = st.sampled_from([losses.cross_entropy, losses.mse])
+LOSSES = st.sampled_from([tasks.cross_entropy, tasks.mse])
 
 
 @settings(max_examples=150)
 @given(networks(), LOSSES, st.integers(1, 22))
 def test_stacked_layers_match_autograd(network, loss, size):
     model, y, batch = scene(network, loss, torch.float64, size)
-    stacked, single = (choose_engine(name, model, network[1])[0] for name in ("stacked", "single"))
+    stacked, single = (engine_of(name, model, network[1]) for name in ("stacked", "single"))
     for row, found in enumerate(step(stacked, y, batch, slice(None))):
         torch.testing.assert_close(found, step(single, y, batch, slice(row, row + 1))[0], rtol=1e-9, atol=1e-9)
 
@@ -104,7 +115,7 @@ def test_stacked_layers_match_autograd(network, loss, size):
 @given(networks(), LOSSES, st.sampled_from([torch.float32, torch.float64]), st.integers(1, 22))
 def test_a_clients_bits_do_not_depend_on_its_block(network, loss, dtype, size):
     model, y, batch = scene(network, loss, dtype, size)
-    engine = choose_engine("stacked", model, network[1])[0]
+    engine = engine_of("stacked", model, network[1])
     apart = [
         found for rows in (slice(1), slice(1, 3), slice(3, 4), slice(4, 5)) for found in step(engine, y, batch, rows)
     ]
@@ -113,11 +124,9 @@ def test_a_clients_bits_do_not_depend_on_its_block(network, loss, dtype, size):
 
 def test_a_tie_in_a_pool_goes_to_the_first_as_in_torch():
     module = nn.Sequential(nn.Conv2d(1, 2, 2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2))
-    model, y, batch = scene((module, (1, 5, 5), 2), losses.cross_entropy, torch.float64, 8)
+    model, y, batch = scene((module, (1, 5, 5), 2), tasks.cross_entropy, torch.float64, 8)
     y[:, :10], batch.inputs[:] = 1, batch.inputs.sign()
-    stacked, single = (
-        step(choose_engine(name, model, (1, 5, 5))[0], y, batch, slice(1)) for name in ("stacked", "single")
-    )
+    stacked, single = (step(engine_of(name, model, (1, 5, 5)), y, batch, slice(1)) for name in ("stacked", "single"))
     torch.testing.assert_close(stacked, single)
 
 
@@ -159,9 +168,9 @@ UNSTACKABLE = {
 
 @pytest.mark.parametrize("name", UNSTACKABLE)
 def test_what_is_not_a_plain_chain_is_never_stacked(name):
-    model = Model(Custom(UNSTACKABLE[name]), losses.cross_entropy, torch.float32, torch.float32)
-    engine, reason = choose_engine("auto", model, (4,))
-    assert engine.name == "single" and "cannot be stacked, because" in reason
+    model = model_of(Custom(UNSTACKABLE[name]))
+    engine = choose_engine("auto", model, (4,))
+    assert engine.name == "single" and "cannot be stacked, because" in engine.reason
     with pytest.raises(BadInput, match=r"Set run\.engine = auto"):
         choose_engine("stacked", model, (4,))
 
@@ -170,10 +179,7 @@ def test_a_users_own_forward_method_is_stacked():
     module = Custom(
         lambda net, x: functional.log_softmax(net.second(torch.relu(net.first(x.view(x.size(0), -1)))), dim=1)
     )
-    assert (
-        choose_engine("auto", Model(module, losses.cross_entropy, torch.float32, torch.float32), (2, 2))[0].name
-        == "stacked"
-    )
+    assert choose_engine("auto", model_of(module), (2, 2)).name == "stacked"
 
 
 @pytest.mark.parametrize("engine", ["stacked", "single"])
@@ -187,17 +193,17 @@ def test_a_users_own_forward_method_is_stacked():
         "perfedavg_hessian_free",
         "dropout",
         "lenet",
-        "gram_form",
     ],
 )
 def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
     problem = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name]), World(), Factories())
     model = replace(problem.model, device=torch.device("meta"))
-    chosen = choose_engine(engine, model, problem.federation.corpus.x.shape[1:])[0]
+    chosen = choose_engine(engine, model, problem.federation.input_shape)
     problem = replace(problem, model=model, initial=model.weights(), engine=chosen)
-    blocks, jobs = Blocks(problem, lambda: None), problem.schedule.next_round(Moment()).used
-    blocks.tools.feed.store.augments = name == "lenet"
+    worker, jobs = Worker(problem, World()), problem.schedule.next_round(ClockState(), {}).used
+    worker.feed.store.augments = name == "lenet"
+    blocks = worker.blocks(State.initial(problem), jobs, jobs["steps"], np.arange(len(jobs)), lambda _: {})
     with torch.no_grad():
-        done = list(blocks.apply(problem.algorithm.train, State.initial(problem), jobs, jobs["steps"], lambda _: {}))
-    assert done and all(update.delta.is_meta and update.delta.shape == block.start.shape for _, block, update in done)
+        done = list(problem.runner.train(blocks))
+    assert done and all(update.delta.is_meta and update.delta.shape == block.start.shape for block, update in done)

@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import shutil
 import signal
 import subprocess
 import threading
@@ -17,12 +16,9 @@ from cases import ALGORITHMS, BLOBS
 from helpers import (
     MPIFED,
     SMALL,
-    TESTS,
-    assert_close,
     assert_same_bits,
     call,
     contents,
-    datasets,
     on_ranks,
     require,
     saved_round,
@@ -31,7 +27,6 @@ from helpers import (
 )
 from users_code import blobs
 
-import mpifed
 from mpifed import BadInput
 
 EVERY_ROUND = {"run": {"checkpoint_rounds": 1}}
@@ -200,24 +195,10 @@ def test_a_full_disk_loses_nothing(run, tmp_path):
 
 def test_every_column_explains_itself(run):
     with h5py.File(run(SMALL).folder / "trace.h5", "r") as file:
-        assert set(file) == {"rounds", "updates", "clients", "timings"} and file.attrs["format_version"] == 1
+        assert set(file) == {"rounds", "updates", "clients", "timings"} and file.attrs["format_version"] == 2
         for table in file.values():
             assert len({len(column) for column in table.values()}) == 1
             assert all(column.attrs["description"] and column.attrs["unit"] for column in table.values())
-
-
-@pytest.mark.parametrize("name", ["scaffold", "buffered"])
-def test_format_version_1_opens_and_resumes(run, name):
-    """The stored runs were stopped after round 2 of 4. They must never be written again."""
-    stored = TESTS / "format_v1"
-    trace = mpifed.read_trace(stored / name)
-    assert (trace.status, len(trace.rounds), len(trace.timings)) == ("stopped", 3, 2)
-    shutil.copytree(stored / name, "out")
-    settings = trace.config | {"data": trace.config["data"] | {"path": stored / "samples.csv"}}
-    resumed, fresh = run(settings, out="out"), run(settings)
-    assert resumed.updates[: len(trace.updates)].equals(trace.updates)
-    assert_close(resumed.model, fresh.model, 1e-6)  # another CPU may round otherwise
-    assert_close(*(datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh)), 1e-5)
 
 
 def test_an_error_in_on_round_loses_no_round(run):

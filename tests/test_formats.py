@@ -22,7 +22,7 @@ from users_code import blobs
 
 from mpifed import BadInput
 from mpifed.data.cache import prepare
-from mpifed.data.conversion import open_corpus
+from mpifed.data.corpus import open_corpus
 
 NAMES = np.array(["ann", "bo", "cy", "di", "Émile"])
 DATA = {name: NAMES[values] if "client" in name else values for name, values in blobs().items()}

@@ -19,7 +19,7 @@ from mpifed.experiment.timing import Clock
 from mpifed.files.plain_pickle import read_plain_pickle
 from mpifed.launch.stopping import parse_walltime
 from mpifed.schedule.availability import Availability
-from mpifed.schedule.devices import make_devices
+from mpifed.schedule.speeds import draw_speeds
 
 SAMPLES = "size,weight,label,client\n1.5,20,cat,Zoë\n-2.25,3e1,dog,Björn\n0.5,40,cat,Zoë\n"
 LEAF = json.dumps(
@@ -53,7 +53,7 @@ PARSERS = {
     "sweep": (TOML + "[sweep]\nseed = [1, 2]\n[cases.a]\nlocal.mu = 1\n", lambda: read_sweep(Path("file"))),
     "devices": (
         "step_seconds,uplink_mbps\n1.5,2\n3,4.25\n",
-        lambda: make_devices(Clock(devices="file"), 2, 0).uplink_mbps.tolist(),
+        lambda: draw_speeds(Clock(devices="file"), 2, 0).uplink_mbps.tolist(),
     ),
     "availability": ("client,start,end,period\n0,0.5,2,10\n1,1,3.25,\n", lambda: Availability("file", 2).end.tolist()),
 }

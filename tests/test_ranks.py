@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import ALGORITHMS, BLOBS, MODELS, NOISY, OWN_ALGORITHM
+from cases import BLOBS, EVERY_CASE, NOISY
 from helpers import assert_same_bits, cli, datasets, write_sweep
 
 import mpifed
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
-EVERY = ALGORITHMS | OWN_ALGORITHM | MODELS | {"noisy": NOISY, "noisy_single": NOISY | {"run": {"engine": "single"}}}
+EVERY = EVERY_CASE | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "gram_form", "lenet", "measured")
 
 

@@ -19,8 +19,8 @@ from users_code import blobs
 
 import mpifed
 from mpifed.cli.main import main
-from mpifed.report.comparison import Comparison
-from mpifed.report.runs import load_series
+from mpifed.reporting.comparison import Comparison
+from mpifed.reporting.runs import load_series
 
 pytestmark = pytest.mark.xdist_group("reports")
 NAMES = np.array(["=1+1", "<script>alert(1)</script>", "$\\frac$", "-7", "名前"])
@@ -45,7 +45,7 @@ def runs(tmp_path_factory):
                 {"seed": seed, "local": {"lr": lr}, "algorithm": {"kind": "fedavg"}},
             )
     run_in(folder / "runs/ditto", base, {"algorithm": {"kind": "ditto", "lam": 0.1}})
-    run_in(folder / "runs/diverged", base, {"local": {"lr": 1e30}})
+    run_in(folder / "runs/diverged", base, {"local": {"lr": 1e30}}, status="diverged")
     return folder / "runs"
 
 

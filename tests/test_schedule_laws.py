@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from mpifed.cli.main import main
 from mpifed.experiment.timing import Clock
-from mpifed.schedule.devices import make_devices
 from mpifed.schedule.factory import make_schedule, planned_rounds
 from mpifed.schedule.jobs import durations
+from mpifed.schedule.speeds import draw_speeds
 from mpifed.schedule.work import Costs
 
 SAMPLES = np.array([5, 40, 0, 17, 90, 33, 1, 64])
@@ -79,7 +79,7 @@ def test_laws(policy, clock, stays, seed):
     ],
 )
 def test_distributions(distribution, quartiles):
-    drawn = make_devices(Clock(step_seconds=distribution), 100_000, seed=0).step_seconds
+    drawn = draw_speeds(Clock(step_seconds=distribution), 100_000, seed=0).step_seconds
     np.testing.assert_allclose(np.quantile(drawn, [0.25, 0.5, 0.75]), quartiles, rtol=0.01)
 
 

@@ -1,10 +1,14 @@
 """The files in jobs/ and analysis/ in shortened form, published figures, and installing."""
 
+import itertools
+import json
 import pickle
+import re
 import shutil
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from helpers import BIN, ROOT, call, cli, require
@@ -27,8 +31,28 @@ def test_studies(study):
         write_idx_set("images", ["train", "t10k"], count=400, classes=10)
         shortened.append("data.path=images")
     assert main(["sweep", str(study), *shortened]) == 0
+    rates, distances = plant_accuracies(Path("runs", study.stem))
     table = call([sys.executable, ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}"]).stdout
-    assert "| --- |" in table and "Fed" in table
+    if study.stem == "quadratics":
+        rows = [line.split(" | ")[1:4] for line in table.splitlines() if line.startswith("| Fed")]
+        assert len(rows) == 3 and {cell for row in rows for cell in row} == distances
+        return
+    cells = re.findall(r"([\d.]+) ± nan(?: \(([\d.e-]+)\))?", table)
+    assert len({accuracy for accuracy, _ in cells}) > 1
+    for accuracy, rate in cells:
+        assert accuracy in rates and rate in ("", rates[accuracy])
+
+
+def plant_accuracies(folder):
+    """Each run gets test accuracies that no other has. Returns their runs' rates, and all final distances."""
+    rates, distances, thousandths = {}, set(), itertools.count(100)
+    for path in sorted(folder.glob("*/trace.h5")):
+        with h5py.File(path, "r+") as file:
+            distances.add(f"{file['rounds/distance'][-1]:.3g}")
+            for column in (file[f"rounds/{name}_accuracy"] for name in ("test", "personal")):
+                column[:] = (planted := next(thousandths) / 1000) + 0 * column[()]
+                rates[f"{100 * planted:.1f}"] = f"{json.loads(file.attrs['config'])['local']['lr']:g}"
+    return rates, distances
 
 
 @pytest.mark.slow

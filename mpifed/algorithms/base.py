@@ -2,14 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from mpifed.algorithms.block import Block
 from mpifed.ragged import Array
-
-if TYPE_CHECKING:
-    from mpifed.algorithms.block import Block
 
 
 @dataclass(frozen=True)
@@ -54,13 +51,13 @@ class Algorithm:
     def coefficients(self, cohort: Cohort) -> Array:
         return cohort.weights
 
-    def train(self, block: "Block") -> Update:
+    def train(self, block: Block) -> Update:
         return Update(block.descend().sub_(block.start))
 
     def finish(self, update: Tensor, server: dict[str, Tensor]) -> Tensor:
         """The update that the server's optimizer takes. `server` has this round's sums, and may be changed."""
         return update
 
-    def personalize(self, block: "Block") -> Tensor:
+    def personalize(self, block: Block) -> Tensor:
         """Each client's own model, made from its training samples and its state."""
         return block.start

@@ -5,6 +5,8 @@ import logging
 
 from mpifed.algorithms import averaging, corrections, personal
 from mpifed.algorithms.base import Algorithm
+from mpifed.algorithms.runner import Runner
+from mpifed.algorithms.vetting import VettedRunner
 from mpifed.errors import BadInput, blamed_on
 from mpifed.experiment import learning
 from mpifed.files.references import resolve
@@ -12,7 +14,13 @@ from mpifed.files.references import resolve
 log = logging.getLogger(__name__)
 
 
-def make_algorithm(settings: learning.Algorithm) -> Algorithm:
+def make_runner(settings: learning.AlgorithmSettings, seed: int) -> Runner:
+    if isinstance(settings, learning.UserAlgorithm):
+        return VettedRunner(_users(settings), seed)
+    return Runner(_built_in(settings))
+
+
+def _built_in(settings: learning.AlgorithmSettings) -> Algorithm:
     match settings:
         case learning.FedNova(variance_reduction=True):
             return corrections.VarianceReducedFedNova(settings.tau_eff)
@@ -32,8 +40,6 @@ def make_algorithm(settings: learning.Algorithm) -> Algorithm:
             return personal.PerFedAvg(settings)
         case learning.Ditto():
             return personal.Ditto(settings.lam)
-        case learning.UserAlgorithm():
-            return _users(settings)
     raise AssertionError(settings)
 
 

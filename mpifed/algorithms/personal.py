@@ -28,7 +28,7 @@ class PFedMe(_Adapting):
     """Dinh, Tran and Nguyen, NeurIPS 2020, arXiv 2006.08848."""
 
     def __init__(self, settings: learning.PFedMe) -> None:
-        super().__init__(normalized=settings.normalize_by == "steps")
+        super().__init__(normalized=settings.normalizes_by_steps)
         self._settings, self.gradients_per_step = settings, settings.inner_steps
 
     def train(self, block: Block) -> Update:
@@ -53,7 +53,7 @@ class PerFedAvg(_Adapting):
     """Fallah, Mokhtari and Ozdaglar, NeurIPS 2020."""
 
     def __init__(self, settings: learning.PerFedAvg) -> None:
-        super().__init__(normalized=settings.normalize_by == "steps")
+        super().__init__(normalized=settings.normalizes_by_steps)
         self._inner_lr, self._batches = settings.inner_lr, 3 if settings.hessian_free else 2
         self.gradients_per_step = 4 if settings.hessian_free else 2
 

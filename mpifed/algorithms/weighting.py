@@ -1,4 +1,4 @@
-"""How much each update of a round counts. Like the schedule, this never depends on training."""
+"""How much each update of a round counts. It is known before the round is trained."""
 
 import math
 from dataclasses import dataclass
@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpifed.algorithms.base import Algorithm, Cohort
-from mpifed.algorithms.solvers import solver_normalizers
-from mpifed.errors import BadInput
+from mpifed.algorithms.normalizers import solver_normalizers
+from mpifed.algorithms.runner import Runner
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.timing import Buffered, UniformCohort, WeightedCohort
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import RoundPlan
-from mpifed.schedule.population import Population
+from mpifed.schedule.selectors import Selector
 
 LARGE_STEP_SCALE = 4
 
@@ -43,27 +42,18 @@ class Weighting:
         return measures if len(weights) else dict.fromkeys(measures, math.nan)
 
 
-def weigh(experiment: Experiment, algorithm: Algorithm, population: Population, plan: RoundPlan) -> Weighting:
-    jobs, rule = plan.used, experiment.cohort
+def weigh(experiment: Experiment, runner: Runner, selector: Selector, plan: RoundPlan) -> Weighting:
+    jobs = plan.used
     if not len(jobs):
         return Weighting(Cohort(np.zeros(0), np.zeros(0), jobs["steps"]), np.zeros(0))
-    shares = jobs["draws"] if isinstance(rule, WeightedCohort) else population.shares[jobs["client"]]
-    cohort = Cohort(shares / shares.sum(), normalizers(experiment, algorithm, jobs), jobs["steps"])
-    coefficients = np.asarray(algorithm.coefficients(cohort), np.float64)
-    if coefficients.shape != (len(jobs),) or not np.isfinite(coefficients).all():
-        raise BadInput(
-            f"In round {plan.end.round}, the algorithm's coefficients are not one finite number an update. Fix it."
-        )
-    if isinstance(rule, UniformCohort) and not rule.renormalize:
-        coefficients = coefficients * (shares.sum() * len(population.members) / rule.size)
-    if isinstance(rule, Buffered):
-        coefficients = coefficients * (1.0 + plan.end.round - jobs["started"]) ** -rule.staleness_power
-    return Weighting(cohort, coefficients)
+    shares = selector.shares(jobs)
+    cohort = Cohort(shares / shares.sum(), normalizers(experiment, runner.algorithm, jobs), jobs["steps"])
+    return Weighting(cohort, runner.coefficients(cohort, plan.end.round) * selector.factors(plan))
 
 
 def normalizers(experiment: Experiment, algorithm: Algorithm, jobs: Array) -> Array:
     found = jobs["steps"].astype(np.float64)
-    if getattr(experiment.algorithm, "normalize_by", None) != "steps":
+    if not experiment.algorithm.normalizes_by_steps:
         for started in set(jobs["started"].tolist()):
             these, lr = jobs["started"] == started, experiment.local.rate(started)
             found[these] = solver_normalizers(experiment.local, algorithm.pull, lr, jobs["steps"][these])

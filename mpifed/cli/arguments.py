@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-import mpifed
 from mpifed.errors import BadInput
 from mpifed.launch.stopping import parse_walltime
+from mpifed.version import __version__
 
 _EXIT_STATUS = "Exit status: 0 finished, 2 bad input, 3 diverged, 75 stopped early and resumable, 1 anything else."
 
@@ -23,7 +23,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         description="Federated learning with fast and slow clients, simulated over MPI.",
         epilog=_EXIT_STATUS,
     )
-    parser.add_argument("--version", action="version", version=f"mpifed {mpifed.__version__}")
+    parser.add_argument("--version", action="version", version=f"mpifed {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, settings: str = "") -> argparse.ArgumentParser:

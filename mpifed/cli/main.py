@@ -16,8 +16,8 @@ _MODULES = {
     "prepare": "planning",
     "report": "reading",
     "export": "reading",
-    "init": "helping",
-    "doctor": "helping",
+    "init": "init",
+    "doctor": "doctor",
 }
 _INTERRUPTED = 130
 

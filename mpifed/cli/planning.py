@@ -3,6 +3,7 @@
 import json
 import logging
 from argparse import Namespace
+from contextlib import nullcontext
 from typing import Any
 
 from mpifed.errors import BadInput, in_bytes
@@ -10,6 +11,7 @@ from mpifed.experiment.loading import draft_from
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sweep import is_sweep, read_sweep, run_at
 from mpifed.parallel.launcher import launched
+from mpifed.parallel.world import World
 
 log = logging.getLogger(__name__)
 _NOTABLE_CHI2, _NOTABLE_GAP = 0.01, 0.05
@@ -26,8 +28,7 @@ def plan(arguments: Namespace) -> int:
         return 0
     from mpifed.algorithms.weighting import LARGE_STEP_SCALE, step_scale_warning
     from mpifed.launch.planning import plan_summary
-    from mpifed.parallel.world import World
-    from mpifed.rounds.problem import Factories, set_up
+    from mpifed.rounds.setting_up import Factories, set_up
 
     summary = plan_summary(set_up(experiment, World(), Factories(), device="cpu"))
     print(json.dumps(summary, indent=2) if arguments.json else _as_text(summary), flush=True)
@@ -45,13 +46,11 @@ def prepare(arguments: Namespace) -> int:
         return 0
     import torch  # noqa: F401  (a data factory's torch generator can be seeded only once it is loaded)
 
-    from mpifed.data import cache
-    from mpifed.data.conversion import open_corpus
+    from mpifed.data.cache import settings_key
+    from mpifed.rounds.shared_data import shared_corpus
 
-    for entry in dict.fromkeys(map(cache.prepare, experiments)):
-        corpus = open_corpus(entry)
-        for note in corpus.notes:
-            log.info(note)
+    for experiment in {settings_key(experiment): experiment for experiment in experiments}.values():
+        entry, corpus = shared_corpus(experiment, World(), None, nullcontext)
         size = in_bytes(corpus.x.nbytes)
         print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")
     return 0

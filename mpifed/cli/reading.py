@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from mpifed.cli.terminal import printable, say
-from mpifed.errors import BadInput
-from mpifed.report.export import write_csv
+from mpifed.errors import BadInput, abridged
+from mpifed.reporting.export import write_csv
 from mpifed.storage.checkpoint import latest_checkpoint, read_checkpoint
 from mpifed.storage.reading import warn_of
 
@@ -22,9 +22,9 @@ def report(arguments: Namespace) -> int:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from mpifed.report.comparison import Comparison
-    from mpifed.report.page import write_page
-    from mpifed.report.runs import load_series
+    from mpifed.reporting.comparison import Comparison
+    from mpifed.reporting.page import write_page
+    from mpifed.reporting.runs import load_series
 
     folders = arguments.folders
     page = arguments.out or (folders[0] if len(folders) == 1 and folders[0].is_dir() else Path()) / "report.html"
@@ -56,15 +56,16 @@ def export(arguments: Namespace) -> int:
 
 def _export_model(folder: Path, file: Path) -> None:
     _refuse_to_replace_runs(file, "--model")
-    checkpoint = read_checkpoint(folder) if folder.is_file() else latest_checkpoint(folder)
+    checkpoint = read_checkpoint(folder, "Name a run's folder.") if folder.is_file() else latest_checkpoint(folder)
     if checkpoint is None:
         raise BadInput(f"{folder} holds no checkpoint.h5. Name one run's folder.")
     if json.loads(checkpoint.attributes["config"])["algorithm"]["kind"] == "local":
         raise BadInput(f"{folder} is a run of local, which never trains the global model. Export another run's.")
     import torch
 
-    arrays, attributes = checkpoint.arrays, checkpoint.attributes
-    state = {path.removeprefix("model/"): torch.tensor(arrays[path]) for path in arrays if path.startswith("model/")}
+    from mpifed.models.state_dicts import state_dict_of
+
+    arrays, attributes, state = checkpoint.arrays, checkpoint.attributes, state_dict_of(checkpoint)
     inputs = {
         "input_scale": float(attributes["input_scale"]),
         "input_mean": arrays["input_mean"].tolist(),
@@ -81,6 +82,10 @@ def _export_model(folder: Path, file: Path) -> None:
     log.info(
         f"Saved the global model of round {checkpoint.round} as {file}, and its input scaling and labels as {beside}."
     )
+    if lost := json.loads(attributes["module"])["lost"]:
+        log.warning(f"It lacks {abridged(lost)}, which is not plain data. Load it with strict=False.")
+    if json.loads(attributes["config"])["model"].get("send") == "trainable":
+        log.info("It holds no frozen parameters, so load it with strict=False.")
 
 
 def _refuse_to_replace_runs(file: Path, flag: str) -> None:

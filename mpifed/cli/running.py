@@ -18,7 +18,7 @@ from mpifed.parallel.launcher import launched
 from mpifed.parallel.world import World
 
 if TYPE_CHECKING:
-    from mpifed.launch.execution import Options, Outcome
+    from mpifed.launch.options import Options, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def _runs(arguments: Namespace) -> list[SweepRun]:
 
 
 def _options(arguments: Namespace, on_round: Callable[[dict[str, float]], None] | None) -> "Options":
-    from mpifed.launch.execution import Options
+    from mpifed.launch.options import Options
 
     return Options(arguments.stopper, on_round=on_round, stop_after=arguments.stop_after, overwrite=arguments.overwrite)
 

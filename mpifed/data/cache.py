@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from mpifed.data import integrity
 from mpifed.data.conversion import convert
-from mpifed.data.readers.generated import synthetic_classes
 from mpifed.data.sources import source_of
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 1
+_LAYOUT = 2
 """Part of every key. Raise it when a reader or the files' layout changes."""
 _APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
 
@@ -30,37 +30,37 @@ def cache_folder() -> Path:
 
 def prepare(experiment: Experiment, factory: Callable[..., Any] | None = None) -> Path:
     """The experiment's entry, converted now if no job has done so yet."""
-    root, kind = cache_folder(), experiment.data.kind
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        with _one_at_a_time(root / f"{kind}.lock"):
-            return _prepare(experiment, factory, root)
-    except OSError as error:
-        raise BadInput(
-            f"Cannot prepare the data in {root}: {error.strerror or error}. "
-            "Set MPIFED_CACHE to a writable folder with enough room."
-        ) from None
+    root = cache_folder()
+    with _changing(root, experiment.data.kind):
+        return _prepare(experiment, factory, root)
+
+
+def settings_key(experiment: Experiment) -> str:
+    """Experiments with one key share their entry."""
+    data = experiment.data
+    seed = experiment.seed if data.kind == "quadratic" and data.clients else None
+    key = [_LAYOUT, data.model_dump(exclude=_APPLIED_LATER), experiment.task, experiment.run.dtype, seed]
+    return json.dumps(key, default=repr)
+
+
+def discard(entry: Path, damaged_copy: object) -> None:
+    """Unless another rank or job has replaced it already."""
+    with _changing(entry.parent, entry.name.rpartition("-")[0]):
+        if damaged_copy and integrity.identity(entry) == damaged_copy:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(entry.rename(_draft(entry.parent)), ignore_errors=True)
 
 
 def _prepare(experiment: Experiment, factory: Callable[..., Any] | None, root: Path) -> Path:
-    data, dtype = experiment.data, experiment.run.dtype
-    source, task = source_of(experiment, root / "downloads", factory), _task(experiment)
+    data, source = experiment.data, source_of(experiment, root / "downloads", factory)
     stats = [(str(file), file.stat()) for file in source.files]
-    key = [
-        _LAYOUT,
-        data.model_dump(exclude=_APPLIED_LATER),
-        task,
-        dtype,
-        experiment.seed if data.kind == "quadratic" and data.clients else None,
-        [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats],
-    ]
-    if (entry := _entry(root, data.kind, key)).is_dir():
+    versions = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    if (entry := _entry(root, data.kind, [settings_key(experiment), versions, source.notes])).is_dir():
         return entry
-    draft = root / f"draft-{uuid.uuid4().hex}"
-    draft.mkdir()
+    (draft := _draft(root)).mkdir()
     try:
         with seeded_globally(0):
-            digest = convert(source, draft, task, dtype, synthetic_classes() if data.kind == "synthetic" else None)
+            digest = convert(source, draft, experiment.task, experiment.run.dtype)
         if data.kind == "python":  # only its output tells whether a factory's data has changed
             entry = _entry(root, data.kind, [_LAYOUT, digest, (draft / "facts.json").read_text()])
         _publish(draft, entry)
@@ -69,11 +69,21 @@ def _prepare(experiment: Experiment, factory: Callable[..., Any] | None, root: P
     return entry
 
 
-def _task(experiment: Experiment) -> str | None:
-    if experiment.data.kind == "quadratic":
-        return "regression"
-    model = experiment.model
-    return {"cross_entropy": "classification", "mse": "regression"}.get(model.loss, model.task)
+@contextlib.contextmanager
+def _changing(root: Path, kind: str) -> Iterator[None]:
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with one_at_a_time(root / f"{kind}.lock"):
+            yield
+    except OSError as error:
+        raise BadInput(
+            f"Cannot prepare the data in {root}: {error.strerror or error}. "
+            "Set MPIFED_CACHE to a writable folder with enough room."
+        ) from None
+
+
+def _draft(root: Path) -> Path:
+    return root / f"draft-{uuid.uuid4().hex}"
 
 
 def _entry(root: Path, kind: str, key: object) -> Path:
@@ -83,6 +93,7 @@ def _entry(root: Path, kind: str, key: object) -> Path:
 def _publish(draft: Path, entry: Path) -> None:
     if entry.is_dir():
         return
+    integrity.seal(draft)
     for file in draft.iterdir():
         with file.open("rb") as stream:
             os.fsync(stream.fileno())
@@ -94,7 +105,7 @@ def _publish(draft: Path, entry: Path) -> None:
 
 
 @contextlib.contextmanager
-def _one_at_a_time(lock: Path) -> Iterator[None]:
+def one_at_a_time(lock: Path) -> Iterator[None]:
     """Spares concurrent jobs from doing the work twice. Where locks fail, the rename still keeps it safe."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):

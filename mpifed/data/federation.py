@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from mpifed import ragged
-from mpifed.data.conversion import NOBODY, Corpus
-from mpifed.data.lots import TEST, TRAIN, VALIDATION
+from mpifed.data.corpus import NOBODY, Corpus
 from mpifed.data.partitions import deal
+from mpifed.data.splits import TEST, TRAIN, VALIDATION
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Images, Natural, Partition, Quadratic
 from mpifed.experiment.schema import Experiment
@@ -34,8 +34,12 @@ class Federation:
     normalize: str
 
     @property
-    def outputs(self) -> int:
-        return len(self.corpus.classes) if self.corpus.classes else int(self.corpus.y.shape[1])
+    def input_shape(self) -> tuple[int, ...]:
+        return self.corpus.x.shape[1:]
+
+    @property
+    def has_test_samples(self) -> bool:
+        return bool(len(self.test.rows) or len(self.common_test))
 
     def label_counts(self) -> Array:
         counts = np.zeros((len(self.names), len(self.corpus.classes or ())), np.int32)
@@ -52,7 +56,7 @@ class Federation:
         return digest.hexdigest()
 
     @cached_property
-    def moments(self) -> tuple[Array, Array]:
+    def standardization(self) -> tuple[Array, Array]:
         """The mean and deviation that standardize scaled inputs, shaped to broadcast over one sample."""
         x, rows = self.corpus.x, self.train.rows
         if self.normalize == "none":

@@ -71,9 +71,11 @@ def _holders(rule: Labels, sizes: Array, random: RandomState) -> Array:
     classes = len(sizes)
     if rule.per_client > classes:
         raise BadInput(f"partition.per_client is {rule.per_client}, but there are {classes} classes. Lower it.")
-    owners = []
+    # Client u starts at label u, or where that would leave classes out, after the labels of client u - 1.
+    leaves_some_out = sizes[rule.clients + rule.per_client - 1 :].any()
+    firsts, owners = np.arange(rule.clients) * (rule.per_client if leaves_some_out else 1), []
     for label, size in enumerate(sizes):
-        holders = np.flatnonzero((label - np.arange(rule.clients)) % classes < rule.per_client)
+        holders = np.flatnonzero((label - firsts) % classes < rule.per_client)
         if not size:
             continue
         if not len(holders):

@@ -5,10 +5,23 @@ from typing import Protocol
 
 from torch import Tensor
 
+from mpifed.experiment.learning import Local
+from mpifed.models.model import Buffers
 from mpifed.ragged import Array
 
 # Matrix products round differently at different alignments, so every row starts at the same one.
 _ROW_ALIGNMENT = 16
+
+
+class StepLosses:
+    """Where the clients' losses of one step are added. A step may take several gradients, and its first counts."""
+
+    def __init__(self, totals: Tensor | None = None) -> None:
+        self._totals = totals
+
+    def claim(self) -> Tensor | None:
+        totals, self._totals = self._totals, None
+        return totals
 
 
 @dataclass(frozen=True)
@@ -22,18 +35,37 @@ class Batch:
     counts: Array
     keys: Array | None
     """Of each client's randomness in training. None in evaluation."""
+    losses: StepLosses
+
+
+@dataclass(frozen=True)
+class Descent:
+    """Local steps for a block, along clipped loss gradient + weight decay + pull (y - anchor) + correction."""
+
+    jobs: Array
+    """Whose samples, in how many batches of which size. The longest is first."""
+    solver: Local
+    rate: float
+    pull: float
+    anchor: Tensor
+    correction: Tensor | None
+    losses: Tensor | None
+    """Each step's loss is added to these."""
 
 
 class Engine(Protocol):
-    name: str
+    """`buffers` has a row for each client. Training changes them in place, and evaluation does not."""
 
     def block_size(self, width: int) -> int:
         """How many clients to take at once, at that batch width."""
 
-    def add_gradient(self, y: Tensor, batch: Batch, into: Tensor, scale: float, losses: Tensor | None) -> None:
-        """Add `scale` times the gradients at `y` to `into`, which may be `y`, and the losses to `losses`."""
+    def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
+        """Move `y` to where the descent ends."""
 
-    def predict(self, y: Tensor, batch: Batch) -> list[Tensor]:
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
+        """Of each client's mean loss."""
+
+    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
         """Each client's outputs, without padding."""
 
 

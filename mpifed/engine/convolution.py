@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from mpifed.engine.base import Batch, empty_block
 from mpifed.engine.layers import Pair, Pullback
-from mpifed.models.model import Slot
+from mpifed.models.layout import Slot
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """Batches for blocks of clients. A client's batches never depend on who shares its block."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 from torch import Tensor
 
 from mpifed import ragged
-from mpifed.engine.base import Batch
+from mpifed.engine.base import Batch, StepLosses
 from mpifed.engine.store import Store
 from mpifed.ragged import Array, Groups
 from mpifed.randomness import Purpose, derive, shuffles
@@ -23,16 +24,30 @@ def padded_widths(samples: Array, batch_size: Array | int) -> Array:
 class Feed:
     def __init__(self, store: Store, train: Groups, poll: Callable[[], None]) -> None:
         """`poll` is called before each batch, and raises if the work should be abandoned."""
-        self.store, self.train, self._poll = store, train, poll
+        self.store, self.train, self.poll = store, train, poll
 
     def widths(self, jobs: Array) -> Array:
         return padded_widths(self.train.sizes[jobs["client"]], jobs["batch_size"])
 
-    def training_batches(self, jobs: Array, totals: Array, numbered: bool = False) -> Iterator[Batch]:
-        """Batch after batch for the clients that need more. `totals` must not rise, so that those are a prefix.
+    def steps(self, jobs: Array, losses: Tensor | None = None, batches: int = 1) -> Iterator[tuple[Batch, ...]]:
+        """Each step's batches, for the clients that are still working. The longest job must be first."""
+        stream = self._batches(jobs, jobs["steps"] * batches)
+        while step := tuple(islice(stream, batches)):
+            shared = StepLosses(None if losses is None else losses[: len(step[0][-1])])
+            yield tuple(Batch(*parts, shared) for parts in step)
 
-        If `numbered`, an input is its sample's place in `all_inputs`.
-        """
+    def first_batch(self, jobs: Array) -> Batch:
+        return Batch(*next(self._batches(jobs, jobs["steps"].clip(max=1))), StepLosses())
+
+    def evaluation_batch(self, rows: Array, starts: Array, counts: Array, width: int) -> Batch:
+        """A stretch of `rows` for each model of a block."""
+        self.poll()
+        places = self.store.put(rows[starts[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)])
+        weights = self.store.put(_weights(counts, width))
+        return Batch(self.store.inputs(places, None), self.store.targets(places), weights, counts, None, StepLosses())
+
+    def _batches(self, jobs: Array, totals: Array) -> Iterator[tuple[Tensor, Tensor, Tensor, Array, Array]]:
+        """Inputs, targets, weights, counts and keys, for the clients whose `totals` are not reached yet."""
         width, done = int(self.widths(jobs[:1])[0]), 0
         while active := int(np.count_nonzero(totals > done)):
             numbers = np.arange(done, min(totals[0], done + max(_SAMPLES_AT_ONCE // (active * width), 1)))[:, None]
@@ -41,24 +56,10 @@ class Feed:
             keys = derive(jobs["key"][:active], Purpose.BATCH, numbers)
             targets, weights = self.store.targets(rows), self.store.put(_weights(counts, width))
             for step, needed in enumerate((totals > numbers).sum(axis=1).tolist()):
-                self._poll()
+                self.poll()
                 now = step if needed == active else (step, slice(needed))
-                inputs = self.store.put(places[now]) if numbered else self.store.inputs(rows[now], keys[now])
-                yield Batch(inputs, targets[now], weights[now], counts[now], keys[now])
+                yield self.store.inputs(rows[now], keys[now]), targets[now], weights[now], counts[now], keys[now]
             done += len(numbers)
-
-    def all_inputs(self, client: int) -> Tensor:
-        """One client's training samples, not augmented."""
-        first = self.train.starts[client]
-        rows = self.train.rows[None, first : first + self.train.sizes[client]]
-        return self.store.inputs(self.store.put(rows), None)[0]
-
-    def evaluation_batch(self, rows: Array, starts: Array, counts: Array, width: int) -> Batch:
-        """A stretch of `rows` for each model of a block."""
-        self._poll()
-        places = self.store.put(rows[starts[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)])
-        weights = self.store.put(_weights(counts, width))
-        return Batch(self.store.inputs(places, None), self.store.targets(places), weights, counts, None)
 
     def _places(self, jobs: Array, numbers: Array, width: int) -> tuple[Array, Array]:
         """Which of its client's samples each batch holds, as [batches, clients, width], and how many are real."""

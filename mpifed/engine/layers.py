@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpifed.engine.base import Batch
-from mpifed.models.model import Slot
+from mpifed.models.layout import Slot
 
 Pair = tuple[int, int]
 Pullback = Callable[[Tensor, Tensor], Tensor]

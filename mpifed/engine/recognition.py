@@ -12,7 +12,8 @@ from mpifed.engine.convolution import Convolution
 from mpifed.engine.layers import Layer, Pair
 from mpifed.engine.stacked import Chain
 from mpifed.engine.tracing import Call, NotStackable, trace
-from mpifed.models.model import Model, Slot
+from mpifed.models.layout import Slot
+from mpifed.models.model import Model
 from mpifed.models.networks import Point
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -37,7 +38,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 def recognize(model: Model, shape: Sequence[int]) -> Chain:
     if isinstance(model.module, Point):
-        return Chain([layers.Offset(model.slots[0])], 0, 4 * model.size)
+        return Chain([layers.Offset(model.layout.parameters[0])], 0, 4 * model.layout.size)
     _check_module(model)
     calls, again, evaluating = (
         [_with_named_options(call) for call in trace(model, shape, samples, training)]

@@ -1,58 +1,72 @@
 """One client at a time, through autograd. Runs any module."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
-from mpifed.engine.base import Batch
-from mpifed.models.losses import fitted
-from mpifed.models.model import Model
-from mpifed.randomness import seed_globals
+from mpifed.engine.base import Batch, Descent
+from mpifed.engine.feed import Feed
+from mpifed.engine.solvers import Step, descend_stepwise, evaluated
+from mpifed.models.model import Buffers, Model
+from mpifed.randomness import seed_globals, streams_set_aside
 
 
 class SingleEngine:
-    name = "single"
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, feed: Feed) -> None:
+        self._model, self._feed = model, feed
 
     def block_size(self, width: int) -> int:
         return 1
 
-    def add_gradient(self, y: Tensor, batch: Batch, into: Tensor, scale: float, losses: Tensor | None) -> None:
-        model = self._model
+    def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
+        with self._running(buffers, training=True):
+            descend_stepwise(y, descent, self._add_gradient, self._feed)
+
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
         # cuDNN cannot differentiate a recurrent layer in evaluation mode.
-        cudnn = torch.backends.cudnn.enabled
-        torch.backends.cudnn.enabled = cudnn and batch.keys is not None
+        cudnn, training = torch.backends.cudnn.enabled, batch.keys is not None
+        torch.backends.cudnn.enabled = cudnn and training
         try:
-            with torch.enable_grad():
-                outputs = self._forward(y, batch)
-                loss = model.loss(outputs, fitted(batch.targets[0, : len(outputs)], outputs))
-                gradients = torch.autograd.grad(loss, model.parameters, allow_unused=True)
+            with self._running(buffers, training):
+                return evaluated(self._add_gradient, y, (batch,))
         finally:
             torch.backends.cudnn.enabled = cudnn
+
+    @torch.no_grad()
+    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
+        with self._running(buffers, training=False):
+            return [self._forward(y, batch)]
+
+    @contextmanager
+    def _running(self, buffers: Buffers, training: bool) -> Iterator[None]:
+        """Each batch seeds the global generators for the module, which an algorithm's own draws must not notice."""
+        if self._model.module.training != training:
+            self._model.module.train(training)
+        # A module may count its calls even in evaluation mode, so that works on a copy.
+        with streams_set_aside(), self._model.updating((buffers if training else buffers.repeated(1)).row(0)):
+            yield
+
+    def _add_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float) -> None:
+        model, batch = self._model, step[0]
+        with torch.enable_grad():
+            outputs = self._forward(y, batch)
+            loss = model.task.mean_loss(outputs, batch.targets[0, : len(outputs)])
+            gradients = torch.autograd.grad(loss, model.parameters, allow_unused=True)
         row, source = into[0], y[0]
-        for parameter, slot, gradient in zip(model.parameters, model.slots, gradients, strict=True):
+        for parameter, slot, gradient in zip(model.parameters, model.layout.parameters, gradients, strict=True):
             if batch.keys is not None and parameter.data_ptr() != source.data_ptr() + slot.offset * y.itemsize:
                 slot.of(source).copy_(parameter.detach())  # it replaced the parameter, as a max-norm layer does
             if gradient is not None:
                 slot.of(row).add_(gradient, alpha=scale)
-        if losses is not None:
+        if (losses := batch.losses.claim()) is not None:
             losses += loss.detach().reshape(())
 
-    @torch.no_grad()
-    def predict(self, y: Tensor, batch: Batch) -> list[Tensor]:
-        buffers = self._model.read_buffers()
-        outputs = self._forward(y, batch)
-        self._model.write_buffers(buffers)  # a module may count its calls even in evaluation mode
-        return [outputs]
-
     def _forward(self, y: Tensor, batch: Batch) -> Tensor:
-        module, training = self._model.module, batch.keys is not None
-        if module.training != training:
-            module.train(training)
         seed_globals(0 if batch.keys is None else int(batch.keys[0]))
-        self._model.bind(y[0] if training else y[0].clone())  # a module may write to its own parameters
+        self._model.bind(y[0].clone() if batch.keys is None else y[0])  # a module may write to its own parameters
         # A copy, since the module may write to its input and the batch may be used again.
-        outputs: Tensor = module(batch.inputs[0, : batch.counts[0]].clone())
+        outputs: Tensor = self._model.module(batch.inputs[0, : batch.counts[0]].clone()).to(self._model.dtype)
         # A module that ends in squeeze() drops the batch axis of a single sample.
         return outputs[None] if outputs.shape[:1] != (batch.counts[0],) else outputs

@@ -1,15 +1,17 @@
 """Many clients' steps in one kernel, for networks that are a chain of known layers."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from mpifed.engine.base import Batch
+from mpifed.engine.base import Batch, Descent
+from mpifed.engine.feed import Feed
 from mpifed.engine.layers import Layer
-from mpifed.models import losses as built_in
+from mpifed.engine.solvers import Step, descend_stepwise, evaluated
+from mpifed.models import tasks
+from mpifed.models.model import Buffers, Model
 
 StackedLoss = Callable[[Tensor, Batch, Tensor | None], Tensor]
 """Takes outputs [clients, outputs, batch], adds each client's mean loss, and returns each sample's gradient."""
@@ -29,38 +31,37 @@ class Chain:
 
 
 class StackedEngine:
-    name = "stacked"
-
-    def __init__(self, chain: Chain, loss: StackedLoss, parameters: int, device: torch.device) -> None:
-        self.chain, self._loss, self.parameters = chain, loss, parameters
-        self._device = "cuda" if device.type == "cuda" else "cpu"
-
-    def starting_with(self, layer: Layer) -> "StackedEngine":
-        """With `layer` in place of the first trained layer and of those before it."""
-        changed = copy(self)
-        changed.chain = Chain([layer, *self.chain.layers[self.chain.first_trained + 1 :]], 0, self.chain.activations)
-        return changed
+    def __init__(self, chain: Chain, model: Model, feed: Feed) -> None:
+        self._chain, self._feed, self._loss = chain, feed, STACKED_LOSSES[model.task.loss]
+        self._parameters, self._device = model.layout.size, "cuda" if model.device.type == "cuda" else "cpu"
 
     def block_size(self, width: int) -> int:
         # Only a layer or two of the activations are in use at once.
-        fitting = _BLOCK_VALUES[self._device] // (self.parameters + width * self.chain.activations // 4)
+        fitting = _BLOCK_VALUES[self._device] // (self._parameters + width * self._chain.activations // 4)
         return max(1, min(fitting, _MOST_CLIENTS[self._device]))
 
-    @torch.inference_mode()  # spares each small operation its bookkeeping
-    def add_gradient(self, y: Tensor, batch: Batch, into: Tensor, scale: float, losses: Tensor | None) -> None:
-        x, pullbacks = batch.inputs.movedim(1, -1), []
-        for layer in self.chain.layers:
-            x, pullback = layer(x, y, batch)
-            pullbacks.append(pullback)
-        grad = self._loss(x, batch, losses).mul_(batch.weights.unsqueeze(1) * scale)
-        for pullback in reversed(pullbacks[self.chain.first_trained :]):
-            grad = pullback(grad, into)
+    def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
+        descend_stepwise(y, descent, self._add_gradient, self._feed)
 
-    def predict(self, y: Tensor, batch: Batch) -> list[Tensor]:
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
+        return evaluated(self._add_gradient, y, (batch,))
+
+    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
         x = batch.inputs.movedim(1, -1)
-        for layer in self.chain.layers:
+        for layer in self._chain.layers:
             x, _ = layer(x, y, batch)
         return [outputs[:count] for outputs, count in zip(x.mT, batch.counts.tolist(), strict=True)]
+
+    @torch.inference_mode()  # spares each small operation its bookkeeping
+    def _add_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float) -> None:
+        batch = step[0]
+        x, pullbacks = batch.inputs.movedim(1, -1), []
+        for layer in self._chain.layers:
+            x, pullback = layer(x, y, batch)
+            pullbacks.append(pullback)
+        grad = self._loss(x, batch, batch.losses.claim()).mul_(batch.weights.unsqueeze(1) * scale)
+        for pullback in reversed(pullbacks[self._chain.first_trained :]):
+            grad = pullback(grad, into)
 
 
 def _cross_entropy(outputs: Tensor, batch: Batch, losses: Tensor | None) -> Tensor:
@@ -78,7 +79,7 @@ def _squared_error(outputs: Tensor, batch: Batch, losses: Tensor | None, factor:
 
 
 STACKED_LOSSES: dict[Callable[..., Tensor], StackedLoss] = {
-    built_in.cross_entropy: _cross_entropy,
-    built_in.mse: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 1 / outputs.shape[1]),
-    built_in.half_squared_distance: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 0.5),
+    tasks.cross_entropy: _cross_entropy,
+    tasks.mse: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 1 / outputs.shape[1]),
+    tasks.half_squared_distance: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 0.5),
 }

@@ -21,7 +21,7 @@ class Store:
         # On the CPU this is the mapped file itself, which the ranks of a node share.
         self._x, self._shape = torch.from_numpy(corpus.x).to(self.device).reshape(len(corpus.x), -1), corpus.x.shape[1:]
         self._y = torch.from_numpy(corpus.y).to(self.device)
-        mean, deviation = federation.moments
+        mean, deviation = federation.standardization
         self._rescales = corpus.scale != 1 or federation.normalize != "none"
         self._mean, self._gain = self.put(mean / corpus.scale), self.put(corpus.scale / deviation)
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from mpifed.models.model import Model, Slot
+from mpifed.models.layout import Slot
+from mpifed.models.model import Model
 from mpifed.randomness import global_state, seeded_globally
 
 _QUESTIONS = {"size", "dim", "__len__", "shape", "ndim", "dtype", "device", "is_contiguous"}
@@ -63,7 +64,9 @@ class _Recorder(TorchFunctionMode):
         super().__init__()
         self.latest, self.obstacle = inputs, ""
         self.calls: list[Call] = []
-        self._slots = {id(parameter): slot for parameter, slot in zip(model.parameters, model.slots, strict=True)}
+        self._slots = {
+            id(parameter): slot for parameter, slot in zip(model.parameters, model.layout.parameters, strict=True)
+        }
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None

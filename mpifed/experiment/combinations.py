@@ -2,31 +2,22 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Images
-from mpifed.experiment.fields import Section
+from mpifed.experiment.fields import changed_keys
 from mpifed.experiment.learning import FedNova, Sgd
+from mpifed.experiment.sections import Sections
 from mpifed.experiment.timing import Buffered, TimedWork, UniformCohort
 
-if TYPE_CHECKING:
-    from mpifed.experiment.schema import Experiment
 
-
-def check_combinations(experiment: "Experiment") -> None:
+def check_combinations(experiment: Sections) -> None:
     for problems in (_data_problems, _solver_problems, _algorithm_problems, _schedule_problems):
-        for problem in problems(experiment):
+        if problem := next(problems(experiment), None):
             raise BadInput(problem)
 
 
-def changed_keys(section: Section) -> list[str]:
-    """The keys, `kind` aside, that are not at their defaults."""
-    fields = type(section).model_fields
-    return [key for key, field in fields.items() if key != "kind" and getattr(section, key) != field.default]
-
-
-def _data_problems(experiment: "Experiment") -> Iterator[str]:
+def _data_problems(experiment: Sections) -> Iterator[str]:
     data, partition, model = experiment.data, experiment.partition, experiment.model
     if partition.test_fraction + partition.validation_fraction >= 1:
         yield "partition.test_fraction and validation_fraction leave nothing to train on. Lower them."
@@ -48,7 +39,7 @@ def _data_problems(experiment: "Experiment") -> Iterator[str]:
             yield 'algorithm.weights = "uniform" would ignore data.weights. Remove one of them.'
 
 
-def _solver_problems(experiment: "Experiment") -> Iterator[str]:
+def _solver_problems(experiment: Sections) -> Iterator[str]:
     local = experiment.local
     if local.decay_rounds and local.decay_factor is None:
         yield "local.decay_rounds needs local.decay_factor. Set it, for instance to 0.1."
@@ -60,7 +51,7 @@ def _solver_problems(experiment: "Experiment") -> Iterator[str]:
         yield "local.nesterov needs local.momentum above 0. Set it."
 
 
-def _algorithm_problems(experiment: "Experiment") -> Iterator[str]:
+def _algorithm_problems(experiment: Sections) -> Iterator[str]:
     algorithm, local, kind = experiment.algorithm, experiment.local, experiment.algorithm.kind
     if kind == "fedprox" and not local.mu:
         yield "FedProx with local.mu = 0 is FedAvg. Set local.mu, or algorithm.kind = fedavg."
@@ -80,7 +71,7 @@ def _algorithm_problems(experiment: "Experiment") -> Iterator[str]:
             yield 'AdamW has no normalizer. Set algorithm.normalize_by = "steps", or use local.kind = sgd.'
 
 
-def _schedule_problems(experiment: "Experiment") -> Iterator[str]:
+def _schedule_problems(experiment: Sections) -> Iterator[str]:
     cohort = experiment.cohort
     if isinstance(cohort, UniformCohort) and (cohort.keep or 0) > cohort.size:
         yield f"cohort.keep is {cohort.keep}, more than cohort.size, {cohort.size}. Lower it."

@@ -1,6 +1,6 @@
 """The `[data]`, `[partition]` and `[model]` sections."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -26,10 +26,19 @@ _NORMALIZE = "Standardize by `channel` or by `feature`, from training samples on
 
 class _Data(Section):
     normalize: Normalize = setting(_NORMALIZE, "none")
+    is_generated: ClassVar[bool] = False
+    """If so, the settings define the samples, whose last bits may depend on the CPU."""
+    task: ClassVar[str | None] = None
+    """Set if the data brings a task of its own."""
+
+    @property
+    def augments(self) -> bool:
+        return False
 
 
 class Synthetic(_Data):
     kind: Literal["synthetic"]
+    is_generated: ClassVar[bool] = True
     clients: Clients = setting("Number of clients", 30)
     alpha: NonNegative = setting("Spread of the clients' models", 1.0)
     beta: NonNegative = setting("Spread of the clients' inputs", 1.0)
@@ -39,6 +48,8 @@ class Synthetic(_Data):
 
 class Quadratic(_Data):
     kind: Literal["quadratic"]
+    is_generated: ClassVar[bool] = True
+    task: ClassVar[str | None] = "quadratic"
     optima: list[list[float]] | None = setting("Each client's optimum", None)
     weights: list[Positive] | None = setting("Each client's weight; equal if unset", None)
     clients: Clients | None = setting("Draw this many optima from N(0, 0.01 I) instead", None)
@@ -67,6 +78,10 @@ class Images(_Data):
     split: Literal["balanced", "byclass", "bymerge", "digits", "letters", "mnist"] | None = setting(
         "Which EMNIST; `balanced` if unset", None
     )
+
+    @property
+    def augments(self) -> bool:
+        return self.augment
 
 
 class DataFile(_Data):
@@ -147,7 +162,10 @@ class _Model(Section):
         "With your own loss: `classification` or `regression`; judged from the labels if unset", None
     )
     metrics: dict[str, Reference] = setting("Names with references; each becomes `metric_NAME`", {})
-    init: FilePath | None = setting("A state dict to start from", None)
+    init: FilePath | None = setting("A state dict, a checkpoint or a run's folder to start from", None)
+    send: Literal["all", "trainable"] = setting(
+        "`all` of the state dict, or with `trainable` no frozen parameter, which is then not checkpointed either", "all"
+    )
 
 
 class Linear(_Model):
@@ -173,4 +191,4 @@ class UserModel(_Model, UserCode):
     kind: Literal["python"]
 
 
-Model = Linear | Mlp | Convolutional | Torchvision | UserModel
+ModelSettings = Linear | Mlp | Convolutional | Torchvision | UserModel

@@ -1,14 +1,11 @@
-"""What the sections of an experiment are built from, and how their mistakes are worded."""
+"""What the sections of an experiment are built from."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
-from pydantic_core import ErrorDetails
-
-from mpifed.errors import BadInput, abridged, suggestion
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 MAX_CLIENTS = 10_000_000
 MAX_STEPS = 10_000_000
@@ -20,6 +17,10 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+BY_KIND = Field(discriminator="kind")
+"""For a union of sections, among which the key `kind` chooses."""
 
 
 def absolute(path: str, folder: Path) -> str:
@@ -65,44 +66,12 @@ def kinds_of(classes: Sequence[type[Section]]) -> dict[str, type[Section]]:
     }
 
 
-def build_section(name: str, classes: Sequence[type[Section]], table: Any) -> Section:
-    """Check `table` against the class that its `kind` chooses."""
-    if isinstance(table, Section) and type(table) in classes:
-        return table
-    if not isinstance(table, Mapping):
-        raise BadInput(f"{name} is {table!r}, but should be a table. Set its keys, as in {name}.KEY=VALUE.")
-    section, kinds = classes[0], kinds_of(classes)
-    if kinds:
-        kind = table.get("kind", next(iter(kinds)))
-        if not isinstance(kind, str) or kind not in kinds:
-            raise BadInput(f"{name}.kind cannot be {kind!r}. {suggestion(str(kind), kinds)}")
-        section, table = kinds[kind], {**table, "kind": kind}
-    if unknown := [key for key in table if key not in section.model_fields]:
-        raise _unknown_key(name, unknown[0], section, kinds, table.get("kind"))
-    try:
-        return section.model_validate(table)
-    except ValidationError as error:
-        raise explained(error.errors()[0], f"{name}.", section) from None
+def with_default_kind(classes: Sequence[type[Section]], table: Any) -> Any:
+    kinds = kinds_of(classes)
+    return {"kind": next(iter(kinds)), **table} if kinds and isinstance(table, Mapping) else table
 
 
-def _unknown_key(
-    name: str, key: str, section: type[Section], kinds: Mapping[str, type[Section]], kind: object
-) -> BadInput:
-    if owners := [other for other, owner in kinds.items() if key in owner.model_fields]:
-        return BadInput(
-            f"{name}.{key} means nothing when {name}.kind is {kind}. "
-            f"Remove it, or use a kind that has it: {abridged(owners)}."
-        )
-    hint = suggestion(str(key), section.model_fields).replace("mean ", f"mean {name}.")
-    return BadInput(f"{name}.{key} is not a known key. {hint}")
-
-
-def explained(error: ErrorDetails, prefix: str, section: type[Section]) -> BadInput:
-    field = str(error["loc"][0])
-    key = prefix + field + "".join(f"[{part}]" for part in error["loc"][1:] if isinstance(part, int))
-    meaning = section.model_fields[field].description
-    if error["type"] == "missing":
-        return BadInput(f"{key} is required. Set it: {meaning}.")
-    rule = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    rule = rule if rule.startswith("should") else rule[0].lower() + rule[1:]
-    return BadInput(f"{key} is {repr(error['input'])[:60]}, but {rule}.")
+def changed_keys(section: Section) -> list[str]:
+    """The keys, `kind` aside, that are not at their defaults."""
+    fields = type(section).model_fields
+    return [key for key, field in fields.items() if key != "kind" and getattr(section, key) != field.default]

@@ -1,7 +1,7 @@
 """The `[algorithm]`, `[local]` and `[server]` sections."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -19,6 +19,11 @@ def _checked_tau_eff(value: Any) -> Any:
 class _Algorithm(Section):
     weights: Literal["samples", "uniform"] = setting("Weigh clients by `samples`, or `uniform`ly", "samples")
 
+    @property
+    def normalizes_by_steps(self) -> bool:
+        """Whether A is the step count, whatever the solver."""
+        return False
+
 
 class FedNova(_Algorithm):
     kind: Literal["fednova"]
@@ -27,6 +32,10 @@ class FedNova(_Algorithm):
     )
     normalize_by: Literal["solver", "steps"] = setting("The `solver`'s normalizer, or `steps`", "solver")
     variance_reduction: bool = setting("Correct each gradient with control variates", False)
+
+    @property
+    def normalizes_by_steps(self) -> bool:
+        return self.normalize_by == "steps"
 
 
 class Plain(_Algorithm):
@@ -41,6 +50,10 @@ class FedDyn(_Algorithm):
 class _Adapting(_Algorithm):
     inner_lr: Positive = setting("Rate of the inner steps")
     normalize_by: Literal["steps"] | None = setting("`steps` applies FedNova's rule", None)
+
+    @property
+    def normalizes_by_steps(self) -> bool:
+        return self.normalize_by == "steps"
 
 
 class PFedMe(_Adapting):
@@ -63,7 +76,7 @@ class UserAlgorithm(_Algorithm, UserCode):
     kind: Literal["python"]
 
 
-Algorithm = FedNova | Plain | FedDyn | PFedMe | PerFedAvg | Ditto | UserAlgorithm
+AlgorithmSettings = FedNova | Plain | FedDyn | PFedMe | PerFedAvg | Ditto | UserAlgorithm
 
 
 class _Local(Section):
@@ -91,9 +104,21 @@ class Sgd(_Local):
     nesterov: bool = setting("Nesterov's form of momentum", False)
     within_round_decay: Annotated[float, Field(gt=0, le=1)] = setting("Multiplies `lr` at each step", 1.0)
 
+    @property
+    def coupled_decay(self) -> float:
+        """The weight decay that is part of the gradient."""
+        return self.weight_decay
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a step adds a multiple of the loss gradient, and does nothing else."""
+        return not (self.momentum or self.weight_decay or self.clip_norm)
+
 
 class AdamW(_Local):
     kind: Literal["adamw"]
+    coupled_decay: ClassVar[float] = 0.0
+    is_plain: ClassVar[bool] = False
 
 
 Local = Sgd | AdamW

@@ -8,7 +8,8 @@ from typing import Any, get_args
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import absolute, absolute_reference, kinds_of
 from mpifed.experiment.keys import PATH_KEYS, flatten, is_reference
-from mpifed.experiment.schema import SECTIONS, Experiment, plain
+from mpifed.experiment.schema import Experiment, plain
+from mpifed.experiment.sections import SECTIONS
 from mpifed.experiment.timing import Distribution
 from mpifed.files.text import read_text
 

@@ -4,34 +4,20 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
 from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.combinations import check_combinations
-from mpifed.experiment.data import Data, Model, Partition
-from mpifed.experiment.fields import Count, Section, Seed, build_section, explained, setting
-from mpifed.experiment.learning import Algorithm, Local, Server
-from mpifed.experiment.timing import Clock, Cohort, Run, Work
+from mpifed.experiment.fields import with_default_kind
+from mpifed.experiment.mistakes import table_mistake, value_mistake
+from mpifed.experiment.sections import SECTIONS, Sections
 from mpifed.files.references import reference_to
 
 
-class Experiment(Section):
+class Experiment(Sections):
     """Takes the experiment file's keys, as in `Experiment(rounds=10, local={"lr": 0.1})`."""
-
-    rounds: Count = setting("Number of rounds", 100)
-    seed: Seed = setting("Seed of the partition, the model, the clock and the batches", 0)
-    data: Data
-    partition: Partition
-    model: Model
-    algorithm: Algorithm
-    local: Local
-    server: Server
-    cohort: Cohort
-    work: Work
-    clock: Clock
-    run: Run
 
     def __init__(self, /, **settings: Any) -> None:
         settings = plain(settings)
@@ -40,12 +26,18 @@ class Experiment(Section):
                 raise BadInput(f"{key} is not a known key. {_where_it_belongs(key)}")
         for name, classes in SECTIONS.items():
             _refuse_keys_of_other_sections(name, settings.get(name))
-            settings[name] = build_section(name, classes, settings.get(name, {}))
+            settings[name] = with_default_kind(classes, settings.get(name, {}))
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise explained(error.errors()[0], "", Experiment) from None
+            raise _first_mistake(error) from None
         check_combinations(self)
+
+    @property
+    def task(self) -> str | None:
+        """None if the labels decide."""
+        implied = {"cross_entropy": "classification", "mse": "regression"}
+        return self.data.task or implied.get(self.model.loss, self.model.task)
 
     def evaluates(self, round_number: int) -> bool:
         every = self.run.eval_every
@@ -55,11 +47,12 @@ class Experiment(Section):
         return json.dumps(self.model_dump(), default=_described)
 
 
-SECTIONS: dict[str, tuple[type[Section], ...]] = {
-    name: get_args(field.annotation) or (field.annotation,)
-    for name, field in Experiment.model_fields.items()
-    if field.is_required()
-}
+def _first_mistake(failure: ValidationError) -> BadInput:
+    errors = failure.errors()
+    if (name := str(errors[0]["loc"][0])) not in SECTIONS:
+        return value_mistake("", Experiment, errors[0])
+    within = [error | {"loc": error["loc"][1:]} for error in errors if error["loc"][0] == name]
+    return table_mistake(name, SECTIONS[name], within)
 
 
 def plain(value: Any) -> Any:

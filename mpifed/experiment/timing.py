@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, ValidationInfo
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo
 
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import (
+    BY_KIND,
     MAX_STEPS,
     Clients,
     Count,
@@ -17,9 +18,10 @@ from mpifed.experiment.fields import (
     Positive,
     Section,
     Steps,
-    build_section,
     setting,
+    with_default_kind,
 )
+from mpifed.experiment.mistakes import table_mistake
 
 Spread = Annotated[float, Field(ge=0, le=10)]
 
@@ -27,15 +29,25 @@ Spread = Annotated[float, Field(ge=0, le=10)]
 class Everyone(Section):
     kind: Literal["all"]
 
+    def updates_a_round(self, clients: int) -> int:
+        return clients
 
-class UniformCohort(Section):
+
+class _Drawn(Section):
+    size: Clients
+
+    def updates_a_round(self, clients: int) -> int:
+        return self.size
+
+
+class UniformCohort(_Drawn):
     kind: Literal["uniform"]
     size: Clients = setting("Clients drawn each round, without replacement")
     keep: Clients | None = setting("Use only this many first arrivals", None)
     renormalize: bool = setting("Scale the weights of the updates used to sum to 1", True)
 
 
-class WeightedCohort(Section):
+class WeightedCohort(_Drawn):
     kind: Literal["weighted"]
     size: Clients = setting("Draws each round, with replacement, by the clients' weights")
 
@@ -46,8 +58,11 @@ class Buffered(Section):
     buffer: Clients = setting("Updates that end a round")
     staleness_power: NonNegative = setting("An update counts (1 + staleness) to the minus this", 0.5)
 
+    def updates_a_round(self, clients: int) -> int:
+        return self.buffer
 
-Cohort = Everyone | UniformCohort | WeightedCohort | Buffered
+
+CohortSettings = Everyone | UniformCohort | WeightedCohort | Buffered
 
 
 class Lognormal(Section):
@@ -82,6 +97,14 @@ class Range(Section):
     high: Steps = setting("Largest whole number drawn")
 
 
+def _table(key: str, tables: tuple[type[Section], ...], value: Any) -> Any:
+    expected: Any = Range if tables == (Range,) else Annotated[Distribution, BY_KIND]
+    try:
+        return TypeAdapter(expected).validate_python(with_default_kind(tables, value))
+    except ValidationError as error:
+        raise table_mistake(key, tables, error.errors()) from None
+
+
 def _per_client(
     section: str, tables: tuple[type[Section], ...], *, whole: bool = False, zero: bool = False
 ) -> BeforeValidator:
@@ -93,7 +116,7 @@ def _per_client(
     def check(value: Any, info: ValidationInfo) -> Any:
         key = f"{section}.{info.field_name}"
         if isinstance(value, Mapping | Section):
-            table = build_section(key, tables, value)
+            table = _table(key, tables, value)
             if isinstance(table, Range | Uniform) and table.low > table.high:
                 raise BadInput(f"{key}.low is above {key}.high. Swap them.")
             return table

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.errors import blamed_on
+from mpifed.errors import reading_file
 from mpifed.files.text import existing
 
 
 def read_plain_pickle(path: str | Path) -> Any:
     """Containers, numbers, text and numeric arrays."""
     cure = "It is damaged, or holds more than plain data. Get a fresh copy."
-    with blamed_on(f"Cannot read {path}", cure), existing(path).open("rb") as file:
+    with reading_file(Path(path), f"Cannot read {path}", cure), existing(path).open("rb") as file:
         return _resolved(_Unpickler(file, encoding="latin1").load())
 
 
@@ -44,8 +44,17 @@ def _from_buffer(content: Any, dtype: _Dtype, shape: tuple[int, ...], order: Any
     return np.frombuffer(_as_bytes(content), dtype.dtype).reshape(shape, order=order)
 
 
+class _Dict(dict[Any, Any]):
+    """Unlike a dict, it takes the attributes that an OrderedDict may come with."""
+
+
+_DEFAULT_TYPES, _DEFAULT = ("dict", "list", "int", "long", "float"), "unused"
+"""What a defaultdict may name as its default, and a stand-in that cannot be called."""
 _STAND_INS: dict[tuple[str, str], Any] = {
     ("_codecs", "encode"): _as_bytes,
+    ("collections", "OrderedDict"): lambda pairs=(): _Dict(pairs),
+    ("collections", "defaultdict"): lambda *_: _Dict(),
+    **{(module, name): _DEFAULT for module in ("builtins", "__builtin__") for name in _DEFAULT_TYPES},
     ("numpy", "dtype"): _Dtype,
     ("numpy", "ndarray"): _Array,
     ("numpy", "_reconstruct"): _Array,

@@ -1,8 +1,7 @@
-"""CSV files as spreadsheets save them.
+"""CSV files as spreadsheets save them. pandas splits the cells, and the rules here decide what they mean.
 
 The separator may be a comma, semicolon, tab or bar. Titles above the header, empty rows, empty
-columns, padding and letter case are passed over. Decimal commas are read where they cannot be
-thousands separators. Anything doubtful is refused by line.
+columns, padding and letter case are passed over. Anything doubtful is refused by line.
 """
 
 import contextlib
@@ -18,15 +17,16 @@ from pathlib import Path
 
 import numpy as np
 
-from mpifed.errors import BadInput, abridged
+from mpifed import ragged
+from mpifed.errors import BadInput, abridged, blamed_on
+from mpifed.files.numbers import NumberReader, as_number
 from mpifed.files.text import read_text
 from mpifed.ragged import Array
 
 PLAIN_NUMBER = "Write a plain one there."
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
-_DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_CELLS_AT_ONCE = 2**20
 
 
 def column_key(name: str) -> str:
@@ -38,7 +38,7 @@ def column_key(name: str) -> str:
 class Cells:
     lines: Array
     numbers: Array
-    text: dict[str, list[str]]
+    text: dict[str, Array]
 
 
 class Sheet:
@@ -48,7 +48,7 @@ class Sheet:
         self._separator, self._header_line, self._header = self._find_header(required)
         self.columns = [name for name in self._header if name]
         self._keys = [column_key(name) for name in self._header]
-        self._first_seen: dict[str, tuple[int, str]] = {}
+        self._numbers = NumberReader(self.error)
 
     def __contains__(self, name: str) -> bool:
         return column_key(name) in self._keys
@@ -57,41 +57,87 @@ class Sheet:
         return BadInput(f"{self.path}, line {line}: {problem}")
 
     def read(
-        self, numbers: Sequence[str], text: Sequence[str] = (), optional: Sequence[str] = (), cure: str = PLAIN_NUMBER
+        self,
+        numbers: Sequence[str],
+        text: Sequence[str] = (),
+        maybe_numbers: Sequence[str] = (),
+        optional: Sequence[str] = (),
+        cure: str = PLAIN_NUMBER,
     ) -> Cells:
-        """The `numbers` columns as a matrix, with NaN for an empty cell in an `optional` one. `cure` is for a word."""
-        places = [self._place(name) for name in numbers]
-        text_places = {name: self._place(name) for name in text}
-        unnamed = [place for place, name in enumerate(self._header) if not name]
-        lines, rows = [], []
-        words: dict[str, list[str]] = {name: [] for name in text}
-        for line, cells in self._rows(self._separator):
-            if line <= self._header_line:
-                continue
-            cells = self._fitted(line, cells, unnamed, optional)
-            lines.append(line)
-            rows.append(self._numbers(line, [cells[place] for place in places], numbers, optional, cure))
-            for name, place in text_places.items():
-                if not cells[place].strip():
-                    raise self.error(line, f"{name} is empty. Fill it in or remove the row.")
-                words[name].append(cells[place].strip())
-        if not rows:
+        """The `numbers` columns as a matrix, with NaN for an empty cell in an `optional` one. `cure` is for a word.
+
+        `maybe_numbers` are among `text`, and come as numbers if they hold nothing else.
+        """
+        number_places, text_places = [self._place(name) for name in numbers], [self._place(name) for name in text]
+        parts = []
+        for lines, cells in self._body():
+            self._check_widths(lines, cells, optional)
+            values = self._numbers.read(cells[:, number_places], lines)
+            for row, column in np.argwhere(np.isnan(values)).tolist():
+                if (cell := cells[row, number_places[column]].strip()) or numbers[column] not in optional:
+                    raise self.error(lines[row], f"{numbers[column]} is {cell[:40]!r}, not a finite number. {cure}")
+            words = np.strings.strip(cells[:, text_places].astype(str))
+            if (words == "").any():
+                row, column = np.argwhere(words == "")[0]
+                raise self.error(lines[row], f"{text[column]} is empty. Fill it in or remove the row.")
+            parts.append((lines, values, words))
+        if not parts:
             raise BadInput(f"{self.path} has no rows below its header. Add some.")
-        self._check_decimal_marks()
-        return Cells(np.array(lines), np.array(rows), words)
+        lines, values, words = map(np.concatenate, zip(*parts, strict=True))
+        found = dict(zip(text, words.T, strict=True))
+        for name in maybe_numbers:
+            if not any(math.isnan(as_number(word)) for word in set(found[name].tolist())):
+                found[name] = self._numbers.read(found[name][:, None], lines)[:, 0]
+        self._numbers.check_decimal_marks()
+        return Cells(lines, values, found)
 
-    def _rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(self._lines, delimiter=separator, skipinitialspace=True)
-        try:
-            for cells in reader:
-                if any(cell.strip() for cell in cells):
-                    yield reader.line_num, cells
-        except csv.Error as error:
-            raise self.error(reader.line_num, f"{error}. Look for a quote that is never closed.") from None
+    def _body(self) -> Iterator[tuple[Array, Array]]:
+        """The rows that hold anything, some at a time, with their line numbers."""
+        import pandas as pd
 
-    def _top_rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
-        with contextlib.suppress(BadInput):  # the wrong separator makes one oversized cell of a wide row
-            yield from islice(self._rows(separator), _HEADER_WITHIN)
+        body, first = self._lines[self._header_line :], self._header_line + 1
+        width = max([len(self._header), *(line.count(self._separator) + 1 for line in body)])
+        with blamed_on(f"Cannot read {self.path}", "Look for a quote that is never closed."):
+            for frame in pd.read_csv(
+                io.StringIO("".join(body)),
+                sep=self._separator,
+                names=range(width),
+                index_col=False,
+                dtype=object,
+                na_filter=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                chunksize=max(_CELLS_AT_ONCE // width, 1),
+            ):
+                cells = frame.to_numpy()
+                rows = list(map("".join, cells.tolist()))
+                heights = np.array([1 + row.count("\n") for row in rows], np.int64)  # a quoted cell may break lines
+                if filled := [number for number, row in enumerate(rows) if row.strip()]:
+                    yield first + ragged.starts(heights)[filled], cells[filled]
+                first += int(heights.sum())
+
+    def _check_widths(self, lines: Array, cells: Array, optional: Sequence[str]) -> None:
+        last_needed = max(place for place, key in enumerate(self._keys) if key not in ("", *optional))
+        unnamed = [place for place in range(1, cells.shape[1]) if not any(self._header[place : place + 1])]
+        # pandas fills up a short row, so only its own line tells it from one that ends in empty cells.
+        for line in lines[(cells[:, last_needed] == "") | (cells[:, unnamed] != "").any(axis=1)].tolist():
+            _, found = next(self._rows(self._separator, line - 1), (line, [""]))
+            if len(found) <= last_needed or "".join(found[len(self._header) :]).strip():
+                raise self.error(
+                    line,
+                    f"{len(found)} values stand under a header of {len(self.columns)}. "
+                    "Give each column one value, and quote any that holds the separator.",
+                )
+            # The first column may be unnamed: it is the row index that pandas and R write.
+            if stray := [place for place in unnamed if "".join(found[place : place + 1]).strip()]:
+                raise self.error(line, f"column {stray[0] + 1} has a value but no name. Name it in the header.")
+
+    def _rows(self, separator: str, skipped: int = 0) -> Iterator[tuple[int, list[str]]]:
+        """For looking at a few."""
+        lines = map(self._lines.__getitem__, range(skipped, len(self._lines)))
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        with contextlib.suppress(csv.Error):  # the wrong separator makes one oversized cell of a wide row
+            yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
 
     def _find_header(self, required: Sequence[str]) -> tuple[str, int, list[str]]:
         """The row near the top that names the most required columns, and then the most columns."""
@@ -99,7 +145,7 @@ class Sheet:
         candidates = [
             (separator, line, [cell.strip() for cell in cells])
             for separator in _SEPARATORS
-            for line, cells in self._top_rows(separator)
+            for line, cells in islice(self._rows(separator), _HEADER_WITHIN)
         ]
         if not candidates:
             raise BadInput(f"{self.path} is empty. It needs a header with {abridged(required)}.")
@@ -118,66 +164,3 @@ class Sheet:
         if self._keys.count(column_key(name)) > 1:
             raise self.error(self._header_line, f"several columns are named {name}. Rename all but one.")
         return self._keys.index(column_key(name))
-
-    def _fitted(self, line: int, cells: list[str], unnamed: list[int], optional: Sequence[str]) -> list[str]:
-        width = len(self._header)
-        lacking = set(self._keys[len(cells) :]) - {"", *optional}
-        if lacking or any(cell.strip() for cell in cells[width:]):
-            raise self.error(
-                line,
-                f"{len(cells)} values stand under a header of {len(self.columns)}. "
-                "Give each column one value, and quote any that holds the separator.",
-            )
-        cells = cells + [""] * (width - len(cells))
-        # An unnamed first column is the row index that pandas and R write.
-        if stray := [place for place in unnamed if place and cells[place].strip()]:
-            raise self.error(line, f"column {stray[0] + 1} has a value but no name. Name it in the header.")
-        return cells
-
-    def _numbers(self, line: int, cells: list[str], names: Sequence[str], optional: Sequence[str], cure: str) -> Array:
-        joined = "".join(cells)
-        if "." in joined and "point" not in self._first_seen:
-            self._first_seen["point"] = (line, next(cell for cell in cells if "." in cell))
-        try:
-            row = np.array(cells, np.float64)
-            if np.isfinite(row).all() and "_" not in joined:
-                return row
-        except ValueError:
-            pass
-        return np.array(
-            [
-                math.nan if name in optional and not cell.strip() else self._number(line, name, cell, cure)
-                for name, cell in zip(names, cells, strict=True)
-            ]
-        )
-
-    def _number(self, line: int, name: str, cell: str, cure: str) -> float:
-        cell = cell.strip().replace("\N{MINUS SIGN}", "-")
-        if _DECIMAL_COMMA.fullmatch(cell):
-            mark = "doubtful comma" if _MAYBE_THOUSANDS.fullmatch(cell) else "comma"
-            self._first_seen.setdefault(mark, (line, cell))
-        if (value := as_number(cell)) is None:
-            raise self.error(line, f"{name} is {cell[:40]!r}, not a finite number. {cure}")
-        return value
-
-    def _check_decimal_marks(self) -> None:
-        seen = self._first_seen
-        if "doubtful comma" in seen and "comma" not in seen:
-            line, cell = seen["doubtful comma"]
-            raise self.error(
-                line, f"{cell!r} may be a decimal or thousands. Use decimal points and no thousands marks."
-            )
-        if "comma" in seen and "point" in seen:
-            (line, cell), (other_line, other) = seen["comma"], seen["point"]
-            raise self.error(
-                line, f"{cell!r} has a comma, but {other!r} on line {other_line} a point. Use only points."
-            )
-
-
-def as_number(cell: str) -> float | None:
-    """The finite number in a cell, with either decimal mark, if that is all it holds."""
-    try:
-        value = float(cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell)
-    except ValueError:
-        return None
-    return value if math.isfinite(value) and "_" not in cell else None

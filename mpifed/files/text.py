@@ -20,8 +20,9 @@ def read_text(path: str | Path) -> str:
         content = existing(path).read_bytes()
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Name a readable file.") from None
-    # A byte order mark decides, and otherwise the first encoding that fits.
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup if content else ""
-    if decoded is None or "\0" in decoded:
-        raise BadInput(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    # A byte order mark decides, and otherwise the first encoding that fits. Any other would be a guess.
+    found = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252"])
+    known = str(found.original_encoding).startswith(("utf-", "windows-1252"))
+    if not known or found.contains_replacement_characters or "\0" in (decoded := found.unicode_markup or ""):
+        raise BadInput(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
     return decoded.replace("\r\n", "\n").replace("\r", "\n")

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,12 @@ from mpifed.errors import EXIT_STATUS, BadInput
 from mpifed.experiment.loading import Draft, default_folder, read_toml
 from mpifed.experiment.schema import Experiment
 from mpifed.files.references import reference_to
-from mpifed.launch.execution import Options, execute
+from mpifed.launch.execution import execute
+from mpifed.launch.options import Options
+from mpifed.launch.python_messages import speaking_to_python
 from mpifed.launch.stopping import Stopper
 from mpifed.parallel.world import World
-from mpifed.rounds.problem import Factories
+from mpifed.rounds.setting_up import Factories
 from mpifed.storage.reading import Trace, read_trace
 
 log = logging.getLogger(__name__)
@@ -31,26 +32,31 @@ def run(
     data: Callable[..., Any] | None = None,
     comm: Any = None,
     on_round: Callable[[dict[str, float]], object] | None = None,
+    overwrite: bool = False,
 ) -> Trace:
     """Run or resume an experiment on the ranks of `comm`, and return its trace on each of them.
 
     `model` and `data` are factories, as for the `python` kinds. `on_round` gets each finished round's row on
-    rank 0. Bad input raises `BadInput` on every rank; a run that diverges or is stopped returns its trace,
+    rank 0. `overwrite` starts again in a folder that holds a run.
+
+    Bad input raises `BadInput` on every rank; a run that diverges or is stopped returns its trace,
     whose `status` says so. Ctrl-C saves the run and then raises KeyboardInterrupt. Another signal that
     comes before the run has started raises SystemExit(75), since there is no trace to return.
     """
     stopper, world = Stopper(), World.start(comm)
     file = Path(experiment) if isinstance(experiment, str | os.PathLike) else None
     folder = default_folder(file) if out is None else Path(out).expanduser()
-    with stopper.listening(), _quiet_unless_root(world), world.aborting_on_crash():
+    with stopper.listening(), speaking_to_python(world.rank), world.aborting_on_crash():
         with world.together():
             settings = _settings(file or experiment, {"model": model, "data": data})
-        outcome = execute(settings, folder, world, Options(stopper, Factories(model, data), on_round))
+        options = Options(stopper, Factories(model, data), on_round, overwrite=overwrite)
+        outcome = execute(settings, folder, world, options)
         if outcome.status == "diverged":
             log.warning(outcome.reason)
         elif outcome.status == "finished" and not outcome.rounds_run and (model or data):
             log.warning(
-                f"{folder} was finished already, so nothing was trained. If your factory differs, choose another out."
+                f"{folder} was finished already, so nothing was trained. If your factory differs, "
+                "pass overwrite=True or another out=."
             )
         elif not outcome.started:
             log.warning(f"{folder}: stopped by {outcome.reason} before it started, and wrote nothing.")
@@ -80,14 +86,3 @@ def _settings(given: object, factories: Mapping[str, Callable[..., Any] | None])
     for note in draft.notes:
         log.info(note)
     return draft.finish()
-
-
-@contextmanager
-def _quiet_unless_root(world: World) -> Iterator[None]:
-    logger = logging.getLogger("mpifed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL if world.rank else level)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

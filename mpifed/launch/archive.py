@@ -2,15 +2,17 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from mpifed.launch.fingerprints import Fingerprints
 from mpifed.launch.recorder import Recorder
+from mpifed.models.state_dicts import describe_extras
+from mpifed.ragged import Array
 from mpifed.rounds.state import State
-from mpifed.schedule.jobs import JOB, Moment
 from mpifed.simulation import Simulation
 from mpifed.storage.checkpoint import Checkpoint, write_checkpoint
 from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT, RunFolder
@@ -21,10 +23,8 @@ _SHORTEST_SPACING_SECONDS = 1.0
 
 
 def restore(simulation: Simulation, checkpoint: Checkpoint) -> None:
-    in_flight = checkpoint.arrays["in_flight"].astype(JOB)
-    moment = Moment(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight)
-    simulation.state = State.from_arrays(moment, checkpoint.arrays, simulation.problem.model)
-    simulation.clients.restore(checkpoint.pieces() if simulation.world.rank == 0 else iter(()))
+    simulation.state = State.from_checkpoint(checkpoint, simulation.problem)
+    simulation.clients.restore(checkpoint.client_state() if simulation.world.rank == 0 else iter(()))
 
 
 class Archive:
@@ -35,7 +35,7 @@ class Archive:
         simulation: Simulation,
         folder: RunFolder,
         recorder: Recorder,
-        fingerprints: Mapping[str, str],
+        fingerprints: Fingerprints,
         saved: Checkpoint | None,
     ) -> None:
         self._simulation, self._world, self._folder, self._recorder = (simulation, simulation.world, folder, recorder)
@@ -59,7 +59,7 @@ class Archive:
         due = due.astype(np.int64) * (self._world.rank == 0)
         self._world.reduce(due)
         checkpoint_due, publication_due, is_full = due.tolist()
-        if settings.checkpoint_rounds and self._simulation.state.moment.round % settings.checkpoint_rounds == 0:
+        if settings.checkpoint_rounds and self._simulation.state.clock.round % settings.checkpoint_rounds == 0:
             checkpoint_due = True
         if checkpoint_due or publication_due or is_full:
             before_writing()
@@ -71,7 +71,7 @@ class Archive:
     def save(self) -> None:
         started = time.monotonic()
         self._write_trace("running")
-        if self._saved_round != self._simulation.state.moment.round:
+        if self._saved_round != self._simulation.state.clock.round:
             self._write_checkpoint()
         self._saved_at = time.monotonic()
         self.saving_seconds = self._saved_at - started
@@ -93,35 +93,40 @@ class Archive:
             self._publish_at = now + max(_PUBLICATION_SPACING * (now - started), _SHORTEST_SPACING_SECONDS)
 
     def _write_checkpoint(self) -> None:
-        problem, state = self._simulation.problem, self._simulation.state
-        attributes = {
-            "round": state.moment.round,
-            "sim_time": state.moment.time,
-            "config": problem.experiment.as_json(),
-            "fingerprints": json.dumps(self._fingerprints),
-            "labels": json.dumps(problem.federation.corpus.classes),
-            "input_scale": problem.federation.corpus.scale,
-        }
-        mean, deviation = problem.federation.moments
-        others = {"in_flight": state.moment.in_flight, "input_mean": mean, "input_deviation": deviation}
         with (
             self._world.together(),
             self._folder.reporting_faults(),
-            _drained(self._simulation.clients.pieces()) as pieces,
+            _drained(self._simulation.clients.stored()) as client_state,
         ):
             if self._world.rank == 0:
-                write_checkpoint(
-                    draft := self._folder.draft(), attributes, state.to_arrays(problem.model) | others, pieces
-                )
+                write_checkpoint(draft := self._folder.draft(), self._attributes(), self._arrays(), client_state)
                 self._folder.publish(draft, CHECKPOINT, None if self._saved_round is None else PREVIOUS_CHECKPOINT)
-        self._saved_round = state.moment.round
+        self._saved_round = self._simulation.state.clock.round
+
+    def _attributes(self) -> dict[str, Any]:
+        problem, clock = self._simulation.problem, self._simulation.state.clock
+        return {
+            "round": clock.round,
+            "sim_time": clock.time,
+            "config": problem.experiment.as_json(),
+            "fingerprints": json.dumps(self._fingerprints.inputs),
+            "sources": json.dumps(self._fingerprints.sources),
+            "module": describe_extras(problem.model.module),
+            "labels": json.dumps(problem.federation.corpus.classes),
+            "input_scale": problem.federation.corpus.scale,
+        }
+
+    def _arrays(self) -> dict[str, Array]:
+        problem = self._simulation.problem
+        mean, deviation = problem.federation.standardization
+        return self._simulation.state.to_arrays(problem.model) | {"input_mean": mean, "input_deviation": deviation}
 
 
 @contextmanager
-def _drained(pieces: Iterator[Any]) -> Iterator[Iterator[Any]]:
-    """Every rank must go through all pieces, even if rank 0 can no longer write them."""
+def _drained(parts: Iterator[Any]) -> Iterator[Iterator[Any]]:
+    """Every rank must go through all parts, even if rank 0 can no longer write them."""
     try:
-        yield pieces
+        yield parts
     finally:
-        for _ in pieces:
+        for _ in parts:
             pass

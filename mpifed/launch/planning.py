@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from mpifed.engine.feed import padded_widths
+from mpifed.parallel.world import World
 from mpifed.rounds.problem import Problem
+from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
 from mpifed.schedule.jobs import DROPPED, LATE, durations
 
@@ -62,13 +64,13 @@ def _spread(steps: Counter[int]) -> dict[str, int] | None:
 
 def _memory(problem: Problem, trained_clients: int, old_models: int) -> dict[str, int]:
     """An estimate of the arrays. The libraries and the single engine's activations come on top."""
-    federation, algorithm, model = problem.federation, problem.algorithm, problem.initial.parameters.nbytes
+    federation, model = problem.federation, problem.initial.parameters.nbytes
     width = int(padded_widths(federation.train.sizes.max(keepdims=True), problem.experiment.local.batch_size)[0])
-    block = min(problem.engine.block_size(width), max(trained_clients, 1))
-    vectors = 8 + 3 * len(algorithm.server_state) + old_models + _BLOCK_COPIES * block
+    block = min(Worker(problem, World()).engine.block_size(width), max(trained_clients, 1))
+    vectors = 8 + 3 * sum(len(part.summed) for part in problem.parts) + old_models + _BLOCK_COPIES * block
     indexes = 8 * (len(federation.corpus.y) + 10 * len(federation.names))
     return {
         "rank_bytes": vectors * model + indexes,
         "data_bytes": federation.corpus.x.nbytes + federation.corpus.y.nbytes,
-        "client_state_bytes": len(algorithm.client_state) * trained_clients * model,
+        "client_state_bytes": sum(len(part.client_state) for part in problem.parts) * trained_clients * model,
     }

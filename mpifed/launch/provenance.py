@@ -9,9 +9,10 @@ import h5py
 import numpy as np
 import torch
 
-import mpifed
+from mpifed.launch.reproducibility import float32_precision
 from mpifed.parallel.world import World, mpi_vendor
 from mpifed.rounds.problem import Problem
+from mpifed.version import __version__
 
 
 def describe_launch(problem: Problem, world: World, after_round: int, startup_seconds: float) -> dict[str, Any]:
@@ -23,15 +24,16 @@ def describe_launch(problem: Problem, world: World, after_round: int, startup_se
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "after_round": after_round,
         "startup_seconds": round(startup_seconds, 3),
-        "versions": {"python": platform.python_version()}
-        | {module.__name__: str(module.__version__) for module in (mpifed, torch, np, h5py)},
+        "versions": {"python": platform.python_version(), "mpifed": __version__}
+        | {module.__name__: str(module.__version__) for module in (torch, np, h5py)},
         "mpi_vendor": mpi_vendor(),
         "ranks": world.size,
         "hosts": list(dict.fromkeys(host for host, _ in ranks)),
         "devices": [device for _, device in ranks],
         "cpu": torch.backends.cpu.get_cpu_capability(),
         "threads": problem.experiment.run.threads,
+        "float32_precision": float32_precision(),
         "engine": problem.engine.name,
-        "engine_reason": problem.engine_reason,
+        "engine_reason": problem.engine.reason,
         "slurm_job_id": os.environ.get("SLURM_JOB_ID"),
     }

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.parallel.world import World
+from mpifed.evaluation.measure import Scores
+from mpifed.launch.rows import client_rows, round_row, update_rows
 from mpifed.ragged import Array
-from mpifed.rounds.evaluation import Scores
-from mpifed.rounds.problem import Problem
-from mpifed.rounds.rows import FinishedRound, blank_row, client_rows, round_row, update_rows
-from mpifed.storage.columns import EVALUATED, TABLES, round_columns
+from mpifed.rounds.pool import FinishedRound
+from mpifed.simulation import Simulation
+from mpifed.storage.columns import EVALUATED, TABLES
 from mpifed.storage.folder import RunFolder
 from mpifed.storage.trace_writer import Tables, TraceWriter
 
@@ -20,10 +20,18 @@ _MOST_ROUNDS_HELD, _MOST_UPDATES_HELD = 1024, 2**17
 
 
 class Recorder:
-    def __init__(self, problem: Problem, world: World, folder: RunFolder, launches: list[Any], case: str) -> None:
-        self._problem, self._world, self._launch = problem, world, len(launches) - 1
-        self._writer, self._blank_row = TraceWriter(folder), blank_row(problem)
-        self._attributes = {"config": problem.experiment.as_json(), "launches": json.dumps(launches), "case": case}
+    def __init__(self, simulation: Simulation, folder: RunFolder, launches: list[Any], case: str) -> None:
+        self._simulation, self._problem, self._world = simulation, simulation.problem, simulation.world
+        self._writer, self._launch = TraceWriter(folder), len(launches) - 1
+        self._attributes = {
+            "config": self._problem.experiment.as_json(),
+            "launches": json.dumps(launches),
+            "case": case,
+        }
+        self._columns = TABLES["rounds"] | simulation.evaluator.columns
+        for part in self._problem.parts:
+            self._columns |= part.columns
+        self._blank_row = dict.fromkeys(self._columns, math.nan) | {"round": 0, "sim_time": 0.0, "participants": 0}
         self._rounds: list[FinishedRound] = []
         self._rows: list[dict[str, float]] = []
         self._timings: list[tuple[float, ...]] = []
@@ -36,32 +44,27 @@ class Recorder:
 
     def begin(self, scores: Scores) -> None:
         """A new trace, with the untrained model's row."""
-        experiment, clients = self._problem.experiment, len(self._problem.federation.names)
-        cohort = getattr(experiment.cohort, "size", None) or getattr(experiment.cohort, "buffer", clients)
-        first = {name: np.array([value]) for name, value in (self._blank_row | scores.row).items()}
         with self._writer.editing() as tables:
-            tables.create("rounds", round_columns(experiment.model.metrics), experiment.rounds + 1, first)
-            tables.create("updates", TABLES["updates"], experiment.rounds * cohort, {})
-            tables.create("clients", TABLES["clients"], clients, client_rows(self._problem) | scores.by_client)
-            tables.create("timings", TABLES["timings"], experiment.rounds * self._world.size, {})
+            self._declare(tables, {name: np.array([value]) for name, value in (self._blank_row | scores.row).items()})
+            tables.overwrite("clients", scores.by_client)
 
     def resume(self, after_round: int, scores: Scores | None) -> None:
         """The published trace up to that round. `scores` replace the evaluation in its last row."""
         self._writer.continue_published()
         with self._writer.editing() as tables:
+            self._declare(tables, {})
             for table in ("rounds", "updates", "timings"):
                 tables.write_from(table, after_round + 1, {})
             if scores:
-                evaluated = [*EVALUATED, *(f"metric_{name}" for name in self._problem.model.metrics)]
+                evaluated = [*EVALUATED, *self._simulation.evaluator.columns]
                 tables.overwrite("rounds", dict.fromkeys(evaluated, math.nan) | scores.row, after_round)
                 tables.overwrite("clients", scores.by_client)
 
-    def add(self, finished: FinishedRound) -> dict[str, float]:
+    def add(self, finished: FinishedRound, scores: Scores) -> dict[str, float]:
         """On rank 0. Returns the round's row."""
         self._rounds.append(finished)
-        self._rows.append(self._blank_row | round_row(self._problem, finished))
-        self._by_client |= finished.scores.by_client
-        finished.scores.by_client.clear()  # only the latest are kept
+        self._rows.append(self._blank_row | round_row(self._problem, finished, self._simulation.state) | scores.row)
+        self._by_client |= scores.by_client
         self._updates_held += len(finished.plan.jobs)
         return dict(self._rows[-1])
 
@@ -89,6 +92,13 @@ class Recorder:
 
     def publish(self, last: bool) -> None:
         self._writer.publish(last)
+
+    def _declare(self, tables: Tables, first_round: Mapping[str, Array]) -> None:
+        experiment, clients = self._problem.experiment, len(self._problem.federation.names)
+        tables.declare("rounds", self._columns, experiment.rounds + 1, first_round)
+        tables.declare("updates", TABLES["updates"], experiment.rounds * experiment.cohort.updates_a_round(clients), {})
+        tables.declare("clients", TABLES["clients"], clients, client_rows(self._problem))
+        tables.declare("timings", TABLES["timings"], experiment.rounds * self._world.size, {})
 
 
 def _write(tables: Tables, table: str, rows: Mapping[str, Array]) -> None:

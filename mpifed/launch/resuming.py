@@ -1,17 +1,19 @@
 """Whether what a folder holds is this very experiment, and where it left off."""
 
-import hashlib
 import json
 import logging
-import sys
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput, abridged
-from mpifed.experiment.keys import defining_settings, differing_keys, flatten, is_reference
+from mpifed.experiment.keys import defining_settings, differing_keys
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.sections import with_defaults
+from mpifed.launch.fingerprints import CODE, Fingerprints
 from mpifed.rounds.problem import Problem
 from mpifed.storage.checkpoint import Checkpoint, latest_checkpoint
 from mpifed.storage.folder import TRACE
@@ -19,7 +21,6 @@ from mpifed.storage.header import Header, verified_header
 
 log = logging.getLogger(__name__)
 _CURE = "Choose another --out, or start again with --overwrite."
-_CODE = "code"
 
 
 @dataclass(frozen=True)
@@ -34,32 +35,9 @@ class Earlier:
         return self.header.status == "finished" and whole
 
 
-def fingerprints(problem: Problem) -> dict[str, str]:
-    """Digests of all that a run depends on besides its settings, named as a message would name them."""
-    experiment, federation = problem.experiment, problem.federation
-    shapes = [(key, list(value.shape)) for key, value in problem.model.state_dict(problem.initial).items()]
-    found = {
-        "the data's split": federation.split_digest(),
-        "the model's layout": _digest(json.dumps([shapes, problem.model.size]).encode()),
-    }
-    if experiment.data.kind not in ("synthetic", "quadratic"):  # whose last bits may depend on the CPU
-        found = {"the data": federation.corpus.digest} | found
-    settings = flatten(experiment.model_dump())
-    for key in ("model.init", "clock.devices", "clock.availability"):
-        if settings[key]:
-            found[key] = _digest(Path(settings[key]).read_bytes())
-    sources = [value.rpartition(":")[0] for key, value in settings.items() if is_reference(key)]
-    files = [
-        source if source.endswith(".py") else getattr(sys.modules.get(source), "__file__", None) for source in sources
-    ]
-    code = [Path(file).read_bytes() for file in files if file and Path(file).is_file()]
-    if experiment.model.kind == "python":  # a factory passed from Python may differ within one file, or have none
-        code += [type(layer).__name__.encode() for layer in problem.model.module.modules()]
-    found[_CODE] = _digest(b"".join(code))
-    return found
-
-
-def find_earlier(folder: Path, experiment: Experiment, prints: Mapping[str, str]) -> Earlier | None:
+def find_earlier(folder: Path, experiment: Experiment, fingerprints: Fingerprints, overwrite: bool) -> Earlier | None:
+    if overwrite and not written_before_requeue(folder):
+        return None
     header = verified_header(folder / TRACE) if (folder / TRACE).exists() else None
     if header:
         _check_settings(folder, header.config, experiment)
@@ -77,21 +55,53 @@ def find_earlier(folder: Path, experiment: Experiment, prints: Mapping[str, str]
         raise BadInput(
             f"{folder} has reached round {checkpoint.round}, past rounds = {experiment.rounds}. Raise it. {_CURE}"
         )
-    changed = differing_keys([json.loads(checkpoint.attributes["fingerprints"]), prints])
-    if changed and changed[0] != _CODE:
-        raise BadInput(f"Since the checkpoint in {folder}, {changed[0]} has changed. Restore it. {_CURE}")
-    if changed:
-        log.warning(f"Your code has changed since the checkpoint in {folder}. If its results differ, use --overwrite.")
+    _check_fingerprints(folder, checkpoint, fingerprints)
     return Earlier(header, checkpoint)
 
 
+def written_before_requeue(out: Path) -> bool:
+    """A requeued job repeats its command, and would otherwise overwrite its own progress for ever."""
+    if not int(os.environ.get("SLURM_RESTART_COUNT", 0)) or not (out / TRACE).exists():
+        return False
+    try:
+        return bool(verified_header(out / TRACE).launches[-1]["slurm_job_id"] == os.environ.get("SLURM_JOB_ID"))
+    except BadInput:
+        return False
+
+
+def with_earlier_engine(problem: Problem, earlier: Earlier) -> Problem:
+    """Engines round differently, so `auto` stays with the one that the run had, if that can still take it."""
+    name = earlier.header.launches[-1]["engine"]
+    if problem.experiment.run.engine != "auto" or name == problem.engine.name:
+        return problem
+    try:
+        choice = choose_engine(name, problem.model, problem.federation.input_shape)
+    except BadInput:
+        return problem
+    return replace(problem, engine=replace(choice, reason="the run has used it so far"))
+
+
 def _check_settings(folder: Path, stored: Mapping[str, Any], experiment: Experiment) -> None:
-    # Through the schema, so that keys added by a later release get their defaults.
-    there, here = (defining_settings(json.loads(one.as_json())) for one in (Experiment(**stored), experiment))
+    there, here = (defining_settings(config) for config in (with_defaults(stored), json.loads(experiment.as_json())))
     if keys := differing_keys([there, here]):
         differences = (f"{key} is {there.get(key)!r:.40} there and {here.get(key)!r:.40} here" for key in keys)
         raise BadInput(f"{folder} holds a different experiment: {abridged(differences)}. {_CURE}")
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _check_fingerprints(folder: Path, checkpoint: Checkpoint, fingerprints: Fingerprints) -> None:
+    changed = _changed(json.loads(checkpoint.attributes["fingerprints"]), fingerprints.inputs)
+    if inputs := [name for name in changed if name != CODE]:
+        misread = " If the files are the same, mpifed 1.0 misread them." * (
+            checkpoint.version == 1 and inputs[0].startswith("the data")
+        )
+        raise BadInput(f"Since the checkpoint in {folder}, {inputs[0]} has changed. Restore it.{misread} {_CURE}")
+    sources = _changed(json.loads(checkpoint.attributes["sources"]), fingerprints.sources)
+    if changed or sources:
+        where = f", in {abridged(sources, 5)}" if sources else ""
+        log.warning(
+            f"Your code has changed since the checkpoint in {folder}{where}. If its results differ, use --overwrite."
+        )
+
+
+def _changed(stored: Mapping[str, str | None], now: Mapping[str, str | None]) -> list[str]:
+    return [name for name, digest in now.items() if stored.get(name, digest) != digest]

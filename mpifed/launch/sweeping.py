@@ -8,9 +8,12 @@ from pathlib import Path
 
 from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
-from mpifed.launch.execution import Options, Outcome, execute, inspect_folder, reproducibly, written_before_requeue
+from mpifed.launch.execution import execute, inspect_folder
+from mpifed.launch.options import Options, Outcome
+from mpifed.launch.reproducibility import reproducibly
+from mpifed.launch.resuming import written_before_requeue
 from mpifed.parallel.world import World
-from mpifed.rounds.problem import set_up
+from mpifed.rounds.setting_up import set_up
 from mpifed.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -59,7 +62,7 @@ def _check(run: SweepRun, folder: Path, group: World, options: Options) -> None:
     """All that can be refused is refused now, and not after the runs before it."""
     with _named(run), reproducibly(run.experiment), suppress(Interrupted):
         problem = set_up(run.experiment, group, options.factories, loading=options.stopper.at_once)
-        group.on_root(lambda: bool(inspect_folder(folder, problem, options.overwrite)))
+        group.on_root(lambda: bool(inspect_folder(folder, problem, options)))
 
 
 def _clear(path: Path) -> None:

@@ -1,46 +1,30 @@
-"""A torch module, seen as one flat vector of trainable parameters and two of buffers."""
+"""A torch module as a function of flat vectors. What the module itself holds between two uses never matters."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from mpifed.errors import BadInput
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class Slot:
-    """Where one parameter lies in the flat vector."""
-
-    offset: int
-    shape: tuple[int, ...]
-
-    @cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @cached_property
-    def _strides(self) -> tuple[int, ...]:
-        return torch.empty(self.shape, device="meta").stride()
-
-    def of(self, flat: Tensor) -> Tensor:
-        """A view of the parameter in a vector, or in each row of a block."""
-        shape, strides = self.shape, self._strides
-        if flat.ndim == 2:
-            shape, strides = (flat.size(0), *shape), (flat.stride(0), *strides)
-        return flat.as_strided(shape, strides, flat.storage_offset() + self.offset)
+from mpifed.models.layout import Layout, Role
+from mpifed.models.state_dicts import completed
+from mpifed.models.tasks import Task
 
 
-@dataclass(frozen=True)
-class Buffers:
-    real: Tensor
-    whole: Tensor
+class Buffers(NamedTuple):
+    """Two vectors, or for a block two matrices with a row for each client."""
+
+    floats: Tensor
+    integers: Tensor
+
+    def repeated(self, rows: int) -> "Buffers":
+        return Buffers(self.floats.expand(rows, -1).clone(), self.integers.expand(rows, -1).clone())
+
+    def row(self, number: int) -> "Buffers":
+        return Buffers(self.floats[number], self.integers[number])
 
 
 @dataclass(frozen=True)
@@ -52,56 +36,70 @@ class Weights:
 @dataclass
 class Model:
     module: nn.Module
-    loss: Loss
+    task: Task
     dtype: torch.dtype
     input_dtype: torch.dtype
-    metrics: Mapping[str, Callable[[Tensor, Tensor], Any]] = field(default_factory=dict)
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    send: str = "all"
 
     def __post_init__(self) -> None:
         self.module.to(self.device)
-        self.parameters = [parameter for parameter in self.module.parameters() if parameter.requires_grad]
-        self.slots, self.size = [], 0
-        for parameter in self.parameters:
-            self.slots.append(Slot(self.size, tuple(parameter.shape)))
-            self.size += parameter.numel()
-        self._buffer_shapes = {name: buffer.shape for name, buffer in self.module.named_buffers()}
-        self.has_buffers = bool(self._buffer_shapes)
-        self._no_buffers = Buffers(
-            *(torch.zeros(0, dtype=kind, device=self.device) for kind in (self.dtype, torch.int64))
-        )
+        self.layout = Layout(self.module, self.send)
+        self.parameters = [self.module.get_parameter(slot.name) for slot in self.layout.parameters]
+        self._buffer_slots = (self.layout.float_buffers, self.layout.integer_buffers)
+        self.has_buffers = any(self._buffer_slots)
 
     def bind(self, flat: Tensor) -> None:
         """Make the module compute with `flat`, without copying it."""
-        for parameter, slot in zip(self.parameters, self.slots, strict=True):
+        for parameter, slot in zip(self.parameters, self.layout.parameters, strict=True):
             parameter.data = slot.of(flat)
 
+    @contextmanager
+    def updating(self, buffers: Buffers) -> Iterator[None]:
+        """The module starts from `buffers`, which afterwards hold what it has made of them."""
+        self.load_buffers(buffers)
+        yield
+        for flat, values in zip(buffers, self._read_buffers(), strict=True) if self.has_buffers else ():
+            flat.copy_(values)
+
+    def load_buffers(self, buffers: Buffers) -> None:
+        targets = self._named_buffers() if self.has_buffers else {}
+        for slots, flat in zip(self._buffer_slots, buffers, strict=True):
+            for slot in slots:
+                targets[slot.name].data = slot.of(flat).to(targets[slot.name].dtype, copy=True)
+
     def weights(self) -> Weights:
-        return Weights(torch.cat([parameter.detach().flatten() for parameter in self.parameters]), self.read_buffers())
+        """A copy of what the module holds now."""
+        return Weights(torch.cat([parameter.detach().flatten() for parameter in self.parameters]), self._read_buffers())
 
-    def read_buffers(self) -> Buffers:
-        if not self.has_buffers:
-            return self._no_buffers
-        real, whole = ([buffer.detach().flatten() for buffer in kind] for kind in self._buffers())
-        return Buffers(torch.cat([self._no_buffers.real, *real]), torch.cat([self._no_buffers.whole, *whole]))
-
-    def write_buffers(self, buffers: Buffers) -> None:
-        if not self.has_buffers:
-            return
-        for targets, flat in zip(self._buffers(), (buffers.real, buffers.whole), strict=True):
-            for target, values in zip(targets, flat.split([t.numel() for t in targets]), strict=False):
-                target.data = values.view(target.shape).to(target.dtype, copy=True)
-
-    def state_dict(self, weights: Weights) -> dict[str, Tensor]:
+    def tensors(self, weights: Weights, role: Role) -> dict[str, Tensor]:
+        """The state dict's tensors of that role. They are views, good until the model is used again."""
         self.bind(weights.parameters)
-        self.write_buffers(weights.buffers)
-        return {key: value for key, value in self.module.state_dict().items() if isinstance(value, Tensor)}
+        self.load_buffers(weights.buffers)
+        state = self.module.state_dict()
+        return {key: state[key] for key in self.layout.keys(role)}
 
-    def _buffers(self) -> tuple[list[Tensor], list[Tensor]]:
+    def parameters_from(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        """The reverse of `tensors`. Frozen parameters among them go into the module."""
+        self.bind(self.weights().parameters)  # loading writes in place, so give it a copy
+        self.module.load_state_dict(completed(tensors, self.module), strict=False)
+        return self.weights().parameters
+
+    def _read_buffers(self) -> Buffers:
+        found = self._named_buffers()
+        empty = (torch.zeros(0, dtype=kind, device=self.device) for kind in (self.dtype, torch.int64))
+        return Buffers(
+            *(
+                torch.cat([start, *(found[slot.name].detach().flatten() for slot in slots)])
+                for start, slots in zip(empty, self._buffer_slots, strict=True)
+            )
+        )
+
+    def _named_buffers(self) -> dict[str, Tensor]:
         # Looked up anew each time, since a module may replace a buffer and not change it in place.
         buffers = dict(self.module.named_buffers())
-        for name in buffers.keys() | self._buffer_shapes.keys():
-            if name not in buffers or buffers[name].shape != self._buffer_shapes.get(name):
+        shapes = {slot.name: slot.shape for slots in self._buffer_slots for slot in slots}
+        for name in buffers.keys() | shapes.keys():
+            if name not in buffers or buffers[name].shape != shapes.get(name):
                 raise BadInput(f"The model's buffer {name} changed shape, so it has no average. Give it a fixed one.")
-        real = [buffer for buffer in buffers.values() if buffer.is_floating_point()]
-        return real, [buffer for buffer in buffers.values() if not buffer.is_floating_point()]
+        return buffers

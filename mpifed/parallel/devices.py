@@ -1,10 +1,8 @@
-"""Each rank's device, and reducing tensors that live on it."""
+"""Each rank's device."""
 
 import torch
-from torch import Tensor
 
 from mpifed.errors import BadInput
-from mpifed.parallel.world import World
 
 
 def choose_device(wanted: str, local_rank: int, visible_gpus: int) -> torch.device:
@@ -26,17 +24,3 @@ def visible_gpus() -> int:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
-
-
-def reduce_tensor(world: World, values: Tensor, cuda_aware: bool, operation: str = "SUM") -> None:
-    if world.size == 1:
-        return
-    if not values.is_cuda:
-        world.reduce(values.numpy(), operation)
-    elif cuda_aware:
-        synchronize(values.device)  # MPI knows nothing of torch's stream
-        world.reduce(values, operation)
-    else:
-        staged = torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
-        world.reduce(staged.numpy(), operation)
-        values.copy_(staged)

@@ -1,11 +1,12 @@
 """Sums in 64-bit fixed point. Whole numbers add alike in any order, so the rank count changes no bit."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
 
 _UNIT = 2.0**-48
@@ -16,14 +17,9 @@ _VALUES_AT_ONCE = {False: 2**17, True: 2**26}  # by whether on a GPU
 class ExactSum:
     """A sum of up to `terms` weighted vectors. Large terms spill into a second word, made only if needed."""
 
-    def __init__(self, low: Tensor, terms: int) -> None:
-        """`low` is zeroed int64 memory, which the caller reduces over the ranks."""
-        self._low, self._word = low, 2.0 ** (62 - terms.bit_length())
+    def __init__(self, size: int, terms: int, device: torch.device) -> None:
+        self._low, self._word = torch.zeros(size, dtype=torch.int64, device=device), 2.0 ** (62 - terms.bit_length())
         self._high: Tensor | None = None
-
-    @property
-    def spilled(self) -> bool:
-        return self._high is not None
 
     def add(self, rows: Tensor, weights: Array) -> Array:
         """Add the weighted rows, and return their norms. A row that is out of range gets infinity."""
@@ -45,9 +41,12 @@ class ExactSum:
             self._low[columns].add_(terms.long().sum(0))
         return norms
 
-    def reduce_spill(self, reduce: Callable[[Tensor], None]) -> None:
-        """On every rank, if any has spilled."""
-        reduce(self._spill())
+    @staticmethod
+    def reduce(sums: Sequence["ExactSum"], reducer: Reducer, beside: Sequence[Tensor] = ()) -> None:
+        """Add each sum up over the ranks, and in the same message the whole numbers `beside` them."""
+        spills = torch.tensor([total._high is not None for total in sums], dtype=torch.int64)
+        reducer.add_up([*(total._low for total in sums), spills, *beside])
+        reducer.add_up([total._spill() for total, spilled in zip(sums, spills.tolist(), strict=True) if spilled])
 
     def value(self) -> Tensor:
         total = self._low.double()

@@ -19,6 +19,7 @@ from mpifed.parallel.launcher import launched, launched_local_rank
 T = TypeVar("T")
 _VALUES_A_MESSAGE = 2**27  # 1 GiB of 64-bit values: many MPIs fail at 2 GiB
 _SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.0005
+_HEAD_START_SECONDS = 1.0
 _NO_LIBRARY = "Load the cluster's MPI module, or install one with `pip install mpich`."
 
 
@@ -145,10 +146,13 @@ class World:
         except BaseException:
             if self.size == 1:
                 raise
+            # A bug usually strikes all ranks, and then the first one ends the job before the others repeat it.
+            time.sleep(_HEAD_START_SECONDS * self.rank.bit_length())
             where = f"rank {self.rank} of {self.size}, on {platform.node()}"
             print(f"{traceback.format_exc()}mpifed: {where}, failed as shown above.", file=sys.stderr, flush=True)
             time.sleep(0.2)  # a launcher drops what it has not forwarded yet
             self.comm.Abort(1)
+            os._exit(1)  # MPICH's Abort may return before the launcher has ended this process
 
     def _objects(self) -> Any:
         self.any(False)  # collectives on objects always spin, so arrive first

@@ -1,47 +1,18 @@
-"""An experiment made ready: its data, model, algorithm and schedule, checked against each other."""
+"""An experiment made ready: its data, its model and the parts of its round."""
 
-import hashlib
-import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-import torch
-
-from mpifed.algorithms.base import Algorithm
-from mpifed.algorithms.factory import make_algorithm
+from mpifed.algorithms.parts import Part
+from mpifed.algorithms.runner import Runner
+from mpifed.algorithms.stages import Pipeline
 from mpifed.algorithms.weighting import Weighting, weigh
-from mpifed.data.cache import prepare
-from mpifed.data.conversion import Corpus, open_corpus
-from mpifed.data.federation import Federation, federate, with_partition_resolved
-from mpifed.engine.base import Engine
-from mpifed.engine.choice import choose_engine
-from mpifed.errors import BadInput
+from mpifed.data.federation import Federation
+from mpifed.engine.choice import EngineChoice
 from mpifed.experiment.schema import Experiment
-from mpifed.models.building import build_model
 from mpifed.models.model import Model, Weights
-from mpifed.parallel.devices import choose_device, visible_gpus
-from mpifed.parallel.world import World
-from mpifed.randomness import Purpose, derive, seed_globals
-from mpifed.schedule.factory import Schedule, make_schedule, planned_rounds
+from mpifed.rounds.aggregators import Aggregator
+from mpifed.schedule.factory import Schedule
 from mpifed.schedule.jobs import RoundPlan
-from mpifed.schedule.work import Costs
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Factories:
-    """Passed from Python, in place of references."""
-
-    model: Callable[..., Any] | None = None
-    data: Callable[..., Any] | None = None
-
-
-Loading = Callable[[], AbstractContextManager[None]]
-"""Entered around the conversion of data, which can take long."""
 
 
 @dataclass(frozen=True)
@@ -50,114 +21,15 @@ class Problem:
     federation: Federation
     model: Model
     initial: Weights
-    engine: Engine
-    engine_reason: str
-    algorithm: Algorithm
+    engine: EngineChoice
     schedule: Schedule
+    runner: Runner
+    pipeline: Pipeline
+    aggregator: Aggregator
 
-    def seed_algorithm(self, round_number: int, use: int) -> None:
-        """Every rank calls a user's server-side code, and all must draw the same numbers there."""
-        if self.experiment.algorithm.kind == "python":
-            seed_globals(derive(self.experiment.seed, Purpose.ALGORITHM, round_number, use))
+    @property
+    def parts(self) -> list[Part]:
+        return [self.runner, *self.pipeline.stages, self.aggregator]
 
     def weigh(self, plan: RoundPlan) -> Weighting:
-        self.seed_algorithm(plan.end.round, 0)
-        return weigh(self.experiment, self.algorithm, self.schedule.population, plan)
-
-
-def set_up(
-    experiment: Experiment,
-    world: World,
-    factories: Factories,
-    device: str | None = None,
-    loading: Loading = nullcontext,
-) -> Problem:
-    """Every refusal that needs the data or the model happens here, on all ranks together."""
-    with world.together():
-        chosen = choose_device(device or experiment.run.device, world.local_rank, visible_gpus())
-        if chosen.type == "cuda":
-            torch.cuda.set_device(chosen)
-        elif experiment.run.cuda_aware and not device:
-            raise BadInput("run.cuda_aware is on, but torch sees no GPU. Ask for one, or remove the setting.")
-    corpus = _shared_corpus(experiment, world, factories, loading)
-    with world.together():
-        problem = _assemble(with_partition_resolved(experiment, corpus), corpus, chosen, factories)
-    if world.size > 1:
-        _check_ranks_agree(problem, world)
-    return problem
-
-
-def _shared_corpus(experiment: Experiment, world: World, factories: Factories, loading: Loading) -> Corpus:
-    def prepared() -> Path:
-        with loading():
-            return prepare(experiment, factories.data)
-
-    entry = world.on_root(prepared)
-    with world.together():
-        if not entry.is_dir():  # this node has a cache of its own, and the lock lets one of its ranks fill it
-            entry = prepared()
-        corpus = open_corpus(entry)
-    for note in corpus.notes:
-        log.info(note)
-    return corpus
-
-
-def _assemble(experiment: Experiment, corpus: Corpus, device: torch.device, factories: Factories) -> Problem:
-    federation, algorithm = federate(experiment, corpus), make_algorithm(experiment.algorithm)
-    _check_algorithm(experiment, algorithm, federation)
-    _note_gaps(experiment, federation)
-    model = build_model(experiment, federation, device, factories.model)
-    engine, reason = choose_engine(experiment.run.engine, model, corpus.x.shape[1:])
-    initial = model.weights()
-    costs = _costs(algorithm, model, initial)
-    schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs)
-    problem = Problem(experiment, federation, model, initial, engine, reason, algorithm, schedule)
-    # Rehearsing finds the faults of a schedule now, and not hours into the run.
-    for plan in planned_rounds(schedule, experiment.rounds if schedule.population.availability.can_run_out else 1):
-        problem.weigh(plan)
-    return problem
-
-
-def _check_algorithm(experiment: Experiment, algorithm: Algorithm, federation: Federation) -> None:
-    kind = experiment.algorithm.kind
-    name = "Variance reduction" if kind == "fednova" else f"algorithm.kind = {kind}"
-    if experiment.cohort.kind == "buffered" and (algorithm.client_state or not algorithm.asynchronous):
-        reason = "its clients' state assumes synchronous rounds" if algorithm.client_state else "it does not say so"
-        raise BadInput(f"{name} cannot be asynchronous: {reason}. Use another cohort.kind than buffered.")
-    if algorithm.personal and not (len(federation.test.rows) or len(federation.validation.rows)):
-        raise BadInput(
-            f"{name} is judged on samples held out on each client, and there are none. Set partition.test_fraction."
-        )
-
-
-def _note_gaps(experiment: Experiment, federation: Federation) -> None:
-    if not (len(federation.test.rows) or len(federation.common_test) or experiment.data.kind == "quadratic"):
-        log.info("The data has no test samples. partition.test_fraction holds some out.")
-    shape = federation.corpus.x.shape[1:]
-    if federation.normalize == "channel" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4 < shape[0])):
-        reading = "one channel" if len(shape) == 2 else f"{shape[0]} channels"
-        log.warning(
-            f'Samples of shape {shape} are standardized as {reading}. If that is wrong, set data.normalize = "feature".'
-        )
-    if empty := int((federation.train.sizes == 0).sum()):
-        log.info(f"{empty:,} clients have no training samples, and are never asked to train.")
-
-
-def _costs(algorithm: Algorithm, model: Model, initial: Weights) -> Costs:
-    whole = sum(tensor.nbytes for tensor in model.state_dict(initial).values())
-    sent = whole + (algorithm.vectors_sent - 1) * initial.parameters.nbytes if algorithm.vectors_sent else 0
-    return Costs(algorithm.gradients_per_step, sent, sent)
-
-
-def _check_ranks_agree(problem: Problem, world: World) -> None:
-    start = hashlib.sha256()
-    for tensor in problem.model.state_dict(problem.initial).values():
-        start.update(tensor.cpu().contiguous().numpy().data)
-    found = world.allgather((problem.federation.corpus.digest, start.hexdigest()))
-    if len({data for data, _ in found}) > 1:
-        raise BadInput("The nodes hold different data. Give them the same files, or one shared MPIFED_CACHE.")
-    if len({model for _, model in found}) > 1:
-        raise BadInput(
-            "The ranks built different starting models. Draw from torch's, NumPy's or Python's global "
-            "generator, which mpifed seeds, or set model.init. Nodes of different kinds also need model.init."
-        )
+        return weigh(self.experiment, self.runner, self.schedule.selector, plan)

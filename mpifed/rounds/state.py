@@ -3,63 +3,83 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from mpifed.models.layout import Role
 from mpifed.models.model import Buffers, Model, Weights
 from mpifed.ragged import Array
 from mpifed.rounds.problem import Problem
-from mpifed.schedule.jobs import Moment
+from mpifed.schedule.jobs import JOB, ClockState
+from mpifed.schedule.selectors import History
+from mpifed.storage.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
 class State:
-    moment: Moment
+    clock: ClockState
     weights: Weights
     server: Mapping[str, Tensor]
     optimizer: Mapping[str, Tensor] = field(default_factory=dict)
     older: Mapping[int, Weights] = field(default_factory=dict)
     """The models that clients still train from, by the round in which they started."""
+    history: History = field(default_factory=dict)
 
     @classmethod
     def initial(cls, problem: Problem) -> "State":
-        zeros = {name: torch.zeros_like(problem.initial.parameters) for name in problem.algorithm.server_state}
-        return cls(Moment(), problem.initial, zeros)
+        server: dict[str, Tensor] = {}
+        for part in problem.parts:
+            server |= part.initial_server_state(problem.initial.parameters)
+        return cls(ClockState(), problem.initial, server)
 
     def downloaded_in(self, round_number: int) -> Weights:
         return self.older.get(round_number, self.weights)
 
     def to_arrays(self, model: Model) -> dict[str, Array]:
         """By their paths in the checkpoint."""
-        tensors = {f"model/{key}": value for key, value in model.state_dict(self.weights).items()}
-        tensors |= {f"server/{name}": value for name, value in self.server.items()}
-        tensors |= {f"optimizer/{name}": value for name, value in self.optimizer.items()}
-        tensors |= _buffer_entries("buffers", self.weights.buffers)  # the state dict may omit some
+        groups = {
+            "model": model.tensors(self.weights, Role.SHARED),
+            "buffers": self.weights.buffers._asdict(),  # the state dict may omit some
+            "server": self.server,
+            "optimizer": self.optimizer,
+        }
         for started, weights in self.older.items():
-            tensors[f"older/{started}/parameters"] = weights.parameters
-            tensors |= _buffer_entries(f"older/{started}", weights.buffers)
-        return {path: tensor.detach().cpu().numpy() for path, tensor in tensors.items()}
+            groups[f"older/{started}"] = {"parameters": weights.parameters, **weights.buffers._asdict()}
+        arrays = {
+            f"{group}/{name}": tensor.detach().cpu().numpy()
+            for group, tensors in groups.items()
+            for name, tensor in tensors.items()
+        }
+        history = {f"history/{name}": values for name, values in self.history.items()}
+        return arrays | history | {"in_flight": self.clock.in_flight}
 
     @classmethod
-    def from_arrays(cls, moment: Moment, arrays: Mapping[str, Array], model: Model) -> "State":
+    def from_checkpoint(cls, checkpoint: Checkpoint, problem: Problem) -> "State":
+        """What the checkpoint's release did not have yet starts as it does in a new run."""
+
         def group(name: str) -> dict[str, Tensor]:
-            paths = (path for path in arrays if path.startswith(f"{name}/"))
-            return {path[len(name) + 1 :]: torch.tensor(arrays[path], device=model.device) for path in paths}
+            arrays = checkpoint.group(name)
+            return {key: torch.tensor(values, device=problem.model.device) for key, values in arrays.items()}
 
-        def buffers(name: str) -> Buffers:
-            found = group(name)
-            return Buffers(found["real"], found["whole"])
+        def older(started: int) -> Weights:
+            tensors = group(f"older/{started}")
+            return Weights(tensors.pop("parameters"), Buffers(**tensors))
 
-        model.bind(model.weights().parameters)  # loading writes in place, so give it a copy
-        model.module.load_state_dict(group("model"), strict=False)
-        older = {
-            int(path.partition("/")[0]): Weights(values, buffers(f"older/{path.partition('/')[0]}"))
-            for path, values in group("older").items()
-            if path.endswith("/parameters")
-        }
-        weights = Weights(model.weights().parameters, buffers("buffers"))
-        return cls(moment, weights, group("server"), group("optimizer"), older)
+        in_flight = _as_jobs(checkpoint.arrays["in_flight"])
+        return cls(
+            ClockState(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight),
+            Weights(problem.model.parameters_from(group("model")), Buffers(**group("buffers"))),
+            {**cls.initial(problem).server, **group("server")},
+            group("optimizer"),
+            {started: older(started) for started in set(in_flight["started"].tolist())},
+            checkpoint.group("history"),
+        )
 
 
-def _buffer_entries(group: str, buffers: Buffers) -> dict[str, Tensor]:
-    return {f"{group}/real": buffers.real, f"{group}/whole": buffers.whole}
+def _as_jobs(stored: Array) -> Array:
+    """By the fields' names, since NumPy's own cast goes by position."""
+    jobs = np.zeros(len(stored), JOB)
+    for name in stored.dtype.names or ():
+        jobs[name] = stored[name]
+    return jobs

@@ -3,15 +3,18 @@
 import resource
 import sys
 import time
-from collections.abc import Callable
+
+import torch
+
+from mpifed.parallel.devices import synchronize
 
 PHASES = ("train", "wait", "reduce", "eval", "io")
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Stopwatch:
-    def __init__(self, synchronize: Callable[[], None]) -> None:
-        self._synchronize = synchronize
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self.restart()
 
     def restart(self) -> None:
@@ -20,7 +23,7 @@ class Stopwatch:
 
     def lap(self, phase: str | None) -> None:
         """Charge the time since the last lap to `phase`. With None it counts only towards the total."""
-        self._synchronize()
+        synchronize(self._device)
         now = time.perf_counter()
         if phase:
             self._seconds[phase] += now - self._last

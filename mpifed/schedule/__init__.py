@@ -1,1 +1,1 @@
-"""Who trains, for how many steps, and when they arrive. Nothing here depends on training."""
+"""Who trains, for how many steps, and when they arrive. Training reaches it only through a selector's history."""

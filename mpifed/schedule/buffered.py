@@ -12,8 +12,9 @@ from mpifed.experiment.timing import Buffered
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.availability import SAME_INSTANT, Availability
-from mpifed.schedule.jobs import DROPPED, JOB, USED, Moment, RoundPlan, cut_short, durations
+from mpifed.schedule.jobs import DROPPED, JOB, USED, ClockState, RoundPlan, cut_short, durations
 from mpifed.schedule.population import Population, ran_out
+from mpifed.schedule.selectors import History, StalenessDiscount
 from mpifed.schedule.work import Workload
 
 _CANDIDATES_AT_ONCE = 128
@@ -29,13 +30,14 @@ class BufferedSchedule:
     def __init__(self, cohort: Buffered, seed: int, population: Population, workload: Workload) -> None:
         self.cohort, self.seed, self.population, self.workload = cohort, seed, population, workload
         population.check_size("cohort.concurrency", cohort.concurrency)
+        self.selector = StalenessDiscount(population, cohort.staleness_power)
 
-    def next_round(self, after: Moment) -> RoundPlan:
+    def next_round(self, after: ClockState, history: History) -> RoundPlan:
         return _Round(self, after).fill_buffer()
 
 
 class _Round:
-    def __init__(self, schedule: BufferedSchedule, after: Moment) -> None:
+    def __init__(self, schedule: BufferedSchedule, after: ClockState) -> None:
         self._cohort, self._population, self._workload = (schedule.cohort, schedule.population, schedule.workload)
         self._number, self._now = after.round + 1, after.time
         self._key = derive(schedule.seed, Purpose.COHORT, self._number)
@@ -63,7 +65,7 @@ class _Round:
                 )
         jobs = np.array(sorted(ended, key=lambda job: job[_CLIENT]), JOB)
         in_flight = np.array(sorted(self._running.values()), JOB)
-        return RoundPlan(jobs, np.zeros(len(jobs)), Moment(self._number, self._now, in_flight))
+        return RoundPlan(jobs, np.zeros(len(jobs)), ClockState(self._number, self._now, in_flight))
 
     def _due(self) -> list[int]:
         due = []

@@ -7,8 +7,9 @@ from mpifed.experiment.timing import Buffered
 from mpifed.ragged import Array
 from mpifed.schedule.availability import AlwaysOnline, Availability
 from mpifed.schedule.buffered import BufferedSchedule
-from mpifed.schedule.jobs import Moment, RoundPlan
+from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.schedule.population import Population
+from mpifed.schedule.selectors import make_selector
 from mpifed.schedule.synchronous import SynchronousSchedule
 from mpifed.schedule.work import Costs, Workload
 
@@ -21,12 +22,13 @@ def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: 
     workload = Workload(experiment, samples, costs)
     if isinstance(experiment.cohort, Buffered):
         return BufferedSchedule(experiment.cohort, experiment.seed, population, workload)
-    return SynchronousSchedule(experiment, population, workload)
+    return SynchronousSchedule(experiment, make_selector(experiment.cohort, population), workload)
 
 
 def planned_rounds(schedule: Schedule, rounds: int) -> Iterator[RoundPlan]:
-    moment = Moment()
+    """With no history, since nothing is trained."""
+    clock = ClockState()
     for _ in range(rounds):
-        plan = schedule.next_round(moment)
-        moment = plan.end
+        plan = schedule.next_round(clock, {})
+        clock = plan.end
         yield plan

@@ -44,7 +44,7 @@ def cut_short(jobs: Array, after: Array, status: int) -> None:
 
 
 @dataclass(frozen=True)
-class Moment:
+class ClockState:
     """The schedule's whole state between two rounds."""
 
     round: int = 0
@@ -57,7 +57,7 @@ class RoundPlan:
     jobs: Array
     """Those that ended in this round, by client."""
     idle_seconds: Array
-    end: Moment
+    end: ClockState
 
     @cached_property
     def used(self) -> Array:

@@ -3,54 +3,45 @@
 import numpy as np
 
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.timing import TimedWork, UniformCohort, WeightedCohort
+from mpifed.experiment.timing import TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
-from mpifed.schedule.jobs import DROPPED, LATE, USED, Moment, RoundPlan, cut_short, durations
-from mpifed.schedule.population import Population, ran_out
+from mpifed.schedule.jobs import DROPPED, LATE, USED, ClockState, RoundPlan, cut_short, durations
+from mpifed.schedule.population import ran_out
+from mpifed.schedule.selectors import History, Selector
 from mpifed.schedule.work import Workload
 
 
 class SynchronousSchedule:
-    def __init__(self, experiment: Experiment, population: Population, workload: Workload) -> None:
-        self.population, self.workload = population, workload
-        self._cohort, self._work, self._seed = experiment.cohort, experiment.work, experiment.seed
-        if isinstance(self._cohort, UniformCohort):
-            population.check_size("cohort.size", self._cohort.size)
+    def __init__(self, experiment: Experiment, selector: Selector, workload: Workload) -> None:
+        self.selector, self.population, self.workload = selector, selector.population, workload
+        self._work, self._seed = experiment.work, experiment.seed
 
-    def next_round(self, after: Moment) -> RoundPlan:
+    def next_round(self, after: ClockState, history: History) -> RoundPlan:
         number, start = after.round + 1, after.time
-        availability = self.population.availability
-        if not len(drawn := self._draw(number, start)):
+        availability, key = self.population.availability, derive(self._seed, Purpose.COHORT, number)
+        if not len(drawn := self.selector.draw(key, start, history)):
             start = availability.next_online(self.population.members, start)
             if start == np.inf:
                 raise ran_out(number, after.time)
-            drawn = self._draw(number, start)
+            drawn = self.selector.draw(key, start, history)
         clients, draws = np.unique(drawn, return_counts=True)
         jobs = self.workload.assign(number, clients)
         jobs["draws"], jobs["start_time"] = draws, start
         cut_short(jobs, availability.leaves_at(clients, start, start + durations(jobs)) - start, DROPPED)
         length = self._close(jobs)
         idle = np.where(jobs["status"] == DROPPED, 0, np.maximum(length - durations(jobs), 0))
-        return RoundPlan(jobs, idle, Moment(number, start + length))
-
-    def _draw(self, number: int, time: float) -> Array:
-        key = derive(self._seed, Purpose.COHORT, number)
-        if isinstance(self._cohort, UniformCohort):
-            return self.population.draw_uniform(key, self._cohort.size, time)
-        if isinstance(self._cohort, WeightedCohort):
-            return self.population.draw_weighted(key, self._cohort.size, time)
-        return self.population.online(time)
+        return RoundPlan(jobs, idle, ClockState(number, start + length))
 
     def _close(self, jobs: Array) -> float:
         """Mark who comes too late, and return the round's length."""
         spent = durations(jobs)
         arrivals = np.flatnonzero(jobs["status"] == USED)
         surplus = np.zeros(len(jobs), bool)
-        if isinstance(self._cohort, UniformCohort) and self._cohort.keep:
+        if keep := self.selector.keep:
             arrivals = arrivals[np.argsort(spent[arrivals].round(9), kind="stable")]
-            surplus[arrivals[self._cohort.keep :]] = True
-            arrivals = arrivals[: self._cohort.keep]
+            surplus[arrivals[keep:]] = True
+            arrivals = arrivals[:keep]
         if isinstance(self._work, TimedWork):
             length = self._work.seconds
         else:

@@ -10,8 +10,8 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.timing import EpochsWork, Range, StepsWork, TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, integers, normal, uniform
-from mpifed.schedule.devices import make_devices, one_a_client
 from mpifed.schedule.jobs import DROPPED, JOB, LATE, USED, cut_short, durations
+from mpifed.schedule.speeds import draw_speeds, one_a_client
 
 _LUCKIEST_JITTER = 3  # standard deviations
 
@@ -28,7 +28,7 @@ class Costs:
 class Workload:
     def __init__(self, experiment: Experiment, samples: Array, costs: Costs) -> None:
         self.samples, self.costs = samples, costs
-        self.devices = make_devices(experiment.clock, len(samples), experiment.seed)
+        self.speeds = draw_speeds(experiment.clock, len(samples), experiment.seed)
         self._work, self._clock, self._seed = experiment.work, experiment.clock, experiment.seed
         self._batch_size = experiment.local.batch_size
         if isinstance(self._work, TimedWork):
@@ -45,7 +45,7 @@ class Workload:
         jobs["client"], jobs["started"], jobs["key"], jobs["draws"] = clients, round_number, keys, 1
         jobs["batch_size"] = self._batch_size
         jobs["download_seconds"], jobs["upload_seconds"] = self._transfer_seconds(clients)
-        step_seconds = self.devices.step_seconds[clients] * self.costs.gradients_per_step
+        step_seconds = self.speeds.step_seconds[clients] * self.costs.gradients_per_step
         if self._clock.jitter:
             step_seconds = step_seconds * np.exp(self._clock.jitter * normal(derive(keys, Purpose.JITTER)))
         if isinstance(self._work, TimedWork):
@@ -61,9 +61,9 @@ class Workload:
         return jobs
 
     def _transfer_seconds(self, clients: Array) -> tuple[Array, Array]:
-        devices, latency = self.devices, self.devices.latency_seconds[clients]
-        down = latency + 8e-6 * self.costs.bytes_down / devices.downlink_mbps[clients]
-        up = latency + 8e-6 * self.costs.bytes_up / devices.uplink_mbps[clients]
+        speeds, latency = self.speeds, self.speeds.latency_seconds[clients]
+        down = latency + 8e-6 * self.costs.bytes_down / speeds.downlink_mbps[clients]
+        up = latency + 8e-6 * self.costs.bytes_up / speeds.uplink_mbps[clients]
         return down, up
 
     def _given_steps(self, clients: Array, keys: Array, work: EpochsWork | StepsWork) -> Array:
@@ -92,7 +92,7 @@ class Workload:
     def _check_deadline(self, work: TimedWork) -> None:
         clients = np.flatnonzero(self.samples)
         links = np.add(*self._transfer_seconds(clients))
-        step = self.devices.step_seconds[clients] * self.costs.gradients_per_step
+        step = self.speeds.step_seconds[clients] * self.costs.gradients_per_step
         luckiest = step * np.exp(-_LUCKIEST_JITTER * self._clock.jitter)
         if (_whole((work.seconds - links) / luckiest) < 1).all():
             raise BadInput(

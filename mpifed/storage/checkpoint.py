@@ -1,6 +1,5 @@
 """checkpoint.h5. Its first bytes, which HDF5 leaves to the user, hold a SHA-256 of all the rest."""
 
-import contextlib
 import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,9 +10,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpifed.errors import BadInput
+from mpifed.errors import BadInput, Unreadable, reading_file
 from mpifed.ragged import Array
-from mpifed.storage import hdf5
+from mpifed.storage import hdf5, migrations
 from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ _CURE = "Restore it from a backup, or start again with --overwrite."
 
 
 @dataclass(frozen=True)
-class Piece:
+class StateRows:
     """One kind of state, for some clients."""
 
     name: str
@@ -41,48 +40,53 @@ class Checkpoint:
     def round(self) -> int:
         return int(self.attributes["round"])
 
-    def pieces(self) -> Iterator[Piece]:
+    @property
+    def version(self) -> int:
+        return int(self.attributes["format_version"])
+
+    def group(self, name: str) -> dict[str, Array]:
+        prefix = f"{name}/"
+        return {path.removeprefix(prefix): values for path, values in self.arrays.items() if path.startswith(prefix)}
+
+    def client_state(self) -> Iterator[StateRows]:
         with hdf5.reading(self.path, "checkpoint", _CURE) as file:
-            for name, pieces in file.get(_CLIENT_STATE, {}).items():
-                for piece in pieces.values():
-                    yield Piece(name, piece["clients"][()], piece["values"][()])
+            for stored_name, parts in file.get(_CLIENT_STATE, {}).items():
+                name = migrations.current_state_name(stored_name, self.version)
+                for part in parts.values():
+                    yield StateRows(name, part["clients"][()], part["values"][()])
 
 
 def write_checkpoint(
-    path: Path, attributes: Mapping[str, Any], arrays: Mapping[str, Array], pieces: Iterable[Piece]
+    path: Path, attributes: Mapping[str, Any], arrays: Mapping[str, Array], client_state: Iterable[StateRows]
 ) -> None:
     with hdf5.writing(path, userblock_size=_USER_BLOCK) as file:
         file.attrs.update(attributes)
         for name, values in arrays.items():
             file[name] = values
-        for piece in pieces:
-            group = file.create_group(f"{_CLIENT_STATE}/{piece.name}/{piece.clients[0]}")
-            group["clients"], group["values"] = piece.clients, piece.values
+        for rows in client_state:
+            group = file.create_group(f"{_CLIENT_STATE}/{rows.name}/{rows.clients[0]}")
+            group["clients"], group["values"] = rows.clients, rows.values
     checksum = _checksum(path)
     with path.open("r+b") as stream:
         stream.write(checksum)
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
-    if not _is_intact(path):
-        # Another format may keep its checksum elsewhere, so its version is the better message.
-        try:
-            with hdf5.reading(path, "checkpoint", _CURE):
-                pass
-        except hdf5.NewerFormat:
-            raise
-        except BadInput:
-            pass
-        raise BadInput(f"{path} is truncated or corrupted: its checksum does not match. {_CURE}")
-    arrays = {}
+def read_checkpoint(path: Path, cure: str = _CURE) -> Checkpoint:
+    intact = _is_intact(path)
+    # The version comes first, since another format may keep its checksum elsewhere.
+    with hdf5.reading(path, "checkpoint", cure) as file:
+        if "rounds" in file:
+            raise BadInput(f"{path} is a trace, which holds no model. Name the {CHECKPOINT} beside it.")
+        if not intact:
+            raise BadInput(f"{path} is truncated or corrupted: its checksum does not match. {cure}")
+        attributes, arrays = migrations.current_attributes(file.attrs), {}
 
-    def collect(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset) and not name.startswith(f"{_CLIENT_STATE}/"):
-            arrays[name] = np.asarray(item[()])
+        def collect(name: str, item: Any) -> None:
+            if isinstance(item, h5py.Dataset) and not name.startswith(f"{_CLIENT_STATE}/"):
+                arrays[migrations.current_path(name, attributes["format_version"])] = np.asarray(item[()])
 
-    with hdf5.reading(path, "checkpoint", _CURE) as file:
         file.visititems(collect)
-        return Checkpoint(path, dict(file.attrs), arrays)
+        return Checkpoint(path, attributes, arrays)
 
 
 def latest_checkpoint(folder: Path) -> Checkpoint | None:
@@ -91,7 +95,7 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     for path in filter(Path.exists, (folder / CHECKPOINT, folder / PREVIOUS_CHECKPOINT)):
         try:
             found = read_checkpoint(path)
-        except hdf5.NewerFormat:
+        except Unreadable:
             raise
         except BadInput as error:
             damage.append(error)
@@ -107,9 +111,8 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
 
 
 def _is_intact(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") as stream:
+    with reading_file(path, f"Cannot read {path}", _CURE), path.open("rb") as stream:
         return stream.read(_USER_BLOCK) == _checksum(path)
-    return False
 
 
 def _checksum(path: Path) -> bytes:

@@ -1,9 +1,8 @@
 """The trace's tables: every column's type, unit and meaning."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Column(NamedTuple):
@@ -95,7 +94,3 @@ TABLES = {
         "peak_rss_bytes": _count("The rank's peak resident memory so far", "bytes"),
     },
 }
-
-
-def round_columns(metrics: Iterable[str]) -> dict[str, Column]:
-    return TABLES["rounds"] | {f"metric_{name}": Column(f"Your metric {name} on the test samples") for name in metrics}

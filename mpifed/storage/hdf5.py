@@ -8,20 +8,17 @@ from typing import Any
 
 import h5py
 
-from mpifed.errors import BadInput, blamed_on
+from mpifed.errors import Unreadable
+from mpifed.files.hdf5 import open_hdf5
 from mpifed.storage.columns import FORMAT_VERSION
-
-
-class NewerFormat(BadInput):
-    """Not damage, so nothing may fall back to an older file."""
 
 
 @contextmanager
 def reading(path: Path, what: str, cure: str) -> Iterator[h5py.File]:
     """Whatever goes wrong inside is reported as a fault of the file."""
-    with blamed_on(f"{path} is damaged or is no {what}", cure), h5py.File(path, "r", locking=False) as file:
+    with open_hdf5(path, f"{path} is damaged or is no {what}", cure) as file:
         if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
-            raise NewerFormat(
+            raise Unreadable(
                 f"{path} has format version {version}, and this mpifed reads up to {FORMAT_VERSION}. Upgrade mpifed."
             )
         yield file

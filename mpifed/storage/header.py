@@ -7,6 +7,7 @@ from typing import Any
 
 import h5py
 
+from mpifed.experiment.sections import with_defaults
 from mpifed.storage import hdf5
 from mpifed.storage.columns import TABLES
 
@@ -26,7 +27,7 @@ class Header:
 
 def header_of(file: h5py.File) -> Header:
     attributes = file.attrs
-    config, launches = dict(json.loads(attributes["config"])), list(json.loads(attributes["launches"]))
+    config, launches = with_defaults(json.loads(attributes["config"])), list(json.loads(attributes["launches"]))
     return Header(
         config, attributes["status"], attributes["reason"], attributes["case"], launches, len(file["rounds/round"]) - 1
     )

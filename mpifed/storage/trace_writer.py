@@ -23,11 +23,18 @@ class Tables:
     def __init__(self, file: h5py.File) -> None:
         self.attributes, self._file = file.attrs, file
 
-    def create(self, table: str, columns: Mapping[str, Column], expected_rows: int, first: Mapping[str, Array]) -> None:
-        """`first` holds the first rows, if there are any yet."""
-        group = self._file.create_group(table, track_order=True)
+    def declare(
+        self, table: str, columns: Mapping[str, Column], expected_rows: int, first: Mapping[str, Array]
+    ) -> None:
+        """Make those of `columns` that the file lacks. `first` has their rows so far, or else they are blank."""
+        group = self._file.get(table)
+        group = self._file.create_group(table, track_order=True) if group is None else group
+        length = max(map(len, group.values()), default=0)
         for name, column in columns.items():
-            values = np.asarray(first.get(name, ()))
+            if name in group:
+                continue
+            blank = np.nan if column.dtype == "float64" else 0
+            values = np.asarray(first[name]) if name in first else np.full(length, blank)
             dtype = h5py.string_dtype("utf-8", values.itemsize) if column.dtype == "text" else column.dtype
             width = values.shape[1:]
             rows = max(int(np.clip(expected_rows, *_CHUNK_ROWS)) // max(sum(width) // 16, 1), 1)
@@ -47,10 +54,10 @@ class Tables:
         kept = len(numbers)
         if kept and numbers[-1] >= first_round:
             kept = bisect.bisect_left(numbers, first_round)
-        for name, dataset in group.items():
-            dataset.resize((kept + len(rows.get(name, ())),))
-            if len(rows.get(name, ())):
-                dataset[kept:] = np.asarray(rows[name], dataset.dtype)
+        for dataset in group.values():
+            dataset.resize((kept + len(rows.get("round", ())),))
+        for name, values in rows.items():
+            group[name][kept:] = np.asarray(values, group[name].dtype)
 
     def overwrite(self, table: str, values: Mapping[str, Any], rows: int | slice = slice(None)) -> None:
         for name, value in values.items():

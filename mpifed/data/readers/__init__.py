@@ -1,1 +1,1 @@
-"""One reader for each kind of data. Each yields lots of samples, and checks only its own format."""
+"""One reader for each kind of data. Each yields portions of samples, and checks only its own format."""

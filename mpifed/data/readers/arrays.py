@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.lots import TEST, TRAIN, Lot, as_array, lots_of_arrays
-from mpifed.errors import BadInput, abridged, blamed_on
+from mpifed.data.samples import Samples, as_array, samples_of_arrays
+from mpifed.data.splits import TEST, TRAIN
+from mpifed.errors import BadInput, abridged, blamed_on, reading_file
 
 _DATASET_NAMES = ("train", "test", "client", "client_test")
-_LOT_SIZE = 1024
+_SAMPLES_AT_ONCE = 1024
 
 
-def npz_lots(file: Path) -> Iterator[Lot]:
+def npz_samples(file: Path) -> Iterator[Samples]:
     cure = "Save it again with numpy.savez, from arrays of numbers or text and not of objects."
-    with blamed_on(f"Cannot read {file}", cure), file.open("rb") as stream:
-        yield from lots_of_arrays(np.lib.npyio.NpzFile(stream, allow_pickle=False), str(file))
+    with reading_file(file, f"Cannot read {file}", cure), file.open("rb") as stream:
+        yield from samples_of_arrays(np.lib.npyio.NpzFile(stream, allow_pickle=False), str(file))
 
 
-def factory_lots(factory: Callable[..., Any], args: Mapping[str, Any], name: str) -> Iterator[Lot]:
+def factory_samples(factory: Callable[..., Any], args: Mapping[str, Any], name: str) -> Iterator[Samples]:
     with blamed_on(f"The data factory {name} failed", "Fix it, or data.args."):
         made = factory(**args)
         if not isinstance(made, Mapping):
@@ -29,22 +30,22 @@ def factory_lots(factory: Callable[..., Any], args: Mapping[str, Any], name: str
                 "Return a mapping with x and y, or with a Dataset under train."
             )
         made = {key: value for key, value in made.items() if value is not None}
-        yield from _dataset_lots(made, name) if "train" in made else lots_of_arrays(made, name)
+        yield from _dataset_samples(made, name) if "train" in made else samples_of_arrays(made, name)
 
 
-def _dataset_lots(made: Mapping[str, Any], name: str) -> Iterator[Lot]:
+def _dataset_samples(made: Mapping[str, Any], name: str) -> Iterator[Samples]:
     if strays := [key for key in made if key not in _DATASET_NAMES]:
         raise BadInput(f"{name} returns {abridged(strays)} beside train. Use only {abridged(_DATASET_NAMES)}.")
     for split, ids, part in (("train", "client", TRAIN), ("test", "client_test", TEST)):
         origin, seen = f"{name}, {split}", 0
         client = as_array(made[ids], f"{name}, {ids}") if ids in made else None
         pairs = iter(_samples(made.get(split, ())))
-        for first in count(0, _LOT_SIZE):
-            if not (chunk := list(islice(pairs, _LOT_SIZE))):
+        for first in count(0, _SAMPLES_AT_ONCE):
+            if not (chunk := list(islice(pairs, _SAMPLES_AT_ONCE))):
                 break
             x, y = (as_array([as_array(pair[side], origin) for pair in chunk], origin) for side in (0, 1))
             seen = first + len(chunk)
-            yield Lot(origin, x, y, None if client is None else client[first:seen], part, first_row=first)
+            yield Samples(origin, x, y, None if client is None else client[first:seen], part, first_row=first)
         if client is not None and len(client) != seen:
             raise BadInput(f"{origin} has {seen} samples, but {ids} has {len(client)} ids. Give one a sample.")
 

@@ -5,28 +5,36 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
-from mpifed.data.lots import PARTS, TEST, TRAIN, Lot, Source, as_array
-from mpifed.errors import BadInput, abridged, blamed_on
+from mpifed.data.samples import Samples, Source, as_array
+from mpifed.data.splits import PARTS, TEST, TRAIN, left_out_notes, parts_of_files
+from mpifed.errors import BadInput, abridged
+from mpifed.files.hdf5 import open_hdf5
 from mpifed.files.text import read_text
+
+_JSON = "[!.]*.[jJ][sS][oO][nN]"
 
 
 def leaf_source(path: Path) -> Source:
-    parts = {path: TRAIN}
-    if path.is_dir():
-        folders = {folder: PARTS[folder.name.lower()] for folder in path.iterdir() if folder.name.lower() in PARTS}
-        parts = {
-            file: part for folder, part in (folders or parts).items() for file in folder.glob("[!.]*.[jJ][sS][oO][nN]")
-        }
-        if not parts:
-            raise BadInput(f"{path} holds no JSON files, nor train/ and test/ folders of them. Check data.path.")
+    parts, notes = _leaf_files(path) if path.is_dir() else ({path: TRAIN}, [])
+    if not parts:
+        raise BadInput(f"{path} holds no JSON files, nor train/ and test/ folders of them. Check data.path.")
     files = sorted(parts)
-    return Source(lambda: (lot for file in files for lot in _leaf_lots(file, parts[file])), files)
+    return Source(lambda: (samples for file in files for samples in _leaf_samples(file, parts[file])), files, notes)
 
 
-def _leaf_lots(file: Path, part: int) -> Iterator[Lot]:
+def _leaf_files(path: Path) -> tuple[dict[Path, int], list[str]]:
+    folders = {folder: PARTS[folder.name.lower()] for folder in path.iterdir() if folder.name.lower() in PARTS}
+    if folders:
+        others = {file.parent.name for file in path.glob(f"*/{_JSON}") if file.parent not in folders}
+        parts = {file: part for folder, part in folders.items() for file in folder.glob(_JSON)}
+        return parts, left_out_notes(sorted(others), path)
+    parts, notes = parts_of_files(sorted(path.glob(_JSON)), path)
+    return parts if TRAIN in parts.values() else dict.fromkeys(parts, TRAIN), notes
+
+
+def _leaf_samples(file: Path, part: int) -> Iterator[Samples]:
     try:
         content = json.loads(read_text(file), object_pairs_hook=_without_repeats)
     except RecursionError:
@@ -43,7 +51,7 @@ def _leaf_lots(file: Path, part: int) -> Iterator[Lot]:
         x, y = (as_array(_member(samples[user], name, list, origin), origin) for name in "xy")
         if counts is not None and counts[place] != len(y):
             raise BadInput(f"{origin}: num_samples says {counts[place]!r:.20}, but y has {len(y)}. Correct it.")
-        yield Lot(origin, x, y, np.array(user), part)
+        yield Samples(origin, x, y, np.array(user), part)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -69,12 +77,14 @@ def tff_source(path: Path) -> Source:
     parts = {trains[0]: TRAIN}
     if (test := trains[0].with_name(trains[0].name.replace("_train.h5", "_test.h5"))).is_file():
         parts.setdefault(test, TEST)
-    return Source(lambda: (lot for file, part in parts.items() for lot in _tff_lots(file, part)), list(parts))
+    return Source(
+        lambda: (samples for file, part in parts.items() for samples in _tff_samples(file, part)), list(parts)
+    )
 
 
-def _tff_lots(file: Path, part: int) -> Iterator[Lot]:
+def _tff_samples(file: Path, part: int) -> Iterator[Samples]:
     cure = "It should hold /examples/CLIENT/label, with pixels or image beside it."
-    with blamed_on(f"Cannot read {file}", cure), h5py.File(file, "r", locking=False) as content:
+    with open_hdf5(file, f"Cannot read {file}", cure) as content:
         for client, features in content["examples"].items():
             origin = f"{file}, client {client}"
             others = [name for name in features if name != "label"]
@@ -84,4 +94,6 @@ def _tff_lots(file: Path, part: int) -> Iterator[Lot]:
             x = features[inputs[0]][()]
             if inputs == ["image"] and x.ndim == 4:
                 x = x.transpose(0, 3, 1, 2)
-            yield Lot(origin, x, as_array(features["label"][()], origin), np.array(client), part)
+            # CIFAR-100, known by its coarse labels, has other clients for testing, and numbers them from 0 again.
+            owner = None if part == TEST and "coarse_label" in features else np.array(client)
+            yield Samples(origin, x, as_array(features["label"][()], origin), owner, part)

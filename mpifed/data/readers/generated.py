@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mpifed.data.lots import TEST, TRAIN, Lot
+from mpifed.data.samples import Samples, Source
+from mpifed.data.splits import TEST, TRAIN
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Quadratic, Synthetic
 from mpifed.randomness import Purpose, derive, generator
@@ -13,7 +14,11 @@ _FEATURES, _CLASSES = 60, 10
 _MAX_VALUES = 10**10
 
 
-def synthetic(settings: Synthetic) -> Iterator[Lot]:
+def synthetic_source(settings: Synthetic) -> Source:
+    return Source(lambda: synthetic(settings), classes=list(range(_CLASSES)))
+
+
+def synthetic(settings: Synthetic) -> Iterator[Samples]:
     """The generator and the order of its draws are those of the published instance."""
     random, clients = np.random.RandomState(settings.seed), settings.clients
     sizes = np.maximum(np.trunc(settings.size_scale * (np.trunc(random.lognormal(4, 2, clients)) + 50)), 1)
@@ -27,22 +32,17 @@ def synthetic(settings: Synthetic) -> Iterator[Lot]:
         bias = random.normal(model_means[client], 1, _CLASSES)
         x = centres[client] + random.standard_normal((size, _FEATURES)) * spread
         part = np.where(np.arange(size) < max(size * 9 // 10, 1), TRAIN, TEST)
-        yield Lot("Synthetic", x, (x @ weights + bias).argmax(1), np.full(size, client), part)
+        yield Samples("Synthetic", x, (x @ weights + bias).argmax(1), np.full(size, client), part)
 
 
-def synthetic_classes() -> list[int]:
-    """A small instance may never draw some of them."""
-    return list(range(_CLASSES))
-
-
-def quadratic(settings: Quadratic, seed: int) -> Iterator[Lot]:
+def quadratic(settings: Quadratic, seed: int) -> Iterator[Samples]:
     """A client's one sample is its optimum."""
     if settings.clients and settings.dimension:
         _check_size(settings.clients * settings.dimension, "data.clients or data.dimension")
         optima = generator(derive(seed, Purpose.OPTIMA)).normal(0, 0.1, (settings.clients, settings.dimension))
     else:
         optima = np.array(settings.optima)
-    yield Lot("data.optima", optima, np.zeros_like(optima), np.arange(len(optima)))
+    yield Samples("data.optima", optima, np.zeros_like(optima), np.arange(len(optima)))
 
 
 def _check_size(values: float, keys: str) -> None:

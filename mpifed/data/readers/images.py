@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.lots import TEST, TRAIN, Lot, Source
-from mpifed.errors import BadInput, blamed_on
+from mpifed.data.samples import Samples, Source
+from mpifed.data.splits import TEST, TRAIN
+from mpifed.errors import BadInput, blamed_on, reading_file
 from mpifed.experiment.data import Images
 from mpifed.files.plain_pickle import read_plain_pickle
 from mpifed.ragged import Array
@@ -44,7 +45,7 @@ def image_source(settings: Images, downloads: Path) -> Source:
     if missing := [name for name, file in found.items() if file is None]:
         raise BadInput(f"{folder} lacks {missing[0]}. Check data.path, or set data.download = true.")
     files = [file for file in found.values() if file]
-    read = _cifar_lots if settings.kind in _CIFAR_FILES else _idx_lots
+    read = _cifar_samples if settings.kind in _CIFAR_FILES else _idx_samples
     return Source(lambda: read(settings, files), files, scale=1 / 255)
 
 
@@ -82,17 +83,17 @@ def _download(settings: Images, folder: Path) -> None:
         socket.setdefaulttimeout(patience)
 
 
-def _idx_lots(settings: Images, files: list[Path]) -> Iterator[Lot]:
+def _idx_samples(settings: Images, files: list[Path]) -> Iterator[Samples]:
     for part, (images, labels) in ((TRAIN, files[:2]), (TEST, files[2:])):
         x = read_idx(images, dimensions=3)
         if settings.kind == "emnist":
             x = x.transpose(0, 2, 1)  # its files hold the images on their sides
-        yield Lot(str(images), x[:, None], read_idx(labels, dimensions=1), part=part)
+        yield Samples(str(images), x[:, None], read_idx(labels, dimensions=1), part=part)
 
 
 def read_idx(file: Path, dimensions: int) -> Array:
     cure = "Delete it, and download it again."
-    with blamed_on(f"Cannot read {file}", cure):
+    with reading_file(file, f"Cannot read {file}", cure):
         content = file.read_bytes()
         if content.startswith(b"\x1f\x8b"):
             content = gzip.decompress(content)
@@ -105,7 +106,7 @@ def read_idx(file: Path, dimensions: int) -> Array:
     return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
 
 
-def _cifar_lots(settings: Images, files: list[Path]) -> Iterator[Lot]:
+def _cifar_samples(settings: Images, files: list[Path]) -> Iterator[Samples]:
     from torchvision.datasets.utils import check_md5
 
     official = _torchvision_class(settings)
@@ -117,5 +118,5 @@ def _cifar_lots(settings: Images, files: list[Path]) -> Iterator[Lot]:
             x = np.asarray(batch["data"]).reshape(-1, 3, 32, 32)
             y = np.asarray(batch["labels" if settings.kind == "cifar10" else "fine_labels"])
         genuine = check_md5(str(file), checksums.get(file.name))
-        note = "" if genuine else f"The files in {file.parent} are not the official {settings.kind}."
-        yield Lot(str(file), x, y, part=TEST if file == files[-1] else TRAIN, note=note)
+        notes = [] if genuine else [f"The files in {file.parent} are not the official {settings.kind}."]
+        yield Samples(str(file), x, y, part=TEST if file == files[-1] else TRAIN, notes=notes)

@@ -1,0 +1,45 @@
+"""Checksums of a cache entry, by stretches, so that ranks can share the work of checking it."""
+
+import json
+import zlib
+from pathlib import Path
+
+from mpifed.errors import BadInput, Unreadable, reading_file
+
+_CHECKSUMS = "checksums.json"
+_STRETCH = 2**22
+
+
+def seal(entry: Path) -> None:
+    stretches = [
+        (file.name, start, _checksum(file, start))
+        for file in sorted(entry.iterdir())
+        for start in range(0, file.stat().st_size, _STRETCH)
+    ]
+    (entry / _CHECKSUMS).write_text(json.dumps(stretches))
+
+
+def is_intact(entry: Path, share: int, shares: int) -> bool:
+    try:
+        with reading_file(entry, "", ""):
+            stretches = json.loads((entry / _CHECKSUMS).read_text())[share::shares]
+            return all(_checksum(entry / name, start) == checksum for name, start, checksum in stretches)
+    except Unreadable:
+        raise
+    except BadInput:
+        return False
+
+
+def identity(entry: Path) -> tuple[int, int] | None:
+    """Tells an entry from its copies on other disks, and from one that has taken its place."""
+    try:
+        status = entry.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _checksum(file: Path, start: int) -> int:
+    with file.open("rb") as stream:
+        stream.seek(start)
+        return zlib.crc32(stream.read(_STRETCH))

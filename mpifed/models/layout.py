@@ -1,0 +1,71 @@
+"""A module's tensors by name: the role of each, and its place in the flat vectors that are trained and averaged."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+
+class Role(Enum):
+    SHARED = auto()
+    """It travels between the server and the clients, and is checkpointed."""
+    CONSTANT = auto()
+    """Everyone has it from the start, so it is only fingerprinted."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one tensor lies in a flat vector."""
+
+    name: str
+    offset: int
+    shape: tuple[int, ...]
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def _strides(self) -> tuple[int, ...]:
+        return torch.empty(self.shape, device="meta").stride()
+
+    def of(self, flat: Tensor) -> Tensor:
+        """A view of the tensor in a vector, or in each row of a block."""
+        shape, strides = self.shape, self._strides
+        if flat.ndim == 2:
+            shape, strides = (flat.size(0), *shape), (flat.stride(0), *strides)
+        return flat.as_strided(shape, strides, flat.storage_offset() + self.offset)
+
+
+class Layout:
+    def __init__(self, module: nn.Module, send: str = "all") -> None:
+        buffers = list(module.named_buffers())
+        self.parameters = _packed(pair for pair in module.named_parameters() if pair[1].requires_grad)
+        """The trainable ones."""
+        self.float_buffers = _packed(pair for pair in buffers if pair[1].is_floating_point())
+        self.integer_buffers = _packed(pair for pair in buffers if not pair[1].is_floating_point())
+        self.size = sum(slot.size for slot in self.parameters)
+
+        tensors = {key: value for key, value in module.state_dict(keep_vars=True).items() if isinstance(value, Tensor)}
+        frozen = {key for key, value in tensors.items() if isinstance(value, nn.Parameter) and not value.requires_grad}
+        self.roles = {key: Role.CONSTANT if send == "trainable" and key in frozen else Role.SHARED for key in tensors}
+        """By the state dict's keys."""
+        # A whole state dict holds a tied tensor once for each of its names.
+        sent = {key if send == "all" else id(tensors[key]): key for key in self.keys(Role.SHARED)}.values()
+        self.sent_bytes = sum(tensors[key].nbytes for key in sent)
+        self.frozen_bytes_sent = sum(tensors[key].nbytes for key in sent if key in frozen)
+
+    def keys(self, role: Role) -> list[str]:
+        return [key for key, its_role in self.roles.items() if its_role is role]
+
+
+def _packed(tensors: Iterable[tuple[str, Tensor]]) -> list[Slot]:
+    slots, offset = [], 0
+    for name, tensor in tensors:
+        slots.append(Slot(name, offset, tuple(tensor.shape)))
+        offset += tensor.numel()
+    return slots

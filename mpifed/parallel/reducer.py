@@ -1,0 +1,48 @@
+"""Allreduce for tensors, wherever they live."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mpifed.parallel.devices import synchronize
+from mpifed.parallel.world import World
+
+_MOST_VALUES_JOINED = 2**16
+"""A longer tensor travels by itself, since copying it would cost more than another message."""
+
+
+@dataclass(frozen=True)
+class Reducer:
+    """All its methods work in place, on flat tensors."""
+
+    world: World
+    cuda_aware: bool = False
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """They must be of one type."""
+        if self.world.size == 1:
+            return
+        for tensor in tensors:
+            if len(tensor) > _MOST_VALUES_JOINED:
+                self._reduce(tensor, "SUM")
+        if short := [tensor for tensor in tensors if len(tensor) <= _MOST_VALUES_JOINED]:
+            self._reduce(joined := torch.cat([tensor.cpu() for tensor in short]), "SUM")
+            for tensor, total in zip(short, joined.split([len(tensor) for tensor in short]), strict=True):
+                tensor.copy_(total)
+
+    def keep_largest(self, tensor: Tensor) -> None:
+        if self.world.size > 1:
+            self._reduce(tensor, "MAX")
+
+    def _reduce(self, values: Tensor, operation: str) -> None:
+        if not values.is_cuda:
+            self.world.reduce(values.numpy(), operation)
+        elif self.cuda_aware:
+            synchronize(values.device)  # MPI knows nothing of torch's stream
+            self.world.reduce(values, operation)
+        else:
+            staged = torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
+            self.world.reduce(staged.numpy(), operation)
+            values.copy_(staged)

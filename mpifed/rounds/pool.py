@@ -1,0 +1,89 @@
+"""What a round collects: on each rank from its clients, and then from all ranks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mpifed.algorithms.base import Update
+from mpifed.algorithms.block import Block
+from mpifed.algorithms.weighting import Weighting
+from mpifed.errors import Diverged
+from mpifed.models.model import Buffers
+from mpifed.parallel.exact_sum import ExactSum
+from mpifed.parallel.reducer import Reducer
+from mpifed.ragged import Array
+from mpifed.rounds.buffers import BufferMerge
+from mpifed.rounds.problem import Problem
+from mpifed.rounds.state import State
+from mpifed.schedule.jobs import RoundPlan
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The same on every rank."""
+
+    update: Tensor
+    server: dict[str, Tensor]
+    """The server's state, with this round's sums added."""
+    buffers: Buffers
+    losses: Array
+    norms: Array
+
+
+@dataclass(frozen=True)
+class FinishedRound:
+    """What the trace needs of a round's updates."""
+
+    plan: RoundPlan
+    weighting: Weighting
+    losses: Array
+    norms: Array
+
+
+class Pool:
+    def __init__(self, problem: Problem, state: State, plan: RoundPlan, weighting: Weighting) -> None:
+        weights, updates = state.weights, len(plan.used)
+        self._state, self._plan, self._weights = state, plan, weighting.cohort.weights
+        self._aggregation = problem.aggregator.begin(weighting, weights.parameters)
+        self._buffers = BufferMerge(weights.buffers, updates) if problem.model.has_buffers and updates else None
+        self._sums = {
+            name: ExactSum(len(state.server[name]), updates, weights.parameters.device)
+            for part in problem.parts
+            for name in part.summed
+        }
+        self._losses, self._norms = np.zeros(updates), np.zeros(updates)
+
+    def add(self, block: Block, update: Update) -> None:
+        places = block.members.places
+        norms = self._aggregation.add(places, update.delta)
+        for name, rows in update.sums.items():
+            norms[np.isinf(self._sums[name].add(rows, np.ones(len(rows))))] = np.inf
+        for rows in update.state.values():
+            norms[~rows.reshape(len(rows), -1).sum(1).isfinite().cpu().numpy()] = np.inf
+        if self._buffers:
+            downloaded = torch.stack([weights.buffers.floats for weights in block.members.downloads])
+            norms[np.isinf(self._buffers.add(downloaded, block.buffers, self._weights[places]))] = np.inf
+        self._norms[places], self._losses[places] = norms, block.mean_losses()
+
+    def reduce(self, reducer: Reducer) -> Totals:
+        """On all ranks together."""
+        sums = [*self._aggregation.sums, *self._sums.values(), *([self._buffers.sum] if self._buffers else [])]
+        ExactSum.reduce(sums, reducer, beside=[_as_integers(self._losses), _as_integers(self._norms)])
+        if (unusable := np.isinf(self._norms)).any():
+            raise Diverged(
+                f"In round {self._plan.end.round}, the update of client {self._plan.used['client'][unusable][0]} "
+                "is not finite, or beyond all use. Lower local.lr."
+            )
+        server = {
+            name: kept + self._sums[name].value().to(kept.dtype) if name in self._sums else kept.clone()
+            for name, kept in self._state.server.items()
+        }
+        buffers = self._buffers.result(reducer) if self._buffers else self._state.weights.buffers
+        return Totals(self._aggregation.result(reducer, server), server, buffers, self._losses, self._norms)
+
+
+def _as_integers(values: Array) -> Tensor:
+    """Each entry is 0 on all ranks but one, so its bits pass unchanged through a sum of integers."""
+    return torch.from_numpy(values.view(np.int64))

@@ -1,0 +1,30 @@
+"""The server's half of a round. Every rank takes the same step from the same totals."""
+
+import math
+from dataclasses import replace
+
+from mpifed.algorithms.server_optimizers import server_step
+from mpifed.errors import Diverged
+from mpifed.models.model import Weights
+from mpifed.rounds.pool import Totals
+from mpifed.rounds.problem import Problem
+from mpifed.rounds.state import State
+from mpifed.schedule.jobs import RoundPlan
+
+
+def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) -> State:
+    experiment, number, server = problem.experiment, plan.end.round, totals.server
+    state = replace(
+        state,
+        clock=plan.end,
+        older={started: state.downloaded_in(started) for started in set(plan.end.in_flight["started"].tolist())},
+        history=problem.schedule.selector.remember(state.history, plan, totals.losses),
+    )
+    if not len(plan.used):
+        return state
+    update = problem.runner.finish(problem.pipeline.server(totals.update, server, number), server, number)
+    step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
+    parameters = state.weights.parameters + step
+    if not math.isfinite(parameters.sum()):
+        raise Diverged(f"In round {number}, the server's step left the model not finite. Lower server.lr.")
+    return replace(state, weights=Weights(parameters, totals.buffers), server=server, optimizer=optimizer)
