@@ -6,30 +6,33 @@ python benchmarks/speed.py [--repeats 5] [--peer flower=PYTHON] [--peer pfl=PYTH
 import argparse
 import statistics
 import sys
-import time
+import timeit
 from collections import defaultdict
+from functools import partial
 
 import torch
 from peers import common
 from workloads import HERE, median_round, run_mpifed, run_script, settings, summarized
 
-ROUNDS = {"linear": 30, "mlp": 30, "lenet": 10}
+ROUNDS = {"linear": 30, "mlp": 30, "lenet": 10, "solo": 6, "pfl_cnn": 5}
 # Multiply-adds for one sample in each layer, first to last.
 PRODUCTS = {
     "linear": [60 * 10],
     "mlp": [784 * 100, 100 * 10],
     "lenet": [24 * 24 * 6 * 25, 8 * 8 * 16 * 150, 256 * 120, 120 * 84, 84 * 10],
+    "solo": [784 * 100, 100 * 10],
+    "pfl_cnn": [30 * 30 * 32 * 27, 28 * 28 * 64 * 288, 12544 * 128, 128 * 10],
 }
-SAMPLES = {"linear": 20_000, "mlp": 60_000, "lenet": 60_000}
+SAMPLES = {"linear": 20_000, "mlp": 60_000, "lenet": 60_000, "solo": 60_000, "pfl_cnn": 50_000}
 
 
 def peak_flops():
-    """Of one core."""
-    matrix, best = torch.randn(1024, 1024), float("inf")
-    for _ in range(20):
-        started = time.perf_counter()
-        matrix @ matrix
-        best = min(best, time.perf_counter() - started)
+    """Of one core, by the faster of MKL and oneDNN."""
+    matrix = torch.randn(1024, 1024)
+    best = min(
+        min(timeit.repeat(partial(torch.nn.functional.linear, form, form), number=1, repeat=20))
+        for form in (matrix, matrix.to_mkldnn())
+    )
     return 2 * 1024**3 / best
 
 
@@ -37,6 +40,7 @@ def round_flops(name):
     """A layer takes three products, but the first needs no input gradient."""
     workload, products = common.WORKLOADS[name], PRODUCTS[name]
     samples = SAMPLES[name] * workload.cohort * workload.epochs / workload.clients
+    samples = sum(workload.steps) * workload.batch or samples
     return 2 * samples * (3 * sum(products) - products[0])
 
 
@@ -71,4 +75,5 @@ parser.add_argument(
 given = parser.parse_args()
 others = {name: [HERE / "peers/isolated.sh", python] for name, python in (peer.split("=") for peer in given.peer)}
 for workload in given.workloads:
-    compare(workload, given.repeats, {"plain": [sys.executable], **others})
+    has_fedavg = not common.WORKLOADS[workload].steps  # the other simulators' drivers run nothing else
+    compare(workload, given.repeats, {"plain": [sys.executable], **(others if has_fedavg else {})})

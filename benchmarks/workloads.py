@@ -1,4 +1,4 @@
-"""The peers' three workloads as mpifed experiments, and what the benchmarks share."""
+"""The peers' workloads as mpifed experiments, and what the benchmarks share."""
 
 import json
 import os
@@ -16,7 +16,17 @@ from mpifed.experiment.keys import flatten
 HERE = Path(__file__).absolute().parent
 SCRATCH = Path("runs/benchmarks").absolute()
 MPIRUN = str(beside) if (beside := Path(sys.executable).with_name("mpirun")).exists() else "mpirun"
-_MODELS = {"linear": {"kind": "linear"}, "mlp": {"kind": "mlp"}, "lenet": {"kind": "lenet"}}
+
+
+def own(name):
+    return {"kind": "python", "factory": f"{HERE}/workloads.py:{name}"}
+
+
+_MODELS = {name: {"kind": name} for name in ("linear", "mlp", "lenet")} | {
+    "solo": {"kind": "mlp"},
+    "pfl_cnn": own("pfl_cnn"),
+}
+_DATA = {"linear": own("linear_data"), "pfl_cnn": own("noise_pixels") | {"normalize": "channel"}}
 
 
 def linear_data():
@@ -29,6 +39,16 @@ def noise_images():
     return {"x": np.random.default_rng(0).standard_normal((512, 1, 28, 28)), "y": np.arange(512) % 10}
 
 
+def noise_pixels():
+    return dict(
+        zip(("x", "y", "x_test", "y_test"), common.noise_pixels(True) + common.noise_pixels(False), strict=True)
+    )
+
+
+def pfl_cnn(input_shape, outputs):
+    return common.pfl_cnn()
+
+
 def own_mlp(input_shape, outputs):
     from torch import nn
 
@@ -38,16 +58,15 @@ def own_mlp(input_shape, outputs):
 def settings(name, rounds):
     """Defaults throughout, but for evaluation: the peers do none in their timed rounds."""
     workload = common.WORKLOADS[name]
-    made = {"kind": "python", "factory": f"{HERE}/workloads.py:linear_data"}
     return {
         "rounds": rounds,
-        "data": made if name == "linear" else {"kind": "fashion_mnist"},
+        "data": _DATA.get(name, {"kind": "fashion_mnist"}),
         "partition": {"kind": "iid", "clients": workload.clients},
         "model": _MODELS[name],
-        "algorithm": {"kind": "fedavg"},
-        "local": {"lr": common.LR, "batch_size": workload.batch},
+        "algorithm": {"kind": "fednova" if workload.steps else "fedavg"},
+        "local": {"lr": workload.lr, "momentum": workload.momentum, "batch_size": workload.batch},
         "cohort": {"kind": "uniform", "size": workload.cohort} if workload.cohort < workload.clients else {},
-        "work": {"epochs": workload.epochs},
+        "work": {"kind": "steps", "steps": list(workload.steps)} if workload.steps else {"epochs": workload.epochs},
         "run": {"eval_every": 0, "device": os.environ.get("BENCH_DEVICE", "cpu")},
     }
 

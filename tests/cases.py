@@ -86,3 +86,6 @@ MODELS = {
     "measured": {"run": {"gradient_norm": True, "eval_every": 3}, "partition": {"validation_fraction": 0.2}},
 }
 EVERY_CASE = ALGORITHMS | OWN_ALGORITHM | MODELS | {"noisy": NOISY}
+SINGLE_ONLY = {"group_norm", "Awkward", "raw_features", "lstm", "own_loss"} | {
+    name for name in MODELS if name.endswith("batch_norm")
+}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from cases import ALGORITHMS, BLOBS, FLOAT64, OWN_ALGORITHM
+from cases import ALGORITHMS, BLOBS, EVERY_CASE, FLOAT64, OWN_ALGORITHM, SINGLE_ONLY
 from helpers import assert_close, assert_same_bits, own
 from reference import Reference
 from torch import nn
@@ -56,15 +56,15 @@ def test_global_measures_match_autograd(run):
     assert last.gradient_norm == pytest.approx(float(reference.gradient(reference.x, slice(None)).norm()), abs=1e-8)
 
 
-@pytest.mark.parametrize("name", EVERY)
-def test_stacked_equals_single(run, name):
-    stacked, single = (
-        run(BLOBS, FLOAT64, EVERY[name], {"run": {"engine": engine}}) for engine in ("stacked", "single")
-    )
-    assert [one.launches[0]["engine"] for one in (stacked, single)] == ["stacked", "single"]
-    assert_close(stacked.model, single.model, 1e-10)
-    for table in ("rounds", "updates"):
-        assert_close(dict(getattr(stacked, table)), dict(getattr(single, table)), 1e-10, unmeasured=True)
+@pytest.mark.parametrize("name", [name for name in EVERY_CASE if name not in SINGLE_ONLY])
+def test_the_engines_agree(run, name):
+    engines = ["single", "stacked", "compiled"]
+    single, *others = runs = [run(BLOBS, EVERY_CASE[name], FLOAT64, {"run": {"engine": one}}) for one in engines]
+    assert [one.launches[0]["engine"] for one in runs] == engines
+    for other in others:
+        assert_close(other.model, single.model, 1e-10)
+        for table in ("rounds", "updates"):
+            assert_close(dict(getattr(other, table)), dict(getattr(single, table)), 1e-10, unmeasured=True)
 
 
 @pytest.mark.parametrize("name", EVERY)

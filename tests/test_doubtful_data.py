@@ -157,7 +157,11 @@ def test_text_in_an_unknown_encoding_is_refused(run):
 @pytest.mark.parametrize("damaged", ["x.npy", "y.npy"])
 def test_a_zeroed_stretch_in_the_cache_is_noticed_on_resuming(tmp_path, ranks, damaged):
     np.savez("data.npz", **blobs())
-    command = ("run", *words({"rounds": 2, "data": {"kind": "npz", "path": "data.npz"}}), "--out")
+    command = (
+        "run",
+        *words({"rounds": 2, "data": {"kind": "npz", "path": "data.npz"}}, {"run": {"engine": "single"}}),
+        "--out",
+    )
     cache = {"MPIFED_CACHE": str(tmp_path / "cache")}
     cli(*command, "out", "--stop-after", 1, status=75, **cache)
     with next(tmp_path.glob(f"cache/npz-*/{damaged}")).open("r+b") as file:

@@ -1,4 +1,4 @@
-"""Each stacked kernel against autograd, and a client's bits against who shares its block."""
+"""Each stacked and compiled layer against autograd, and a client's bits against who shares its block."""
 
 from dataclasses import replace
 
@@ -102,32 +102,58 @@ def scene(network, loss, dtype, size):
 LOSSES = st.sampled_from([tasks.cross_entropy, tasks.mse])
 
 
+FAST_ENGINES = pytest.mark.parametrize("fast", ["stacked", "compiled"])
+
+
+@FAST_ENGINES
 @settings(max_examples=150)
 @given(networks(), LOSSES, st.integers(1, 22))
-def test_stacked_layers_match_autograd(network, loss, size):
+def test_layers_match_autograd(fast, network, loss, size):
     model, y, batch = scene(network, loss, torch.float64, size)
-    stacked, single = (engine_of(name, model, network[1]) for name in ("stacked", "single"))
-    for row, found in enumerate(step(stacked, y, batch, slice(None))):
+    engine, single = (engine_of(name, model, network[1]) for name in (fast, "single"))
+    for row, found in enumerate(step(engine, y, batch, slice(None))):
         torch.testing.assert_close(found, step(single, y, batch, slice(row, row + 1))[0], rtol=1e-9, atol=1e-9)
 
 
+LARGE = {
+    "dense": (lambda: [nn.Linear(2100, 301), nn.Tanh(), nn.Linear(301, 1030), nn.ReLU(), nn.Linear(1030, 5)], (2100,)),
+    "convolutions": (
+        lambda: [nn.Conv2d(3, 35, 3), nn.Tanh(), nn.Conv2d(35, 261, 3, 2, 1), nn.Flatten(), nn.Linear(1566, 5)],
+        (3, 5, 8),
+    ),
+}
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-4), (torch.float64, 1e-10)])
+@pytest.mark.parametrize("size", [3, 270])
+@pytest.mark.parametrize("name", LARGE)
+def test_compiled_layers_that_outgrow_a_tile_match_autograd(name, size, dtype, tolerance):
+    layers, shape = LARGE[name]
+    torch.manual_seed(0)
+    model, y, batch = scene((nn.Sequential(*layers()), shape, 5), tasks.cross_entropy, dtype, size)
+    compiled, single = (step(engine_of(kind, model, shape), y, batch, slice(1)) for kind in ("compiled", "single"))
+    torch.testing.assert_close(compiled, single, rtol=tolerance, atol=tolerance)
+
+
+@FAST_ENGINES
 @settings(max_examples=150)
 @given(networks(), LOSSES, st.sampled_from([torch.float32, torch.float64]), st.integers(1, 22))
-def test_a_clients_bits_do_not_depend_on_its_block(network, loss, dtype, size):
+def test_a_clients_bits_do_not_depend_on_its_block(fast, network, loss, dtype, size):
     model, y, batch = scene(network, loss, dtype, size)
-    engine = engine_of("stacked", model, network[1])
+    engine = engine_of(fast, model, network[1])
     apart = [
         found for rows in (slice(1), slice(1, 3), slice(3, 4), slice(4, 5)) for found in step(engine, y, batch, rows)
     ]
     assert all(map(torch.equal, step(engine, y, batch, slice(None)), apart))
 
 
-def test_a_tie_in_a_pool_goes_to_the_first_as_in_torch():
+@FAST_ENGINES
+def test_a_tie_in_a_pool_goes_to_the_first_as_in_torch(fast):
     module = nn.Sequential(nn.Conv2d(1, 2, 2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2))
     model, y, batch = scene((module, (1, 5, 5), 2), tasks.cross_entropy, torch.float64, 8)
     y[:, :10], batch.inputs[:] = 1, batch.inputs.sign()
-    stacked, single = (step(engine_of(name, model, (1, 5, 5)), y, batch, slice(1)) for name in ("stacked", "single"))
-    torch.testing.assert_close(stacked, single)
+    ours, single = (step(engine_of(name, model, (1, 5, 5)), y, batch, slice(1)) for name in (fast, "single"))
+    torch.testing.assert_close(ours, single)
 
 
 class Custom(nn.Module):
@@ -149,7 +175,7 @@ def counting(net, x):
     return net.first(x)
 
 
-UNSTACKABLE = {
+NO_CHAINS = {
     "a skip connection": lambda net, x: net.second(x + net.first(x)),
     "a branch on the data": lambda net, x: net.first(x) if x.sum() >= 0 else net.second(x),
     "a branch on the mode": lambda net, x: net.first(x) if net.training else net.second(x),
@@ -166,20 +192,26 @@ UNSTACKABLE = {
 }
 
 
-@pytest.mark.parametrize("name", UNSTACKABLE)
-def test_what_is_not_a_plain_chain_is_never_stacked(name):
-    model = model_of(Custom(UNSTACKABLE[name]))
+@pytest.mark.parametrize("name", NO_CHAINS)
+def test_what_is_not_a_plain_chain_runs_on_the_single_engine(name):
+    model = model_of(Custom(NO_CHAINS[name]))
     engine = choose_engine("auto", model, (4,))
-    assert engine.name == "single" and "cannot be stacked, because" in engine.reason
-    with pytest.raises(BadInput, match=r"Set run\.engine = auto"):
-        choose_engine("stacked", model, (4,))
+    assert engine.name == "single" and "no chain of known layers, because" in engine.reason
+    for fast in ("stacked", "compiled"):
+        with pytest.raises(BadInput, match=r"Set run\.engine = auto"):
+            choose_engine(fast, model, (4,))
 
 
-def test_a_users_own_forward_method_is_stacked():
+def test_a_refusal_names_the_layer():
+    with pytest.raises(BadInput, match=r"run\.engine is compiled, but .* sigmoid"):
+        choose_engine("compiled", model_of(Custom(NO_CHAINS["an unknown layer"])), (4,))
+
+
+def test_a_users_own_forward_method_is_compiled():
     module = Custom(
         lambda net, x: functional.log_softmax(net.second(torch.relu(net.first(x.view(x.size(0), -1)))), dim=1)
     )
-    assert choose_engine("auto", model_of(module), (2, 2)).name == "stacked"
+    assert choose_engine("auto", model_of(module), (2, 2)).name == "compiled"
 
 
 @pytest.mark.parametrize("engine", ["stacked", "single"])

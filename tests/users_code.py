@@ -56,6 +56,18 @@ def dropout(input_shape, outputs):
     return nn.Sequential(nn.Dropout(0.1), nn.Linear(5, 7), nn.Tanh(), nn.Dropout(0.3), nn.Linear(7, outputs))
 
 
+def every_layer(input_shape, outputs):
+    """That the compiled engine has."""
+    images = nn.Sequential(
+        nn.Conv2d(input_shape[0], 5, 3, stride=(1, 2), padding=1), nn.LeakyReLU(), nn.MaxPool2d(3, 2, 1),
+        nn.Dropout(0.2), nn.Conv2d(5, 19, 2), nn.Tanh(), nn.Flatten(),
+    )  # fmt: skip
+    width = images(torch.zeros(1, *input_shape)).numel()
+    return nn.Sequential(
+        images, nn.Linear(width, 37), nn.ReLU(), nn.Dropout(), nn.Linear(37, outputs), nn.LogSoftmax(1)
+    )
+
+
 class Recurrent(nn.Module):
     def __init__(self, input_shape, outputs):
         super().__init__()

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from mpifed.engine import solvers
-from mpifed.engine.base import Batch, Descent, Engine, aligned, block_copy
+from mpifed.engine.base import Batch, Descent, Engine, aligned, block_copy, empty_block
 from mpifed.engine.feed import Feed
+from mpifed.errors import BadInput
 from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers, Weights
 from mpifed.ragged import Array
@@ -83,9 +84,13 @@ class Block:
 
     def gradient(self, y: Tensor, batch: Batch) -> Tensor:
         """The gradient of the batch's mean loss, clipped and with weight decay as `[local]` says."""
-        solver, y = self._training.solver, block_copy(y) if y is self.start else aligned(y)
-        gradient = solvers.clip_(self._training.engine.gradient(y, self.buffers, batch), solver.clip_norm)
-        return gradient.add_(y, alpha=solver.coupled_decay) if solver.coupled_decay else gradient
+        if y.shape != (len(batch.counts), self.start.shape[1]):
+            raise BadInput(
+                f"block.gradient got rows of shape {tuple(y.shape)} for a batch of {len(batch.counts)} clients with "
+                f"{self.start.shape[1]} parameters. Give it one row for each client that is still working."
+            )
+        y = block_copy(y) if y is self.start else aligned(y.to(self.start.dtype))
+        return self._training.engine.gradient(y, self.buffers, batch, self._training.solver)
 
     def descend(
         self,
@@ -101,7 +106,7 @@ class Block:
         `pull` draws it towards the downloaded models, and `correction` is added to every gradient.
         `direction(y, *batches)` replaces the gradient; `y` holds the first rows, those still working.
         """
-        training, y = self._training, block_copy(self.start if start is None else start)
+        training, y = self._training, empty_block(self.start).copy_(self.start if start is None else start)
         losses = None
         if self._losses is None:
             losses = self._losses = y.new_zeros(len(y))

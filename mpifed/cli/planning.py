@@ -44,15 +44,19 @@ def prepare(arguments: Namespace) -> int:
         experiments = [_experiment(arguments)]
     if launched()[1]:
         return 0
-    import torch  # noqa: F401  (a data factory's torch generator can be seeded only once it is loaded)
+    import torch  # a data factory's torch generator can be seeded only once it is loaded
 
     from mpifed.data.cache import settings_key
+    from mpifed.engine.compiled.loading import load_kernels
     from mpifed.rounds.shared_data import shared_corpus
 
     for experiment in {settings_key(experiment): experiment for experiment in experiments}.values():
         entry, corpus = shared_corpus(experiment, World(), None, nullcontext)
         size = in_bytes(corpus.x.nbytes)
         print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")
+    for run in (experiment.run for experiment in experiments):
+        if run.engine in ("auto", "compiled") and run.device != "cuda":
+            load_kernels(getattr(torch, run.dtype))
     return 0
 
 

@@ -11,6 +11,8 @@ from mpifed.ragged import Array
 
 # Matrix products round differently at different alignments, so every row starts at the same one.
 _ROW_ALIGNMENT = 16
+SLACK = 64
+"""Values after a block, so that a kernel can read whole vectors up to its end."""
 
 
 class StepLosses:
@@ -60,10 +62,10 @@ class Engine(Protocol):
         """How many clients to take at once, at that batch width."""
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
-        """Move `y` to where the descent ends."""
+        """Move `y`, which comes from `empty_block`, to where the descent ends."""
 
-    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
-        """Of each client's mean loss."""
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
+        """Of each client's mean loss. With `solver`, it is clipped and has weight decay as that says."""
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
         """Each client's outputs, without padding."""
@@ -71,7 +73,8 @@ class Engine(Protocol):
 
 def empty_block(like: Tensor, size: int | None = None) -> Tensor:
     size = like.shape[1] if size is None else size
-    return like.new_empty(len(like), -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT)[:, :size]
+    pitch = -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
+    return like.new_empty(len(like) * pitch + SLACK).as_strided((len(like), size), (pitch, 1))
 
 
 def block_copy(rows: Tensor) -> Tensor:

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from functools import partial
 
 from mpifed.engine.base import Engine
-from mpifed.engine.convolution import Convolution
+from mpifed.engine.compiled.engine import CompiledEngine
+from mpifed.engine.compiled.loading import load_kernels
+from mpifed.engine.compiled.translation import translate
 from mpifed.engine.feed import Feed
 from mpifed.engine.recognition import recognize
 from mpifed.engine.single import SingleEngine
-from mpifed.engine.stacked import STACKED_LOSSES, Chain, StackedEngine
-from mpifed.engine.tracing import NotStackable
+from mpifed.engine.stacked.chain import stack
+from mpifed.engine.stacked.engine import StackedEngine
+from mpifed.engine.tracing import Call, NotAChain
 from mpifed.errors import BadInput
 from mpifed.models.model import Model
 
-_MOST_CONVOLVED_VALUES = 150_000
+_MOST_STACKED_VALUES = 150_000
 """Values held for a sample. Past this, torch's own convolutions are as fast."""
 
 
@@ -23,25 +26,39 @@ class EngineChoice:
     name: str
     reason: str
     start: Callable[[Feed], Engine]
+    prepare: Callable[[], object] = lambda: None
+    """What may take long, and is better done before the first round."""
 
 
 def choose_engine(wanted: str, model: Model, input_shape: Sequence[int]) -> EngineChoice:
-    single = partial(SingleEngine, model)
+    on_cpu = model.device.type == "cpu"
     if wanted == "single":
-        return EngineChoice("single", "run.engine asks for it", single)
+        return _single(model, "run.engine asks for it")
+    if wanted == "compiled" and not on_cpu:
+        raise BadInput("run.engine is compiled, which is for CPUs. Set run.engine = auto, or run.device = cpu.")
     try:
-        if model.task.loss not in STACKED_LOSSES:
-            raise NotStackable("its loss is your own")
-        chain = recognize(model, input_shape)
-    except NotStackable as obstacle:
-        reason = f"the model cannot be stacked, because {obstacle}"
-        if wanted == "stacked":
-            raise BadInput(f"run.engine is stacked, but {reason}. Set run.engine = auto.") from None
-        return EngineChoice("single", reason, single)
-    if wanted == "auto" and _has_large_convolutions(chain):
-        return EngineChoice("single", "convolutions this large gain nothing from stacking", single)
+        calls = recognize(model, input_shape)
+        if wanted == "compiled" or (wanted == "auto" and on_cpu):
+            return _compiled(calls, model)
+        return _stacked(calls, model, is_asked_for=wanted == "stacked")
+    except NotAChain as obstacle:
+        reason = f"the model is no chain of known layers, because {obstacle}"
+        if wanted != "auto":
+            raise BadInput(f"run.engine is {wanted}, but {reason}. Set run.engine = auto.") from None
+        return _single(model, reason)
+
+
+def _single(model: Model, reason: str) -> EngineChoice:
+    return EngineChoice("single", reason, partial(SingleEngine, model))
+
+
+def _compiled(calls: Sequence[Call], model: Model) -> EngineChoice:
+    start = partial(CompiledEngine, translate(calls, model), model)
+    return EngineChoice("compiled", "every layer has a kernel", start, partial(load_kernels, model.dtype))
+
+
+def _stacked(calls: Sequence[Call], model: Model, is_asked_for: bool) -> EngineChoice:
+    chain, convolves = stack(calls), any(call.name == "conv2d" for call in calls)
+    if convolves and chain.activations > _MOST_STACKED_VALUES and not is_asked_for:
+        return _single(model, "convolutions this large gain nothing from stacking")
     return EngineChoice("stacked", "every layer has a stacked form", partial(StackedEngine, chain, model))
-
-
-def _has_large_convolutions(chain: Chain) -> bool:
-    return chain.activations > _MOST_CONVOLVED_VALUES and any(isinstance(layer, Convolution) for layer in chain.layers)

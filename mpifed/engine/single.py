@@ -8,7 +8,8 @@ from torch import Tensor
 
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.feed import Feed
-from mpifed.engine.solvers import Step, descend_stepwise, evaluated
+from mpifed.engine.solvers import Step, descend_stepwise, evaluated, regularized
+from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers, Model
 from mpifed.randomness import seed_globals, streams_set_aside
 
@@ -24,13 +25,13 @@ class SingleEngine:
         with self._running(buffers, training=True):
             descend_stepwise(y, descent, self._add_gradient, self._feed)
 
-    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
         # cuDNN cannot differentiate a recurrent layer in evaluation mode.
         cudnn, training = torch.backends.cudnn.enabled, batch.keys is not None
         torch.backends.cudnn.enabled = cudnn and training
         try:
             with self._running(buffers, training):
-                return evaluated(self._add_gradient, y, (batch,))
+                return evaluated(regularized(self._add_gradient, solver), y, (batch,))
         finally:
             torch.backends.cudnn.enabled = cudnn
 

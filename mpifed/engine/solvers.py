@@ -38,25 +38,28 @@ def follow(y: Tensor, descent: Descent, direction: AddGradient, steps: Iterable[
             _adamw(y, direction, steps, descent.rate, descent.solver.weight_decay)
 
 
-def regularized(loss_gradient: AddGradient, solver: Local) -> AddGradient:
+def regularized(loss_gradient: AddGradient, solver: Local | None) -> AddGradient:
     """Clipped, and with weight decay."""
-
-    def clipped(y: Tensor, step: Step, into: Tensor, scale: float) -> None:
-        into.add_(clip_(evaluated(loss_gradient, y, step), solver.clip_norm), alpha=scale)
-
-    return _pulled(clipped if solver.clip_norm else loss_gradient, solver.coupled_decay)
-
-
-def clip_(rows: Tensor, largest: float | None) -> Tensor:
-    if largest:
-        rows.mul_(largest / torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_(min=largest))
-    return rows
+    if solver is None:
+        return loss_gradient
+    return _pulled(
+        _clipped(loss_gradient, solver.clip_norm) if solver.clip_norm else loss_gradient, solver.coupled_decay
+    )
 
 
 def evaluated(gradient: AddGradient, y: Tensor, step: Step) -> Tensor:
     into = empty_block(y).zero_()
     gradient(y, step, into, 1.0)
     return into
+
+
+def _clipped(inner: AddGradient, largest: float) -> AddGradient:
+    def gradient(y: Tensor, step: Step, into: Tensor, scale: float) -> None:
+        whole = evaluated(inner, y, step)
+        norms = torch.linalg.vector_norm(whole, dim=1, keepdim=True)
+        into.add_(whole.mul_(largest / norms.clamp_(min=largest)), alpha=scale)
+
+    return gradient
 
 
 def _pulled(inner: AddGradient, strength: float, anchor: Tensor | None = None) -> AddGradient:

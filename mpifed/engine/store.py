@@ -10,7 +10,7 @@ from mpifed.models.model import Model
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, integers
 
-_CROP_PADDING = 4
+CROP_PADDING = 4
 
 
 class Store:
@@ -19,11 +19,11 @@ class Store:
         self.device, self.dtype = model.device, model.dtype
         self._input_dtype, self.augments = model.input_dtype, augment
         # On the CPU this is the mapped file itself, which the ranks of a node share.
-        self._x, self._shape = torch.from_numpy(corpus.x).to(self.device).reshape(len(corpus.x), -1), corpus.x.shape[1:]
-        self._y = torch.from_numpy(corpus.y).to(self.device)
+        self.x, self.shape = torch.from_numpy(corpus.x).to(self.device).reshape(len(corpus.x), -1), corpus.x.shape[1:]
+        self.y = torch.from_numpy(corpus.y).to(self.device)
         mean, deviation = federation.standardization
         self._rescales = corpus.scale != 1 or federation.normalize != "none"
-        self._mean, self._gain = self.put(mean / corpus.scale), self.put(corpus.scale / deviation)
+        self.mean, self.gain = self.put(mean / corpus.scale), self.put(corpus.scale / deviation)
 
     def put(self, values: Array) -> Tensor:
         """On the device, with floats in the run's precision."""
@@ -31,26 +31,26 @@ class Store:
         return (tensor.to(self.dtype) if tensor.is_floating_point() else tensor).to(self.device, non_blocking=True)
 
     def targets(self, rows: Tensor) -> Tensor:
-        targets = torch.unflatten(self._y.index_select(0, rows.flatten()), 0, rows.shape)
+        targets = torch.unflatten(self.y.index_select(0, rows.flatten()), 0, rows.shape)
         return targets.to(self.dtype) if targets.is_floating_point() else targets
 
     def inputs(self, rows: Tensor, keys: Array | None) -> Tensor:
         """`rows` is [clients, batch]. Training batches come with a key for each client."""
-        x = torch.embedding(self._x, rows)  # the quickest way to gather whole rows
-        if len(self._shape) != 1:
-            x = x.view(*rows.shape, *self._shape)
+        x = torch.embedding(self.x, rows)  # the quickest way to gather whole rows
+        if len(self.shape) != 1:
+            x = x.view(*rows.shape, *self.shape)
         if self.augments and keys is not None:
             sample_keys = derive(keys[:, None], Purpose.AUGMENT, np.arange(rows.shape[1]))
             x = self._cropped_and_flipped(x.flatten(0, 1), sample_keys.ravel()).view_as(x)
         x = x.to(self._input_dtype)
-        return x.sub_(self._mean).mul_(self._gain) if self._rescales else x
+        return x.sub_(self.mean).mul_(self.gain) if self._rescales else x
 
     def _cropped_and_flipped(self, images: Tensor, keys: Array) -> Tensor:
         count, channels, height, width = images.shape
-        top, left = (integers(derive(keys, axis), 2 * _CROP_PADDING + 1)[:, None] for axis in (0, 1))
+        top, left = (integers(derive(keys, axis), 2 * CROP_PADDING + 1)[:, None] for axis in (0, 1))
         flipped = integers(derive(keys, 2), 2)[:, None] == 1
         rows = self.put(top + np.arange(height))
         columns = self.put(left + np.where(flipped, np.arange(width)[::-1], np.arange(width)))
-        padded = functional.pad(images, (_CROP_PADDING,) * 4)
+        padded = functional.pad(images, (CROP_PADDING,) * 4)
         pixels = (rows[:, :, None] * padded.shape[3] + columns[:, None, :]).view(count, 1, -1)
         return padded.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view_as(images)

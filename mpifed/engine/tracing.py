@@ -17,8 +17,8 @@ _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", 
 _PLAIN = (bool, int, float, str, type(None))
 
 
-class NotStackable(Exception):
-    """The message finishes the sentence "The model cannot be stacked, because ..."."""
+class NotAChain(Exception):
+    """The message finishes the sentence "The model is no chain of known layers, because ..."."""
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ def trace(model: Model, shape: Sequence[int], samples: int, training: bool) -> l
             with recorder:
                 outputs = module(inputs)
         except Exception as error:
-            raise NotStackable(f"it fails on {samples} samples of zeros ({type(error).__name__})") from None
+            raise NotAChain(f"it fails on {samples} samples of zeros ({type(error).__name__})") from None
         if _hidden_state(module) != before:
-            raise NotStackable("its forward pass keeps state or draws random numbers of its own")
+            raise NotAChain("its forward pass keeps state or draws random numbers of its own")
     if recorder.obstacle or outputs is not recorder.latest:
-        raise NotStackable(recorder.obstacle or "its layers do not form one chain")
+        raise NotAChain(recorder.obstacle or "its layers do not form one chain")
     return recorder.calls
 
 
@@ -77,17 +77,17 @@ class _Recorder(TorchFunctionMode):
         if name not in _QUESTIONS and not self.obstacle:
             try:
                 self._record(name.strip("_"), args, kwargs, result)
-            except NotStackable as reason:  # kept for later, since the module might catch it
+            except NotAChain as reason:  # kept for later, since the module might catch it
                 self.obstacle = str(reason)
         return result
 
     def _record(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
         if not torch.is_grad_enabled():
-            raise NotStackable("it has a backward pass of its own, or a part without gradients")
+            raise NotAChain("it has a backward pass of its own, or a part without gradients")
         if not args or args[0] is not self.latest or not isinstance(result, Tensor):
-            raise NotStackable(f"its {name} is not one link of a chain of layers")
+            raise NotAChain(f"its {name} is not one link of a chain of layers")
         if result.shape[:1] != self.latest.shape[:1] or result.dtype != self.latest.dtype:
-            raise NotStackable(f"its {name} mixes samples or changes their type")
+            raise NotAChain(f"its {name} mixes samples or changes their type")
         before, after = tuple(self.latest.shape[1:]), tuple(result.shape[1:])
         if name in _RESHAPES:
             self.calls.append(Call("reshape", (), {}, before, after))
@@ -100,5 +100,5 @@ class _Recorder(TorchFunctionMode):
         if isinstance(value, list | tuple):
             return tuple(self._plain(name, item) for item in value)
         if isinstance(value, Tensor) and id(value) not in self._slots:
-            raise NotStackable(f"its {name} uses a tensor that is not a trainable parameter")
+            raise NotAChain(f"its {name} uses a tensor that is not a trainable parameter")
         return self._slots[id(value)] if isinstance(value, Tensor) else value

@@ -175,8 +175,10 @@ class Clock(Section):
 class Run(Section):
     device: Literal["auto", "cpu", "cuda"] = setting("`auto`, `cpu` or `cuda`", "auto")
     dtype: Literal["float32", "float64"] = setting("`float32` or `float64`", "float32")
-    threads: Annotated[int, Field(ge=1, le=1024)] = setting("Torch threads a rank", 1)
-    engine: Literal["auto", "stacked", "single"] = setting("`auto`, `stacked` or `single`", "auto")
+    threads: Annotated[int, Field(ge=1, le=1024)] = setting("Threads a rank", 1)
+    engine: Literal["auto", "compiled", "stacked", "single"] = setting(
+        "`auto`, `compiled`, `stacked` or `single`", "auto"
+    )
     eval_every: Annotated[int, Field(ge=0)] = setting("Rounds between evaluations; 0 for first and last", 1)
     gradient_norm: bool = setting("Also measure the true objective's gradient when evaluating", False)
     checkpoint_seconds: NonNegative = setting("Real time between checkpoints", 300.0)

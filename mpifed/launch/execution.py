@@ -43,6 +43,11 @@ def execute(experiment: Experiment, out: Path, world: World, options: Options) -
         if earlier and earlier.is_over(experiment.rounds):
             return Outcome(earlier.header.status, earlier.header.reason, earlier.header.last_round, 0)
         problem = with_earlier_engine(problem, earlier) if earlier else problem
+        try:
+            with world.together(), options.stopper.at_once():
+                problem.engine.prepare()
+        except Interrupted as stop:
+            return Outcome.before_start(str(stop))
         # A crash must abort before the alarm closes, since that waits for the other ranks.
         alarm = Alarm(world, options.stopper.reason)
         stack.callback(alarm.close)

@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpifed.engine.base import Batch, empty_block
-from mpifed.engine.layers import Pair, Pullback
+from mpifed.engine.recognition import Pair
+from mpifed.engine.stacked.layers import Pullback
 from mpifed.models.layout import Slot
 
 

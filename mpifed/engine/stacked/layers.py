@@ -17,14 +17,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpifed.engine.base import Batch
+from mpifed.engine.recognition import Pair
 from mpifed.models.layout import Slot
 
-Pair = tuple[int, int]
 Pullback = Callable[[Tensor, Tensor], Tensor]
 Layer = Callable[[Tensor, Tensor, Batch], tuple[Tensor, Pullback]]
 aten: Any = torch.ops.aten
 
-LARGE_MATRIX = 8192
+_LARGE_MATRIX = 8192
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Dense:
     """Whether no parameters come before it, so that its input needs no gradient."""
 
     def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
-        (weight, bias), large = self._views(y), self.weight.size >= LARGE_MATRIX
+        (weight, bias), large = self._views(y), self.weight.size >= _LARGE_MATRIX
         # BLAS is faster with the longer side of the product contiguous.
         out = _product(weight, x, transposed=large and weight.shape[1] > x.shape[2])
         if bias is not None:

@@ -1,15 +1,15 @@
 """Many clients' steps in one kernel, for networks that are a chain of known layers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.feed import Feed
-from mpifed.engine.layers import Layer
-from mpifed.engine.solvers import Step, descend_stepwise, evaluated
+from mpifed.engine.solvers import Step, descend_stepwise, evaluated, regularized
+from mpifed.engine.stacked.chain import Chain
+from mpifed.experiment.learning import Local
 from mpifed.models import tasks
 from mpifed.models.model import Buffers, Model
 
@@ -21,18 +21,9 @@ _BLOCK_VALUES = {"cpu": 3 * 2**19, "cuda": 2**28}
 _MOST_CLIENTS = {"cpu": 256, "cuda": 4096}
 
 
-@dataclass(frozen=True)
-class Chain:
-    layers: Sequence[Layer]
-    first_trained: int
-    """The backward pass ends at this layer."""
-    activations: int
-    """Values held for each sample."""
-
-
 class StackedEngine:
     def __init__(self, chain: Chain, model: Model, feed: Feed) -> None:
-        self._chain, self._feed, self._loss = chain, feed, STACKED_LOSSES[model.task.loss]
+        self._chain, self._feed, self._loss = chain, feed, _LOSSES[model.task.loss]
         self._parameters, self._device = model.layout.size, "cuda" if model.device.type == "cuda" else "cpu"
 
     def block_size(self, width: int) -> int:
@@ -43,8 +34,8 @@ class StackedEngine:
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
         descend_stepwise(y, descent, self._add_gradient, self._feed)
 
-    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
-        return evaluated(self._add_gradient, y, (batch,))
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
+        return evaluated(regularized(self._add_gradient, solver), y, (batch,))
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
         x = batch.inputs.movedim(1, -1)
@@ -78,7 +69,7 @@ def _squared_error(outputs: Tensor, batch: Batch, losses: Tensor | None, factor:
     return errors * (2 * factor)
 
 
-STACKED_LOSSES: dict[Callable[..., Tensor], StackedLoss] = {
+_LOSSES: dict[Callable[..., Tensor], StackedLoss] = {
     tasks.cross_entropy: _cross_entropy,
     tasks.mse: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 1 / outputs.shape[1]),
     tasks.half_squared_distance: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 0.5),

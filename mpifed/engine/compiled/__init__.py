@@ -1,0 +1,1 @@
+"""A client's whole descent in one native call, for CPUs."""

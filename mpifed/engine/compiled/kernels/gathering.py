@@ -1,0 +1,94 @@
+"""A batch from the stored samples, standardized and augmented as `Store` does it."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from mpifed.engine.compiled.kernels.arrays import padded, transpose
+from mpifed.engine.compiled.kernels.passes import Pass, region
+from mpifed.engine.compiled.kernels.shuffling import derive
+from mpifed.engine.compiled.kernels.vectors import (
+    Emitter,
+    Pointer,
+    VectorType,
+    at,
+    inlined,
+    intrinsic,
+    kernel,
+    lanes,
+    load,
+    pointer,
+    store,
+)
+from mpifed.engine.compiled.program import Program, Samples
+from mpifed.engine.store import CROP_PADDING
+from mpifed.randomness import Purpose
+
+_AUGMENT = int(Purpose.AUGMENT)
+
+
+@kernel
+def gather(program: Program, samples: Samples, rows: Pointer, key: Any, run: Pass) -> None:
+    inputs, mean, gain = program.inputs, pointer(samples.mean), pointer(samples.gain)
+    pitch, side = padded(inputs, mean), lanes(mean)
+    for place in range(run.size):
+        row, start = at(run.samples, place * pitch), rows[place] * inputs
+        if samples.image_columns:
+            _crop_and_flip(row, samples, start, inputs, derive(derive(key, _AUGMENT), place))
+        elif samples.integer_bytes:
+            for i in range(inputs):
+                row[i] = _integer(samples, start + i)
+        elif len(samples.pixels):
+            for i in range(0, inputs, side):
+                value = _load_bytes(at(pointer(samples.pixels), start + i), inputs - i, mean)
+                store(row, i, pitch, (value - load(mean, i, pitch)) * load(gain, i, pitch))
+            continue
+        source = at(pointer(samples.floats), start) if len(samples.floats) else row
+        for i in range(0, inputs, side):
+            store(row, i, pitch, (load(source, i, inputs) - load(mean, i, pitch)) * load(gain, i, pitch))
+    transpose(region(run, 0), run.pitch, run.samples, pitch, run.size, inputs)
+
+
+@kernel
+def gather_targets(program: Program, samples: Samples, rows: Pointer, run: Pass) -> None:
+    targets, labels, values = region(run, program.targets), pointer(samples.labels), pointer(samples.targets)
+    for place in range(run.size):
+        if len(samples.labels):
+            targets[place] = labels[rows[place]]
+        else:
+            for output in range(program.outputs):
+                targets[output * run.pitch + place] = values[rows[place] * program.outputs + output]
+
+
+@inlined
+def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key: Any) -> None:
+    rows, columns, shifts = samples.image_rows, samples.image_columns, np.uint64(2 * CROP_PADDING + 1)
+    down, across = np.int64(derive(key, 0) % shifts) - CROP_PADDING, np.int64(derive(key, 1) % shifts) - CROP_PADDING
+    flips, pixels = derive(key, 2) & np.uint64(1), pointer(samples.pixels)
+    for line in range(size // columns):
+        is_inside = 0 <= line % rows + down < rows
+        for column in range(columns):
+            taken = across + (columns - 1 - column if flips else column)
+            is_pixel = is_inside and 0 <= taken < columns
+            target[line * columns + column] = pixels[start + (line + down) * columns + taken] if is_pixel else 0
+
+
+@inlined
+def _integer(samples: Samples, place: int) -> int:
+    """A signed one, from its bytes with the least first."""
+    size, value = samples.integer_bytes, 0
+    for byte in range(size):
+        value |= np.int64(pointer(samples.pixels)[place * size + byte]) << (8 * (byte + 8 - size))  # type: ignore[assignment]
+    return value >> (8 * (8 - size))
+
+
+@intrinsic
+def _load_bytes(typing: Any, start: Any, count: Any, like: Any) -> Any:
+    kind = VectorType(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        loaded = Emitter(context, builder, VectorType(types.uint8, kind.lanes)).load(*values[:2])
+        return builder.uitofp(loaded, context.get_value_type(kind))
+
+    return kind(start, types.int64, like), emit

@@ -1,0 +1,128 @@
+"""The one matrix product that every layer uses: numbers of the left factor times vectors of the right one.
+
+Rows lie at offsets from a table, so that a convolution needs no copy of its patches.
+"""
+
+from typing import Any, NamedTuple
+
+from numba import types
+from numba.core import cgutils
+
+from mpifed.engine.compiled.kernels.vectors import Emitter, Function, Pointer, VectorType, at, intrinsic, kernel, lanes
+
+_DEPTH = 256
+"""Terms are summed in runs of this many, whose vectors stay in the first cache."""
+
+
+class Left(NamedTuple):
+    """Entry (i, k) is values[rows[i] * row_scale + k * step]."""
+
+    values: Pointer
+    rows: Pointer
+    row_scale: int
+    step: int
+
+
+class Right(NamedTuple):
+    """Entry (k, j) is values[rows[k] * row_scale + j]. Up to a vector past a row's end is read, and ignored."""
+
+    values: Pointer
+    rows: Pointer
+    row_scale: int
+
+
+class Result(NamedTuple):
+    """Entry (i, j) is values[i * pitch + j]. The product is added to it if `adds`, and otherwise to bias[i]."""
+
+    values: Pointer
+    pitch: int
+    adds: bool
+    bias: Pointer
+
+
+@kernel
+def multiply(result: Result, left: Left, right: Right, rows: int, columns: int, depth: int) -> None:
+    side = lanes(result.values)
+    suits_six = (rows + 5) // 6 * 6 < (rows + 3) // 4 * 4
+    for first in range(0, depth, _DEPTH):
+        terms, column = min(depth - first, _DEPTH), 0
+        a = Left(at(left.values, first * left.step), left.rows, left.row_scale, left.step)
+        while column < columns:
+            b = Right(at(right.values, column), at(right.rows, first), right.row_scale)
+            c = Result(at(result.values, column), result.pitch, result.adds or first > 0, result.bias)
+            rest = columns - column
+            if rest <= side:
+                _narrow_panel(c, a, b, rows, rest, terms)
+                column += side
+            elif rest <= 2 * side or suits_six or 3 * side < rest <= 4 * side:
+                _middle_panel(c, a, b, rows, rest, terms)
+                column += 2 * side
+            else:
+                _wide_panel(c, a, b, rows, rest, terms)
+                column += 3 * side
+
+
+def _panel(height: int, breadth: int) -> Function:
+    """Columns of `breadth` vectors, in tiles of `height` rows whose sums stay in registers."""
+
+    @intrinsic
+    def panel(typing: Any, c: Any, a: Any, b: Any, rows: Any, columns: Any, terms: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            c, a, b = (
+                kind(*cgutils.unpack_tuple(builder, value)) for kind, value in zip(_FACTORS, values[:3], strict=True)
+            )
+            rows, columns, terms = values[3:]
+            emitter, number = Emitter(context, builder, VectorType(signature.args[0][0].dtype)), rows.type
+            with cgutils.for_range_slice(builder, number(0), rows, number(height)) as (top, _):
+                tile_rows = [builder.add(top, number(row)) for row in range(height)]
+                sums = _emit_sums(emitter, a, b, [_at_most(builder, row, rows) for row in tile_rows], breadth, terms)
+                for row, row_sums in zip(tile_rows, sums, strict=True):
+                    with builder.if_then(builder.icmp_signed("<", row, rows), likely=True):
+                        _emit_row(emitter, c, row, row_sums, columns)
+
+        return types.void(c, a, b, *[types.int64] * 3), emit
+
+    return panel
+
+
+def _emit_sums(emitter: Emitter, a: Any, b: Any, rows: list[Any], breadth: int, terms: Any) -> list[list[Any]]:
+    builder, side = emitter.builder, emitter.kind.lanes
+    starts = [_row(builder, a, row) for row in rows]
+    sums = [[cgutils.alloca_once_value(builder, emitter.zeros) for _ in range(breadth)] for _ in rows]
+    with cgutils.for_range(builder, terms) as loop:
+        right_row, place = _row(builder, b, loop.index), builder.mul(loop.index, a.step)
+        vectors = [emitter.load(builder.gep(right_row, [terms.type(side * j)])) for j in range(breadth)]
+        for start, row_sums in zip(starts, sums, strict=True):
+            factor = emitter.splat(builder.load(builder.gep(start, [place])))
+            for vector, running in zip(vectors, row_sums, strict=True):
+                builder.store(emitter.call("fma", factor, vector, builder.load(running)), running)
+    return [[builder.load(running) for running in row_sums] for row_sums in sums]
+
+
+def _emit_row(emitter: Emitter, c: Any, row: Any, sums: list[Any], columns: Any) -> None:
+    builder, number = emitter.builder, row.type
+    start = builder.gep(c.values, [builder.mul(row, c.pitch)])
+    places = [builder.gep(start, [number(emitter.kind.lanes * j)]) for j in range(len(sums))]
+    counts = [None] * (len(sums) - 1) + [builder.sub(columns, number(emitter.kind.lanes * (len(sums) - 1)))]
+    with builder.if_else(c.adds) as (adding, starting):
+        with adding:
+            for place, total, count in zip(places, sums, counts, strict=True):
+                emitter.store(place, builder.fadd(emitter.load(place, count), total), count)
+        with starting:
+            bias = emitter.splat(builder.load(builder.gep(c.bias, [row])))
+            for place, total, count in zip(places, sums, counts, strict=True):
+                emitter.store(place, builder.fadd(bias, total), count)
+
+
+def _row(builder: Any, matrix: Any, row: Any) -> Any:
+    return builder.gep(matrix.values, [builder.mul(builder.load(builder.gep(matrix.rows, [row])), matrix.row_scale)])
+
+
+def _at_most(builder: Any, row: Any, rows: Any) -> Any:
+    """A tile that reaches past the last row repeats it, and does not store the repeats."""
+    return builder.select(builder.icmp_signed("<", row, rows), row, builder.sub(rows, row.type(1)))
+
+
+_FACTORS = (Result, Left, Right)
+# Twelve sums fit AVX2's sixteen registers, and are enough to keep any CPU's multipliers busy.
+_wide_panel, _middle_panel, _narrow_panel = _panel(4, 3), _panel(6, 2), _panel(8, 1)

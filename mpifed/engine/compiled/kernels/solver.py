@@ -1,0 +1,107 @@
+"""The local solvers. Layers hand over their gradient in small pieces, which are used while they are in the cache."""
+
+import math
+from typing import Any, NamedTuple
+
+from mpifed.engine.compiled.kernels.arrays import copy, total_of_squares
+from mpifed.engine.compiled.kernels.vectors import Pointer, Vector, at, fma, inlined, kernel, lanes, load, sqrt, store
+from mpifed.engine.solvers import ADAM_BETAS, ADAM_EPSILON
+
+_BETA1, _BETA2 = ADAM_BETAS
+
+
+class Step(NamedTuple):
+    """One step of one client."""
+
+    solver: Any
+    """A record of `program.SOLVER`."""
+    rate: float
+    mean_scale: float
+    spread_scale: float
+    """AdamW's corrections for having started from 0."""
+    holds: bool
+    """If so, the gradient is only collected in `held`."""
+    y: Pointer
+    held: Pointer
+    velocity: Pointer
+    squares: Pointer
+    anchor: Pointer
+    correction: Pointer
+
+
+@inlined
+def scales_of(solver: Any, number: int) -> tuple[float, float, float]:
+    """The rate, mean_scale and spread_scale of a step, counted from 0."""
+    rate = solver.rate * _power(solver.rate_decay, number)
+    if not solver.is_adamw:
+        return rate, 1.0, 1.0
+    return rate, 1 / (1 - _power(_BETA1, number + 1)), 1 / math.sqrt(1 - _power(_BETA2, number + 1))
+
+
+@inlined
+def hand_over(step: Step, offset: int, gradient: Pointer, size: int) -> None:
+    """The loss gradient of those parameters, which the pass must not read again."""
+    if step.holds:
+        copy(at(step.held, offset), gradient, size)
+    else:
+        move(step, offset, gradient, size)
+
+
+@kernel
+def clip(gradient: Pointer, size: int, largest: float) -> None:
+    norm = math.sqrt(total_of_squares(gradient, size))
+    if not norm <= largest:
+        for i in range(0, size, lanes(gradient)):
+            store(gradient, i, size, load(gradient, i, size) * (largest / norm))
+
+
+@kernel
+def move(step: Step, offset: int, gradient: Pointer, size: int) -> None:
+    solver, y, end = step.solver, step.y, offset + size
+    gradient, side = at(gradient, -offset), lanes(y)
+    momentum, nesterov, rate = solver.momentum, solver.nesterov, step.rate
+    terms = solver.coupled_decay, solver.pull, solver.corrects
+    if solver.is_adamw:
+        kept = 1 - rate * solver.decoupled_decay
+        for i in range(offset, end, side):
+            now = load(y, i, end)
+            g = _direction(step, terms, load(gradient, i, end), now, i, end)
+            mean = fma(1 - _BETA1, g, _BETA1 * load(step.velocity, i, end))
+            square = fma(1 - _BETA2, g * g, _BETA2 * load(step.squares, i, end))
+            store(step.velocity, i, end, mean)
+            store(step.squares, i, end, square)
+            spread = fma(sqrt(square), step.spread_scale, ADAM_EPSILON)
+            store(y, i, end, fma(-rate * step.mean_scale, mean / spread, now * kept))
+    elif momentum:
+        for i in range(offset, end, side):
+            now = load(y, i, end)
+            g = _direction(step, terms, load(gradient, i, end), now, i, end)
+            velocity = fma(momentum, load(step.velocity, i, end), g)
+            store(step.velocity, i, end, velocity)
+            store(y, i, end, fma(-rate, fma(momentum, velocity, g) if nesterov else velocity, now))
+    else:
+        for i in range(offset, end, side):
+            now = load(y, i, end)
+            store(y, i, end, fma(-rate, _direction(step, terms, load(gradient, i, end), now, i, end), now))
+
+
+@inlined
+def _direction(step: Step, terms: tuple[float, float, bool], g: Vector, now: Vector, i: int, end: int) -> Vector:
+    decay, pull, corrects = terms
+    if decay:
+        g = fma(decay, now, g)
+    if pull:
+        g = fma(pull, now - load(step.anchor, i, end), g)
+    if corrects:
+        g += load(step.correction, i, end)
+    return g
+
+
+@inlined
+def _power(base: float, exponent: int) -> float:
+    """By squaring, since the library's pow differs from CPU to CPU."""
+    result = 1.0
+    while exponent:
+        result *= base if exponent & 1 else 1.0
+        base, exponent = base * base, exponent >> 1
+    return result

@@ -1,0 +1,89 @@
+"""The compiled kernels, from the cache. For each kind of CPU one process compiles them, while the others wait."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import uuid
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from mpifed.data.cache import cache_folder, one_at_a_time
+
+log = logging.getLogger(__name__)
+_PACKAGE = Path(__file__).parents[2]
+_CONSTANTS_FROM = ("randomness.py", "engine/solvers.py", "engine/store.py")
+
+
+@cache
+def load_kernels(precision: torch.dtype) -> SimpleNamespace:
+    """Numba's own cache files are kept as one zip file, whose checksums tell damage, and used from a private copy."""
+    dtype = str(precision).removeprefix("torch.")
+    archive = cache_folder() / f"kernels-{dtype}-{_key()}.zip"
+    with tempfile.TemporaryDirectory(prefix="mpifed-") as private:
+        if not _unpacked(archive, private):
+            log.info(f"Compiling the {dtype} kernels for this kind of CPU. It is done once, and takes under a minute.")
+            with contextlib.suppress(OSError):
+                archive.parent.mkdir(parents=True, exist_ok=True)
+            with one_at_a_time(archive.with_suffix(".lock")):
+                if not _unpacked(archive, private):
+                    kernels = _through_numba(dtype, private)
+                    _pack(private, archive)
+                    return kernels
+        return _through_numba(dtype, private)
+
+
+def _key() -> str:
+    """Numba looks only at the file of the function that is called, and by its place and time."""
+    import numba
+
+    from mpifed.engine.compiled import cpu
+
+    sources = [*sorted(Path(__file__).parent.rglob("*.py")), *(_PACKAGE / name for name in _CONSTANTS_FROM)]
+    stamp = Path(__file__).with_name("kernels").joinpath("entries.py").stat().st_mtime
+    settings = sorted(pair for pair in os.environ.items() if pair[0].startswith("NUMBA_"))
+    facts = [numba.__version__, sys.version, cpu.description(), settings, stamp, sources]
+    return hashlib.sha256(b"".join([repr(facts).encode(), *map(Path.read_bytes, sources)])).hexdigest()[:20]
+
+
+def _through_numba(dtype: str, folder: str) -> SimpleNamespace:
+    import numba
+
+    from mpifed.engine.compiled.kernels.entries import signatures
+
+    config: Any = numba.config
+    usual, config.CACHE_DIR = config.CACHE_DIR, folder
+    try:
+        options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        compiled = {entry: numba.njit([types], **options)(entry) for entry, types in signatures(dtype).items()}
+    finally:
+        config.CACHE_DIR = usual
+    return SimpleNamespace(**{entry.__name__: function for entry, function in compiled.items()})
+
+
+def _unpacked(archive: Path, folder: str) -> bool:
+    try:
+        shutil.unpack_archive(archive, folder)
+    except Exception:  # missing, or damaged in any way
+        shutil.rmtree(folder)
+        Path(folder).mkdir(mode=0o700)
+        return False
+    return True
+
+
+def _pack(folder: str, archive: Path) -> None:
+    draft = archive.with_name(f"draft-{uuid.uuid4().hex}.zip")
+    try:
+        shutil.make_archive(str(draft.with_suffix("")), "zip", folder)
+        draft.replace(archive)
+    except OSError as error:
+        log.info(f"They cannot be kept in {archive.parent}: {error.strerror}. MPIFED_CACHE names another folder.")
+        with contextlib.suppress(OSError):
+            draft.unlink()
