@@ -14,7 +14,7 @@ import torch
 from peers import common
 from workloads import HERE, median_round, run_mpifed, run_script, settings, summarized
 
-ROUNDS = {"linear": 30, "mlp": 30, "lenet": 10, "solo": 6, "pfl_cnn": 5}
+ROUNDS = {"linear": 100, "mlp": 30, "lenet": 10, "solo": 6, "pfl_cnn": 5}
 # Multiply-adds for one sample in each layer, first to last.
 PRODUCTS = {
     "linear": [60 * 10],

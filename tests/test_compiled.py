@@ -95,7 +95,7 @@ def test_sixteen_ranks_compile_once(tmp_path):
     cache = {"MPIFED_CACHE": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
     first = cli("run", *words(BLOBS), "--out", "first", ranks=16, **cache)
     assert first.stderr.count(COMPILES) == 1
-    assert first.stdout.count("data saved to") == 3, "one for each entry point"
+    assert first.stdout.count("data saved to") == 4, "one for each entry point"
     again = cli("run", *words(BLOBS), "--out", "again", ranks=2, **cache)
     assert COMPILES not in again.stderr and "data saved to" not in again.stdout
     assert_same_bits("first", "again")

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from torch import Tensor
+
 from mpifed.engine.base import Engine
-from mpifed.engine.compiled.engine import CompiledEngine
+from mpifed.engine.compiled.engine import CompiledEngine, add_compiled
 from mpifed.engine.compiled.loading import load_kernels
 from mpifed.engine.compiled.translation import translate
 from mpifed.engine.feed import Feed
@@ -28,6 +30,8 @@ class EngineChoice:
     start: Callable[[Feed], Engine]
     prepare: Callable[[], object] = lambda: None
     """What may take long, and is better done before the first round."""
+    adder: Callable[[Tensor, Tensor, Tensor], None] | None = None
+    """A faster `exact_sum.add_truncated`, with the same result."""
 
 
 def choose_engine(wanted: str, model: Model, input_shape: Sequence[int]) -> EngineChoice:
@@ -54,7 +58,7 @@ def _single(model: Model, reason: str) -> EngineChoice:
 
 def _compiled(calls: Sequence[Call], model: Model) -> EngineChoice:
     start = partial(CompiledEngine, translate(calls, model), model)
-    return EngineChoice("compiled", "every layer has a kernel", start, partial(load_kernels, model.dtype))
+    return EngineChoice("compiled", "every layer has a kernel", start, partial(load_kernels, model.dtype), add_compiled)
 
 
 def _stacked(calls: Sequence[Call], model: Model, is_asked_for: bool) -> EngineChoice:

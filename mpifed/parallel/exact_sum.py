@@ -1,6 +1,6 @@
 """Sums in 64-bit fixed point. Whole numbers add alike in any order, so the rank count changes no bit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -14,12 +14,24 @@ _NORM_ERROR = 1.01
 _VALUES_AT_ONCE = {False: 2**17, True: 2**26}  # by whether on a GPU
 
 
+Adder = Callable[[Tensor, Tensor, Tensor], None]
+
+
+def add_truncated(total: Tensor, rows: Tensor, scales: Tensor) -> None:
+    """Add the whole part of each row times its scale."""
+    width = max(_VALUES_AT_ONCE[rows.is_cuda] // len(rows), 1)
+    for first in range(0, rows.shape[1], width):
+        columns = slice(first, first + width)
+        total[columns].add_((rows[:, columns] * scales[:, None]).long().sum(0))
+
+
 class ExactSum:
     """A sum of up to `terms` weighted vectors. Large terms spill into a second word, made only if needed."""
 
-    def __init__(self, size: int, terms: int, device: torch.device) -> None:
+    def __init__(self, size: int, terms: int, device: torch.device, adder: Adder = add_truncated) -> None:
         self._low, self._word = torch.zeros(size, dtype=torch.int64, device=device), 2.0 ** (62 - terms.bit_length())
         self._high: Tensor | None = None
+        self._add_truncated = adder
 
     def add(self, rows: Tensor, weights: Array) -> Array:
         """Add the weighted rows, and return their norms. A row that is out of range gets infinity."""
@@ -29,16 +41,14 @@ class ExactSum:
             bounds = np.abs(factors) * norms * _NORM_ERROR
         if not (fitting := bounds < self._word**2).all():
             return np.where(fitting, norms, np.inf)
-        scales, spills = torch.from_numpy(factors[:, None]).to(rows.device, rows.dtype), bounds.max() >= self._word
-        width = max(_VALUES_AT_ONCE[rows.is_cuda] // len(rows), 1)
-        for first in range(0, rows.shape[1], width):
-            columns = slice(first, first + width)
-            terms = rows[:, columns] * scales
-            if spills:
-                high = (terms / self._word).trunc_()
-                terms -= high * self._word
-                self._spill()[columns].add_(high.long().sum(0))
-            self._low[columns].add_(terms.long().sum(0))
+        scales = torch.from_numpy(factors).to(rows.device, rows.dtype)
+        if bounds.max() < self._word:
+            self._add_truncated(self._low, rows, scales)
+        else:
+            terms, ones = rows * scales[:, None], torch.ones_like(scales)
+            high = (terms / self._word).trunc_()
+            self._add_truncated(self._spill(), high, ones)
+            self._add_truncated(self._low, terms.sub_(high * self._word), ones)
         return norms
 
     @staticmethod

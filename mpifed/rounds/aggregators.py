@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mpifed.algorithms.parts import Part
 from mpifed.algorithms.weighting import Weighting
-from mpifed.parallel.exact_sum import ExactSum
+from mpifed.parallel.exact_sum import Adder, ExactSum, add_truncated
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
 
@@ -28,14 +28,17 @@ class Aggregation(Protocol):
 class Aggregator(Part):
     """The sum of c Delta."""
 
+    def __init__(self, adder: Adder | None = None) -> None:
+        self._adder = adder or add_truncated
+
     def begin(self, weighting: Weighting, parameters: Tensor) -> Aggregation:
-        return _WeightedSum(weighting.coefficients, parameters)
+        return _WeightedSum(weighting.coefficients, parameters, self._adder)
 
 
 class _WeightedSum:
-    def __init__(self, coefficients: Array, parameters: Tensor) -> None:
+    def __init__(self, coefficients: Array, parameters: Tensor, adder: Adder) -> None:
         self._coefficients, self._dtype = coefficients, parameters.dtype
-        self.sums: Sequence[ExactSum] = [ExactSum(len(parameters), len(coefficients), parameters.device)]
+        self.sums: Sequence[ExactSum] = [ExactSum(len(parameters), len(coefficients), parameters.device, adder)]
 
     def add(self, places: Array, rows: Tensor) -> Array:
         return self.sums[0].add(rows, self._coefficients[places])

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -40,8 +41,10 @@ class Worker:
         for within in self._cut(jobs[places]):
             these = places[within]
             chosen = jobs[these]
-            downloads = [state.downloaded_in(started) for started in chosen["started"].tolist()]
-            states = [kept(client) for client in chosen["client"].tolist()]
+            started = chosen["started"].tolist()
+            versions = {number: state.downloaded_in(number) for number in set(started)}
+            downloads = [versions[number] for number in started]
+            states = list(map(kept, chosen["client"].tolist()))
             yield Block(self._training, Members(these, chosen, normalizers[these], downloads, states), state.server)
 
     def wait_out_delays(self, jobs: Array) -> None:
@@ -58,6 +61,7 @@ class Worker:
         rate_of = {number: self._training.solver.rate(number) for number in set(started)}
         traits = np.array([[rate_of[number] for number in started], widths])
         order = np.lexsort((-jobs["steps"], *traits))
-        breaks = np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1
-        for alike in np.split(order, breaks) if len(jobs) else ():
-            yield from np.array_split(alike, -(-len(alike) // self.engine.block_size(int(widths[alike[0]]))))
+        breaks = (np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1).tolist()
+        for first, end in pairwise([0, *breaks, len(jobs)] if len(jobs) else ()):
+            blocks = -((first - end) // self.engine.block_size(int(widths[order[first]])))
+            yield from np.array_split(order[first:end], blocks) if blocks > 1 else [order[first:end]]

@@ -27,6 +27,11 @@ _PRODUCTS_A_CALL, _MASK_VALUES_A_CALL = 2**28, 2**20
 _POLL_SECONDS = 0.02
 
 
+def add_compiled(total: Tensor, rows: Tensor, scales: Tensor) -> None:
+    adjacent = rows if rows.stride(1) == 1 else rows.contiguous()
+    load_kernels(rows.dtype).add_truncated(total.numpy(), adjacent.numpy(), scales.numpy())
+
+
 class CompiledEngine:
     def __init__(self, program: Program, model: Model, feed: Feed) -> None:
         self._program, self._feed, self._dtype, self._parameters = program, feed, model.dtype, model.layout.size

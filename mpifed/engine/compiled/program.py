@@ -7,7 +7,7 @@ import numpy as np
 
 from mpifed.ragged import Array
 
-PIECE_VALUES, PIECE_COLUMNS = 4096, 1008
+PIECE_VALUES, PIECE_COLUMNS = 4608, 192
 """A piece of a dense layer's gradient, which stays in the first cache."""
 PREDICTED_AT_ONCE = 48
 

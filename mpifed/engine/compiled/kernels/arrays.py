@@ -1,4 +1,4 @@
-"""Filling, copying, summing and transposing."""
+"""Filling, copying, scaling, summing and transposing."""
 
 from typing import Any
 
@@ -44,6 +44,12 @@ def copy(target: Pointer, source: Pointer, size: int) -> None:
         store(target, i, size, load(source, i, size))
 
 
+@inlined
+def scale(values: Pointer, size: int, factor: float) -> None:
+    for i in range(0, size, lanes(values)):
+        store(values, i, size, load(values, i, size) * factor)
+
+
 @kernel
 def total(values: Pointer, size: int) -> Any:
     sums = _load_for_sum(values, 0, size)
@@ -74,10 +80,7 @@ def transpose(target: Pointer, pitch: int, source: Pointer, source_pitch: int, r
 @intrinsic
 def _sum_of_lanes(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emitter, sums = Emitter(context, builder, vector), values[0]
-        while half := sums.type.count // 2:
-            sums = builder.fadd(*(emitter.shuffle(sums, sums, [*range(start, start + half)]) for start in (0, half)))
-        return builder.extract_element(sums, context.get_constant(types.int32, 0))
+        return Emitter(context, builder, vector).totals(values)[0]
 
     return vector.dtype(vector), emit
 

@@ -8,10 +8,13 @@ from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import copy, fill, padded, transpose
 from mpifed.engine.compiled.kernels.dense import bias_backward, bias_of
+from mpifed.engine.compiled.kernels.dots import dots
 from mpifed.engine.compiled.kernels.passes import Pass, region
-from mpifed.engine.compiled.kernels.product import Left, Result, Right, multiply
+from mpifed.engine.compiled.kernels.product import Left, Result, Rows, multiply
 from mpifed.engine.compiled.kernels.solver import Step, hand_over
 from mpifed.engine.compiled.kernels.vectors import at, inlined, kernel
+
+_FEW_CHANNELS = 12
 
 
 @inlined
@@ -21,7 +24,7 @@ def forward(layer: Any, run: Pass) -> None:
     for row in range(layer.out_rows):
         outputs = Result(at(region(run, layer.target), row * length), layer.out_rows * length, False, bias)
         corner = at(region(run, layer.source), row * layer.row_stride * layer.columns * run.size)
-        patches = Right(corner, at(run.tables, layer.table), run.size)
+        patches = Rows(corner, at(run.tables, layer.table), run.size)
         multiply(outputs, weights, patches, layer.out_channels, length, patch)
 
 
@@ -39,13 +42,17 @@ def backward(layer: Any, run: Pass, step: Step) -> None:
         for tap in range(taps if layer.passes_back else 0):
             before = Result(at(region(run, layer.source_gradient), corner + table[tap] * size), plane, True, run.zeros)
             weights = Left(at(run.parameters, layer.weight + tap), run.counting, taps, patch)
-            multiply(before, weights, Right(gradient, run.counting, out_plane), layer.channels, length, channels)
-        # The weights' gradient sums along the run, so its vectors go along the channels.
-        transpose(run.scratch, pitch, gradient, out_plane, channels, length)
-        patches = Left(at(region(run, layer.source), corner), table, size, 1)
-        by_channel = Right(run.scratch, run.counting, pitch)
-        multiply(Result(transposed, pitch, row > 0, run.zeros), patches, by_channel, patch, pitch, length)
-    transpose(run.piece, patch, transposed, pitch, patch, channels)
+            multiply(before, weights, Rows(gradient, run.counting, out_plane), layer.channels, length, channels)
+        source = at(region(run, layer.source), corner)
+        if channels <= _FEW_CHANNELS:
+            by_channel, patches = Rows(gradient, run.counting, out_plane), Rows(source, table, size)
+            dots(Result(run.piece, patch, row > 0, run.zeros), by_channel, patches, channels, patch, length)
+        else:  # the weights' gradient sums along the run, so its vectors go along the channels
+            transpose(run.scratch, pitch, gradient, out_plane, channels, length)
+            sums, by_place = Result(transposed, pitch, row > 0, run.zeros), Rows(run.scratch, run.counting, pitch)
+            multiply(sums, Left(source, table, size, 1), by_place, patch, pitch, length)
+    if channels > _FEW_CHANNELS:
+        transpose(run.piece, patch, transposed, pitch, patch, channels)
     hand_over(step, layer.weight, run.piece, channels * patch)
     bias_backward(layer, run, step, channels, out_plane, out_plane)
 

@@ -2,20 +2,33 @@
 
 from typing import Any
 
-from mpifed.engine.compiled.kernels.arrays import padded, total, transpose
+from mpifed.engine.compiled.kernels.arrays import padded, scale, total, transpose
+from mpifed.engine.compiled.kernels.dots import dots
 from mpifed.engine.compiled.kernels.passes import Pass, region
-from mpifed.engine.compiled.kernels.product import Left, Result, Right, multiply
-from mpifed.engine.compiled.kernels.solver import Step, hand_over
+from mpifed.engine.compiled.kernels.product import Left, Result, Rows, multiply
+from mpifed.engine.compiled.kernels.solver import Step, hand_over, hand_over_rows, is_plain
 from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, kernel
-from mpifed.engine.compiled.program import PIECE_COLUMNS, PIECE_VALUES
+from mpifed.engine.compiled.program import PIECE_COLUMNS, PIECE_VALUES, Kind
+
+_LONG_ROW = 192
 
 
 @inlined
 def forward(layer: Any, run: Pass) -> None:
-    weights = Left(at(run.parameters, layer.weight), run.counting, layer.inputs, 1)
+    weights, inputs = at(run.parameters, layer.weight), layer.inputs
     outputs = Result(region(run, layer.target), run.pitch, False, bias_of(layer, run))
-    inputs = Right(region(run, layer.source), run.counting, run.pitch)
-    multiply(outputs, weights, inputs, layer.outputs, run.pitch, layer.inputs)
+    if takes_dots(layer, run):
+        samples = Rows(_batch_first(layer, run), run.counting, padded(inputs, weights))
+        dots(outputs, Rows(weights, run.counting, inputs), samples, layer.outputs, run.size, inputs)
+    else:
+        features = Rows(region(run, layer.source), run.counting, run.pitch)
+        multiply(outputs, Left(weights, run.counting, inputs, 1), features, layer.outputs, run.pitch, inputs)
+
+
+@inlined
+def takes_dots(layer: Any, run: Pass) -> Any:
+    """If its rows are long, and the batch would leave some of the widest vectors' lanes idle."""
+    return layer.kind == Kind.DENSE and layer.inputs >= _LONG_ROW and (layer.takes_samples or run.size % 16 > 0)
 
 
 @kernel
@@ -24,28 +37,37 @@ def backward(layer: Any, run: Pass, step: Step) -> None:
     inputs, outputs, gradient = layer.inputs, layer.outputs, region(run, layer.target_gradient)
     row = padded(inputs, gradient)
     if layer.passes_back:
-        weights = Right(at(run.parameters, layer.weight), run.counting, inputs)
+        weights = Rows(at(run.parameters, layer.weight), run.counting, inputs)
         by_sample = Left(gradient, run.counting, 1, run.pitch)
         multiply(Result(run.scratch, row, False, run.zeros), by_sample, weights, run.size, row, outputs)
         transpose(region(run, layer.source_gradient), run.pitch, run.scratch, row, run.size, inputs)
-    samples = run.samples
-    if not layer.takes_samples:
-        samples = run.scratch
-        transpose(samples, row, region(run, layer.source), run.pitch, inputs, run.size)
 
+    samples = _batch_first(layer, run)
+    bias_backward(layer, run, step, outputs, run.pitch, run.size)
+    if is_plain(step):  # then the product can be added straight to the weights
+        scale(gradient, outputs * run.pitch, -step.rate)
+        moved = Result(at(run.parameters, layer.weight), inputs, True, run.zeros)
+        by_output = Left(gradient, run.counting, run.pitch, 1)
+        multiply(moved, by_output, Rows(samples, run.counting, row), outputs, inputs, run.size)
+        return
     for column in range(0, inputs, PIECE_COLUMNS):
         columns = min(inputs - column, PIECE_COLUMNS)
-        height = max(PIECE_VALUES // (12 * columns) * 12, 4)
+        height = PIECE_VALUES // (12 * columns) * 12
         for top in range(0, outputs, height):
             rows = min(outputs - top, height)
             piece = Result(run.piece, columns, False, run.zeros)
             by_output = Left(at(gradient, top * run.pitch), run.counting, run.pitch, 1)
-            multiply(piece, by_output, Right(at(samples, column), run.counting, row), rows, columns, run.size)
-            adjacent = rows if columns == inputs else 1
-            for i in range(0, rows, adjacent):
-                offset = layer.weight + (top + i) * inputs + column
-                hand_over(step, offset, at(run.piece, i * columns), adjacent * columns)
-    bias_backward(layer, run, step, outputs, run.pitch, run.size)
+            multiply(piece, by_output, Rows(at(samples, column), run.counting, row), rows, columns, run.size)
+            hand_over_rows(step, layer.weight + top * inputs + column, inputs, run.piece, rows, columns)
+
+
+@inlined
+def _batch_first(layer: Any, run: Pass) -> Pointer:
+    if layer.takes_samples:
+        return run.samples
+    source = region(run, layer.source)
+    transpose(run.scratch, padded(layer.inputs, source), source, run.pitch, layer.inputs, run.size)
+    return run.scratch
 
 
 @inlined

@@ -18,7 +18,6 @@ from mpifed.engine.compiled.kernels.vectors import (
     at,
     fma,
     inlined,
-    kernel,
     lanes,
     load,
     pointer,
@@ -29,6 +28,7 @@ from mpifed.ragged import Array
 from mpifed.randomness import Purpose
 
 _SHUFFLE, _BATCH = int(Purpose.SHUFFLE), int(Purpose.BATCH)
+_SUMS_AT_ONCE = 2048
 
 
 def descend(
@@ -70,11 +70,11 @@ def descend(
         step = Step(
             solver, rate, mean_scale, spread_scale, holds, own, held, velocity, squares, pulled_to, corrected_by
         )
-        rows = at(order, within * batch_size)
-        losses[client] += _learn(program, samples, rows, derive(derive(key, _BATCH), number), run, step)
+        rows, known = at(order, within * batch_size), owned - within * batch_size
+        losses[client] += _learn(program, samples, rows, known, derive(derive(key, _BATCH), number), run, step)
         if holds:
             clip(held, size, solver.clip_norm)
-            move(step, 0, held, size)
+            move(step, 0, size, held, 1, size)
         number += 1
 
 
@@ -100,7 +100,7 @@ def differentiate(
         own_masks = at(pointer(masks), client * program.masks * space.capacity)
         run = begin_pass(program, space, own, counts[client], own_masks, trains)
         step = Step(solver, 0.0, 0.0, 0.0, True, own, gradient, own, own, own, own)
-        losses[client] += _learn(program, samples, rows, np.uint64(0), run, step)
+        losses[client] += _learn(program, samples, rows, run.size, np.uint64(0), run, step)
         if solver.clip_norm:
             clip(gradient, size, solver.clip_norm)
         for i in range(0, size if solver.coupled_decay else 0, lanes(own)):
@@ -116,16 +116,26 @@ def predict(program: Program, space: Workspace, samples: Samples, counts: Array,
             for place in range(size):
                 rows[place] = client * outputs.shape[1] + first + place
             run = begin_pass(program, space, _row(y, client), size, pointer(space.zeros), False)
-            gather(program, samples, rows, np.uint64(0), run)
+            gather(program, samples, rows, run.size, np.uint64(0), run)
             network.forward(program, run)
             for place in range(size):
                 for output in range(program.outputs):
                     outputs[client, first + place, output] = region(run, last.target)[output * run.pitch + place]
 
 
-@kernel
-def _learn(program: Program, samples: Samples, rows: Pointer, key: Any, run: Pass, step: Step) -> Any:
-    gather(program, samples, rows, key, run)
+def add_truncated(total: Array, rows: Array, scales: Array) -> None:
+    """`exact_sum.add_truncated`, in one pass."""
+    sums, size = pointer(total), len(total)
+    for first in range(0, size, _SUMS_AT_ONCE):
+        for number in range(len(rows)):
+            row, scale = _row(rows, number), scales[number]
+            for i in range(first, min(first + _SUMS_AT_ONCE, size)):
+                sums[i] += np.int64(row[i] * scale)
+
+
+@inlined
+def _learn(program: Program, samples: Samples, rows: Pointer, known: int, key: Any, run: Pass, step: Step) -> Any:
+    gather(program, samples, rows, known, key, run)
     gather_targets(program, samples, rows, run)
     network.forward(program, run)
     loss = network.loss(program, run)
@@ -152,6 +162,7 @@ def signatures(dtype: str) -> dict[Function, tuple[Any, ...]]:
         descend: (program, space, samples, clients, solvers, block, block, block, reals, reals, whole, whole, whole),
         differentiate: (program, space, samples, wholes, solvers, block, block, reals, reals, whole, types.boolean),
         predict: (program, space, samples, wholes, block, real[:, :, ::1]),
+        add_truncated: (wholes, block, reals),
     }
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from mpifed.engine.compiled.kernels.arrays import padded, transpose
+from mpifed.engine.compiled.kernels.dense import takes_dots
 from mpifed.engine.compiled.kernels.passes import Pass, region
 from mpifed.engine.compiled.kernels.shuffling import derive
 from mpifed.engine.compiled.kernels.vectors import (
@@ -15,10 +16,10 @@ from mpifed.engine.compiled.kernels.vectors import (
     at,
     inlined,
     intrinsic,
-    kernel,
     lanes,
     load,
     pointer,
+    prefetch,
     store,
 )
 from mpifed.engine.compiled.program import Program, Samples
@@ -26,13 +27,27 @@ from mpifed.engine.store import CROP_PADDING
 from mpifed.randomness import Purpose
 
 _AUGMENT = int(Purpose.AUGMENT)
+_LINE, _LINES_AHEAD, _ROWS_AHEAD = 64, 16, 6
 
 
-@kernel
-def gather(program: Program, samples: Samples, rows: Pointer, key: Any, run: Pass) -> None:
+@inlined
+def _ask_ahead(program: Program, samples: Samples, row: int) -> None:
+    """Shuffled samples are far apart, so the CPU cannot guess which come next. It does follow a long one."""
+    start = row * program.inputs
+    for i in range(0, min(program.inputs + _LINE - 1, _LINES_AHEAD * _LINE) if len(samples.pixels) else 0, _LINE):
+        prefetch(at(pointer(samples.pixels), start + i))
+    line = _LINE // samples.floats.itemsize
+    for i in range(0, min(program.inputs + line - 1, _LINES_AHEAD * line) if len(samples.floats) else 0, line):
+        prefetch(at(pointer(samples.floats), start + i))
+
+
+@inlined
+def gather(program: Program, samples: Samples, rows: Pointer, known: int, key: Any, run: Pass) -> None:
+    """The batch is the first of the `known` rows."""
     inputs, mean, gain = program.inputs, pointer(samples.mean), pointer(samples.gain)
     pitch, side = padded(inputs, mean), lanes(mean)
     for place in range(run.size):
+        _ask_ahead(program, samples, rows[min(place + _ROWS_AHEAD, known - 1)])
         row, start = at(run.samples, place * pitch), rows[place] * inputs
         if samples.image_columns:
             _crop_and_flip(row, samples, start, inputs, derive(derive(key, _AUGMENT), place))
@@ -47,10 +62,11 @@ def gather(program: Program, samples: Samples, rows: Pointer, key: Any, run: Pas
         source = at(pointer(samples.floats), start) if len(samples.floats) else row
         for i in range(0, inputs, side):
             store(row, i, pitch, (load(source, i, inputs) - load(mean, i, pitch)) * load(gain, i, pitch))
-    transpose(region(run, 0), run.pitch, run.samples, pitch, run.size, inputs)
+    if not takes_dots(program.layers[0], run):
+        transpose(region(run, 0), run.pitch, run.samples, pitch, run.size, inputs)
 
 
-@kernel
+@inlined
 def gather_targets(program: Program, samples: Samples, rows: Pointer, run: Pass) -> None:
     targets, labels, values = region(run, program.targets), pointer(samples.labels), pointer(samples.targets)
     for place in range(run.size):

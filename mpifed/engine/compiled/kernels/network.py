@@ -5,11 +5,11 @@ from typing import Any
 from mpifed.engine.compiled.kernels import convolution, dense, losses, pointwise, pooling
 from mpifed.engine.compiled.kernels.passes import Pass, region
 from mpifed.engine.compiled.kernels.solver import Step, hand_over
-from mpifed.engine.compiled.kernels.vectors import inlined, kernel
+from mpifed.engine.compiled.kernels.vectors import inlined
 from mpifed.engine.compiled.program import PIECE_VALUES, Kind, Program
 
 
-@kernel
+@inlined
 def forward(program: Program, run: Pass) -> None:
     for number in range(len(program.layers)):
         layer = program.layers[number]

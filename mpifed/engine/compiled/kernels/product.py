@@ -1,4 +1,4 @@
-"""The one matrix product that every layer uses: numbers of the left factor times vectors of the right one.
+"""The matrix product of most layers: numbers of the left factor times vectors of the right one.
 
 Rows lie at offsets from a table, so that a convolution needs no copy of its patches.
 """
@@ -23,7 +23,7 @@ class Left(NamedTuple):
     step: int
 
 
-class Right(NamedTuple):
+class Rows(NamedTuple):
     """Entry (k, j) is values[rows[k] * row_scale + j]. Up to a vector past a row's end is read, and ignored."""
 
     values: Pointer
@@ -41,14 +41,14 @@ class Result(NamedTuple):
 
 
 @kernel
-def multiply(result: Result, left: Left, right: Right, rows: int, columns: int, depth: int) -> None:
+def multiply(result: Result, left: Left, right: Rows, rows: int, columns: int, depth: int) -> None:
     side = lanes(result.values)
     suits_six = (rows + 5) // 6 * 6 < (rows + 3) // 4 * 4
     for first in range(0, depth, _DEPTH):
         terms, column = min(depth - first, _DEPTH), 0
         a = Left(at(left.values, first * left.step), left.rows, left.row_scale, left.step)
         while column < columns:
-            b = Right(at(right.values, column), at(right.rows, first), right.row_scale)
+            b = Rows(at(right.values, column), at(right.rows, first), right.row_scale)
             c = Result(at(result.values, column), result.pitch, result.adds or first > 0, result.bias)
             rest = columns - column
             if rest <= side:
@@ -75,7 +75,7 @@ def _panel(height: int, breadth: int) -> Function:
             emitter, number = Emitter(context, builder, VectorType(signature.args[0][0].dtype)), rows.type
             with cgutils.for_range_slice(builder, number(0), rows, number(height)) as (top, _):
                 tile_rows = [builder.add(top, number(row)) for row in range(height)]
-                sums = _emit_sums(emitter, a, b, [_at_most(builder, row, rows) for row in tile_rows], breadth, terms)
+                sums = _emit_sums(emitter, a, b, [at_most(builder, row, rows) for row in tile_rows], breadth, terms)
                 for row, row_sums in zip(tile_rows, sums, strict=True):
                     with builder.if_then(builder.icmp_signed("<", row, rows), likely=True):
                         _emit_row(emitter, c, row, row_sums, columns)
@@ -87,10 +87,10 @@ def _panel(height: int, breadth: int) -> Function:
 
 def _emit_sums(emitter: Emitter, a: Any, b: Any, rows: list[Any], breadth: int, terms: Any) -> list[list[Any]]:
     builder, side = emitter.builder, emitter.kind.lanes
-    starts = [_row(builder, a, row) for row in rows]
+    starts = [emit_row_start(builder, a, row) for row in rows]
     sums = [[cgutils.alloca_once_value(builder, emitter.zeros) for _ in range(breadth)] for _ in rows]
     with cgutils.for_range(builder, terms) as loop:
-        right_row, place = _row(builder, b, loop.index), builder.mul(loop.index, a.step)
+        right_row, place = emit_row_start(builder, b, loop.index), builder.mul(loop.index, a.step)
         vectors = [emitter.load(builder.gep(right_row, [terms.type(side * j)])) for j in range(breadth)]
         for start, row_sums in zip(starts, sums, strict=True):
             factor = emitter.splat(builder.load(builder.gep(start, [place])))
@@ -114,15 +114,15 @@ def _emit_row(emitter: Emitter, c: Any, row: Any, sums: list[Any], columns: Any)
                 emitter.store(place, builder.fadd(bias, total), count)
 
 
-def _row(builder: Any, matrix: Any, row: Any) -> Any:
+def emit_row_start(builder: Any, matrix: Any, row: Any) -> Any:
     return builder.gep(matrix.values, [builder.mul(builder.load(builder.gep(matrix.rows, [row])), matrix.row_scale)])
 
 
-def _at_most(builder: Any, row: Any, rows: Any) -> Any:
+def at_most(builder: Any, row: Any, rows: Any) -> Any:
     """A tile that reaches past the last row repeats it, and does not store the repeats."""
     return builder.select(builder.icmp_signed("<", row, rows), row, builder.sub(rows, row.type(1)))
 
 
-_FACTORS = (Result, Left, Right)
+_FACTORS = (Result, Left, Rows)
 # Twelve sums fit AVX2's sixteen registers, and are enough to keep any CPU's multipliers busy.
 _wide_panel, _middle_panel, _narrow_panel = _panel(4, 3), _panel(6, 2), _panel(8, 1)

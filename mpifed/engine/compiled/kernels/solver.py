@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from mpifed.engine.compiled.kernels.arrays import copy, total_of_squares
+from mpifed.engine.compiled.kernels.arrays import copy, scale, total_of_squares
 from mpifed.engine.compiled.kernels.vectors import Pointer, Vector, at, fma, inlined, kernel, lanes, load, sqrt, store
 from mpifed.engine.solvers import ADAM_BETAS, ADAM_EPSILON
 
@@ -39,50 +39,67 @@ def scales_of(solver: Any, number: int) -> tuple[float, float, float]:
 
 
 @inlined
+def is_plain(step: Step) -> bool:
+    """Whether it is only -rate times the loss gradient."""
+    solver = step.solver
+    return (
+        not (step.holds | solver.is_adamw | solver.corrects)
+        and solver.momentum == solver.pull == solver.coupled_decay == 0
+    )
+
+
+@inlined
 def hand_over(step: Step, offset: int, gradient: Pointer, size: int) -> None:
     """The loss gradient of those parameters, which the pass must not read again."""
+    hand_over_rows(step, offset, size, gradient, 1, size)
+
+
+@inlined
+def hand_over_rows(step: Step, offset: int, pitch: int, gradient: Pointer, rows: int, size: int) -> None:
+    """The rows are adjacent in `gradient`, and `pitch` apart among the parameters."""
     if step.holds:
-        copy(at(step.held, offset), gradient, size)
+        for row in range(rows):
+            copy(at(step.held, offset + row * pitch), at(gradient, row * size), size)
     else:
-        move(step, offset, gradient, size)
+        move(step, offset, pitch, gradient, rows, size)
 
 
 @kernel
 def clip(gradient: Pointer, size: int, largest: float) -> None:
     norm = math.sqrt(total_of_squares(gradient, size))
     if not norm <= largest:
-        for i in range(0, size, lanes(gradient)):
-            store(gradient, i, size, load(gradient, i, size) * (largest / norm))
+        scale(gradient, size, largest / norm)
 
 
 @kernel
-def move(step: Step, offset: int, gradient: Pointer, size: int) -> None:
-    solver, y, end = step.solver, step.y, offset + size
-    gradient, side = at(gradient, -offset), lanes(y)
-    momentum, nesterov, rate = solver.momentum, solver.nesterov, step.rate
-    terms = solver.coupled_decay, solver.pull, solver.corrects
-    if solver.is_adamw:
-        kept = 1 - rate * solver.decoupled_decay
-        for i in range(offset, end, side):
-            now = load(y, i, end)
-            g = _direction(step, terms, load(gradient, i, end), now, i, end)
-            mean = fma(1 - _BETA1, g, _BETA1 * load(step.velocity, i, end))
-            square = fma(1 - _BETA2, g * g, _BETA2 * load(step.squares, i, end))
-            store(step.velocity, i, end, mean)
-            store(step.squares, i, end, square)
-            spread = fma(sqrt(square), step.spread_scale, ADAM_EPSILON)
-            store(y, i, end, fma(-rate * step.mean_scale, mean / spread, now * kept))
-    elif momentum:
-        for i in range(offset, end, side):
-            now = load(y, i, end)
-            g = _direction(step, terms, load(gradient, i, end), now, i, end)
-            velocity = fma(momentum, load(step.velocity, i, end), g)
-            store(step.velocity, i, end, velocity)
-            store(y, i, end, fma(-rate, fma(momentum, velocity, g) if nesterov else velocity, now))
-    else:
-        for i in range(offset, end, side):
-            now = load(y, i, end)
-            store(y, i, end, fma(-rate, _direction(step, terms, load(gradient, i, end), now, i, end), now))
+def move(step: Step, offset: int, pitch: int, gradients: Pointer, rows: int, size: int) -> None:
+    solver, y, side = step.solver, step.y, lanes(step.y)
+    momentum, nesterov, is_adamw, rate = solver.momentum, solver.nesterov, solver.is_adamw, step.rate
+    terms, kept = (solver.coupled_decay, solver.pull, solver.corrects), 1 - rate * solver.decoupled_decay
+    for row in range(rows):
+        start = offset + row * pitch
+        gradient, end = at(gradients, row * size - start), start + size
+        if is_adamw:
+            for i in range(start, end, side):
+                now = load(y, i, end)
+                g = _direction(step, terms, load(gradient, i, end), now, i, end)
+                mean = fma(1 - _BETA1, g, _BETA1 * load(step.velocity, i, end))
+                square = fma(1 - _BETA2, g * g, _BETA2 * load(step.squares, i, end))
+                store(step.velocity, i, end, mean)
+                store(step.squares, i, end, square)
+                spread = fma(sqrt(square), step.spread_scale, ADAM_EPSILON)
+                store(y, i, end, fma(-rate * step.mean_scale, mean / spread, now * kept))
+        elif momentum:
+            for i in range(start, end, side):
+                now = load(y, i, end)
+                g = _direction(step, terms, load(gradient, i, end), now, i, end)
+                velocity = fma(momentum, load(step.velocity, i, end), g)
+                store(step.velocity, i, end, velocity)
+                store(y, i, end, fma(-rate, fma(momentum, velocity, g) if nesterov else velocity, now))
+        else:
+            for i in range(start, end, side):
+                now = load(y, i, end)
+                store(y, i, end, fma(-rate, _direction(step, terms, load(gradient, i, end), now, i, end), now))
 
 
 @inlined

@@ -3,6 +3,7 @@
 Vectors have the arithmetic operators and comparisons, and a number beside one is repeated in every lane.
 """
 
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,7 @@ Function = Callable[..., Any]
 _BITS = vector_bits()
 _INT32 = ir.IntType(32)
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-kernel: Callable[[Function], Function] = numba.njit(**_OPTIONS)
+kernel: Callable[[Function], Function] = numba.njit(forceinline=False, **_OPTIONS)  # or its caller's choice holds
 inlined: Callable[[Function], Function] = numba.njit(forceinline=True, **_OPTIONS)
 intrinsic: Callable[[Function], Function] = numba_intrinsic
 
@@ -63,6 +64,15 @@ class Emitter:
 
     def call(self, name: str, *arguments: Any) -> Any:
         return self._declared(f"llvm.{name}.{self._suffix}", self.type, arguments)
+
+    def totals(self, vectors: list[Any]) -> list[Any]:
+        """The sum of each one's lanes: the upper half is added to the lower, until one lane is left."""
+        side, count, half = self.kind.lanes, len(vectors), self.kind.lanes
+        while half := half // 2:
+            lower, upper = ([lane for lane in range(2 * side) if lane & half == bit] for bit in (0, half))
+            pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=self.zeros)
+            vectors = [self.builder.fadd(self.shuffle(*pair, lower), self.shuffle(*pair, upper)) for pair in pairs]
+        return [self.builder.extract_element(vectors[number // side], _INT32(number % side)) for number in range(count)]
 
     def load(self, pointer: Any, count: Any = None) -> Any:
         """The first `count` lanes, with zeros in the others."""
@@ -123,6 +133,17 @@ def at(typing: Any, start: Any, offset: Any) -> Any:
 def lanes(typing: Any, start: Any) -> Any:
     """How many of the pointer's values a vector holds."""
     return types.int64(start), lambda *_: ir.IntType(64)(VectorType(start.dtype).lanes)
+
+
+@intrinsic
+def prefetch(typing: Any, start: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_first_cache, as_data = map(_INT32, (0, 3, 1))
+        builder.call(function, [builder.bitcast(values[0], cgutils.voidptr_t), for_reading, into_first_cache, as_data])
+
+    return types.void(start), emit
 
 
 def loader(fixed_lanes: int | None) -> Function:
