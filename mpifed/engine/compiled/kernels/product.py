@@ -5,13 +5,28 @@ Rows lie at offsets from a table, so that a convolution needs no copy of its pat
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from mpifed.engine.compiled.kernels.vectors import Emitter, Function, Pointer, VectorType, at, intrinsic, kernel, lanes
+from mpifed.engine.compiled.kernels.arrays import copy
+from mpifed.engine.compiled.kernels.vectors import (
+    Emitter,
+    Function,
+    Pointer,
+    VectorType,
+    at,
+    inlined,
+    intrinsic,
+    kernel,
+    lanes,
+    pointer,
+)
 
-_DEPTH = 256
+_DEPTH = 128
 """Terms are summed in runs of this many, whose vectors stay in the first cache."""
+_COUNTING = np.arange(_DEPTH)
+_MANY_ROWS = 48
 
 
 class Left(NamedTuple):
@@ -42,8 +57,8 @@ class Result(NamedTuple):
 
 @kernel
 def multiply(result: Result, left: Left, right: Rows, rows: int, columns: int, depth: int) -> None:
-    side = lanes(result.values)
-    suits_six = (rows + 5) // 6 * 6 < (rows + 3) // 4 * 4
+    side, room = lanes(result.values), _room_for_a_panel(result.values)
+    suits_six = (rows + 5) // 6 * 6 < (rows + 3) // 4 * 4 and rows < _MANY_ROWS
     for first in range(0, depth, _DEPTH):
         terms, column = min(depth - first, _DEPTH), 0
         a = Left(at(left.values, first * left.step), left.rows, left.row_scale, left.step)
@@ -51,15 +66,33 @@ def multiply(result: Result, left: Left, right: Rows, rows: int, columns: int, d
             b = Rows(at(right.values, column), at(right.rows, first), right.row_scale)
             c = Result(at(result.values, column), result.pitch, result.adds or first > 0, result.bias)
             rest = columns - column
-            if rest <= side:
+            breadth = 1 if rest <= side else 2 if rest <= 2 * side or suits_six or 3 * side < rest <= 4 * side else 3
+            if rows >= _MANY_ROWS:
+                b = _packed(room, b, terms, breadth * side)
+            if breadth == 1:
                 _narrow_panel(c, a, b, rows, rest, terms)
-                column += side
-            elif rest <= 2 * side or suits_six or 3 * side < rest <= 4 * side:
+            elif breadth == 2:
                 _middle_panel(c, a, b, rows, rest, terms)
-                column += 2 * side
             else:
                 _wide_panel(c, a, b, rows, rest, terms)
-                column += 3 * side
+            column += breadth * side
+
+
+@inlined
+def _packed(room: Pointer, right: Rows, terms: int, width: int) -> Rows:
+    """Rows that lie a power of two apart would push each other out of the cache."""
+    for term in range(terms):
+        copy(at(room, term * width), at(right.values, right.rows[term] * right.row_scale), width)
+    return Rows(room, pointer(_COUNTING), width)
+
+
+@intrinsic
+def _room_for_a_panel(typing: Any, like: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        room = cgutils.alloca_once(builder, context.get_value_type(VectorType(like.dtype)), 3 * _DEPTH)
+        return builder.bitcast(room, values[0].type)
+
+    return like(like), emit
 
 
 def _panel(height: int, breadth: int) -> Function:
