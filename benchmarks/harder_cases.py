@@ -1,8 +1,9 @@
-"""Speed beyond the three workloads: python benchmarks/harder_cases.py [CASE ...]"""
+"""Speed beyond the peers' workloads: python benchmarks/harder_cases.py [CASE ...]"""
 
 import sys
+from random import Random
 
-from workloads import HERE, SCRATCH, median_round, round_seconds, run_mpifed, run_script, settings, summarized
+from workloads import HERE, SCRATCH, median_round, own, round_seconds, run_mpifed, run_script, settings, summarized
 
 REPEATS = 3
 
@@ -19,10 +20,44 @@ def against_a_plain_loop(experiment):
     return f"{summarized(ratios)} a plain loop"
 
 
+def gain_over(engine, experiment):
+    other = experiment | {"run": experiment["run"] | {"engine": engine}}
+    return median_round(run_mpifed(other)) / median_round(run_mpifed(experiment))
+
+
+def small_cohorts(model, batch_size):
+    few = {"partition": {"kind": "iid", "clients": 400}, "local": {"batch_size": batch_size, "lr": 0.01}}
+    return settings("lenet", 8) | few | {"model": model}
+
+
+def drawn_cases():
+    models = [own("drawn_network") | {"args": {"seed": seed}} for seed in range(10)]
+    return [small_cohorts(model, Random(seed).randrange(5, 64, 2)) for seed, model in enumerate(models)]
+
+
+def drawn_networks():
+    return f"{summarized([gain_over('stacked', case) for case in drawn_cases()])} the stacked engine"
+
+
+def strided():
+    ratios = [gain_over("stacked", small_cohorts(own("strided_cnn"), 32)) for _ in range(REPEATS)]
+    return f"{summarized(ratios)} the stacked engine"
+
+
+def one_client_a_rank():
+    small = settings("solo", 6) | {"model": {"kind": "mlp", "hidden": [32]}, "work": {"kind": "steps", "steps": 500}}
+    solvers = [{}, {"momentum": 0.9, "nesterov": True}, {"mu": 0.1, "weight_decay": 0.01}, {"clip_norm": 1.0}]
+    cases = [{"local": solver} for solver in solvers]
+    cases.append({"local": {"kind": "adamw", "lr": 0.001}, "algorithm": {"kind": "fedavg"}})
+    for algorithm in ({"kind": "scaffold"}, {"kind": "feddyn"}, {"variance_reduction": True}):
+        cases.append({"local": {}, "algorithm": algorithm})
+    return f"{summarized([gain_over('single', small | case) for case in cases])} the single engine"
+
+
 def own_module():
     built_in = settings("mlp", 40)
-    own = built_in | {"model": {"kind": "python", "factory": f"{HERE}/workloads.py:own_mlp"}}
-    ratios = [median_round(run_mpifed(built_in)) / median_round(run_mpifed(own)) for _ in range(REPEATS)]
+    users = built_in | {"model": own("own_mlp")}
+    ratios = [median_round(run_mpifed(built_in)) / median_round(run_mpifed(users)) for _ in range(REPEATS)]
     return f"{summarized(ratios)} the built-in MLP"
 
 
@@ -43,7 +78,7 @@ def vgg11():
         settings("lenet", 6)
         | few
         | {
-            "data": {"kind": "python", "factory": f"{HERE}/workloads.py:noise_images"},
+            "data": own("noise_images"),
             "partition": {"kind": "iid", "clients": 4},
         }
     )
@@ -61,6 +96,9 @@ def balance():
     return f"{gains}; ranks wait at most {max(waiting):.1%}"
 
 
-CASES = {case.__name__: case for case in (own_module, momentum, vgg11, balance)}
-for name in sys.argv[1:] or CASES:
-    print(f"{name}: {CASES[name]()}", flush=True)
+CASES = {
+    case.__name__: case for case in (own_module, momentum, drawn_networks, strided, one_client_a_rank, vgg11, balance)
+}
+if __name__ == "__main__":
+    for name in sys.argv[1:] or CASES:
+        print(f"{name}: {CASES[name]()}", flush=True)

@@ -6,9 +6,12 @@ import statistics
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import numpy as np
+import torch
 from peers import common
+from torch import nn
 
 import mpifed
 from mpifed.experiment.keys import flatten
@@ -49,9 +52,28 @@ def pfl_cnn(input_shape, outputs):
     return common.pfl_cnn()
 
 
-def own_mlp(input_shape, outputs):
-    from torch import nn
+def strided_cnn(input_shape, outputs):
+    layers = [nn.Conv2d(1, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 16, 3, 2, 1), nn.ReLU(), nn.Flatten()]
+    return nn.Sequential(*layers, nn.Linear(16 * 7 * 7, outputs))
 
+
+def drawn_network(input_shape, outputs, seed):
+    """With odd widths, and convolutions if the seed is odd."""
+    random, layers, channels = Random(seed), [], input_shape[0]
+    activation = random.choice([nn.ReLU, nn.Tanh, nn.LeakyReLU])
+    for _ in range(random.randint(1, 2) if seed % 2 else 0):
+        wider, kernel, stride = random.randrange(3, 34, 2), random.choice([3, 5]), random.choice([1, 1, 2])
+        layers += [nn.Conv2d(channels, wider, kernel, stride, random.randint(0, 2)), activation()]
+        layers, channels = layers + [nn.MaxPool2d(2)] * (stride == 1), wider
+    width = nn.Sequential(*layers)(torch.zeros(1, *input_shape)).numel()
+    layers.append(nn.Flatten())
+    for _ in range(random.randint(1, 3)):
+        hidden = random.randrange(11, 300, 2)
+        layers, width = [*layers, nn.Linear(width, hidden), activation()], hidden
+    return nn.Sequential(*layers, nn.Linear(width, outputs))
+
+
+def own_mlp(input_shape, outputs):
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 100), nn.ReLU(), nn.Linear(100, outputs))
 
 

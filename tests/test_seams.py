@@ -52,8 +52,8 @@ class Halving(Stage):
 
 
 class Standstill(Aggregator):
-    def begin(self, weighting, parameters):
-        aggregation = super().begin(weighting, parameters)
+    def begin(self, weighting, parameters, adder):
+        aggregation = super().begin(weighting, parameters, adder)
         aggregation.result = lambda reducer, server: 0 * parameters
         return aggregation
 

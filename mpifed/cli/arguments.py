@@ -65,7 +65,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     wanted.add_argument("--table", metavar="NAME", help="rounds, updates, clients or timings")
     wanted.add_argument("--model", type=Path, metavar="FILE", help="where to save the state dict")
 
-    command("prepare", "Download and convert the data ahead of time", "[FILE]")
+    command("prepare", "Download and convert the data, and compile the kernels, ahead of time", "[FILE]")
     init = command("init", "Write a commented experiment file")
     init.add_argument(
         "file", nargs="?", type=Path, default=Path("experiment.toml"), metavar="FILE", help="default: experiment.toml"

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mpifed.algorithms.parts import Part
 from mpifed.algorithms.weighting import Weighting
-from mpifed.parallel.exact_sum import Adder, ExactSum, add_truncated
+from mpifed.parallel.exact_sum import Adder, ExactSum
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
 
@@ -28,11 +28,9 @@ class Aggregation(Protocol):
 class Aggregator(Part):
     """The sum of c Delta."""
 
-    def __init__(self, adder: Adder | None = None) -> None:
-        self._adder = adder or add_truncated
-
-    def begin(self, weighting: Weighting, parameters: Tensor) -> Aggregation:
-        return _WeightedSum(weighting.coefficients, parameters, self._adder)
+    def begin(self, weighting: Weighting, parameters: Tensor, adder: Adder) -> Aggregation:
+        """`adder` is for its exact sums."""
+        return _WeightedSum(weighting.coefficients, parameters, adder)
 
 
 class _WeightedSum:

@@ -11,7 +11,7 @@ from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import Weighting
 from mpifed.errors import Diverged
 from mpifed.models.model import Buffers
-from mpifed.parallel.exact_sum import ExactSum
+from mpifed.parallel.exact_sum import ExactSum, add_truncated
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
 from mpifed.rounds.buffers import BufferMerge
@@ -46,10 +46,11 @@ class Pool:
     def __init__(self, problem: Problem, state: State, plan: RoundPlan, weighting: Weighting) -> None:
         weights, updates = state.weights, len(plan.used)
         self._state, self._plan, self._weights = state, plan, weighting.cohort.weights
-        self._aggregation = problem.aggregator.begin(weighting, weights.parameters)
+        adder = problem.engine.adder or add_truncated
+        self._aggregation = problem.aggregator.begin(weighting, weights.parameters, adder)
         self._buffers = BufferMerge(weights.buffers, updates) if problem.model.has_buffers and updates else None
         self._sums = {
-            name: ExactSum(len(state.server[name]), updates, weights.parameters.device)
+            name: ExactSum(len(state.server[name]), updates, weights.parameters.device, adder)
             for part in problem.parts
             for name in part.summed
         }

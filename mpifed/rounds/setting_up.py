@@ -66,7 +66,7 @@ def _assemble(experiment: Experiment, corpus: Corpus, device: torch.device, fact
     _note_gaps(experiment, federation)
     model = build_model(experiment, federation, device, factories.model)
     engine = choose_engine(experiment.run.engine, model, federation.input_shape)
-    initial, pipeline, aggregator = model.weights(), Pipeline(), Aggregator(engine.adder)
+    initial, pipeline, aggregator = model.weights(), Pipeline(), Aggregator()
     sent = runner.transfer_bytes(model.layout.sent_bytes, initial.parameters.nbytes)
     costs = Costs(runner.algorithm.gradients_per_step, bytes_down=sent, bytes_up=pipeline.upload_bytes(sent))
     schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs)
