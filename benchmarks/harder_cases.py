@@ -49,7 +49,7 @@ def one_client_a_rank():
     solvers = [{}, {"momentum": 0.9, "nesterov": True}, {"mu": 0.1, "weight_decay": 0.01}, {"clip_norm": 1.0}]
     cases = [{"local": solver} for solver in solvers]
     cases.append({"local": {"kind": "adamw", "lr": 0.001}, "algorithm": {"kind": "fedavg"}})
-    for algorithm in ({"kind": "scaffold"}, {"kind": "feddyn"}, {"variance_reduction": True}):
+    for algorithm in ({"kind": "scaffold"}, {"kind": "feddyn", "alpha": 0.1}, {"variance_reduction": True}):
         cases.append({"local": {}, "algorithm": algorithm})
     return f"{summarized([gain_over('single', small | case) for case in cases])} the single engine"
 
@@ -69,6 +69,21 @@ def momentum():
         "clock": {"step_seconds": {"kind": "lognormal", "median": 1, "sigma": 1}},
     }
     return against_a_plain_loop(settings("mlp", 15) | uneven)
+
+
+def privacy():
+    plain = settings("mlp", 40)
+    private = plain | {"privacy": {"clip_norm": 1.0, "noise_multiplier": 1.0}}
+    ratios = [median_round(run_mpifed(private)) / median_round(run_mpifed(plain)) for _ in range(REPEATS)]
+    return f"a round takes {summarized(ratios)} as long"
+
+
+def top_k():
+    return against_a_plain_loop(settings("mlp", 15) | {"compression": {"kind": "top_k", "share": 0.01}})
+
+
+def median():
+    return against_a_plain_loop(settings("mlp", 15) | {"aggregator": {"kind": "median"}})
 
 
 def vgg11():
@@ -97,7 +112,19 @@ def balance():
 
 
 CASES = {
-    case.__name__: case for case in (own_module, momentum, drawn_networks, strided, one_client_a_rank, vgg11, balance)
+    case.__name__: case
+    for case in (
+        own_module,
+        momentum,
+        drawn_networks,
+        strided,
+        one_client_a_rank,
+        privacy,
+        top_k,
+        median,
+        vgg11,
+        balance,
+    )
 }
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:

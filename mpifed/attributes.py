@@ -2,22 +2,22 @@
 
 import pickle
 import random
+import sys
 import zlib
 from collections import deque
 from collections.abc import Mapping
 from numbers import Number
 
 import numpy as np
-import torch
 
 Snapshot = dict[str, object]
 _DEEPEST = 4
-_MODULE_BOOKKEEPING = {*vars(torch.nn.Module()), "forward"}
 
 
 def snapshot(owner: object, prefix: str = "") -> Snapshot:
     """What each attribute holds, in a form that can be compared. A module's parameters and buffers are left out."""
-    skipped = _MODULE_BOOKKEEPING if isinstance(owner, torch.nn.Module) else ()
+    torch = sys.modules["torch"]  # not imported here, since the schedule must do without
+    skipped = {*vars(torch.nn.Module()), "forward"} if isinstance(owner, torch.nn.Module) else ()
     attributes = getattr(owner, "__dict__", {})
     return {prefix + name: _content(value, _DEEPEST) for name, value in attributes.items() if name not in skipped}
 
@@ -27,6 +27,7 @@ def changed(before: Snapshot, after: Snapshot) -> list[str]:
 
 
 def _content(value: object, depth: int) -> object:
+    torch = sys.modules["torch"]
     if isinstance(value, torch.Tensor) and value.layout == torch.strided:
         return zlib.crc32(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     if isinstance(value, torch.Generator):

@@ -41,6 +41,12 @@ class Purpose(IntEnum):
     PERSONAL = 16
     OPTIMA = 17
     ALGORITHM = 18
+    NOISE = 19
+    COMPRESSION = 20
+    BYZANTINE = 21
+    RULE = 22
+    COMPUTE_WATTS = 23
+    RADIO_WATTS = 24
 
 
 def derive(key: int | Array, *parts: int | Array) -> Any:

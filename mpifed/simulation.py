@@ -1,10 +1,14 @@
 """The round. Every experiment goes through this one loop, alike on every rank."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import torch
 
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.measure import Scores
+from mpifed.evaluation.training_losses import training_losses
 from mpifed.parallel.alarm import Alarm
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.pool import FinishedRound, Pool
@@ -12,7 +16,8 @@ from mpifed.rounds.server_step import next_state
 from mpifed.rounds.state import State
 from mpifed.rounds.stopwatch import Stopwatch
 from mpifed.rounds.worker import Worker
-from mpifed.schedule.jobs import USED
+from mpifed.schedule.jobs import USED, ClockState
+from mpifed.schedule.selectors import Knowledge
 
 
 class Simulation:
@@ -23,36 +28,40 @@ class Simulation:
         self.evaluator = Evaluator(worker, self.clients, alarm.listen)
 
     @torch.no_grad()
-    def advance(self) -> tuple[FinishedRound, Scores]:
+    def advance(self, evaluates: Callable[[ClockState], bool]) -> tuple[FinishedRound, Scores]:
         """Run the next round. If it raises, on all ranks alike, the state is still that of the last one."""
         problem, worker, clients, lap = self.problem, self._worker, self.clients, self.stopwatch.lap
 
-        plan = problem.schedule.next_round(self.state.clock, self.state.history)
-        weighting, ranks = problem.weigh(plan), worker.ranks_of(plan.jobs)
+        losses = partial(training_losses, worker, self._alarm.listen, self.state.weights)
+        plan = problem.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
+        weighting, ranks = problem.aggregator.weigh(plan), worker.ranks_of(plan.jobs)
         trainers, pool = ranks[plan.jobs["status"] == USED], Pool(problem, self.state, plan, weighting)
         lap(None)
         clients.borrow(plan.used["client"], trainers)
         lap("reduce")
 
-        with self.world.together(self._alarm.listen):
-            self._alarm.check()
-            mine = np.flatnonzero(trainers == self.world.rank)
-            blocks = worker.blocks(self.state, plan.used, weighting.cohort.normalizers, mine, clients.borrowed)
-            for block, trained in problem.runner.train(blocks):
-                pool.add(block, update := problem.pipeline.client(trained, block))
-                clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
-            worker.wait_out_delays(plan.jobs[ranks == self.world.rank])
-            lap("train")
-        lap("wait")
+        mine = np.flatnonzero(trainers == self.world.rank)
+        waiting_for = plan.jobs[ranks == self.world.rank]
+        for wave in problem.pipeline.waves(plan.used["client"], mine, worker.reducer):
+            with self.world.together(self._alarm.listen):
+                self._alarm.check()
+                blocks = worker.blocks(self.state, plan.used, weighting.cohort.normalizers, wave, clients.borrowed)
+                for block, trained in problem.runner.train(blocks):
+                    pool.add(block, update := problem.pipeline.client(trained, block))
+                    clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
+                worker.wait_out_delays(waiting_for)
+                waiting_for = waiting_for[:0]
+                lap("train")
+            lap("wait")
         totals = pool.reduce(worker.reducer)
         clients.give_back()
         lap("reduce")
 
         state = next_state(problem, self.state, plan, totals)
         lap(None)
-        scores = self.evaluator.evaluate(state) if problem.experiment.evaluates(plan.end.round) else Scores()
+        scores = self.evaluator.evaluate(state) if evaluates(plan.end) else Scores()
         lap("eval")
 
         self.state = state
         clients.commit()
-        return FinishedRound(plan, weighting, totals.losses, totals.norms), scores
+        return totals.finished, scores

@@ -89,3 +89,62 @@ EVERY_CASE = ALGORITHMS | OWN_ALGORITHM | MODELS | {"noisy": NOISY}
 SINGLE_ONLY = {"group_norm", "Awkward", "raw_features", "lstm", "own_loss"} | {
     name for name in MODELS if name.endswith("batch_norm")
 }
+
+NINE = {"data": {"args": {"sizes": [9, 14, 1, 23, 8, 5, 17, 11, 6]}}, "cohort": {"kind": "uniform", "size": 7}}
+_NOISE = {"clip_norm": 0.3, "noise_multiplier": 0.2}
+_FEEDBACK, _TWO = {"error_feedback": True}, {"tolerate": 2}
+_COMPRESSORS = [
+    {"kind": "top_k", "share": 0.2},
+    {"kind": "random_k", "share": 0.4},
+    {"kind": "qsgd", "bits": 3, "bucket_size": 16},
+    {"kind": "sign"},
+    {"kind": "low_rank", "rank": 2},
+]
+_RULES = ("median", "trimmed_mean", "krum", "multi_krum", "geometric_median")
+_UPLOADS = {
+    "clipping": {"privacy": _NOISE | {"noise_multiplier": 0}},
+    "private_poisson": {"privacy": _NOISE | {"noise_multiplier": 1.0}, "cohort": {"kind": "poisson", "rate": 0.2}},
+    "private_weighted": {"privacy": _NOISE, "cohort": {"kind": "weighted"}, "server": {"kind": "adam"}},
+    "private_late": {"privacy": _NOISE, "cohort": {"keep": 4}, "clock": {"dropout": 0.4}},
+    "private_buffered": {"privacy": _NOISE, "cohort": _BUFFERED["cohort"] | {"min_separation": 2}},
+    "private_adaptive": {"privacy": _NOISE | {"clip_quantile": 0.3}},
+    "private_correlated": {"privacy": _NOISE | {"correlation": 0.7}, "cohort": {"size": 3, "min_separation": 3}},
+    "private_imagined": {
+        "privacy": _NOISE
+        | {"noise_multiplier": 1.0, "clip_quantile": 0.5, "noise_cohort": 50, "noise_population": 5000}
+    },
+    "private_top_k": {"privacy": _NOISE, "compression": _COMPRESSORS[0] | _FEEDBACK},
+    **{one["kind"]: {"compression": one} for one in _COMPRESSORS},
+    **{f"{one['kind']}_feedback": {"compression": one | _FEEDBACK, "clock": {"dropout": 0.2}} for one in _COMPRESSORS},
+    **{kind: {"aggregator": {"kind": kind} | _TWO, "clock": {"dropout": 0.2}} for kind in _RULES},
+    "centered_clipping": {"aggregator": {"kind": "centered_clipping", "radius": 0.05}},
+    "mixing": {"aggregator": {"mixing": True} | _TWO},
+    "bucketing": {"aggregator": {"kind": "median", "bucketing": 2}},
+    "median_buffered": {"aggregator": {"kind": "median"}, "cohort": _BUFFERED["cohort"] | {"buffer": 3}},
+    "median_of_few": {"aggregator": {"kind": "median"}, "cohort": {"kind": "poisson", "rate": 0.2}},
+    **{kind: {"byzantine": {"kind": kind, "count": 3}} for kind in ("sign_flip", "label_flip", "alie", "ipm")},
+    "gaussian": {"byzantine": {"kind": "gaussian", "sigma": 0.1, "clients": [0, 4]}},
+    "all_at_once": {
+        "byzantine": {"kind": "alie", "count": 2},
+        "compression": _COMPRESSORS[0] | _FEEDBACK,
+        "aggregator": {"kind": "trimmed_mean", "tolerate": 1, "mixing": True, "bucketing": 2},
+    },
+}
+UPLOADS = {
+    f"{name}_{rule['kind']}": case | {"algorithm": rule, "local": _MOMENTUM}
+    for name, case in _UPLOADS.items()
+    for rule in ({"kind": "fedavg"}, {"kind": "fednova"} | ({"tau_eff": 6.0} if "privacy" in case else {}))
+}
+"""On top of `NINE`."""
+_OWN = {"compression": "Rounding", "aggregator": "RandomHalf", "cohort": "LeastSeen"}
+CHOICES = {
+    "power_of_choice": {"cohort": {"kind": "power_of_choice", "size": 2, "candidates": 5, "min_separation": 2}},
+    **{f"own_{section}": {section: {"kind": "python", "factory": own(name)}} for section, name in _OWN.items()},
+    "target_epsilon": {
+        "privacy": {"clip_norm": 0.3, "epsilon": 20.0, "correlation": "auto"},
+        "cohort": {"size": 3, "min_separation": 3},
+        "algorithm": {"kind": "ditto", "lam": 0.4},
+    },
+    "early_stop": {"rounds": 9, "stop": {"loss": 0.7}, "partition": {"validation_fraction": 0.2}},
+}
+"""Likewise, but without a plain form."""

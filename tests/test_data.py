@@ -14,7 +14,7 @@ from mpifed.parallel.world import World
 from mpifed.randomness import derive, generator, shuffles
 from mpifed.rounds.setting_up import Factories, set_up
 from mpifed.rounds.worker import Worker
-from mpifed.schedule.jobs import ClockState
+from mpifed.schedule.factory import planned_rounds
 
 LABELS = np.random.default_rng(0).integers(10, size=40_000)
 CLIENTS = st.sampled_from([1, 10_000]) | st.integers(1, 10_000)
@@ -115,7 +115,7 @@ def test_a_shuffle_does_not_depend_on_how_many_are_made_with_it():
 
 
 def batches_of(problem):
-    jobs = problem.schedule.next_round(ClockState(), {}).used
+    jobs = next(planned_rounds(problem.schedule, 1)).used
     return [batch for (batch,) in Worker(problem, World()).feed.steps(jobs)]
 
 

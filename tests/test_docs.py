@@ -23,6 +23,9 @@ def test_examples(page):
         assert mpifed.read_trace("runs/mine").rounds.metric_auc.iloc[-1] > 0.9
         losses = mpifed.read_trace("runs/top_k").rounds.test_loss
         assert losses.iloc[-1] < losses[0]
+    if own_parts := {"uploads.md": "runs/parts", "clock.md": "runs/oort"}.get(page.name):
+        losses = mpifed.read_trace(own_parts).rounds.test_loss
+        assert losses.iloc[-1] < losses[0]
 
 
 def test_generated_pages_are_current():

@@ -22,7 +22,7 @@ from mpifed.parallel.world import World
 from mpifed.rounds.setting_up import Factories, set_up
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
-from mpifed.schedule.jobs import ClockState
+from mpifed.schedule.factory import planned_rounds
 
 ACTIVATIONS = st.sampled_from(
     [nn.ReLU, nn.Tanh, nn.LeakyReLU, nn.Identity, lambda: nn.Dropout(0.3), lambda: nn.ReLU(inplace=True)]
@@ -233,7 +233,7 @@ def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     model = replace(problem.model, device=torch.device("meta"))
     chosen = choose_engine(engine, model, problem.federation.input_shape)
     problem = replace(problem, model=model, initial=model.weights(), engine=chosen)
-    worker, jobs = Worker(problem, World()), problem.schedule.next_round(ClockState(), {}).used
+    worker, jobs = Worker(problem, World()), next(planned_rounds(problem.schedule, 1)).used
     worker.feed.store.augments = name == "lenet"
     blocks = worker.blocks(State.initial(problem), jobs, jobs["steps"], np.arange(len(jobs)), lambda _: {})
     with torch.no_grad():

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import BLOBS, EVERY_CASE, NOISY
-from helpers import assert_same_bits, cli, datasets, write_sweep
+from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, UPLOADS
+from helpers import assert_same_bits, cli, datasets, layered, write_sweep
 
 import mpifed
 
@@ -56,6 +56,23 @@ def test_stopping_on_three_ranks_and_resuming_on_two(sweeps, name):
         for rank in range(ranks)
     ]
     assert resumed.timings[["round", "rank", "launch"]].to_numpy().tolist() == expected
+
+
+@pytest.fixture(scope="module")
+def upload_sweeps(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("uploads")
+    sweep = write_sweep(folder / "sweep.toml", layered(BLOBS, NINE).model_dump(exclude_unset=True), UPLOADS | CHOICES)
+    cli("sweep", sweep, "--out", folder / "1")
+    cli("sweep", sweep, "--out", folder / "resumed", "--stop-after", 2, ranks=5, status=75)
+    cli("sweep", sweep, "--out", folder / "resumed", ranks=2)
+    return folder
+
+
+@pytest.mark.parametrize("name", UPLOADS | CHOICES)
+def test_uploads_and_choices_on_five_ranks_and_then_on_two(upload_sweeps, name):
+    resumed = mpifed.read_trace(upload_sweeps / "resumed" / name)
+    assert resumed.status == "finished" and [launch["ranks"] for launch in resumed.launches] == [5, 2]
+    assert_same_bits(upload_sweeps / "1" / name, upload_sweeps / "resumed" / name)
 
 
 def test_only_clients_that_trained_have_state(sweeps):

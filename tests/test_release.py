@@ -63,7 +63,10 @@ def test_stored_runs_open_resume_and_join_new_ones(run, caplog, stored):
     assert (trace.status, len(trace.rounds), len(trace.timings)) == ("stopped", 3, 2)
     shutil.copytree(stored, "out")
     resumed, fresh = run(settings_of(stored), out="out"), run(settings_of(stored))
-    assert resumed.updates[: len(trace.updates)].equals(trace.updates) and "has changed" not in caplog.text
+    assert (
+        resumed.updates[trace.updates.columns][: len(trace.updates)].equals(trace.updates)
+        and "has changed" not in caplog.text
+    )
     assert resumed.launches[-1]["engine"] == trace.launches[0]["engine"]
     assert_close(resumed.model, fresh.model, 1e-6)  # another CPU may round otherwise
     tables = (datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh))

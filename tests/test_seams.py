@@ -12,11 +12,9 @@ from helpers import TESTS, assert_close, assert_same_bits, checkpointed
 from test_release import settings_of
 
 from mpifed import BadInput, Update
-from mpifed.algorithms.stages import Pipeline, Stage
 from mpifed.launch import execution
-from mpifed.rounds.aggregators import Aggregator
 from mpifed.schedule.jobs import JOB
-from mpifed.schedule.selectors import Selector
+from mpifed.stages.base import Pipeline, Stage
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 from mpifed.storage.columns import TABLES, Column
 
@@ -24,7 +22,7 @@ AVERAGING = (BLOBS, FLOAT64, {"algorithm": {"kind": "fedavg"}})
 
 
 class Halving(Stage):
-    """Sends half of each update, which the server doubles, and counts visits on both sides."""
+    """Is charged half the bytes, and counts visits on both sides."""
 
     client_state, summed = ("halving.visits",), ("halving.count",)
 
@@ -40,35 +38,15 @@ class Halving(Stage):
     def client(self, update, block):
         ones = torch.ones_like(block.steps)
         visits = block.state("halving.visits", default=0 * ones) + 1
-        return Update(
-            update.delta / 2, {**update.state, "halving.visits": visits}, {**update.sums, "halving.count": ones}
-        )
-
-    def server(self, total, server, round_number):
-        return 2 * total
+        return Update(update.delta, {**update.state, "halving.visits": visits}, {**update.sums, "halving.count": ones})
 
     def row(self, server):
         return {"updates_so_far": float(server["halving.count"])}
 
 
-class Standstill(Aggregator):
-    def begin(self, weighting, parameters, adder):
-        aggregation = super().begin(weighting, parameters, adder)
-        aggregation.result = lambda reducer, server: 0 * parameters
-        return aggregation
-
-
-class WorstLossAgain(Selector):
-    def draw(self, key, time, history):
-        return history.get("worst", self.population.members)
-
-    def remember(self, history, plan, losses):
-        return {"worst": plan.used["client"][[losses.argmax()]]}
-
-
 @pytest.fixture
 def with_stage(monkeypatch):
-    return lambda: monkeypatch.setattr("mpifed.rounds.setting_up.Pipeline", lambda: Pipeline([Halving()]))
+    return lambda: monkeypatch.setattr("mpifed.rounds.setting_up.make_pipeline", lambda *_: Pipeline([Halving()]))
 
 
 def test_a_stage(run, with_stage):
@@ -83,18 +61,6 @@ def test_a_stage(run, with_stage):
     saved = checkpointed("out")
     for client, visits in resumed.updates.client.value_counts().items():
         assert saved[f"client_state/halving.visits/client {client}"] == visits
-
-
-def test_an_aggregator(run, monkeypatch):
-    monkeypatch.setattr("mpifed.rounds.setting_up.Aggregator", Standstill)
-    assert run(*AVERAGING).rounds.test_loss.nunique() == 1
-
-
-def test_a_selector(run, monkeypatch):
-    monkeypatch.setattr("mpifed.schedule.factory.make_selector", lambda cohort, population: WorstLossAgain(population))
-    run(*AVERAGING, {"rounds": 1}, out="out")
-    updates = run(*AVERAGING, out="out").updates
-    assert updates.client.tolist() == [0, 1, 2, 3, 4, *[updates.loss[:5].argmax()] * 3]
 
 
 def test_a_stored_run_takes_on_what_a_later_release_adds(run, with_stage, monkeypatch):

@@ -166,3 +166,26 @@ class Constrained(nn.Linear):
         else:
             self.weight.data = self.weight.data.renorm(2, 0, 0.1)
         return super().forward(x)
+
+
+class Rounding:
+    def upload_bytes(self, size, value_bytes):
+        return size
+
+    def compress(self, vector, random):
+        return np.floor(100 * vector + torch.rand(len(vector)).numpy()) / 100
+
+
+class RandomHalf:
+    def combine(self, updates):
+        weights = torch.rand(len(updates)).numpy() / (1 + updates.distances_to(updates.previous))
+        return updates.weighted_sum(weights / weights.sum())
+
+
+class LeastSeen:
+    def select(self, choice):
+        seen = choice.memory.get("seen", 0 * choice.samples)[choice.online]
+        return choice.online[np.lexsort((-choice.losses(choice.online), seen))[: choice.random.randint(1, 4)]]
+
+    def remember(self, memory, results):
+        memory.setdefault("seen", 0 * results.samples)[results.clients] += 1

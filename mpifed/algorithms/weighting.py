@@ -14,12 +14,15 @@ from mpifed.schedule.jobs import RoundPlan
 from mpifed.schedule.selectors import Selector
 
 LARGE_STEP_SCALE = 4
+MEASURES = ("tau_eff", "chi2", "slowdown", "step_scale")
 
 
 @dataclass(frozen=True)
 class Weighting:
     cohort: Cohort
     coefficients: Array
+    factors: Array
+    """The selector's, which the coefficients include."""
 
     @property
     def influence(self) -> Array:
@@ -33,22 +36,28 @@ class Weighting:
             effective = influence / tau_eff
             chi2 = float(((weights - effective) ** 2 / effective).sum()) if effective.all() else math.inf
             slowdown = float(self.cohort.steps.sum()) / len(weights) / tau_eff
-        measures = {
-            "tau_eff": tau_eff,
-            "chi2": chi2,
-            "slowdown": slowdown,
-            "step_scale": float(self.coefficients.sum()),
-        }
-        return measures if len(weights) else dict.fromkeys(measures, math.nan)
+        values = (tau_eff, chi2, slowdown, float(self.coefficients.sum())) if len(weights) else [math.nan] * 4
+        return dict(zip(MEASURES, values, strict=True))
 
 
-def weigh(experiment: Experiment, runner: Runner, selector: Selector, plan: RoundPlan) -> Weighting:
-    jobs = plan.used
-    if not len(jobs):
-        return Weighting(Cohort(np.zeros(0), np.zeros(0), jobs["steps"]), np.zeros(0))
-    shares = selector.shares(jobs)
-    cohort = Cohort(shares / shares.sum(), normalizers(experiment, runner.algorithm, jobs), jobs["steps"])
-    return Weighting(cohort, runner.coefficients(cohort, plan.end.round) * selector.factors(plan))
+@dataclass(frozen=True)
+class Weigher:
+    experiment: Experiment
+    runner: Runner
+    selector: Selector
+
+    def weigh(self, plan: RoundPlan, shares: Array) -> Weighting:
+        jobs = plan.used
+        if not len(jobs):
+            return Weighting(Cohort(np.zeros(0), np.zeros(0), jobs["steps"]), np.zeros(0), np.zeros(0))
+        cohort = Cohort(shares / shares.sum(), normalizers(self.experiment, self.runner.algorithm, jobs), jobs["steps"])
+        factors = np.full(len(jobs), self.selector.factors(plan))
+        return Weighting(cohort, self.runner.coefficients(cohort, plan.end.round) * factors, factors)
+
+
+def divisors(experiment: Experiment, normalizers: Array) -> Array:
+    """Delta over these is u, on which attacks, compression, privacy and robust rules act."""
+    return normalizers if experiment.algorithm.normalizes else np.ones(len(normalizers))
 
 
 def normalizers(experiment: Experiment, algorithm: Algorithm, jobs: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from argparse import Namespace
 from contextlib import nullcontext
 from typing import Any
@@ -91,7 +92,15 @@ def _as_text(summary: dict[str, Any]) -> str:
         "slowdown (mean)": number("mean_slowdown"),
         "step_scale (mean)": number("mean_step_scale"),
     }
-    return "\n".join([*(f"{name:<18} {value}" for name, value in rows.items()), "", _meaning(summary)])
+    if summary["joules"] is not None:
+        rows["energy"] = f"{summary['joules']:,.6g} J"
+    if summary["epsilon_basis"]:
+        rows["noise"] = f"multiplier {summary['noise_multiplier']:g}, correlation {summary['correlation']:g}"
+        # Rounded up, so that it never claims more than was earned.
+        epsilon = "none" if summary["epsilon"] is None else f"{math.ceil(summary['epsilon'] * 1e4) / 1e4:.4f}"
+        rows["epsilon"] = f"{epsilon} at delta {summary['delta']:g}, {summary['epsilon_basis']}"
+    caveat = ["These are estimates: who trains, or for how many rounds, depends on training."] * summary["is_estimate"]
+    return "\n".join([*(f"{name:<18} {value}" for name, value in rows.items()), "", *caveat, _meaning(summary)])
 
 
 def _meaning(summary: dict[str, Any]) -> str:

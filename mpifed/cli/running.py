@@ -126,4 +126,5 @@ def _described(outcome: "Outcome", arguments: Namespace) -> str:
         return f"stopped by {outcome.reason} after round {outcome.last_round}. The same command{how} resumes."
     if outcome.status == "diverged":
         return f"diverged. {outcome.reason}"
-    return f"{'finished' if outcome.rounds_run else 'already finished'} after {outcome.last_round} rounds."
+    why = f", because {outcome.reason}" * bool(outcome.reason)
+    return f"{'finished' if outcome.rounds_run else 'already finished'} after {outcome.last_round} rounds{why}."

@@ -44,7 +44,14 @@ class Feed:
         self.poll()
         places = self.store.put(rows[starts[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)])
         weights = self.store.put(_weights(counts, width))
-        return Batch(self.store.inputs(places, None), self.store.targets(places), weights, counts, None, StepLosses())
+        return Batch(
+            self.store.inputs(places, None),
+            self.store.targets(places, trains=False),
+            weights,
+            counts,
+            None,
+            StepLosses(),
+        )
 
     def _batches(self, jobs: Array, totals: Array) -> Iterator[tuple[Tensor, Tensor, Tensor, Array, Array]]:
         """Inputs, targets, weights, counts and keys, for the clients whose `totals` are not reached yet."""
@@ -54,7 +61,7 @@ class Feed:
             places, counts = self._places(jobs[:active], np.minimum(numbers, totals[:active] - 1), width)
             rows = self.store.put(self.train.rows[places + self.train.starts[jobs["client"][:active], None]])
             keys = derive(jobs["key"][:active], Purpose.BATCH, numbers)
-            targets, weights = self.store.targets(rows), self.store.put(_weights(counts, width))
+            targets, weights = self.store.targets(rows, trains=True), self.store.put(_weights(counts, width))
             for step, needed in enumerate((totals > numbers).sum(axis=1).tolist()):
                 self.poll()
                 now = step if needed == active else (step, slice(needed))

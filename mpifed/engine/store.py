@@ -14,13 +14,14 @@ CROP_PADDING = 4
 
 
 class Store:
-    def __init__(self, federation: Federation, model: Model, augment: bool) -> None:
+    def __init__(self, federation: Federation, model: Model, augment: bool, taught_labels: Array) -> None:
         corpus = federation.corpus
         self.device, self.dtype = model.device, model.dtype
         self._input_dtype, self.augments = model.input_dtype, augment
         # On the CPU this is the mapped file itself, which the ranks of a node share.
         self.x, self.shape = torch.from_numpy(corpus.x).to(self.device).reshape(len(corpus.x), -1), corpus.x.shape[1:]
         self.y = torch.from_numpy(corpus.y).to(self.device)
+        self.taught = self.y if taught_labels is corpus.y else torch.from_numpy(taught_labels).to(self.device)
         mean, deviation = federation.standardization
         self._rescales = corpus.scale != 1 or federation.normalize != "none"
         self.mean, self.gain = self.put(mean / corpus.scale), self.put(corpus.scale / deviation)
@@ -30,8 +31,9 @@ class Store:
         tensor = torch.from_numpy(np.asarray(values))
         return (tensor.to(self.dtype) if tensor.is_floating_point() else tensor).to(self.device, non_blocking=True)
 
-    def targets(self, rows: Tensor) -> Tensor:
-        targets = torch.unflatten(self.y.index_select(0, rows.flatten()), 0, rows.shape)
+    def targets(self, rows: Tensor, trains: bool) -> Tensor:
+        labels = self.taught if trains else self.y
+        targets = torch.unflatten(labels.index_select(0, rows.flatten()), 0, rows.shape)
         return targets.to(self.dtype) if targets.is_floating_point() else targets
 
     def inputs(self, rows: Tensor, keys: Array | None) -> Tensor:

@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import torch
 
+from mpifed.aggregation.private import PrivateMean
 from mpifed.evaluation.global_model import GlobalModel
 from mpifed.evaluation.measure import Measure, Scores
 from mpifed.evaluation.objective import Distance, GradientNorm
 from mpifed.evaluation.personal_models import PersonalModels
+from mpifed.evaluation.privacy_spent import PrivacySpent
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
@@ -23,6 +25,8 @@ class Evaluator:
             self._measures.append(GradientNorm(worker, listen))
         if problem.model.task.optimum is not None:
             self._measures.append(Distance(worker, listen))
+        if isinstance(problem.aggregator, PrivateMean):
+            self._measures.append(PrivacySpent(worker, listen, problem.aggregator))
         self.columns = {name: column for measure in self._measures for name, column in measure.columns.items()}
 
     @torch.no_grad()

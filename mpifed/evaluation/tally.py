@@ -37,6 +37,10 @@ class Tally:
     def loss(self) -> float:
         return float(self._losses.sum() / self._terms.sum())
 
+    def loss_by_group(self) -> Array:
+        groups = ragged.owners(self._chunks.by_group.sizes)
+        return np.asarray(np.bincount(groups, self._losses) / np.bincount(groups, self._terms))
+
     def accuracy(self) -> float:
         return float(self._correct.sum() / self._terms.sum())
 

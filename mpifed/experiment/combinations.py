@@ -8,11 +8,19 @@ from mpifed.experiment.data import Images
 from mpifed.experiment.fields import changed_keys
 from mpifed.experiment.learning import FedNova, Sgd
 from mpifed.experiment.sections import Sections
-from mpifed.experiment.timing import Buffered, TimedWork, UniformCohort
+from mpifed.experiment.timing import Buffered, PowerOfChoice, TimedWork, UniformCohort
+from mpifed.experiment.uploads import is_robust
 
 
 def check_combinations(experiment: Sections) -> None:
-    for problems in (_data_problems, _solver_problems, _algorithm_problems, _schedule_problems):
+    for problems in (
+        _data_problems,
+        _solver_problems,
+        _algorithm_problems,
+        _schedule_problems,
+        _upload_problems,
+        _privacy_problems,
+    ):
         if problem := next(problems(experiment), None):
             raise BadInput(problem)
 
@@ -75,6 +83,10 @@ def _schedule_problems(experiment: Sections) -> Iterator[str]:
     cohort = experiment.cohort
     if isinstance(cohort, UniformCohort) and (cohort.keep or 0) > cohort.size:
         yield f"cohort.keep is {cohort.keep}, more than cohort.size, {cohort.size}. Lower it."
+    if isinstance(cohort, PowerOfChoice) and cohort.size > cohort.candidates:
+        yield f"cohort.size is {cohort.size}, more than cohort.candidates, {cohort.candidates}. Lower it."
+    if experiment.stop.by_validation and not experiment.run.eval_every:
+        yield f"stop.{experiment.stop.by_validation[0]} needs evaluations. Set run.eval_every above 0."
     if isinstance(cohort, Buffered):
         if cohort.buffer > cohort.concurrency:
             yield f"cohort.buffer is {cohort.buffer}, more than cohort.concurrency, {cohort.concurrency}. Lower it."
@@ -85,3 +97,55 @@ def _schedule_problems(experiment: Sections) -> Iterator[str]:
             )
     if experiment.run.cuda_aware and experiment.run.device == "cpu":
         yield "run.cuda_aware means nothing with run.device = cpu. Remove one of them."
+
+
+def _upload_problems(experiment: Sections) -> Iterator[str]:
+    byzantine, aggregator, algorithm = experiment.byzantine, experiment.aggregator, experiment.algorithm
+    in_use = experiment.sections_on_uploads
+    reduces_variance = isinstance(algorithm, FedNova) and algorithm.variance_reduction
+    if in_use and (algorithm.kind in ("scaffold", "feddyn") or reduces_variance):
+        name = "Variance reduction" if reduces_variance else f"algorithm.kind = {algorithm.kind}"
+        yield f"{name} sends a second vector, which [{in_use[0]}] would not cover. Use fedavg or plain fednova."
+    if in_use and algorithm.kind == "local":
+        yield f"Local-only training sends nothing. Remove [{in_use[0]}]."
+    if byzantine.kind != "none" and (byzantine.count is None) == (byzantine.clients is None):
+        yield f"byzantine.kind = {byzantine.kind} needs to know who attacks. Set either byzantine.count or clients."
+    if "compression" in in_use and experiment.compression.error_feedback and experiment.cohort.kind == "buffered":
+        yield "compression.error_feedback assumes synchronous rounds. Remove it, or use another cohort.kind."
+    if aggregator.tolerate is None and (aggregator.mixing or aggregator.kind in ("trimmed_mean", "krum", "multi_krum")):
+        name = "aggregator.mixing" if aggregator.mixing else f"aggregator.kind = {aggregator.kind}"
+        yield f"{name} needs aggregator.tolerate. Set it to the number of attackers to expect in a round."
+    if "privacy" in in_use and is_robust(aggregator):
+        yield "The noise of [privacy] is sized for a mean, and not for a robust rule. Remove it, or [aggregator]."
+    if {"privacy", "aggregator"} & set(in_use) and not getattr(experiment.cohort, "renormalize", True):
+        yield "Privacy and robust rules use no sample weights, so cohort.renormalize means nothing. Remove it."
+
+
+def _privacy_problems(experiment: Sections) -> Iterator[str]:
+    privacy, algorithm, stop = experiment.privacy, experiment.algorithm, experiment.stop
+    if stop.epsilon and not privacy.adds_noise:
+        yield "stop.epsilon needs noise. Set privacy.clip_norm and a privacy.noise_multiplier above 0."
+    if privacy.clip_norm is None:
+        yield from (f"privacy.{key} needs privacy.clip_norm. Set it." for key in changed_keys(privacy))
+        return
+    if (privacy.noise_multiplier is None) == (privacy.epsilon is None):
+        yield "Set either privacy.noise_multiplier or privacy.epsilon. A multiplier of 0 only clips."
+    if isinstance(algorithm, FedNova) and isinstance(algorithm.tau_eff, str):
+        yield (
+            f'algorithm.tau_eff = "{algorithm.tau_eff}" depends on who takes part, which privacy must hide. Set it to '
+            "a number, such as the effective steps that `mpifed plan` gives without [privacy]."
+        )
+    if algorithm.normalizes and not isinstance(algorithm, FedNova):
+        yield "algorithm.normalize_by scales the step by who takes part, which privacy must hide. Remove it."
+    if privacy.clip_quantile and privacy.correlation:
+        yield "privacy.clip_quantile is accounted for with independent noise only. Remove it, or privacy.correlation."
+    if (privacy.noise_cohort is None) != (privacy.noise_population is None):
+        yield "privacy.noise_cohort and privacy.noise_population go together. Set both."
+    if (privacy.noise_cohort or 0) > (privacy.noise_population or 0):
+        yield "privacy.noise_cohort is larger than privacy.noise_population. Lower it."
+    if privacy.noise_cohort and privacy.correlation:
+        yield "privacy.noise_cohort counts on amplification, which correlated noise lacks. Remove one of them."
+    if experiment.cohort.needs_training:
+        yield f"cohort.kind = {experiment.cohort.kind} may choose by the data, so it has no epsilon. Use poisson."
+    if privacy.adds_noise and stop.by_validation:
+        yield f"With stop.{stop.by_validation[0]}, the run's length would depend on the data. Use stop.epsilon instead."

@@ -5,7 +5,15 @@ from pathlib import PurePath
 from typing import Any
 
 PATH_KEYS = ("data.path", "model.init", "clock.devices", "clock.availability")
-_REFERENCE_KEYS = ("data.factory", "model.factory", "model.loss", "algorithm.factory")
+_REFERENCE_KEYS = (
+    "data.factory",
+    "model.factory",
+    "model.loss",
+    "algorithm.factory",
+    "cohort.factory",
+    "compression.factory",
+    "aggregator.factory",
+)
 
 
 def is_reference(key: str) -> bool:
@@ -37,5 +45,5 @@ def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in flatten(config).items()
         if key not in ("rounds", "data.download", "clock.real_time", *PATH_KEYS)
         and value != {}
-        and (key == "run.dtype" or not key.startswith("run."))
+        and (key == "run.dtype" or not key.startswith(("run.", "stop.")))
     }

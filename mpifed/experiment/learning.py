@@ -24,6 +24,11 @@ class _Algorithm(Section):
         """Whether A is the step count, whatever the solver."""
         return False
 
+    @property
+    def normalizes(self) -> bool:
+        """Whether each update is divided by its A."""
+        return self.normalizes_by_steps
+
 
 class FedNova(_Algorithm):
     kind: Literal["fednova"]
@@ -32,6 +37,10 @@ class FedNova(_Algorithm):
     )
     normalize_by: Literal["solver", "steps"] = setting("The `solver`'s normalizer, or `steps`", "solver")
     variance_reduction: bool = setting("Correct each gradient with control variates", False)
+
+    @property
+    def normalizes(self) -> bool:
+        return True
 
     @property
     def normalizes_by_steps(self) -> bool:

@@ -6,7 +6,8 @@ from typing import Annotated, Any, get_args
 from mpifed.experiment.data import Data, ModelSettings, Partition
 from mpifed.experiment.fields import BY_KIND, Count, Section, Seed, kinds_of, setting, with_default_kind
 from mpifed.experiment.learning import AlgorithmSettings, Local, Server
-from mpifed.experiment.timing import Clock, CohortSettings, Run, Work
+from mpifed.experiment.timing import Clock, CohortSettings, Run, Stop, Work
+from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy, is_robust
 
 
 class Sections(Section):
@@ -18,10 +19,26 @@ class Sections(Section):
     algorithm: Annotated[AlgorithmSettings, BY_KIND]
     local: Annotated[Local, BY_KIND]
     server: Annotated[Server, BY_KIND]
+    byzantine: Annotated[Byzantine, BY_KIND]
+    compression: Annotated[Compression, BY_KIND]
+    privacy: Privacy
+    aggregator: Annotated[AggregatorSettings, BY_KIND]
     cohort: Annotated[CohortSettings, BY_KIND]
     work: Annotated[Work, BY_KIND]
     clock: Clock
+    stop: Stop
     run: Run
+
+    @property
+    def sections_on_uploads(self) -> list[str]:
+        """Those in use that change what clients send, or how it is combined."""
+        in_use = {
+            "privacy": self.privacy.clip_norm,
+            "aggregator": is_robust(self.aggregator),
+            "compression": self.compression.kind != "none",
+            "byzantine": self.byzantine.kind != "none",
+        }
+        return [name for name, is_used in in_use.items() if is_used]
 
 
 SECTIONS: dict[str, tuple[type[Section], ...]] = {

@@ -1,8 +1,8 @@
-"""The `[cohort]`, `[work]`, `[clock]` and `[run]` sections."""
+"""The `[cohort]`, `[work]`, `[clock]`, `[stop]` and `[run]` sections."""
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo
 
@@ -18,6 +18,7 @@ from mpifed.experiment.fields import (
     Positive,
     Section,
     Steps,
+    UserCode,
     setting,
     with_default_kind,
 )
@@ -26,17 +27,24 @@ from mpifed.experiment.mistakes import table_mistake
 Spread = Annotated[float, Field(ge=0, le=10)]
 
 
-class Everyone(Section):
-    kind: Literal["all"]
+class _Cohort(Section):
+    needs_training: ClassVar[bool] = False
+    """Whether who is drawn depends on what was learned."""
+    min_separation: Count | None = setting("A client that was used is not drawn for this many rounds", None)
 
-    def updates_a_round(self, clients: int) -> int:
+    def updates_a_round(self, clients: int) -> float:
+        """If nobody drops out."""
         return clients
 
 
-class _Drawn(Section):
+class Everyone(_Cohort):
+    kind: Literal["all"]
+
+
+class _Drawn(_Cohort):
     size: Clients
 
-    def updates_a_round(self, clients: int) -> int:
+    def updates_a_round(self, clients: int) -> float:
         return self.size
 
 
@@ -46,23 +54,46 @@ class UniformCohort(_Drawn):
     keep: Clients | None = setting("Use only this many first arrivals", None)
     renormalize: bool = setting("Scale the weights of the updates used to sum to 1", True)
 
+    def updates_a_round(self, clients: int) -> float:
+        return self.keep or self.size
+
 
 class WeightedCohort(_Drawn):
     kind: Literal["weighted"]
     size: Clients = setting("Draws each round, with replacement, by the clients' weights")
 
 
-class Buffered(Section):
+class PoissonCohort(_Cohort):
+    kind: Literal["poisson"]
+    rate: Annotated[float, Field(gt=0, le=1)] = setting("Each client's chance of being drawn")
+
+    def updates_a_round(self, clients: int) -> float:
+        return self.rate * clients
+
+
+class PowerOfChoice(_Drawn):
+    needs_training: ClassVar[bool] = True
+    kind: Literal["power_of_choice"]
+    size: Clients = setting("The candidates with the highest loss that train")
+    candidates: Clients = setting("Clients drawn by their weights, whose loss is measured")
+
+
+class UserCohort(_Cohort, UserCode):
+    needs_training: ClassVar[bool] = True
+    kind: Literal["python"]
+
+
+class Buffered(_Cohort):
     kind: Literal["buffered"]
     concurrency: Clients = setting("Clients training at once")
     buffer: Clients = setting("Updates that end a round")
     staleness_power: NonNegative = setting("An update counts (1 + staleness) to the minus this", 0.5)
 
-    def updates_a_round(self, clients: int) -> int:
+    def updates_a_round(self, clients: int) -> float:
         return self.buffer
 
 
-CohortSettings = Everyone | UniformCohort | WeightedCohort | Buffered
+CohortSettings = Everyone | UniformCohort | WeightedCohort | Buffered | PoissonCohort | PowerOfChoice | UserCohort
 
 
 class Lognormal(Section):
@@ -131,6 +162,7 @@ def _per_client(
 
 PerClient = float | list[float] | Distribution
 _POSITIVE = _per_client("clock", get_args(Distribution))
+_NON_NEGATIVE = _per_client("clock", get_args(Distribution), zero=True)
 
 
 class EpochsWork(Section):
@@ -163,13 +195,25 @@ class Clock(Section):
     jitter: Spread = setting("Each round multiplies that time by exp(jitter N(0, 1))", 0.0)
     uplink_mbps: Annotated[PerClient, _POSITIVE] | None = setting("Upload rate, in the same forms", None)
     downlink_mbps: Annotated[PerClient, _POSITIVE] | None = setting("Download rate, likewise", None)
-    latency_seconds: Annotated[PerClient, _per_client("clock", get_args(Distribution), zero=True)] = setting(
-        "Added to each transfer, likewise", 0.0
-    )
+    latency_seconds: Annotated[PerClient, _NON_NEGATIVE] = setting("Added to each transfer, likewise", 0.0)
+    compute_watts: Annotated[PerClient, _NON_NEGATIVE] | None = setting("Power while computing, likewise", None)
+    radio_watts: Annotated[PerClient, _NON_NEGATIVE] | None = setting("Power while transferring, likewise", None)
     dropout: Fraction = setting("Chance that a client vanishes in mid-round", 0.0)
     devices: FilePath | None = setting("CSV of speeds and links, a row a device", None)
     availability: FilePath | None = setting("CSV of the intervals in which clients are online", None)
     real_time: NonNegative = setting("Really wait this fraction of the simulated delays", 0.0)
+
+
+class Stop(Section):
+    patience: Count | None = setting("Finish after this many evaluations without a better validation score", None)
+    accuracy: Annotated[float, Field(gt=0, le=1)] | None = setting("Finish at this validation accuracy", None)
+    loss: float | None = setting("Finish at this validation loss", None)
+    sim_seconds: Positive | None = setting("Finish with the round that reaches this simulated time", None)
+    epsilon: Positive | None = setting("Finish before the round that would pass this epsilon", None)
+
+    @property
+    def by_validation(self) -> list[str]:
+        return [key for key in ("patience", "accuracy", "loss") if getattr(self, key) is not None]
 
 
 class Run(Section):

@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from mpifed.aggregation.private import PrivateMean
+from mpifed.algorithms.weighting import MEASURES
 from mpifed.engine.feed import padded_widths
+from mpifed.launch.ending import Ending
 from mpifed.parallel.world import World
 from mpifed.rounds.problem import Problem
+from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
 from mpifed.schedule.jobs import DROPPED, LATE, durations
@@ -22,10 +26,14 @@ def plan_summary(problem: Problem) -> dict[str, Any]:
     influence, trained = np.zeros(len(shares)), np.zeros(len(shares), bool)
     steps: Counter[int] = Counter()
     statuses, measures = np.zeros(3, np.int64), []
-    idle = busy = sim_time = 0.0
-    old_models = 0
+    idle = busy = sim_time = joules = 0.0
+    state = State.initial(problem)
+    old_models, clock, ending = 0, state.clock, Ending(problem, state)
     for plan in planned_rounds(problem.schedule, problem.experiment.rounds):
-        weighting = problem.weigh(plan)
+        if ending.reason(clock) is not None:
+            break
+        weighting, clock = problem.aggregator.weigh(plan), plan.end
+        joules += problem.schedule.workload.speeds.joules(plan.jobs).sum()
         np.add.at(influence, plan.used["client"], weighting.influence)
         trained[plan.used["client"]] = True
         steps.update(plan.used["steps"].tolist())
@@ -33,7 +41,7 @@ def plan_summary(problem: Problem) -> dict[str, Any]:
         measures.append(weighting.measures())
         idle, busy, sim_time = (idle + plan.idle_seconds.sum(), busy + durations(plan.jobs).sum(), plan.end.time)
         old_models = max(old_models, len(set(plan.end.in_flight["started"].tolist())))
-    by_name = {name: [row[name] for row in measures if not math.isnan(row[name])] for name in measures[0]}
+    by_name = {name: [row[name] for row in measures if not math.isnan(row[name])] for name in MEASURES}
     return {
         "clients": len(shares),
         "rounds": len(measures),
@@ -42,14 +50,31 @@ def plan_summary(problem: Problem) -> dict[str, Any]:
         "total_steps": sum(count * jobs for count, jobs in steps.items()),
         "steps": _spread(steps),
         "idle_share": float(idle / (idle + busy)) if idle else 0.0,
-        "late_share": float(statuses[LATE] / statuses.sum()),
-        "dropped_share": float(statuses[DROPPED] / statuses.sum()),
+        "late_share": float(statuses[LATE] / max(statuses.sum(), 1)),
+        "dropped_share": float(statuses[DROPPED] / max(statuses.sum(), 1)),
         "bytes_up": steps.total() * costs.bytes_up,
         "bytes_down": int(statuses.sum()) * costs.bytes_down,
         **{f"mean_{name}": float(np.mean(values)) if values else None for name, values in by_name.items()},
         "max_step_scale": max(by_name["step_scale"], default=None),
         "weight_gap": float(np.abs(shares - influence / influence.sum()).sum() / 2) if influence.any() else None,
+        "joules": None if math.isnan(joules) else float(joules),
+        **_privacy(problem, state, len(measures)),
+        "is_estimate": problem.experiment.cohort.needs_training or bool(problem.experiment.stop.by_validation),
         "memory": _memory(problem, int(trained.sum()), old_models),
+    }
+
+
+def _privacy(problem: Problem, state: State, rounds: int) -> dict[str, Any]:
+    if not isinstance(mean := problem.aggregator, PrivateMean):
+        return dict.fromkeys(("epsilon", "epsilon_basis", "delta", "noise_multiplier", "correlation"))
+    noise = mean.noise(state.server)
+    epsilon = mean.budget.epsilon(rounds, noise)
+    return {
+        "epsilon": epsilon if math.isfinite(epsilon) else None,
+        "epsilon_basis": mean.budget.basis,
+        "delta": mean.settings.delta,
+        "noise_multiplier": noise.multiplier,
+        "correlation": noise.correlation,
     }
 
 

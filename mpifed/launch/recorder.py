@@ -84,7 +84,7 @@ class Recorder:
             tables.attributes.update(self._attributes, status=status, reason=reason)
             if self._rows:
                 _write(tables, "rounds", {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]})
-                _write(tables, "updates", update_rows(self._problem, self._rounds))
+                tables.write_from("updates", int(self._rows[0]["round"]), update_rows(self._problem, self._rounds))
             if len(timings):
                 _write(tables, "timings", dict(zip(TABLES["timings"], timings.T, strict=True)))
             tables.overwrite("clients", self._by_client)
@@ -96,7 +96,9 @@ class Recorder:
     def _declare(self, tables: Tables, first_round: Mapping[str, Array]) -> None:
         experiment, clients = self._problem.experiment, len(self._problem.federation.names)
         tables.declare("rounds", self._columns, experiment.rounds + 1, first_round)
-        tables.declare("updates", TABLES["updates"], experiment.rounds * experiment.cohort.updates_a_round(clients), {})
+        tables.declare(
+            "updates", TABLES["updates"], int(experiment.rounds * experiment.cohort.updates_a_round(clients)), {}
+        )
         tables.declare("clients", TABLES["clients"], clients, client_rows(self._problem))
         tables.declare("timings", TABLES["timings"], experiment.rounds * self._world.size, {})
 

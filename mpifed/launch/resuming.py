@@ -28,11 +28,12 @@ class Earlier:
     header: Header
     checkpoint: Checkpoint
 
-    def is_over(self, rounds: int) -> bool:
-        if self.header.status == "diverged":
-            return rounds > self.header.last_round == self.checkpoint.round
-        whole = self.checkpoint.round == self.header.last_round == rounds
-        return self.header.status == "finished" and whole
+    def is_over(self, experiment: Experiment) -> bool:
+        header, is_whole = self.header, self.checkpoint.round == self.header.last_round
+        if header.status == "diverged":
+            return is_whole and experiment.rounds > header.last_round
+        would_stop_again = bool(header.reason) and header.config["stop"] == experiment.stop.model_dump()
+        return header.status == "finished" and is_whole and (header.last_round == experiment.rounds or would_stop_again)
 
 
 def find_earlier(folder: Path, experiment: Experiment, fingerprints: Fingerprints, overwrite: bool) -> Earlier | None:

@@ -10,6 +10,7 @@ from mpifed.rounds.pool import FinishedRound
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import USED
+from mpifed.stages.attacks import byzantine_clients
 
 
 def round_row(problem: Problem, finished: FinishedRound, state: State) -> dict[str, float]:
@@ -53,6 +54,7 @@ def update_rows(problem: Problem, rounds: Sequence[FinishedRound]) -> dict[str, 
         "idle_seconds": np.concatenate([done.plan.idle_seconds for done in rounds]),
         "bytes_up": costs.bytes_up * used,
         "bytes_down": np.full(len(jobs), costs.bytes_down),
+        "joules": problem.schedule.workload.speeds.joules(jobs),
         "loss": of_the_used([done.losses for done in rounds], math.nan),
         "update_norm": of_the_used([done.norms for done in rounds], math.nan),
     }
@@ -68,6 +70,7 @@ def client_rows(problem: Problem) -> dict[str, Array]:
         "test_samples": federation.test.sizes,
         "weight": federation.shares,
         "step_seconds": problem.schedule.workload.speeds.step_seconds,
+        "byzantine": byzantine_clients(problem.experiment, federation),
         "label_counts": federation.label_counts(),
         "test_accuracy": unmeasured,
         "personal_accuracy": unmeasured,

@@ -15,11 +15,13 @@ import numpy as np
 
 from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.parallel.launcher import launched, launched_local_rank
+from mpifed.ragged import Array
 
 T = TypeVar("T")
 _VALUES_A_MESSAGE = 2**27  # 1 GiB of 64-bit values: many MPIs fail at 2 GiB
 _SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.0005
 _HEAD_START_SECONDS = 1.0
+_ARRAY_TAG = 77
 _NO_LIBRARY = "Load the cluster's MPI module, or install one with `pip install mpich`."
 
 
@@ -115,6 +117,19 @@ class World:
     def exchange(self, values: Sequence[T]) -> list[T]:
         """Send one value to each rank, and receive one from each."""
         return self._objects().alltoall(values) if self.size > 1 else list(values)
+
+    @contextmanager
+    def sending(self) -> Iterator[Callable[[Array, int], None]]:
+        """Gives a function that starts to send an array to a rank. All have gone by the end."""
+        requests = []
+        yield lambda values, rank: requests.append(self.comm.Isend(values, rank, _ARRAY_TAG))
+        for request in requests:
+            self._wait(request)
+
+    def receive(self, rank: int, size: int) -> Array:
+        """That many float64 values."""
+        self._wait(self.comm.Irecv(values := np.empty(size), rank, _ARRAY_TAG))
+        return values
 
     @contextmanager
     def together(self, meanwhile: Callable[[], object] | None = None) -> Iterator[None]:

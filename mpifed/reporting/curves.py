@@ -14,7 +14,13 @@ from mpifed.reporting.runs import Run
 from mpifed.reporting.style import MOST_LINES, Exhibit, add_legend, line_style, panels
 
 _MOST_POINTS = 400
-_X_LABELS = {"round": "round", "sim_time": "simulated time (s)"}
+_X_LABELS = {
+    "round": "round",
+    "sim_time": "simulated time (s)",
+    "epsilon": "epsilon",
+    "bytes_up": "bytes uploaded",
+    "joules": "energy (J)",
+}
 _BANDS = "Each line is the mean over seeds, and its band runs from the least to the most."
 
 
@@ -39,7 +45,15 @@ def curve_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     metrics = {name for line in lines for run in line.series.runs for name in run.rounds if name.startswith("metric_")}
     over_both |= {name: (f"Your metric {name.removeprefix('metric_')}", name, None) for name in sorted(metrics)}
     for name, (title, y, personal_y) in over_both.items():
-        yield from _exhibit(name, title, _BANDS + left_out, [_Panel(x, y, personal_y) for x in _X_LABELS], lines)
+        yield from _exhibit(
+            name, title, _BANDS + left_out, [_Panel(x, y, personal_y) for x in ("round", "sim_time")], lines
+        )
+    if costs := _costs([run for line in lines for run in line.series.runs]):
+        title, y, personal_y = over_both[comparison.kind.replace(" ", "_")]
+        wanted = [_Panel(x, y, personal_y) for x in costs]
+        yield from _exhibit(
+            "costs", f"{title} against its costs", _BANDS + left_out + "".join(costs.values()), wanted, lines
+        )
     caption = (
         "chi2 is how far a round's effective weights are from the intended ones; FedNova keeps it at 0. "
         "A step_scale above 1 means that the server steps past its clients' models."
@@ -53,6 +67,20 @@ def curve_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     )
 
 
+def _costs(runs: Sequence[Run]) -> dict[str, str]:
+    """Those that some run has, each with what the caption says of it."""
+    costs = {}
+    if private := [run.header.config["privacy"] for run in runs if run.has("epsilon")]:
+        deltas = ", ".join(sorted({f"{settings['delta']:g}" for settings in private}))
+        imagined = " With noise_cohort, it is that of an imagined, larger run."
+        costs["epsilon"] = f" Epsilon is at delta {deltas}." + imagined * any(one["noise_cohort"] for one in private)
+    if any(run.header.config["compression"]["kind"] != "none" for run in runs):
+        costs["bytes_up"] = ""
+    if any(run.has("joules") for run in runs):
+        costs["joules"] = " Energy counts late and dropped jobs too."
+    return costs
+
+
 def _exhibit(name: str, title: str, caption: str, wanted: Sequence[_Panel], lines: Sequence[Line]) -> Iterator[Exhibit]:
     figure, axes = panels([""] * len(wanted), across=2, height=2.7)
     drawn: dict[int, str] = {}
@@ -63,7 +91,7 @@ def _exhibit(name: str, title: str, caption: str, wanted: Sequence[_Panel], line
                 spec.y if line.measure.model == "global" or (is_only_line and not spec.personal_y) else spec.personal_y
             )
             # A diverged run is drawn only if its series has no other: it would swamp the scale.
-            runs = [run for run in line.runs or line.series.runs if column and run.has(column)]
+            runs = [run for run in line.runs or line.series.runs if column and run.has(column) and run.has(spec.x)]
             if column and runs:
                 draw_band(panel, runs, spec.x, column, line_style(number))
                 drawn[number] = line.label + " (diverged)" * all(run.header.status == "diverged" for run in runs)
@@ -75,7 +103,11 @@ def _exhibit(name: str, title: str, caption: str, wanted: Sequence[_Panel], line
 
 def draw_band(panel: Axes, runs: Sequence[Run], x: str, y: str, style: dict[str, Any]) -> None:
     """As far as all the runs have come. Between evaluations, a run is interpolated."""
-    curves = [(run.rounds[x][known], run.rounds[y][known]) for run in runs for known in [np.isfinite(run.rounds[y])]]
+    curves = [
+        (run.rounds[x][known], run.rounds[y][known])
+        for run in runs
+        for known in [np.isfinite(run.rounds[x] + run.rounds[y])]
+    ]
     grid = np.unique(np.concatenate([xs for xs, _ in curves]))
     grid = grid[grid <= min(xs[-1] for xs, _ in curves)]
     grid = grid[np.linspace(0, len(grid) - 1, min(len(grid), _MOST_POINTS)).round().astype(int)]

@@ -14,7 +14,7 @@ from mpifed.ragged import Array
 from mpifed.storage.header import Header
 from mpifed.storage.reading import read_columns, read_each
 
-_UPDATE_COLUMNS = ("round", "client", "normalizer", "coefficient", "bytes_up", "bytes_down")
+_UPDATE_COLUMNS = ("round", "client", "normalizer", "coefficient", "bytes_up", "bytes_down", "joules")
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,9 @@ def _load(path: Path) -> Run:
     rounds, updates, intended = tables["rounds"], tables["updates"], tables["clients"]["weight"]
     traffic = np.bincount(updates["round"], updates["bytes_up"] + updates["bytes_down"], len(rounds["round"]))
     influence = np.bincount(updates["client"], updates["coefficient"] * updates["normalizer"], len(intended))
+    joules = np.bincount(updates["round"], updates["joules"], len(traffic)) if "joules" in updates else [np.nan]
+    rounds["joules"] = np.cumsum(joules) if np.isfinite(joules).all() else np.full(len(traffic), np.nan)
+    rounds["bytes_up"] = np.bincount(updates["round"], updates["bytes_up"], len(traffic)).cumsum()
     return Run(path, header, rounds, traffic.cumsum(), intended, influence / (influence.sum() or np.nan))
 
 

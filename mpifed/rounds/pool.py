@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mpifed.aggregation.base import Opening
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import Weighting
@@ -21,18 +22,6 @@ from mpifed.schedule.jobs import RoundPlan
 
 
 @dataclass(frozen=True)
-class Totals:
-    """The same on every rank."""
-
-    update: Tensor
-    server: dict[str, Tensor]
-    """The server's state, with this round's sums added."""
-    buffers: Buffers
-    losses: Array
-    norms: Array
-
-
-@dataclass(frozen=True)
 class FinishedRound:
     """What the trace needs of a round's updates."""
 
@@ -42,17 +31,28 @@ class FinishedRound:
     norms: Array
 
 
+@dataclass(frozen=True)
+class Totals:
+    """The same on every rank."""
+
+    update: Tensor | None
+    """None if the server takes no step."""
+    server: dict[str, Tensor]
+    """The server's state, with this round's sums added."""
+    buffers: Buffers
+    finished: FinishedRound
+
+
 class Pool:
     def __init__(self, problem: Problem, state: State, plan: RoundPlan, weighting: Weighting) -> None:
         weights, updates = state.weights, len(plan.used)
         self._state, self._plan, self._weights = state, plan, weighting.cohort.weights
-        adder = problem.engine.adder or add_truncated
-        self._aggregation = problem.aggregator.begin(weighting, weights.parameters, adder)
-        self._buffers = BufferMerge(weights.buffers, updates) if problem.model.has_buffers and updates else None
+        opening = Opening(plan, weighting, weights.parameters, state.server, problem.engine.adder or add_truncated)
+        self._aggregation = problem.aggregator.begin(opening)
+        merges_buffers = problem.model.has_buffers and problem.aggregator.merges_buffers and updates
+        self._buffers = BufferMerge(weights.buffers, updates) if merges_buffers else None
         self._sums = {
-            name: ExactSum(len(state.server[name]), updates, weights.parameters.device, adder)
-            for part in problem.parts
-            for name in part.summed
+            name: opening.exact_sum(len(state.server[name])) for part in problem.parts for name in part.summed
         }
         self._losses, self._norms = np.zeros(updates), np.zeros(updates)
 
@@ -82,7 +82,9 @@ class Pool:
             for name, kept in self._state.server.items()
         }
         buffers = self._buffers.result(reducer) if self._buffers else self._state.weights.buffers
-        return Totals(self._aggregation.result(reducer, server), server, buffers, self._losses, self._norms)
+        update = self._aggregation.result(reducer, server)
+        finished = FinishedRound(self._plan, self._aggregation.weighting, self._losses, self._norms)
+        return Totals(update, server, buffers, finished)
 
 
 def _as_integers(values: Array) -> Tensor:

@@ -18,11 +18,11 @@ def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) 
         state,
         clock=plan.end,
         older={started: state.downloaded_in(started) for started in set(plan.end.in_flight["started"].tolist())},
-        history=problem.schedule.selector.remember(state.history, plan, totals.losses),
+        history=problem.schedule.selector.remember(state.history, plan, totals.finished.losses),
     )
-    if not len(plan.used):
+    if totals.update is None:
         return state
-    update = problem.runner.finish(problem.pipeline.server(totals.update, server, number), server, number)
+    update = problem.runner.finish(totals.update, server, number)
     step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
     parameters = state.weights.parameters + step
     if not math.isfinite(parameters.sum()):

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,9 +10,9 @@ from typing import Any
 
 import torch
 
+from mpifed.aggregation.factory import make_aggregator
 from mpifed.algorithms.base import Algorithm
 from mpifed.algorithms.factory import make_runner
-from mpifed.algorithms.stages import Pipeline
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation, federate, with_partition_resolved
 from mpifed.engine.choice import choose_engine
@@ -21,11 +22,12 @@ from mpifed.models.building import build_model
 from mpifed.models.layout import Role
 from mpifed.parallel.devices import choose_device, visible_gpus
 from mpifed.parallel.world import World
-from mpifed.rounds.aggregators import Aggregator
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.shared_data import Loading, shared_corpus
 from mpifed.schedule.factory import make_schedule, planned_rounds
 from mpifed.schedule.work import Costs
+from mpifed.stages.attacks import taught_labels
+from mpifed.stages.factory import make_pipeline
 
 log = logging.getLogger(__name__)
 
@@ -54,27 +56,34 @@ def set_up(
             raise BadInput("run.cuda_aware is on, but torch sees no GPU. Ask for one, or remove the setting.")
     _, corpus = shared_corpus(experiment, world, factories.data, loading)
     with world.together():
-        problem = _assemble(with_partition_resolved(experiment, corpus), corpus, chosen, factories)
+        problem = _assemble(with_partition_resolved(experiment, corpus), corpus, chosen, factories, world)
     if world.size > 1:
         _check_ranks_agree(problem, world)
     return problem
 
 
-def _assemble(experiment: Experiment, corpus: Corpus, device: torch.device, factories: Factories) -> Problem:
+def _assemble(
+    experiment: Experiment, corpus: Corpus, device: torch.device, factories: Factories, world: World
+) -> Problem:
     federation, runner = federate(experiment, corpus), make_runner(experiment.algorithm, experiment.seed)
     _check_algorithm(experiment, runner.algorithm, federation)
+    _check_stop(experiment, federation)
     _note_gaps(experiment, federation)
     model = build_model(experiment, federation, device, factories.model)
     engine = choose_engine(experiment.run.engine, model, federation.input_shape)
-    initial, pipeline, aggregator = model.weights(), Pipeline(), Aggregator()
+    initial, labels = model.weights(), taught_labels(experiment, federation)
+    pipeline = make_pipeline(experiment, federation, model.layout, initial.parameters)
     sent = runner.transfer_bytes(model.layout.sent_bytes, initial.parameters.nbytes)
     costs = Costs(runner.algorithm.gradients_per_step, bytes_down=sent, bytes_up=pipeline.upload_bytes(sent))
     schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs)
-    problem = Problem(experiment, federation, model, initial, engine, schedule, runner, pipeline, aggregator)
+    aggregator = make_aggregator(experiment, runner, schedule, model.layout, world)
+    aggregator.initial_server_state(initial.parameters)
     # Rehearsing finds the faults of a schedule now, and not hours into the run.
     for plan in planned_rounds(schedule, experiment.rounds if schedule.population.availability.can_run_out else 1):
-        problem.weigh(plan)
-    return problem
+        aggregator.weigh(plan)
+        if plan.end.time >= (experiment.stop.sim_seconds or math.inf):
+            break
+    return Problem(experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator)
 
 
 def _check_algorithm(experiment: Experiment, algorithm: Algorithm, federation: Federation) -> None:
@@ -83,10 +92,26 @@ def _check_algorithm(experiment: Experiment, algorithm: Algorithm, federation: F
     if experiment.cohort.kind == "buffered" and (algorithm.client_state or not algorithm.asynchronous):
         reason = "its clients' state assumes synchronous rounds" if algorithm.client_state else "it does not say so"
         raise BadInput(f"{name} cannot be asynchronous: {reason}. Use another cohort.kind than buffered.")
+    if experiment.sections_on_uploads and (algorithm.server_state or algorithm.vectors_sent != 1):
+        raise BadInput(
+            f"{type(algorithm).__name__} does not send exactly one vector, which is all that "
+            f"[{experiment.sections_on_uploads[0]}] covers. Remove its server_state and vectors_sent, or that section."
+        )
     if algorithm.personal and not (len(federation.test.rows) or len(federation.validation.rows)):
         raise BadInput(
             f"{name} is judged on samples held out on each client, and there are none. Set partition.test_fraction."
         )
+
+
+def _check_stop(experiment: Experiment, federation: Federation) -> None:
+    if (keys := experiment.stop.by_validation) and not (
+        len(federation.validation.rows) or len(federation.common_validation)
+    ):
+        raise BadInput(
+            f"stop.{keys[0]} is judged on validation samples, and there are none. Set partition.validation_fraction."
+        )
+    if experiment.stop.accuracy and not federation.corpus.classes:
+        raise BadInput("stop.accuracy needs classes, and this task has none. Use stop.loss.")
 
 
 def _note_gaps(experiment: Experiment, federation: Federation) -> None:

@@ -52,7 +52,7 @@ class State:
             for name, tensor in tensors.items()
         }
         history = {f"history/{name}": values for name, values in self.history.items()}
-        return arrays | history | {"in_flight": self.clock.in_flight}
+        return arrays | history | {"in_flight": self.clock.in_flight, "resting": self.clock.resting}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, problem: Problem) -> "State":
@@ -67,8 +67,9 @@ class State:
             return Weights(tensors.pop("parameters"), Buffers(**tensors))
 
         in_flight = _as_jobs(checkpoint.arrays["in_flight"])
+        resting = checkpoint.arrays.get("resting", ClockState().resting)
         return cls(
-            ClockState(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight),
+            ClockState(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight, resting),
             Weights(problem.model.parameters_from(group("model")), Buffers(**group("buffers"))),
             {**cls.initial(problem).server, **group("server")},
             group("optimizer"),

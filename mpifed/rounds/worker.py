@@ -25,7 +25,9 @@ class Worker:
         """`poll` is called often, and raises if the work should be abandoned."""
         experiment, federation = problem.experiment, problem.federation
         self.problem, self.world, self.reducer = problem, world, Reducer(world, experiment.run.cuda_aware)
-        self.feed = Feed(Store(federation, problem.model, experiment.data.augments), federation.train, poll)
+        self.feed = Feed(
+            Store(federation, problem.model, experiment.data.augments, problem.taught_labels), federation.train, poll
+        )
         self.engine = problem.engine.start(self.feed)
         pull = problem.runner.algorithm.pull
         self._training = LocalTraining(self.engine, self.feed, experiment.local, pull, federation.shares)

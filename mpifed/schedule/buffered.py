@@ -13,8 +13,8 @@ from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.availability import SAME_INSTANT, Availability
 from mpifed.schedule.jobs import DROPPED, JOB, USED, ClockState, RoundPlan, cut_short, durations
-from mpifed.schedule.population import Population, ran_out
-from mpifed.schedule.selectors import History, StalenessDiscount
+from mpifed.schedule.population import Moment, Population, ran_out
+from mpifed.schedule.selectors import Knowledge, StalenessDiscount
 from mpifed.schedule.work import Workload
 
 _CANDIDATES_AT_ONCE = 128
@@ -32,7 +32,7 @@ class BufferedSchedule:
         population.check_size("cohort.concurrency", cohort.concurrency)
         self.selector = StalenessDiscount(population, cohort.staleness_power)
 
-    def next_round(self, after: ClockState, history: History) -> RoundPlan:
+    def next_round(self, after: ClockState, knowledge: Knowledge) -> RoundPlan:
         return _Round(self, after).fill_buffer()
 
 
@@ -43,6 +43,7 @@ class _Round:
         self._key = derive(schedule.seed, Purpose.COHORT, self._number)
         self._running: dict[int, _Job] = {job[_CLIENT]: job for job in after.in_flight.tolist()}
         self._endings = sorted((_ending(job), client) for client, job in self._running.items())
+        self._after, self._resting = after, set(after.resting[:, 0].tolist())
         self._starts: Counter[int] = Counter()
         self._candidates = self._draw_candidates()
 
@@ -55,6 +56,8 @@ class _Round:
             for client in due:
                 ended.append(self._running.pop(client))
                 used = ended[-1][_STATUS] == USED
+                if used and self._cohort.min_separation:
+                    self._resting.add(client)
                 arrived, drops_in_a_row = arrived + used, 0 if used else drops_in_a_row + 1
                 if arrived == self._cohort.buffer:
                     break
@@ -65,7 +68,8 @@ class _Round:
                 )
         jobs = np.array(sorted(ended, key=lambda job: job[_CLIENT]), JOB)
         in_flight = np.array(sorted(self._running.values()), JOB)
-        return RoundPlan(jobs, np.zeros(len(jobs)), ClockState(self._number, self._now, in_flight))
+        resting = self._after.resting_after(jobs, self._cohort.min_separation)
+        return RoundPlan(jobs, np.zeros(len(jobs)), ClockState(self._number, self._now, in_flight, resting))
 
     def _due(self) -> list[int]:
         due = []
@@ -97,12 +101,13 @@ class _Round:
         while misses < _MISSES_BEFORE_SEARCH:
             job = next(self._candidates)
             client = job[_CLIENT]
-            if client in self._running or not (always_online or availability.online(np.array([client]), self._now)[0]):
+            is_idle = client not in self._running and client not in self._resting
+            if not is_idle or not (always_online or availability.online(np.array([client]), self._now)[0]):
                 misses += 1
             else:
                 misses = 0
                 yield job
-        idle = self._idle(self._population.online(self._now))
+        idle = self._idle(self._population.online(Moment(self._number, self._now, np.zeros(0))))
         order = np.argsort(derive(self._key, 1, self._starts.total(), idle))
         yield from self._workload.assign(self._number, idle[order[: self._cohort.concurrency]]).tolist()
 
@@ -121,7 +126,7 @@ class _Round:
         heapq.heappush(self._endings, (_ending(job), client))
 
     def _idle(self, clients: Array) -> Array:
-        return clients[~np.isin(clients, list(self._running))]
+        return clients[~np.isin(clients, [*self._running, *self._resting])]
 
 
 def _ending(job: _Job) -> float:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 
+from mpifed.errors import BadInput
+from mpifed.experiment import timing
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.timing import Buffered
 from mpifed.ragged import Array
+from mpifed.randomness import derive, uniform
+from mpifed.schedule import informed, selectors
 from mpifed.schedule.availability import AlwaysOnline, Availability
 from mpifed.schedule.buffered import BufferedSchedule
 from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.schedule.population import Population
-from mpifed.schedule.selectors import make_selector
 from mpifed.schedule.synchronous import SynchronousSchedule
 from mpifed.schedule.work import Costs, Workload
 
@@ -20,15 +22,40 @@ def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: 
     path = experiment.clock.availability
     population = Population(shares, Availability(path, len(samples)) if path else AlwaysOnline())
     workload = Workload(experiment, samples, costs)
-    if isinstance(experiment.cohort, Buffered):
-        return BufferedSchedule(experiment.cohort, experiment.seed, population, workload)
-    return SynchronousSchedule(experiment, make_selector(experiment.cohort, population), workload)
+    cohort, members = experiment.cohort, len(population.members)
+    if cohort.min_separation and members < cohort.min_separation * (size := cohort.updates_a_round(members)) - 1e-9:
+        raise BadInput(
+            f"cohort.min_separation = {cohort.min_separation} with {size:g} clients a round needs "
+            f"{cohort.min_separation * size:g} clients, and {members} have samples. Lower it, or the cohort's size."
+        )
+    if isinstance(cohort, timing.Buffered):
+        return BufferedSchedule(cohort, experiment.seed, population, workload)
+    return SynchronousSchedule(experiment, make_selector(experiment, population, samples), workload)
+
+
+def make_selector(experiment: Experiment, population: Population, samples: Array) -> selectors.Selector:
+    match cohort := experiment.cohort:
+        case timing.UniformCohort():
+            return selectors.UniformSelector(population, cohort)
+        case timing.WeightedCohort():
+            return selectors.WeightedSelector(population, cohort)
+        case timing.PoissonCohort():
+            return selectors.PoissonSelector(population, cohort.rate)
+        case timing.PowerOfChoice():
+            return informed.HighestLosses(population, cohort)
+        case timing.UserCohort():
+            return informed.UsersSelector(population, cohort, samples, experiment.seed)
+    return selectors.Selector(population)
 
 
 def planned_rounds(schedule: Schedule, rounds: int) -> Iterator[RoundPlan]:
-    """With no history, since nothing is trained."""
+    """Nothing is trained, so a selector has no history and gets random losses."""
     clock = ClockState()
+
+    def losses(clients: Array) -> Array:
+        return uniform(derive(clock.round, clients))
+
     for _ in range(rounds):
-        plan = schedule.next_round(clock, {})
+        plan = schedule.next_round(clock, selectors.Knowledge({}, losses))
         clock = plan.end
         yield plan

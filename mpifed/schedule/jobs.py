@@ -50,6 +50,16 @@ class ClockState:
     round: int = 0
     time: float = 0.0
     in_flight: Array = field(default_factory=lambda: np.zeros(0, JOB))
+    resting: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    """Under `cohort.min_separation`: each row is a client, and the first round that may draw it again."""
+
+    def resting_after(self, jobs: Array, separation: int | None) -> Array:
+        """For the state after the next round, in which those jobs end."""
+        if not separation:
+            return self.resting
+        used = jobs["client"][jobs["status"] == USED]
+        rows = np.concatenate([self.resting, np.stack([used, np.full(len(used), self.round + 1 + separation)], 1)])
+        return np.asarray(rows[rows[:, 1] > self.round + 2])
 
 
 @dataclass(frozen=True)

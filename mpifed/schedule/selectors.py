@@ -1,16 +1,26 @@
 """Who is asked to train in a synchronous round."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from mpifed.experiment.timing import Everyone, UniformCohort, WeightedCohort
+from mpifed.experiment.timing import UniformCohort, WeightedCohort
 from mpifed.ragged import Array
+from mpifed.randomness import derive, uniform
 from mpifed.schedule.jobs import RoundPlan
-from mpifed.schedule.population import Population
+from mpifed.schedule.population import Moment, Population
 
 History = Mapping[str, Array]
 """What a selector remembers of training. It is the same on every rank, and checkpointed."""
+
+
+class Knowledge(NamedTuple):
+    """What a selector may know of training."""
+
+    history: History
+    losses: Callable[[Array], Array]
+    """The global model's, on those clients' training samples. All ranks must ask together."""
 
 
 class Selector:
@@ -22,9 +32,9 @@ class Selector:
     def __init__(self, population: Population) -> None:
         self.population = population
 
-    def draw(self, key: int, time: float, history: History) -> Array:
-        """Clients that are online at `time`. One that is drawn twice trains once."""
-        return self.population.online(time)
+    def draw(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
+        """Clients that are online. One that is drawn twice trains once."""
+        return self.population.online(moment)
 
     def remember(self, history: History, plan: RoundPlan, losses: Array) -> History:
         """The history after a round whose updates had those losses."""
@@ -45,8 +55,8 @@ class UniformSelector(Selector):
         population.check_size("cohort.size", cohort.size)
         self._cohort, self.keep = cohort, cohort.keep
 
-    def draw(self, key: int, time: float, history: History) -> Array:
-        return self.population.draw_uniform(key, self._cohort.size, time)
+    def draw(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
+        return self.population.draw_uniform(key, self._cohort.size, moment)
 
     def factors(self, plan: RoundPlan) -> float:
         if self._cohort.renormalize:
@@ -59,11 +69,21 @@ class WeightedSelector(Selector):
         super().__init__(population)
         self._size = cohort.size
 
-    def draw(self, key: int, time: float, history: History) -> Array:
-        return self.population.draw_weighted(key, self._size, time)
+    def draw(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
+        return self.population.draw_weighted(key, self._size, moment)
 
     def shares(self, jobs: Array) -> Array:
         return jobs["draws"]
+
+
+class PoissonSelector(Selector):
+    def __init__(self, population: Population, rate: float) -> None:
+        super().__init__(population)
+        self._rate = rate
+
+    def draw(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
+        online = self.population.online(moment)
+        return np.asarray(online[uniform(derive(key, online)) < self._rate])
 
 
 class StalenessDiscount(Selector):
@@ -75,13 +95,3 @@ class StalenessDiscount(Selector):
 
     def factors(self, plan: RoundPlan) -> Array:
         return np.asarray((1.0 + plan.end.round - plan.used["started"]) ** -self._power)
-
-
-def make_selector(cohort: Everyone | UniformCohort | WeightedCohort, population: Population) -> Selector:
-    match cohort:
-        case Everyone():
-            return Selector(population)
-        case UniformCohort():
-            return UniformSelector(population, cohort)
-        case WeightedCohort():
-            return WeightedSelector(population, cohort)

@@ -1,4 +1,4 @@
-"""Each client's speed and links, fixed for the whole run."""
+"""Each client's speed, links and power, fixed for the whole run."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,15 @@ class Speeds:
     uplink_mbps: Array
     downlink_mbps: Array
     latency_seconds: Array
+    compute_watts: Array
+    radio_watts: Array
+    """Both are NaN if neither is given."""
+
+    def joules(self, jobs: Array) -> Array:
+        clients, transferring = jobs["client"], jobs["download_seconds"] + jobs["upload_seconds"]
+        return np.asarray(
+            self.compute_watts[clients] * jobs["compute_seconds"] + self.radio_watts[clients] * transferring
+        )
 
 
 def draw_speeds(clock: Clock, clients: int, seed: int) -> Speeds:
@@ -33,6 +42,9 @@ def draw_speeds(clock: Clock, clients: int, seed: int) -> Speeds:
         name: _values(f"clock.{name}", getattr(clock, name), clients, derive(seed, purpose))
         for name, purpose in purposes.items()
     }
+    unmeasured = np.nan if clock.compute_watts is None and clock.radio_watts is None else 0
+    for name, purpose in (("compute_watts", Purpose.COMPUTE_WATTS), ("radio_watts", Purpose.RADIO_WATTS)):
+        columns[name] = _values(f"clock.{name}", getattr(clock, name) or unmeasured, clients, derive(seed, purpose))
     if clock.devices:
         for name, values in _read_devices(clock.devices).items():
             if name in changed_keys(clock):

@@ -7,31 +7,35 @@ from mpifed.experiment.timing import TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.jobs import DROPPED, LATE, USED, ClockState, RoundPlan, cut_short, durations
-from mpifed.schedule.population import ran_out
-from mpifed.schedule.selectors import History, Selector
+from mpifed.schedule.population import Moment, ran_out
+from mpifed.schedule.selectors import Knowledge, Selector
 from mpifed.schedule.work import Workload
 
 
 class SynchronousSchedule:
     def __init__(self, experiment: Experiment, selector: Selector, workload: Workload) -> None:
         self.selector, self.population, self.workload = selector, selector.population, workload
-        self._work, self._seed = experiment.work, experiment.seed
+        self._work, self._seed, self._separation = experiment.work, experiment.seed, experiment.cohort.min_separation
 
-    def next_round(self, after: ClockState, history: History) -> RoundPlan:
-        number, start = after.round + 1, after.time
+    def next_round(self, after: ClockState, knowledge: Knowledge) -> RoundPlan:
+        number, start, resting = after.round + 1, after.time, after.resting[:, 0]
         availability, key = self.population.availability, derive(self._seed, Purpose.COHORT, number)
-        if not len(drawn := self.selector.draw(key, start, history)):
-            start = availability.next_online(self.population.members, start)
+        drawn = self.selector.draw(key, Moment(number, start, resting), knowledge)
+        if not len(drawn) and len(rested := np.setdiff1d(self.population.members, resting, assume_unique=True)):
+            start = availability.next_online(rested, start)
             if start == np.inf:
                 raise ran_out(number, after.time)
-            drawn = self.selector.draw(key, start, history)
+            if start > after.time:
+                drawn = self.selector.draw(key, Moment(number, start, resting), knowledge)
         clients, draws = np.unique(drawn, return_counts=True)
         jobs = self.workload.assign(number, clients)
         jobs["draws"], jobs["start_time"] = draws, start
         cut_short(jobs, availability.leaves_at(clients, start, start + durations(jobs)) - start, DROPPED)
         length = self._close(jobs)
         idle = np.where(jobs["status"] == DROPPED, 0, np.maximum(length - durations(jobs), 0))
-        return RoundPlan(jobs, idle, ClockState(number, start + length))
+        return RoundPlan(
+            jobs, idle, ClockState(number, start + length, resting=after.resting_after(jobs, self._separation))
+        )
 
     def _close(self, jobs: Array) -> float:
         """Mark who comes too late, and return the round's length."""
@@ -45,7 +49,7 @@ class SynchronousSchedule:
         if isinstance(self._work, TimedWork):
             length = self._work.seconds
         else:
-            length = float(spent[arrivals].max() if len(arrivals) else spent.max())
+            length = float(spent[arrivals].max() if len(arrivals) else spent.max(initial=0))
         # Whoever is still at work when the round ends gives up, and is free for the next.
         cut_short(jobs, np.where(surplus, length, np.inf), LATE)
         cut_short(jobs, np.where((jobs["status"] == DROPPED) & (spent > length), length, np.inf), DROPPED)

@@ -19,7 +19,7 @@ class Header:
     config: dict[str, Any]
     status: str
     reason: str
-    """Why it stopped or diverged."""
+    """Why it stopped, diverged or finished early."""
     case: str
     launches: list[dict[str, Any]]
     last_round: int

@@ -22,6 +22,7 @@ from mpifed.storage.header import Header, header_of
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+_SINCE_VERSION_2 = ("joules",)
 _CURE = "Name a run's folder or its trace.h5."
 
 
@@ -110,7 +111,11 @@ def read_columns(path: Path, wanted: Mapping[str, Iterable[str] | None]) -> tupl
 
 
 def _columns(group: h5py.Group, names: Iterable[str] | None) -> dict[str, Array]:
-    columns = {name: group[name][()] for name in (group if names is None else names)}
+    columns = {
+        name: group[name][()]
+        for name in (group if names is None else names)
+        if name in group or name not in _SINCE_VERSION_2
+    }
     if len({len(values) for values in columns.values()}) > 1:
         raise ValueError(f"the columns of {group.name} differ in length")
     return columns

@@ -71,7 +71,9 @@ def stored_samples(store: Store) -> Samples:
     mean, gain = (np.pad(values.expand(shape).numpy().ravel(), (0, SLACK)) for values in (store.mean, store.gain))
     floats, pixels = (x, np.zeros(0, np.uint8)) if x.dtype.kind == "f" else (mean[:0], x.view(np.uint8))
     rows, columns = shape[1:] if store.augments else (0, 0)
-    return Samples(floats, pixels, x.itemsize * (x.dtype.kind == "i"), mean, gain, rows, columns, *_targets(store.y))
+    return Samples(
+        floats, pixels, x.itemsize * (x.dtype.kind == "i"), mean, gain, rows, columns, *_targets(store.taught)
+    )
 
 
 def batch_samples(batch: Batch, identity: tuple[Array, Array]) -> Samples:

@@ -1,13 +1,13 @@
-"""What happens to updates between the clients' training and the server's optimizer."""
+"""What every stage offers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-from torch import Tensor
 
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.parts import Part
+from mpifed.parallel.reducer import Reducer
+from mpifed.ragged import Array
 
 
 class Stage(Part):
@@ -20,9 +20,12 @@ class Stage(Part):
     def client(self, update: Update, block: Block) -> Update:
         return update
 
-    def server(self, total: Tensor, server: dict[str, Tensor], round_number: int) -> Tensor:
-        """On every rank alike. `server` has this round's sums, and may be changed."""
-        return total
+    def waves(self, clients: Array, places: Array, reducer: Reducer) -> Iterator[Array]:
+        """This rank's `places` among the round's `clients`, in parts that train one after another.
+
+        Every rank must give as many parts. Between two, the ranks may communicate.
+        """
+        yield places
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,9 @@ class Pipeline:
             update = stage.client(update, block)
         return update
 
-    def server(self, total: Tensor, server: dict[str, Tensor], round_number: int) -> Tensor:
-        """In the opposite order, as layers are unwrapped."""
-        for stage in reversed(self.stages):
-            total = stage.server(total, server, round_number)
-        return total
+    def waves(self, clients: Array, places: Array, reducer: Reducer, first: int = 0) -> Iterator[Array]:
+        if first == len(self.stages):
+            yield places
+        else:
+            for part in self.stages[first].waves(clients, places, reducer):
+                yield from self.waves(clients, part, reducer, first + 1)

@@ -1,0 +1,20 @@
+"""The epsilon that the rounds so far have spent."""
+
+from collections.abc import Callable
+
+from mpifed.aggregation.private import PrivateMean
+from mpifed.evaluation.measure import Measure, Scores
+from mpifed.rounds.state import State
+from mpifed.rounds.worker import Worker
+from mpifed.storage.columns import Column
+
+
+class PrivacySpent(Measure):
+    def __init__(self, worker: Worker, listen: Callable[[], object], mean: PrivateMean) -> None:
+        super().__init__(worker, listen)
+        self._mean = mean
+        self.columns = {"epsilon": Column(f"Epsilon so far at delta {mean.settings.delta:g}, {mean.budget.basis}")}
+
+    def fill(self, scores: Scores, state: State) -> None:
+        if self.worker.world.rank == 0:
+            scores.row["epsilon"] = self._mean.budget.epsilon(state.clock.round, self._mean.noise(state.server))

@@ -1,0 +1,57 @@
+"""When a run is finished: after `rounds`, or earlier by `[stop]`."""
+
+import math
+from collections.abc import Mapping
+
+from mpifed.aggregation.private import PrivateMean
+from mpifed.ragged import Array
+from mpifed.rounds.problem import Problem
+from mpifed.rounds.state import State
+from mpifed.schedule.availability import SAME_INSTANT
+from mpifed.schedule.jobs import ClockState
+
+
+class Ending:
+    """It knows nothing that the checkpoint and the trace do not, so `[stop]` may change on resuming."""
+
+    def __init__(self, problem: Problem, state: State) -> None:
+        self._experiment, self._stop = problem.experiment, problem.experiment.stop
+        # Local training leaves the global model as it started.
+        prefix = "personal_validation" if problem.experiment.algorithm.kind == "local" else "validation"
+        self.columns = f"{prefix}_accuracy", f"{prefix}_loss"
+        self._best, self._evaluations_since, self._reached = -math.inf, 0, ""
+        self._last_round, self._spent = self._experiment.rounds, ""
+        budgets = {"stop.epsilon": self._stop.epsilon, "privacy.epsilon": self._experiment.privacy.epsilon}
+        for key, epsilon in budgets.items():
+            if epsilon and isinstance(mean := problem.aggregator, PrivateMean):
+                affordable = mean.budget.affordable_rounds(epsilon, mean.noise(state.server))
+                if affordable < self._last_round:
+                    self._last_round, self._spent = affordable, f"another round would pass {key}"
+
+    def recall(self, rounds: Mapping[str, Array], up_to: int) -> None:
+        for number in range(up_to + 1):
+            if self._experiment.evaluates(number) or number < up_to:
+                self.note({name: float(rounds[name][number]) for name in self.columns})
+
+    def note(self, row: Mapping[str, float]) -> None:
+        accuracy, loss = (row.get(name, math.nan) for name in self.columns)
+        if math.isnan(score := -loss if math.isnan(accuracy) else accuracy):
+            return
+        self._evaluations_since = 0 if score > self._best else self._evaluations_since + 1
+        self._best, stop = max(self._best, score), self._stop
+        reached = {
+            "stop.accuracy was reached": stop.accuracy is not None and accuracy >= stop.accuracy,
+            "stop.loss was reached": stop.loss is not None and loss <= stop.loss,
+            "stop.patience ran out": stop.patience and self._evaluations_since >= stop.patience,
+        }
+        self._reached = next((reason for reason, applies in reached.items() if applies), "")
+
+    def reason(self, clock: ClockState) -> str | None:
+        """None if the run goes on. It is empty if the run has simply had its rounds."""
+        if self._stop.sim_seconds and clock.time * (1 + SAME_INSTANT) >= self._stop.sim_seconds:
+            return self._reached or "stop.sim_seconds was reached"
+        return self._reached or (self._spent if clock.round >= self._last_round else None)
+
+    def evaluates(self, clock: ClockState) -> bool:
+        """The last round is always evaluated."""
+        return self._experiment.evaluates(clock.round) or self.reason(clock) is not None

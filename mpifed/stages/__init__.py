@@ -1,0 +1,1 @@
+"""What happens to an update on its client, between training and sending."""

@@ -1,0 +1,18 @@
+"""The stages that an experiment asks for, in their order."""
+
+from torch import Tensor
+
+from mpifed.data.federation import Federation
+from mpifed.experiment.schema import Experiment
+from mpifed.models.layout import Layout
+from mpifed.stages.attacks import make_attack
+from mpifed.stages.base import Pipeline
+from mpifed.stages.compression import Compression
+from mpifed.stages.compressors import make_compressor
+
+
+def make_pipeline(experiment: Experiment, federation: Federation, layout: Layout, parameters: Tensor) -> Pipeline:
+    stages = make_attack(experiment, federation, parameters)
+    if experiment.compression.kind != "none":
+        stages.append(Compression(experiment, make_compressor(experiment.compression, layout.parameters), parameters))
+    return Pipeline(stages)
