@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from mpifed.experiment.fields import kinds_of
+from mpifed.experiment.model import Lora
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import SECTIONS
 from mpifed.experiment.timing import Distribution
@@ -20,7 +21,7 @@ def table(header, rows):
 def default_of(field):
     if field.is_required():
         return "required"
-    return "" if field.default in (None, {}) else f"`{json.dumps(field.default)}`"
+    return "" if field.default in (None, {}, []) else f"`{json.dumps(field.default)}`"
 
 
 def quoted(names):
@@ -52,6 +53,7 @@ def experiment_keys():
     ]
     yield "## Top level\n\n" + table(("Key", "Default", "Meaning"), top)
     yield from (section(f"`[{name}]`", classes) for name, classes in SECTIONS.items())
+    yield section("`model.lora`", (Lora,))
     yield section("Distributions in `[clock]`", get_args(Distribution), has_default_kind=False)
 
 

@@ -10,13 +10,25 @@ from typing import TYPE_CHECKING, Any
 from mpifed.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from mpifed.algorithms.base import Algorithm, Update
+    from mpifed.algorithms.base import Algorithm, Cohort, Update
+    from mpifed.algorithms.block import Block
     from mpifed.errors import BadInput
     from mpifed.experiment.schema import Experiment
     from mpifed.launch.api import run
     from mpifed.storage.reading import Trace, read_runs, read_trace
 
-__all__ = ["Algorithm", "BadInput", "Experiment", "Trace", "Update", "read_runs", "read_trace", "run"]
+__all__ = [
+    "Algorithm",
+    "BadInput",
+    "Block",
+    "Cohort",
+    "Experiment",
+    "Trace",
+    "Update",
+    "read_runs",
+    "read_trace",
+    "run",
+]
 
 # Frees MKL's last bits from the alignment of its arrays. It is read once, at the process's first matrix product.
 os.environ.setdefault("MKL_CBWR", "AUTO")
@@ -25,6 +37,8 @@ os.environ.setdefault("MKL_CBWR", "AUTO")
 _HOMES = {
     "Algorithm": "algorithms.base",
     "BadInput": "errors",
+    "Block": "algorithms.block",
+    "Cohort": "algorithms.base",
     "Experiment": "experiment.schema",
     "Trace": "storage.reading",
     "Update": "algorithms.base",

@@ -148,3 +148,32 @@ CHOICES = {
     "early_stop": {"rounds": 9, "stop": {"loss": 0.7}, "partition": {"validation_fraction": 0.2}},
 }
 """Likewise, but without a plain form."""
+
+
+def _task(data, task, model=None):
+    return {
+        "data": {"factory": own(data)},
+        "model": {"task": task} | ({"kind": "python", "factory": own(model)} if model else {}),
+    }
+
+
+TASKS = {
+    "multilabel": _task("flags", "multilabel"),
+    "tokens": _task("sentences", "tokens", "NextToken"),
+    "segmentation": _task("masks", "segmentation", "by_pixel"),
+    "shaped_regression": _task("noisy_copies", "regression", "by_pixel"),
+    "named_inputs": _task("named_inputs", "classification", "TwoInputs"),
+}
+_HEAD = {"model": {"personal": ["2.*"]}}
+_FEDBN = {"model": {"kind": "python", "factory": own("batch_norm"), "personal": ["batch_norm"]}}
+PERSONAL = {
+    "fedper": _HEAD,
+    "fedbn": _FEDBN,
+    "fedrep": {"algorithm": {"kind": "fedrep", "head_steps": 2}, "local": _MOMENTUM},
+    "finetuned": {"algorithm": {"finetune_steps": 3}},
+    "personal_scaffold": _HEAD | ALGORITHMS["scaffold"],
+    "personal_ditto": _FEDBN | ALGORITHMS["ditto"],
+    "personal_top_k": _HEAD | {"compression": _COMPRESSORS[0] | _FEEDBACK, "aggregator": {"kind": "median"}},
+    "personal_private": _FEDBN | {"privacy": _NOISE, "algorithm": {"kind": "fedavg"}},
+    "own_loss_and_mask": {"algorithm": {"kind": "python", "factory": own("Contrasting")}},
+}

@@ -116,7 +116,7 @@ def test_resnet18_keeps_its_variances_positive_on_any_ranks(run):
     [
         (lambda shape, outputs: nn.Linear(5, 7), r"outputs of shape \(3, 7\) .* 3 classes"),
         (lambda shape, outputs: nn.Linear(4, outputs), r"fails on samples of shape \(5,\)"),
-        (lambda shape, outputs: nn.LSTM(5, outputs), "returns a tuple"),
+        (lambda *_: type("Silent", (nn.Linear,), {"forward": lambda *_: {}})(5, 3), "returns a dict"),
         (lambda shape, outputs: nn.Linear(5, outputs).requires_grad_(False), "no trainable parameters"),
         (lambda shape, outputs: "resnet", "returned a str"),
         (lambda: nn.Linear(5, 3), "Cannot build the model"),

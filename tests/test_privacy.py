@@ -132,7 +132,6 @@ def test_a_larger_cohorts_noise(run, plan):
         {"cohort": {"kind": "poisson", "rate": 0.3, "min_separation": 2}},
         POISSON | {"work": {"kind": "slowest", "seconds": 3}},
         POISSON | {"clock": {"availability": "online.csv"}},
-        POISSON | {"stop": {"sim_seconds": 1e9}},
         POISSON | {"privacy": {"correlation": 0.5}},
     ],
     ids=str,
@@ -224,6 +223,8 @@ def test_without_dp_accounting(run, plan, monkeypatch, caplog):
         ({"privacy": {"noise_cohort": 5}}, "go together"),
         ({"privacy": {"noise_cohort": 5, "noise_population": 9, "correlation": 0.5}}, "counts on amplification"),
         ({"privacy": {"noise_multiplier": 0}, "stop": {"epsilon": 1}}, "needs noise"),
+        (POISSON | {"stop": {"sim_seconds": 9}}, "would show who was drawn"),
+        ({"byzantine": {"kind": "alie", "count": 1}}, "counts several times"),
         ({"stop": {"patience": 1}}, "would depend on the data"),
     ],
 )

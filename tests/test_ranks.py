@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, UPLOADS
+from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
 from helpers import assert_same_bits, cli, datasets, layered, write_sweep
 
 import mpifed
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
-EVERY = EVERY_CASE | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
+EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "gram_form", "lenet", "measured")
 
 

@@ -24,7 +24,7 @@ WITH_BUFFERS = ("buffers", "client_buffers", "buffered_buffers")
 STORED = [
     *(TESTS / "format_v1" / name for name in ("scaffold", "buffered")),
     *(RELEASE / name for name in WITH_BUFFERS),
-    *(TESTS / "format_v2" / name for name in ("client_buffers", "buffered_buffers")),
+    *(TESTS / "format_v2" / name for name in ("client_buffers", "buffered_buffers", "private_personal", "robust")),
 ]
 
 

@@ -114,6 +114,28 @@ def test_stopping_and_going_on(run, key):
     assert_same_bits(run(*layers, out="out").folder, whole.folder)
 
 
+def test_a_last_evaluation_stops_no_longer_run(run):
+    layers = (BLOBS, NINE, VALIDATED, {"run": {"eval_every": 5}})
+    stop = {"stop": {"loss": run(*layers, {"rounds": 7}).rounds.validation_loss[7]}}
+    run(*layers, stop, {"rounds": 7}, out="out")
+    assert_same_bits(run(*layers, stop, out="out").folder, run(*layers, stop).folder)
+
+
+def test_rounds_that_are_never_reached_need_no_clients(run):
+    Path("online.csv").write_text("client,start,end\n0,0,100\n1,0,100\n")
+    timed = (points(), {"work": {"kind": "deadline", "seconds": 10}, "clock": {"availability": "online.csv"}})
+    assert main(["plan", *words(*timed, {"stop": {"sim_seconds": 100}})]) == 0
+    private = {"privacy": {"clip_norm": 1, "noise_multiplier": 1}, "algorithm": {"kind": "fedavg"}}
+    assert len(run(*timed, private, {"stop": {"epsilon": 10}}).rounds) == 5
+
+
+def test_rounds_are_empty_while_all_who_can_come_rest(run):
+    Path("online.csv").write_text("client,start,end,period\n0,0,9,9\n")
+    cohort = {"kind": "uniform", "size": 1, "min_separation": 3}
+    result = run(points(), {"rounds": 7, "cohort": cohort, "clock": {"availability": "online.csv"}})
+    assert result.updates["round"].tolist() == [1, 4, 7]
+
+
 def test_the_reason_is_told(capsys):
     assert main(["run", *words(BLOBS, {"stop": {"sim_seconds": 1}})]) == 0
     assert "finished after 1 rounds, because stop.sim_seconds was reached" in capsys.readouterr().err

@@ -267,7 +267,10 @@ def test_a_lock_on_a_runs_files_is_no_damage(run):
 
 def test_every_library_that_is_imported_is_declared():
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
-    lists = (setup["options"]["install_requires"], *map(setup["options.extras_require"].get, ("parquet", "privacy")))
+    lists = (
+        setup["options"]["install_requires"],
+        *map(setup["options.extras_require"].get, ("parquet", "privacy", "huggingface")),
+    )
     declared = set(re.findall(r"^[\w-]+", "\n".join(lists), re.MULTILINE))
     source = "".join(file.read_text() for file in (ROOT / "mpifed").rglob("*.py"))
     imported = set(

@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -41,7 +42,7 @@ def line(targets=1):
 
 
 def batch_norm(input_shape, outputs):
-    return nn.Sequential(nn.Linear(5, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Linear(6, outputs))
+    return nn.Sequential(nn.Linear(input_shape[0], 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Linear(6, outputs))
 
 
 def norm_first(input_shape, outputs):
@@ -179,13 +180,117 @@ class Rounding:
 class RandomHalf:
     def combine(self, updates):
         weights = torch.rand(len(updates)).numpy() / (1 + updates.distances_to(updates.previous))
-        return updates.weighted_sum(weights / weights.sum())
+        noise = updates.by_coordinate(lambda rows: 1e-3 * torch.rand(rows.shape[1]).numpy())
+        return updates.weighted_sum(weights / weights.sum()) + noise
 
 
 class LeastSeen:
     def select(self, choice):
-        seen = choice.memory.get("seen", 0 * choice.samples)[choice.online]
+        seen = (choice.memory["seen"] if choice.round > 1 else 0 * choice.samples)[choice.online]
         return choice.online[np.lexsort((-choice.losses(choice.online), seen))[: choice.random.randint(1, 4)]]
 
     def remember(self, memory, results):
         memory.setdefault("seen", 0 * results.samples)[results.clients] += 1
+
+
+def _with_targets(make, **options):
+    """`blobs` with the inputs and targets that `make(random, x, y)` gives."""
+    random, data = np.random.default_rng(1), blobs(**options)
+    for suffix in ("", "_test"):
+        data[f"x{suffix}"], data[f"y{suffix}"] = make(random, data[f"x{suffix}"], data[f"y{suffix}"])
+    return data
+
+
+def flags():
+    return _with_targets(lambda random, x, y: (x, x[:, :4] > 0))
+
+
+def masks():
+    def make(random, x, y):
+        return x, np.where(random.random(x[:, 0].shape) < 0.2, -100, (x > 0).sum(1))
+
+    return _with_targets(make, shape=(2, 4, 3))
+
+
+def noisy_copies():
+    return _with_targets(lambda random, x, y: (x + random.normal(size=x.shape), x), shape=(2, 4, 3))
+
+
+def sentences():
+    def make(random, x, y):
+        rows = [random.integers(1, 11, size=10 - number % 9).tolist() for number in range(len(y))]
+        return [row[:-1] for row in rows], [row[1:] for row in rows]
+
+    return _with_targets(make)
+
+
+def named_inputs():
+    def make(random, x, y):
+        return {
+            "ids": [random.integers(1, 9, size=4 - number % 4).tolist() for number in range(len(y))],
+            "amounts": x,
+        }, y
+
+    return _with_targets(make)
+
+
+def gpt2_sized(count):
+    rows = np.random.default_rng(0).integers(50_257, size=(count, 33))
+    rows[0, -1] = 50_256
+    return {"x": rows[:2, :-1], "y": rows[:2, 1:], "x_test": rows[:, :-1], "y_test": rows[:, 1:]}
+
+
+def by_pixel(input_shape, outputs):
+    channels = input_shape[0] if outputs == np.prod(input_shape) else outputs
+    return nn.Conv2d(input_shape[0], channels, 3, padding=1)
+
+
+class NextToken(nn.Module):
+    def __init__(self, input_shape, outputs, vocabulary=None):
+        super().__init__()
+        self.embedding, self.head = nn.Embedding(vocabulary or outputs, 4), nn.Linear(4, outputs)
+
+    def forward(self, ids):
+        return SimpleNamespace(logits=self.head(self.embedding(ids).cumsum(1).tanh()))
+
+
+class TwoInputs(nn.Module):
+    def __init__(self, input_shape, outputs):
+        super().__init__()
+        self.bag, self.head = nn.Embedding(9, outputs), nn.Linear(input_shape["amounts"][0], outputs)
+
+    def forward(self, ids, amounts):
+        return self.bag(ids).sum(1) + self.head(amounts)
+
+
+def by_token(outputs, targets):
+    return functional.cross_entropy(outputs.transpose(1, 2), targets, ignore_index=-100)
+
+
+def count_right(outputs, targets):
+    return (outputs.argmax(2) == targets).sum(), (targets >= 0).sum()
+
+
+def share_right(outputs, targets):
+    return torch.div(*count_right(outputs, targets))
+
+
+class Contrasting(mpifed.Algorithm):
+    """Uses every member of a block that is for methods with losses of their own."""
+
+    client_state, records = ("previous",), ("drift", "round")
+
+    def train(self, block):
+        previous = block.state("previous", default=block.start)
+
+        def loss(y, batch):
+            outputs, inner = batch.forward(y, layer="1")
+            before = batch.forward(previous[batch.row], layer="1")[1]
+            return batch.loss(outputs) + 0.3 * (inner - before).square().mean()
+
+        y = block.descend(loss=loss)
+        y = block.descend(y + 0.01 * block.noise(), only=block.mask("*.bias"), steps=2)
+        drift = block.named(y - block.start)["0.weight"].flatten(1).norm(dim=1)
+        return mpifed.Update(
+            y - block.start, {"previous": y}, records={"drift": drift, "round": 0 * drift + block.round}
+        )

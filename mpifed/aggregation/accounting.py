@@ -84,6 +84,8 @@ class PoissonAccountant:
         return find_spec("dp_accounting") is not None
 
     def epsilon(self, rounds: int, noise_multiplier: float, correlation: float) -> float:
+        if rounds and noise_multiplier < 1 / _NOISE_STEPS:
+            return math.inf
         return _amplified(self._rate, noise_multiplier, rounds, self._delta) if rounds else 0.0
 
 

@@ -48,6 +48,8 @@ class Aggregator(Part):
     """The sum of c Delta. Subclasses override what differs."""
 
     merges_buffers = True
+    copies_of_each_update = 0
+    """That the ranks hold between them, at most."""
 
     def __init__(self, weigher: Weigher) -> None:
         self.weigher, self.experiment = weigher, weigher.experiment

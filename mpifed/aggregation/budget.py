@@ -3,8 +3,12 @@
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
+
+import numpy as np
 
 from mpifed.aggregation.accounting import Accountant, PoissonAccountant, ScheduleAccountant, first_true, least_noise
 from mpifed.errors import BadInput
@@ -60,8 +64,10 @@ class Budget:
         return first_true(lambda number: self.epsilon(number, noise) > epsilon, min(rounds, 1024), rounds) - 1
 
     def _participations(self) -> Iterator[tuple[Array, Array]]:
-        for plan in planned_rounds(self._schedule, self._experiment.rounds):
-            yield plan.used["client"], plan.used["draws"] * self._schedule.selector.factors(plan)
+        with suppress(BadInput):  # a schedule that cannot go on says so if the run gets that far
+            for plan in planned_rounds(self._schedule, self._experiment.rounds):
+                yield plan.used["client"], plan.used["draws"] * self._schedule.selector.factors(plan)
+        yield from repeat((np.zeros(0, np.int64), np.zeros(0)))
 
     def _amplifying_rate(self) -> float | None:
         settings, cohort = self._settings, self._experiment.cohort
@@ -74,6 +80,11 @@ class Budget:
         if obstacle := _obstacle_to_amplification(self._experiment):
             log.info(f"Epsilon comes from the schedule, without amplification, because of {obstacle}.")
             return None
+        if self._experiment.stop.sim_seconds and self._experiment.work.kind != "deadline":
+            raise BadInput(
+                "With stop.sim_seconds, the number of rounds would show who was drawn, which amplification must hide. "
+                "Use work.kind = deadline, or stop.epsilon."
+            )
         if PoissonAccountant.is_installed():
             return cohort.rate
         if settings.epsilon:
@@ -86,13 +97,12 @@ class Budget:
 
 
 def _obstacle_to_amplification(experiment: Experiment) -> str | None:
-    """One client's draw must not alter another's work or presence, nor the number of rounds."""
+    """One client's draw must not alter another's work or presence."""
     has_fixed_length = experiment.work.kind == "deadline"
     obstacles = {
         "privacy.correlation": experiment.privacy.correlation,
         "cohort.min_separation": (experiment.cohort.min_separation or 1) > 1,
         f"work.kind = {experiment.work.kind}": experiment.work.kind in ("slowest", "scaled_batch"),
         "clock.availability without a deadline": experiment.clock.availability and not has_fixed_length,
-        "stop.sim_seconds without a deadline": experiment.stop.sim_seconds and not has_fixed_length,
     }
     return next((name for name, applies in obstacles.items() if applies), None)

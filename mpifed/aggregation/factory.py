@@ -25,7 +25,7 @@ def make_aggregator(
         return PrivateMean(weigher, Budget(experiment, schedule))
     if is_robust(experiment.aggregator):
         _refuse_own_coefficients(experiment, runner.algorithm, "A robust rule")
-        return RobustAggregator(weigher, world, layout.size)
+        return RobustAggregator(weigher, world, layout.shared_sizes[0])
     return Aggregator(weigher)
 
 
@@ -39,8 +39,8 @@ def _refuse_own_coefficients(experiment: Experiment, algorithm: Algorithm, subje
 
 def _refuse_running_statistics(layout: Layout) -> None:
     for slot in layout.float_buffers:
-        if slot.name.rpartition(".")[2].startswith("running_"):
+        if slot.name.rpartition(".")[2].startswith("running_") and slot.name not in layout.personal:
             raise BadInput(
                 f"The model keeps running statistics in {slot.name}, which would reveal the clients' data without "
-                "noise. Use GroupNorm or LayerNorm, or track_running_stats=False."
+                'noise. Use GroupNorm or LayerNorm, or set model.personal = ["batch_norm"].'
             )

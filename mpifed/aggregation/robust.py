@@ -26,12 +26,14 @@ _FAR_OUT, _BEYOND_USE = 1e30, 1e18
 
 
 class RobustAggregator(Aggregator):
+    copies_of_each_update = 2
+
     def __init__(self, weigher: Weigher, world: World, size: int) -> None:
         super().__init__(weigher)
         self.rule, self.slices = make_rule(self.experiment.aggregator), Slices(size, world)
 
     def initial_server_state(self, parameters: Tensor) -> dict[str, Tensor]:
-        return {_PREVIOUS: torch.zeros_like(parameters)}
+        return {_PREVIOUS: parameters.new_zeros(self.slices.width)}
 
     def weigh(self, plan: RoundPlan) -> Weighting:
         return self.weigher.weigh(plan, np.ones(len(plan.used)))
@@ -63,8 +65,11 @@ class _Collection:
         if not count:
             return None
         previous = server[_PREVIOUS].cpu().numpy().astype(np.float64)
-        updates = Updates(self._slices, self._slices.exchanged(self._parcels, count), count, previous)
-        found = self._aggregator.rule(updates, derive(self._aggregator.experiment.seed, Purpose.RULE, number))
+        key = derive(self._aggregator.experiment.seed, Purpose.RULE, number)
+        updates = Updates(
+            self._slices, self._slices.exchanged(self._parcels, count), count, previous, derive(key, count)
+        )
+        found = self._aggregator.rule(updates, key)
         if not (np.abs(found) < _BEYOND_USE).all():
             raise Diverged(
                 f"In round {number}, more updates were beyond all use than the rule withstands. "

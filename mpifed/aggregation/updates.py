@@ -9,12 +9,14 @@ import torch
 from mpifed.errors import BadInput, blamed_on
 from mpifed.parallel.slices import Slices
 from mpifed.ragged import Array
+from mpifed.randomness import derive, seed_globals, streams_set_aside
 
 
 class Updates:
     """One row for each. All ranks call its methods together, and get the same results."""
 
-    def __init__(self, slices: Slices, values: list[Array], count: int, previous: Array) -> None:
+    def __init__(self, slices: Slices, values: list[Array], count: int, previous: Array, key: int = 0) -> None:
+        self._key = key
         self._slices, self._values, self._count = slices, values, count
         self.previous = previous
         """What the rule gave in the last round, or zeros."""
@@ -27,8 +29,15 @@ class Updates:
 
     def by_coordinate(self, function: Callable[[Array], Array]) -> Array:
         """The vector that `function` makes, when it gets some columns of all rows and gives a number for each."""
-        with self._slices.world.together(), blamed_on("The function given to by_coordinate failed", "Fix it."):
-            pieces = [np.asarray(function(values.copy()), np.float64) for values in self._values]
+        with (
+            self._slices.world.together(),
+            blamed_on("The function given to by_coordinate failed", "Fix it."),
+            streams_set_aside(),
+        ):
+            self._key, pieces = derive(self._key, 0), []
+            for columns, values in zip(self._slices.columns, self._values, strict=True):
+                seed_globals(derive(self._key, columns.start))
+                pieces.append(np.asarray(function(values.copy()), np.float64))
             if any(piece.shape != values.shape[1:] for piece, values in zip(pieces, self._values, strict=True)):
                 raise BadInput("The function given to by_coordinate should give a number a column. Reduce over axis 0.")
         return self._slices.joined(pieces)

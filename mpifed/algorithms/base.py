@@ -29,6 +29,8 @@ class Update:
     """Kept by each client until it trains again. Named in `Algorithm.client_state`."""
     sums: Mapping[str, Tensor] = field(default_factory=dict)
     """Each row is added, as it is, to the server's vector of that name. Named in `Algorithm.server_state`."""
+    records: Mapping[str, Tensor] = field(default_factory=dict)
+    """One number a client, whose weighted mean goes into the trace. Named in `Algorithm.records`."""
 
 
 class Algorithm:
@@ -37,6 +39,10 @@ class Algorithm:
     client_state: tuple[str, ...] = ()
     server_state: tuple[str, ...] = ()
     """Vectors of the model's size that start at zero."""
+    records: tuple[str, ...] = ()
+    """Each becomes the column `algorithm_NAME` of /rounds."""
+    extra_steps = 0
+    """What the clock charges for in each job, beyond its own steps."""
     gradients_per_step = 1
     """What the clock charges for a step."""
     vectors_sent = 1

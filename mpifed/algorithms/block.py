@@ -11,12 +11,17 @@ from torch import Tensor
 from mpifed.engine import solvers
 from mpifed.engine.base import Batch, Descent, Engine, aligned, block_copy, empty_block
 from mpifed.engine.feed import Feed
+from mpifed.engine.own_losses import OwnLoss, own_gradient
 from mpifed.errors import BadInput
 from mpifed.experiment.learning import Local
-from mpifed.models.model import Buffers, Weights
+from mpifed.models.model import Buffers, Model, Weights
+from mpifed.models.personal import matching
 from mpifed.ragged import Array
+from mpifed.randomness import Purpose, derive, generator
 
 ClientState = Mapping[str, Array]
+PERSONAL_LAYERS = ("model.parameters", "model.floats", "model.integers")
+"""The client state that holds the personal end of each of the model's vectors."""
 _OWN_BUFFERS = ("buffers.floats", "buffers.integers")
 
 
@@ -24,6 +29,7 @@ _OWN_BUFFERS = ("buffers.floats", "buffers.integers")
 class LocalTraining:
     """What is the same for all blocks of a run."""
 
+    model: Model
     engine: Engine
     feed: Feed
     solver: Local
@@ -51,8 +57,9 @@ class Block:
         downloads, self._training, self._jobs = members.downloads, training, members.jobs
         self.members, self.server = members, server
         self.clients: Array = self._jobs["client"].copy()
-        self.lr = training.solver.rate(int(self._jobs["started"][0]))
-        if all(weights is downloads[0] for weights in downloads):
+        self.round = int(self._jobs["started"][0])
+        self.lr = training.solver.rate(self.round)
+        if all(weights is downloads[0] for weights in downloads) and not training.model.personal:
             self.start = downloads[0].parameters.expand(len(downloads), -1)
             self.buffers = downloads[0].buffers.repeated(len(downloads))
         else:
@@ -60,6 +67,11 @@ class Block:
             self.buffers = Buffers(*map(torch.stack, zip(*(weights.buffers for weights in downloads), strict=True)))
         self.kept_buffers: dict[str, Tensor] = {}
         self._losses: Tensor | None = None
+        self._loss_steps, self._draws = self._jobs["steps"], 0
+        if training.model.personal:
+            sizes = training.model.layout.shared_sizes
+            for name, rows, shared in zip(PERSONAL_LAYERS, (self.start, *self.buffers), sizes, strict=True):
+                rows[:, shared:] = self.state(name, rows[:, shared:])
 
     @property
     def steps(self) -> Tensor:
@@ -74,6 +86,38 @@ class Block:
         """Each client's weight P among all clients."""
         return self._column(self._training.shares[self._jobs["client"]])
 
+    @property
+    def personal(self) -> Tensor:
+        """A mask of the parameters that stay on the client."""
+        return (
+            torch.arange(self.start.shape[1], device=self.start.device) >= self._training.model.layout.shared_sizes[0]
+        )
+
+    def named(self, rows: Tensor) -> dict[str, Tensor]:
+        """Views of flat parameters, as [clients, ...] by their names in the model."""
+        return {
+            slot.name: rows.narrow(-1, slot.offset, slot.size).view(*rows.shape[:-1], *slot.shape)
+            for slot in self._training.model.layout.parameters
+        }
+
+    def mask(self, *patterns: str) -> Tensor:
+        """Of the parameters whose names match, as those of `model.personal` do."""
+        names, flags = (
+            matching(self._training.model.module, patterns, "block.mask"),
+            self.start.new_zeros(self.start.shape[1], dtype=torch.bool),
+        )
+        for name, view in self.named(flags).items():
+            view.fill_(name in names)
+        return flags
+
+    def noise(self) -> Tensor:
+        """Standard normal values shaped like `start`. They are new at each call, and each client's are its own."""
+        self._draws += 1
+        keys = derive(self._jobs["key"], Purpose.ALGORITHM, self._draws).tolist()
+        return self._training.feed.store.put(
+            np.array([generator(key).standard_normal(self.start.shape[1]) for key in keys])
+        )
+
     def state(self, name: str, default: Tensor | None = None) -> Tensor:
         """A copy of what each client kept. One that kept nothing gets its row of `default`, or zeros."""
         rows = torch.zeros_like(self.start) if default is None else default.clone()
@@ -82,15 +126,27 @@ class Block:
                 row.copy_(torch.from_numpy(state[name]))
         return rows
 
-    def gradient(self, y: Tensor, batch: Batch) -> Tensor:
-        """The gradient of the batch's mean loss, clipped and with weight decay as `[local]` says."""
+    def gradient(self, y: Tensor, batch: Batch, loss: OwnLoss | None = None, only: Tensor | None = None) -> Tensor:
+        """The gradient of the batch's mean loss, or of `loss`, clipped and with weight decay as `[local]` says."""
         if y.shape != (len(batch.counts), self.start.shape[1]):
             raise BadInput(
                 f"block.gradient got rows of shape {tuple(y.shape)} for a batch of {len(batch.counts)} clients with "
                 f"{self.start.shape[1]} parameters. Give it one row for each client that is still working."
             )
         y = block_copy(y) if y is self.start else aligned(y.to(self.start.dtype))
-        return self._training.engine.gradient(y, self.buffers, batch, self._training.solver)
+        training = self._training
+        if loss is None and only is None:
+            return training.engine.gradient(y, self.buffers, batch, training.solver)
+
+        def add(rows: Tensor, step: solvers.Step, into: Tensor, scale: float) -> None:
+            plain = (
+                own_gradient(training.model, loss, rows, self.buffers, batch)
+                if loss
+                else training.engine.gradient(rows, self.buffers, batch)
+            )
+            into.add_(plain if only is None else plain.mul_(only), alpha=scale)
+
+        return solvers.evaluated(solvers.regularized(add, training.solver), y, (batch,))
 
     def descend(
         self,
@@ -100,31 +156,51 @@ class Block:
         correction: Tensor | None = None,
         direction: Callable[..., Tensor] | None = None,
         batches: int = 1,
+        loss: OwnLoss | None = None,
+        only: Tensor | None = None,
+        steps: int | None = None,
     ) -> Tensor:
         """Run the local solver from `start`, by default the downloaded models, and return where it ends.
 
         `pull` draws it towards the downloaded models, and `correction` is added to every gradient.
         `direction(y, *batches)` replaces the gradient; `y` holds the first rows, those still working.
+        `loss(y, batch)` replaces the loss, for one client at a time. Nothing moves but what the mask `only` flags.
         """
         training, y = self._training, empty_block(self.start).copy_(self.start if start is None else start)
-        losses = None
+        jobs, losses = self._jobs, None
+        if steps is not None:
+            if not (isinstance(steps, int | np.integer) and steps > 0):
+                raise BadInput(f"block.descend got steps={steps!r:.40}. Give a whole number from 1.")
+            jobs = jobs.copy()
+            jobs["steps"] = steps
         if self._losses is None:
             losses = self._losses = y.new_zeros(len(y))
+            self._loss_steps = jobs["steps"]
         pull = training.solver.mu + (training.pull if pull is None else pull)
-        correction = None if correction is None else correction.expand_as(y)
-        descent = Descent(self._jobs, training.solver, self.lr, pull, self.start, correction, losses)
-        if direction is None and batches == 1:
+        if correction is not None:  # it aims at the global objective, in which personal layers have no part
+            correction = (correction * ~self.personal if training.model.personal else correction).expand_as(y)
+        descent = Descent(jobs, training.solver, self.lr, pull, self.start, correction, losses)
+        if direction is None and loss is None and only is None and batches == 1:
             training.engine.descend(y, self.buffers, descent)
-        else:
-            along = _adding(direction or (lambda rows, first, *_: self.gradient(rows, first)))
-            solvers.follow(y, descent, along, training.feed.steps(self._jobs, losses, batches))
-        return y
+            return y
+
+        along = direction or (lambda rows, first, *_: self.gradient(rows, first, loss, only))
+        held = None if only is None else y.clone()
+
+        def put_back(rows: Tensor) -> Tensor:
+            return rows if only is None or held is None else rows.copy_(torch.where(only, rows, held[: len(rows)]))
+
+        def add(rows: Tensor, step: solvers.Step, into: Tensor, scale: float) -> None:
+            into.add_(along(put_back(rows), *step), alpha=scale)
+
+        solvers.follow(y, descent, add, training.feed.steps(jobs, losses, batches))
+        return put_back(y)
 
     def mean_losses(self) -> Array:
         """Over the steps of the first descent, from each step's first gradient."""
         if self._losses is None:
             return np.full(len(self._jobs), np.nan)
-        return np.asarray(self._losses.cpu().numpy() / self._jobs["steps"])
+        return np.asarray(self._losses.cpu().numpy() / self._loss_steps)
 
     def first_batch(self) -> Batch:
         return self._training.feed.first_batch(self._jobs)
@@ -148,10 +224,3 @@ class Block:
 
     def _column(self, values: Array) -> Tensor:
         return self._training.feed.store.put(values[:, None].astype(float))
-
-
-def _adding(direction: Callable[..., Tensor]) -> solvers.AddGradient:
-    def add(y: Tensor, step: solvers.Step, into: Tensor, scale: float) -> None:
-        into.add_(direction(y, *step), alpha=scale)
-
-    return add

@@ -15,9 +15,10 @@ log = logging.getLogger(__name__)
 
 
 def make_runner(settings: learning.AlgorithmSettings, seed: int) -> Runner:
+    finetune_steps = getattr(settings, "finetune_steps", None)
     if isinstance(settings, learning.UserAlgorithm):
-        return VettedRunner(_users(settings), seed)
-    return Runner(_built_in(settings))
+        return VettedRunner(_users(settings), seed, finetune_steps)
+    return Runner(_built_in(settings), finetune_steps)
 
 
 def _built_in(settings: learning.AlgorithmSettings) -> Algorithm:
@@ -40,6 +41,8 @@ def _built_in(settings: learning.AlgorithmSettings) -> Algorithm:
             return personal.PerFedAvg(settings)
         case learning.Ditto():
             return personal.Ditto(settings.lam)
+        case learning.FedRep():
+            return personal.FedRep(settings)
     raise AssertionError(settings)
 
 
@@ -48,9 +51,11 @@ def _users(settings: learning.UserAlgorithm) -> Algorithm:
         algorithm = resolve(settings.factory)(**settings.args)
     if not isinstance(algorithm, Algorithm):
         raise BadInput(f"{settings.factory} returned a {type(algorithm).__name__}. Return an mpifed.Algorithm.")
-    for names in (algorithm.client_state, algorithm.server_state):
+    for names in (algorithm.client_state, algorithm.server_state, algorithm.records):
         if isinstance(names, str) or not all(isinstance(name, str) and name.isidentifier() for name in names):
             raise BadInput(f'{settings.factory} names its state {names!r}. Use a tuple of words, as in ("memory",).')
+    if algorithm.personal and settings.finetune_steps:
+        raise BadInput(f"{settings.factory} has personal models already. Remove algorithm.finetune_steps.")
     _warn_of_typos(algorithm)
     return algorithm
 

@@ -72,6 +72,18 @@ class PerFedAvg(_Adapting):
         return block.start - self._inner_lr * block.gradient(block.start, block.first_batch())
 
 
+class FedRep(_Adapting):
+    """First the personal layers train, and then the rest. Collins, Hassani, Mokhtari and Shakkottai, ICML 2021."""
+
+    def __init__(self, settings: learning.FedRep) -> None:
+        super().__init__(normalized=settings.normalizes_by_steps)
+        self.extra_steps = settings.head_steps
+
+    def train(self, block: Block) -> Update:
+        fitted = block.descend(only=block.personal, steps=self.extra_steps)
+        return Update(block.descend(fitted, only=~block.personal).sub_(block.start))
+
+
 class _Keeping(Algorithm):
     """Each client keeps its personal model, which starts as the first global model that it sees."""
 

@@ -8,14 +8,20 @@ from torch import Tensor
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.parts import Part
+from mpifed.experiment.learning import Local
 from mpifed.ragged import Array
+from mpifed.storage.columns import Column
 
 
 class Runner(Part):
     """Calls a built-in algorithm as it is."""
 
-    def __init__(self, algorithm: Algorithm) -> None:
-        self.algorithm = algorithm
+    def __init__(self, algorithm: Algorithm, finetune_steps: int | None = None) -> None:
+        self.algorithm, self._finetune_steps = algorithm, finetune_steps
+        self.personalizes = algorithm.personal or bool(finetune_steps)
+        self.columns = {
+            f"algorithm_{name}": Column(f"Weighted mean of the clients' {name}") for name in algorithm.records
+        }
         self.client_state, self.summed = tuple(algorithm.client_state), tuple(algorithm.server_state)
 
     def initial_server_state(self, parameters: Tensor) -> dict[str, Tensor]:
@@ -26,6 +32,10 @@ class Runner(Part):
         vectors = self.algorithm.vectors_sent
         return model_bytes + (vectors - 1) * vector_bytes if vectors else 0
 
+    def trait(self, solver: Local, started: int) -> float:
+        """What the jobs of a block must have in common, of the rounds in which they started."""
+        return solver.rate(started)
+
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:
         return self.algorithm.coefficients(cohort)
 
@@ -34,7 +44,10 @@ class Runner(Part):
         return ((block, self.algorithm.train(block)) for block in blocks)
 
     def personalize(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Tensor]]:
-        return ((block, self.algorithm.personalize(block)) for block in blocks)
+        return ((block, self.personal_models(block)) for block in blocks)
+
+    def personal_models(self, block: Block) -> Tensor:
+        return block.descend(steps=self._finetune_steps) if self._finetune_steps else self.algorithm.personalize(block)
 
     def finish(self, update: Tensor, server: dict[str, Tensor], round_number: int) -> Tensor:
         return self.algorithm.finish(update, server)

@@ -15,6 +15,7 @@ from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.runner import Runner
 from mpifed.errors import BadInput, abridged
+from mpifed.experiment.learning import Local
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
 
@@ -25,11 +26,14 @@ _COEFFICIENTS, _FINISH = 0, 1
 
 
 class VettedRunner(Runner):
-    def __init__(self, algorithm: Algorithm, seed: int) -> None:
-        super().__init__(algorithm)
+    def __init__(self, algorithm: Algorithm, seed: int, finetune_steps: int | None) -> None:
+        super().__init__(algorithm, finetune_steps)
         self._seed, self._name, self._draws = seed, type(algorithm).__name__, False
         self._chances: Counter[str] = Counter()
         self._warned: set[str] = set()
+
+    def trait(self, solver: Local, started: int) -> float:
+        return started  # it may look at block.round
 
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:
         self._seed_all_ranks_alike(round_number, _COEFFICIENTS)
@@ -86,6 +90,7 @@ class VettedRunner(Runner):
         for given, names, member in (
             (update.state, self.client_state, "client_state"),
             (update.sums, self.summed, "server_state"),
+            (update.records, self.algorithm.records, "records"),
         ):
             if strays := sorted(given.keys() - set(names)):
                 raise BadInput(
@@ -98,14 +103,16 @@ class VettedRunner(Runner):
                 f"{self._name}.train should return one row a client, with delta and sums shaped like block.start. "
                 "Fix it."
             )
+        if any(rows.numel() != len(block.start) for rows in update.records.values()):
+            raise BadInput(f"{self._name}.train should record one number a client. Fix it.")
         # In a narrower type the coefficients would be rounded too, and NumPy has no bfloat16.
         sums = {name: rows.to(block.start.dtype) for name, rows in update.sums.items()}
         state = {name: rows.float() if rows.dtype == torch.bfloat16 else rows for name, rows in update.state.items()}
-        return Update(update.delta.to(block.start.dtype), state, sums)
+        return Update(update.delta.to(block.start.dtype), state, sums, update.records)
 
     def _personalize(self, block: Block) -> Tensor:
         with self._leaving_shared_tensors("personalize", block), self._watching_attributes("personalize"):
-            models = self.algorithm.personalize(block)
+            models = self.personal_models(block)
         if not isinstance(models, Tensor) or models.shape != block.start.shape:
             raise BadInput(f"{self._name}.personalize should return a tensor shaped like block.start. Fix it.")
         return models.to(block.start.dtype)

@@ -64,6 +64,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     wanted = export.add_mutually_exclusive_group(required=True)
     wanted.add_argument("--table", metavar="NAME", help="rounds, updates, clients or timings")
     wanted.add_argument("--model", type=Path, metavar="FILE", help="where to save the state dict")
+    wanted.add_argument("--adapter", type=Path, metavar="FOLDER", help="where to save the adapter, for peft")
+    export.add_argument("--personal", metavar="CLIENT", help="that client's own model, by its name or number")
 
     command("prepare", "Download and convert the data, and compile the kernels, ahead of time", "[FILE]")
     init = command("init", "Write a commented experiment file")

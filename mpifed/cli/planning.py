@@ -9,6 +9,7 @@ from typing import Any
 
 from mpifed.errors import BadInput, in_bytes
 from mpifed.experiment.loading import draft_from
+from mpifed.experiment.model import HuggingFace, Lstm
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sweep import is_sweep, read_sweep, run_at
 from mpifed.parallel.launcher import launched
@@ -49,13 +50,17 @@ def prepare(arguments: Namespace) -> int:
 
     from mpifed.data.cache import settings_key
     from mpifed.engine.compiled.loading import load_kernels
+    from mpifed.models import huggingface
     from mpifed.rounds.shared_data import shared_corpus
 
     for experiment in {settings_key(experiment): experiment for experiment in experiments}.values():
         entry, corpus = shared_corpus(experiment, World(), None, nullcontext)
         size = in_bytes(corpus.x.nbytes)
         print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")
-    for run in (experiment.run for experiment in experiments):
+    for settings in {it.model.name: it.model for it in experiments if isinstance(it.model, HuggingFace)}.values():
+        huggingface.download(settings)
+        print(f"{settings.name} is ready.")
+    for run in (experiment.run for experiment in experiments if not isinstance(experiment.model, HuggingFace | Lstm)):
         if run.engine in ("auto", "compiled") and run.device != "cuda":
             load_kernels(getattr(torch, run.dtype))
     return 0
@@ -92,6 +97,8 @@ def _as_text(summary: dict[str, Any]) -> str:
         "slowdown (mean)": number("mean_slowdown"),
         "step_scale (mean)": number("mean_step_scale"),
     }
+    if memory["update_bytes"]:
+        rows["a round's updates"] = f"{in_bytes(memory['update_bytes'])}, spread over the ranks"
     if summary["joules"] is not None:
         rows["energy"] = f"{summary['joules']:,.6g} J"
     if summary["epsilon_basis"]:

@@ -14,7 +14,7 @@ import psutil
 from mpifed.cli.terminal import say
 
 Row = dict[str, float]
-_SHOWN = ("train_loss", "test_loss", "test_accuracy", "personal_accuracy", "distance")
+_SHOWN = ("train_loss", "test_loss", "test_accuracy", "validation_accuracy", "personal_accuracy", "distance")
 _LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "prterun", "orterun")
 _SECONDS_BETWEEN_LINES = 10
 

@@ -1,13 +1,12 @@
 """`mpifed report` and `mpifed export`, which need neither MPI nor, but for saving a model, torch."""
 
-import json
 import logging
 import sys
 from argparse import Namespace
 from pathlib import Path
 
 from mpifed.cli.terminal import printable, say
-from mpifed.errors import BadInput, abridged
+from mpifed.errors import BadInput
 from mpifed.reporting.export import write_csv
 from mpifed.storage.checkpoint import latest_checkpoint, read_checkpoint
 from mpifed.storage.reading import warn_of
@@ -47,45 +46,22 @@ def report(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> int:
-    if arguments.model is None:
-        write_csv(arguments.folder, arguments.table, sys.stdout)
-    else:
-        _export_model(arguments.folder, arguments.model)
-    return 0
-
-
-def _export_model(folder: Path, file: Path) -> None:
-    _refuse_to_replace_runs(file, "--model")
+    folder = arguments.folder
+    if arguments.table is not None:
+        if arguments.personal is not None:
+            raise BadInput("--personal goes with --model or --adapter. Remove it.")
+        write_csv(folder, arguments.table, sys.stdout)
+        return 0
+    if arguments.model:
+        _refuse_to_replace_runs(arguments.model, "--model")
     checkpoint = read_checkpoint(folder, "Name a run's folder.") if folder.is_file() else latest_checkpoint(folder)
     if checkpoint is None:
         raise BadInput(f"{folder} holds no checkpoint.h5. Name one run's folder.")
-    if json.loads(checkpoint.attributes["config"])["algorithm"]["kind"] == "local":
-        raise BadInput(f"{folder} is a run of local, which never trains the global model. Export another run's.")
-    import torch
+    from mpifed.launch.saved_models import save_adapter, save_model
 
-    from mpifed.models.state_dicts import state_dict_of
-
-    arrays, attributes, state = checkpoint.arrays, checkpoint.attributes, state_dict_of(checkpoint)
-    inputs = {
-        "input_scale": float(attributes["input_scale"]),
-        "input_mean": arrays["input_mean"].tolist(),
-        "input_deviation": arrays["input_deviation"].tolist(),
-        "labels": json.loads(attributes["labels"]),
-    }
-    beside = file.with_name(f"{file.stem}.inputs.json")
-    try:
-        with file.open("wb") as stream:
-            torch.save(state, stream)
-        beside.write_text(json.dumps(inputs))
-    except OSError as error:
-        raise BadInput(f"Cannot write {file}: {error.strerror}. Choose another --model.") from None
-    log.info(
-        f"Saved the global model of round {checkpoint.round} as {file}, and its input scaling and labels as {beside}."
-    )
-    if lost := json.loads(attributes["module"])["lost"]:
-        log.warning(f"It lacks {abridged(lost)}, which is not plain data. Load it with strict=False.")
-    if json.loads(attributes["config"])["model"].get("send") == "trainable":
-        log.info("It holds no frozen parameters, so load it with strict=False.")
+    save = save_model if arguments.model else save_adapter
+    save(checkpoint, arguments.personal, arguments.model or arguments.adapter)
+    return 0
 
 
 def _refuse_to_replace_runs(file: Path, flag: str) -> None:

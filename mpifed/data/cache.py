@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mpifed.data import integrity
 from mpifed.data.conversion import convert
 from mpifed.data.sources import source_of
@@ -18,7 +20,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 2
+_LAYOUT = 3
 """Part of every key. Raise it when a reader or the files' layout changes."""
 _APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
 
@@ -39,7 +41,14 @@ def settings_key(experiment: Experiment) -> str:
     """Experiments with one key share their entry."""
     data = experiment.data
     seed = experiment.seed if data.kind == "quadratic" and data.clients else None
-    key = [_LAYOUT, data.model_dump(exclude=_APPLIED_LATER), experiment.task, experiment.run.dtype, seed]
+    key = [
+        _LAYOUT,
+        data.model_dump(exclude=_APPLIED_LATER),
+        experiment.task,
+        experiment.tokenizer,
+        experiment.run.dtype,
+        seed,
+    ]
     return json.dumps(key, default=repr)
 
 
@@ -60,9 +69,10 @@ def _prepare(experiment: Experiment, factory: Callable[..., Any] | None, root: P
     (draft := _draft(root)).mkdir()
     try:
         with seeded_globally(0):
-            digest = convert(source, draft, experiment.task, experiment.run.dtype)
+            digest = convert(source, draft, experiment)
         if data.kind == "python":  # only its output tells whether a factory's data has changed
-            entry = _entry(root, data.kind, [_LAYOUT, digest, (draft / "facts.json").read_text()])
+            x = np.load(draft / "x.npy", mmap_mode="r")
+            entry = _entry(root, data.kind, [_LAYOUT, digest, x.shape, x.dtype, (draft / "facts.json").read_text()])
         _publish(draft, entry)
     finally:
         shutil.rmtree(draft, ignore_errors=True)

@@ -3,70 +3,75 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
 from mpifed.data.client_ids import number_clients, warn_of_slips
 from mpifed.data.corpus import NOBODY
-from mpifed.data.labels import UNLABELLED, encode_labels
-from mpifed.data.samples import Samples, Source
+from mpifed.data.inputs import InputWriter
+from mpifed.data.labels import UNLABELLED
+from mpifed.data.samples import Samples, Source, fields_of, padded_to
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN
+from mpifed.data.targets import Targets, encode_targets
 from mpifed.data.words import Complaints, as_text
 from mpifed.errors import BadInput
+from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
 
-_VALUES_AT_ONCE = 2**22
 
-
-def convert(source: Source, folder: Path, task: str | None, dtype: str) -> str:
+def convert(source: Source, folder: Path, experiment: Experiment) -> str:
     """Fill `folder`, and return a digest of the samples."""
     with (folder / "spill").open("w+b") as spill:
-        portions, kinds = _spill_inputs(source, dtype, spill)
+        inputs, portions = InputWriter(spill, experiment.run.dtype), []
+        for samples in map(_checked, source.read()):
+            portions.append(dataclasses.replace(samples, x=samples.x[:0].copy()))
+            if len(samples.y):
+                inputs.add(samples)
         filled = [samples for samples in portions if len(samples.y)]
-        complaints = Complaints(partial(_about, filled))
-        y, part, classes = _labels_and_parts(filled, task, source.classes, complaints)
+        if not any(np.any(samples.part == TRAIN) for samples in filled):
+            raise BadInput(f"{portions[0].origin if portions else 'The data'} has no training samples. Add some.")
+        complaints, labels = Complaints(partial(_about, filled)), _labels(filled, experiment.task)
+        targets, part = _targets_and_parts(filled, labels, experiment, source.classes, complaints)
         owner, names = _owners(portions, part, complaints)
         digest = hashlib.sha256()
-        for name, values in {"y": y, "part": part, "owner": owner, "names": names}.items():
+        for name, values in {"y": targets.y, "part": part, "owner": owner, "names": names}.items():
             np.save(folder / name, values)
             digest.update(values.tobytes())
-        kind = np.dtype(dtype) if np.result_type(*kinds).kind == "f" else np.result_type(*kinds)
-        shape = (len(y), *max(samples.x.shape[1:] for samples in filled))
-        all_integers = _merge_inputs(spill, folder / "x.npy", shape, kind, digest)
+        all_integers = inputs.write(folder / "x.npy", digest)
     (folder / "spill").unlink()
     notes = [*source.notes, *(note for samples in portions for note in samples.notes)]
-    warnings = [*(warning for samples in portions for warning in samples.warnings), *complaints.warnings]
-    facts = {"classes": classes, "scale": source.scale, "all_integers": all_integers, "digest": digest.hexdigest()}
-    (folder / "facts.json").write_text(json.dumps(facts | {"notes": list(dict.fromkeys(notes)), "warnings": warnings}))
+    notes += ["The rows differ in length, and are padded with 0."] * (inputs.is_padded and not filled[0].encoding)
+    facts = {
+        "task": targets.task,
+        "outputs": targets.outputs,
+        "classes": targets.classes,
+        "target_shape": labels.shape[1:],
+        "fields": inputs.fields(),
+        "is_padded": inputs.is_padded,
+        "encoding": dict(filled[0].encoding),
+        "scale": source.scale,
+        "all_integers": all_integers,
+        "digest": digest.hexdigest(),
+        "notes": list(dict.fromkeys(notes)),
+        "warnings": [*(warning for samples in portions for warning in samples.warnings), *complaints.warnings],
+    }
+    (folder / "facts.json").write_text(json.dumps(facts))
     return digest.hexdigest()
 
 
-def _spill_inputs(source: Source, dtype: str, spill: IO[bytes]) -> tuple[list[Samples], set[np.dtype[Any]]]:
-    """Set the inputs aside until their common type is known. The samples come back without them."""
-    portions, kinds, first = [], set(), None
-    for samples in map(_checked, source.read()):
-        portions.append(dataclasses.replace(samples, x=samples.x[:0].copy()))
-        if len(samples.y):
-            _check_shapes(samples, first := first or portions[-1])
-        for piece in _finite_pieces(samples, dtype):
-            np.save(spill, piece)
-            kinds.add(piece.dtype)
-    if not any(len(samples.y) and np.any(samples.part == TRAIN) for samples in portions):
-        raise BadInput(f"{portions[0].origin if portions else 'The data'} has no training samples. Add some.")
-    return portions, kinds
-
-
-def _check_shapes(samples: Samples, first: Samples) -> None:
-    for name, ours, theirs, start in (
-        ("inputs", samples.x.shape, first.x.shape, 1 + samples.may_be_grey),
-        ("labels", samples.y.shape, first.y.shape, 1),
-    ):
-        if ours[start:] != theirs[start:]:
-            raise samples.error(0, f"the {name} have shape {ours[1:]}, but {theirs[1:]} in {first.origin}. Use one.")
+def _labels(filled: list[Samples], task: str | None) -> Array:
+    first = filled[0]
+    if task == "tokens" and all(samples.y.ndim == 2 and samples.y.dtype.kind in "iuf" for samples in filled):
+        longest = max(samples.y.shape[1] for samples in filled)
+        return np.concatenate([padded_to(samples.y + np.int64(0), longest, UNLABELLED) for samples in filled])
+    for samples in filled:
+        if samples.labels_are_padded:
+            raise samples.error(0, 'the labels differ in length. For a class a position, set model.task = "tokens".')
+        if (ours := samples.y.shape[1:]) != first.y.shape[1:]:
+            raise samples.error(0, f"the labels have shape {ours}, but {first.y.shape[1:]} in {first.origin}. Use one.")
+    return _joined([samples.y for samples in filled])
 
 
 def _checked(samples: Samples) -> Samples:
@@ -77,32 +82,16 @@ def _checked(samples: Samples) -> Samples:
         )
     if client is not None and client.shape not in ((), (len(y),)):
         raise BadInput(f"{samples.origin} has {len(y)} samples, but client ids of shape {client.shape}. Give one each.")
-    if len(y) and (x.dtype.kind not in "biuf" or not x.size):
+    if len(y) and any(field.dtype.kind not in "biuf" or not field.size for field in fields_of(x).values()):
         raise BadInput(
-            f"{samples.origin} has inputs that are not all numbers. Fill any gaps, and encode text as tokens."
+            f"{samples.origin} has inputs that are not all numbers. Fill any gaps, or for text set data.tokenizer."
         )
     for name, values in (("labels", y), ("client ids", client)):
         if values is not None and len(y) and (values.dtype.kind not in "biufUS" or not values.size):
             raise BadInput(f"{samples.origin} has {name} that are neither numbers nor text. Fill any gaps.")
     if client is not None and client.dtype.kind == "f" and np.isnan(client).any():
         raise samples.error(int(np.isnan(client).argmax()), "the client id is NaN. Give each sample a client.")
-    return dataclasses.replace(samples, x=x[:, None] if x.ndim == 1 else x)
-
-
-def _finite_pieces(samples: Samples, dtype: str) -> Iterator[Array]:
-    rows = max(_VALUES_AT_ONCE * len(samples.x) // max(samples.x.size, 1), 1)
-    for first in range(0, len(samples.x), rows):
-        piece = samples.x[first : first + rows]
-        if piece.dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                piece = piece.astype(dtype)
-            if not np.isfinite(piece).all():
-                row, *place = np.argwhere(~np.isfinite(piece))[0].tolist()
-                value = samples.x[(first + row, *place)]
-                raise samples.error(first + row, f"input {place} is {value}, not a finite {dtype}. Fix or remove it.")
-        elif piece.dtype.kind == "u" and piece.itemsize > 1:
-            piece = piece.astype(np.int64)  # torch lacks most operations on the wider unsigned types
-        yield piece
+    return dataclasses.replace(samples, x=x[:, None] if x.ndim == 1 and not x.dtype.names else x)
 
 
 def _about(filled: list[Samples], row: int, problem: str) -> str:
@@ -114,21 +103,22 @@ def _about(filled: list[Samples], row: int, problem: str) -> str:
     return samples.about(row, problem)
 
 
-def _labels_and_parts(
-    filled: list[Samples], task: str | None, all_classes: list[int] | None, complaints: Complaints
-) -> tuple[Array, Array, list[Any] | None]:
+def _targets_and_parts(
+    filled: list[Samples], y: Array, experiment: Experiment, all_classes: list[int] | None, complaints: Complaints
+) -> tuple[Targets, Array]:
     part = np.concatenate([np.broadcast_to(samples.part, len(samples.y)) for samples in filled]).astype(np.int8)
-    y = _joined([samples.y for samples in filled])
-    if all_classes and task != "regression":
-        return y, part, all_classes
-    y, classes = encode_labels(y, part == TRAIN, task, complaints)
-    if classes is not None:
-        part[y == UNLABELLED] = LEFT_OUT
+    task, encoding = experiment.task, filled[0].encoding
+    fixed = getattr(experiment.data, "classes", None) or (encoding["tokens"] if encoding.get("predicts_next") else None)
+    if all_classes and task in (None, "classification"):
+        return Targets(y, "classification", len(all_classes), all_classes), part
+    targets = encode_targets(y, part == TRAIN, task, fixed, complaints)
+    if targets.task != "regression":
+        part[(targets.y.reshape(len(y), -1) == UNLABELLED).all(axis=1)] = LEFT_OUT
         if not (part == TRAIN).any():
             raise complaints.error(0, "no training sample has a label. Label some.")
-        if len(classes) < 2:
-            raise complaints.error(0, f"every label is {classes[0]!r}. Give at least two classes.")
-    return y, part, classes
+    if targets.classes is not None and len(targets.classes) < 2:
+        raise complaints.error(0, f"every label is {targets.classes[0]!r}. Give at least two classes.")
+    return targets, part
 
 
 def _owners(portions: list[Samples], part: Array, complaints: Complaints) -> tuple[Array, Array]:
@@ -154,18 +144,3 @@ def _joined(pieces: list[Array]) -> Array:
     if any(piece.dtype.kind in "US" for piece in pieces):
         pieces = [as_text(piece) for piece in pieces]
     return np.concatenate(pieces)
-
-
-def _merge_inputs(spill: IO[bytes], file: Path, shape: tuple[int, ...], kind: np.dtype[Any], digest: Any) -> bool:
-    all_integers, rows = True, 0
-    spill.seek(0)
-    with file.open("wb") as merged:
-        np.lib.format.write_array_header_2_0(merged, {"descr": kind.str, "fortran_order": False, "shape": shape})
-        while rows < shape[0]:
-            piece = np.load(spill)
-            piece = np.ascontiguousarray(np.broadcast_to(piece, (len(piece), *shape[1:])), kind)  # grey becomes colour
-            all_integers = all_integers and (kind.kind != "f" or bool((piece % 1 == 0).all()))
-            merged.write(piece.data)
-            digest.update(piece.data)
-            rows += len(piece)
-    return all_integers

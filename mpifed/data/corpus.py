@@ -26,7 +26,17 @@ class Corpus:
     names: Array
     """The data's own clients, as UTF-8. Empty if it has none."""
     classes: list[Any] | None
-    """The label of each class number. None for regression."""
+    """The label of each class number. None unless the task is classification."""
+    task: str
+    outputs: int
+    """Classes, labels or targets."""
+    target_shape: list[int]
+    """As it was given. Regression's `y` is flat."""
+    fields: list[tuple[str, list[int], str]]
+    """If a sample has several inputs, which lie side by side: each one's name, shape and NumPy kind."""
+    is_padded: bool
+    encoding: dict[str, Any]
+    """How text or a table became the inputs."""
     scale: float
     all_integers: bool
     """Whether the inputs could be tokens."""

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from mpifed import ragged
+from mpifed.data.columns import fitted
 from mpifed.data.corpus import NOBODY, Corpus
 from mpifed.data.partitions import deal
 from mpifed.data.splits import TEST, TRAIN, VALIDATION
+from mpifed.data.targets import leading_classes
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Images, Natural, Partition, Quadratic
 from mpifed.experiment.schema import Experiment
@@ -40,6 +42,10 @@ class Federation:
     @property
     def has_test_samples(self) -> bool:
         return bool(len(self.test.rows) or len(self.common_test))
+
+    @property
+    def has_validation_samples(self) -> bool:
+        return bool(len(self.validation.rows) or len(self.common_validation))
 
     def label_counts(self) -> Array:
         counts = np.zeros((len(self.names), len(self.corpus.classes or ())), np.int32)
@@ -105,8 +111,9 @@ def federate(experiment: Experiment, corpus: Corpus) -> Federation:
     weights = train.sizes if experiment.algorithm.weights == "samples" else train.sizes > 0
     if isinstance(data, Quadratic) and data.weights:
         weights = np.array(data.weights)
+    _check_inputs(experiment, corpus)
     return Federation(
-        corpus,
+        fitted(corpus, train.rows),
         names,
         train,
         own(VALIDATION),
@@ -118,6 +125,16 @@ def federate(experiment: Experiment, corpus: Corpus) -> Federation:
     )
 
 
+def _check_inputs(experiment: Experiment, corpus: Corpus) -> None:
+    data = experiment.data
+    if data.normalize != "none" and (corpus.fields or "tokens" in corpus.encoding):
+        raise BadInput("data.normalize is for one input of numbers, and these are text or several. Remove it.")
+    if data.augments and (corpus.x.ndim not in (3, 4) or corpus.is_padded):
+        raise BadInput(f"data.augment is for images, and a sample has shape {corpus.x.shape[1:]}. Remove it.")
+    if data.augments and len(corpus.target_shape) > 1:
+        raise BadInput("data.augment would move the images away from their targets. Remove it.")
+
+
 def _owners(partition: Partition, corpus: Corpus, rows: Array, seed: int) -> tuple[Array, Array]:
     if isinstance(partition, Natural):
         if partition.clients not in (None, len(corpus.names)):
@@ -126,9 +143,13 @@ def _owners(partition: Partition, corpus: Corpus, rows: Array, seed: int) -> tup
                 "its own. Remove it, or set partition.kind = iid to deal the samples anew."
             )
         return corpus.owner, corpus.names
-    labels = corpus.y[rows] if corpus.classes else np.zeros(len(rows), np.int64)
+    labels, classes = np.zeros(len(rows), np.int64), 0
+    if corpus.task == "classification":
+        labels, classes = corpus.y[rows], corpus.outputs
+    elif corpus.task in ("multilabel", "segmentation"):
+        labels, classes = leading_classes(corpus.y[rows], corpus.task), corpus.outputs
     owner = np.full(len(corpus.y), NOBODY)
-    owner[rows] = deal(partition, labels, len(corpus.classes or ()), generator(derive(seed, Purpose.PARTITION)))
+    owner[rows] = deal(partition, labels, classes, generator(derive(seed, Purpose.PARTITION)))
     return owner, np.arange(partition.clients).astype(f"S{len(str(partition.clients))}")
 
 

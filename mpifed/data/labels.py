@@ -14,7 +14,7 @@ MAX_CLASSES = 100_000
 UNLABELLED = -100
 """As in torch's losses."""
 _MANY_CLASSES = 20
-_FOR_REGRESSION = 'For regression set model.loss = "mse", or with your own loss model.task = "regression".'
+_FOR_REGRESSION = 'For regression set model.task = "regression".'
 
 
 def encode_labels(y: Array, trains: Array, task: str | None, complaints: Complaints) -> tuple[Array, list[Any] | None]:
@@ -41,6 +41,20 @@ def encode_labels(y: Array, trains: Array, task: str | None, complaints: Complai
     return _classes(y[:, 0], trains, complaints)
 
 
+def given_classes(y: Array, given: int | list[int] | list[str], complaints: Complaints) -> tuple[Array, list[Any]]:
+    """Each label's place among `given`, or among 0 .. given - 1. Case and the spelling of numbers do not matter."""
+    classes: list[Any] = list(range(given)) if isinstance(given, int) else given
+    numbers = {without_spelling(str(label)): number for number, label in enumerate(classes)} | {UNLABELLED: UNLABELLED}
+    exact = {str(label): number for number, label in enumerate(classes)}
+    distinct, places = np.unique(y, return_inverse=True)
+    words = as_text(distinct).tolist()
+    found = [exact.get(word, numbers.get(without_spelling(word))) for word in words]
+    if None in found:
+        problem = f"the label {words[found.index(None)][:40]!r} is not among data.classes. Add it, or fix the sample."
+        raise complaints.error(int((places == found.index(None)).argmax()), problem)
+    return np.array(found)[places], classes
+
+
 def _classes(y: Array, trains: Array, complaints: Complaints) -> tuple[Array, list[Any]]:
     distinct, places = np.unique(y, return_inverse=True)
     if len(distinct) > MAX_CLASSES:
@@ -58,7 +72,7 @@ def _classes(y: Array, trains: Array, complaints: Complaints) -> tuple[Array, li
         )
     classes = [label for label, counts in zip(labels, is_class, strict=True) if counts]
     numbers = np.where(unlabelled, UNLABELLED, (np.cumsum(is_class) - 1)[places])
-    if is_text:
+    if is_text and (len(classes) < _MANY_CLASSES or max(map(len, classes)) > 1):  # or else they are an alphabet
         _check_words(classes, numbers, complaints)
     _warn_of_odd_classes(classes, numbers, is_trained[is_class], complaints)
     return numbers, classes
@@ -112,10 +126,10 @@ def _warn_of_odd_classes(classes: list[Any], numbers: Array, is_trained: Array, 
 
 def _several_values(y: Array) -> str:
     if y.dtype.kind == "U" or not np.isin(y, (0, 1)).all():
-        return f"the label has {y.shape[1]} values. Give one class a sample. {_FOR_REGRESSION}"
+        return f"the label has {y.shape[1]} values. Give one class a sample, or set model.task. {_FOR_REGRESSION}"
     if (y.sum(axis=1) == 1).all():
         return "the labels are one-hot. Give each sample's class instead, as y.argmax(1) does."
-    return "a sample may have several labels here. Give one class a sample, or set model.loss to a loss of your own."
+    return 'a sample may have several labels here. Give one class a sample, or set model.task = "multilabel".'
 
 
 def _numbers_if_all_are(y: Array, is_regression: bool, complaints: Complaints) -> Array:

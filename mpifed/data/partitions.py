@@ -19,7 +19,7 @@ def deal(rule: Iid | Dirichlet | Labels | Quantity, labels: Array, classes: int,
             f"partition.clients{' or partition.min_samples' if least > 1 else ''}."
         )
     if not classes and isinstance(rule, Dirichlet | Labels):
-        raise BadInput(f"partition.kind = {rule.kind} deals by class, and regression has none. Use iid or quantity.")
+        raise BadInput(f"partition.kind = {rule.kind} deals by class, and a sample has none here. Use iid or quantity.")
     shuffled = random.permutation(samples)
     by_class = Groups.by_owner(shuffled, labels[shuffled], classes)
     match rule:

@@ -1,18 +1,32 @@
 """The reader that an experiment asks for."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mpifed.data.readers import arrays, federated, generated, images, parquet, tables
+from mpifed.data.readers import arrays, federated, generated, images, pictures, tables
+from mpifed.data.readers.json_lines import jsonl_samples
+from mpifed.data.readers.parquet import parquet_samples
+from mpifed.data.readers.sheets import csv_samples
 from mpifed.data.samples import Source
-from mpifed.experiment.data import DataFile, Images, Quadratic, Synthetic, Tabular, UserData
+from mpifed.data.text import tokenized
+from mpifed.experiment.data import DataFile, ImageFolder, Images, Quadratic, Synthetic, Tabular, UserData
 from mpifed.experiment.schema import Experiment
 from mpifed.files.references import resolve
 from mpifed.files.text import existing
 
+_TABLE_READERS = {"csv": csv_samples, "jsonl": jsonl_samples, "parquet": parquet_samples}
+
 
 def source_of(experiment: Experiment, downloads: Path, factory: Callable[..., Any] | None) -> Source:
+    source = tokenized(_as_it_is_stored(experiment, downloads, factory), experiment)
+    if experiment.tokenizer and Path(experiment.tokenizer).is_dir():
+        return replace(source, files=[*source.files, *sorted(Path(experiment.tokenizer).glob("*.json"))])
+    return source
+
+
+def _as_it_is_stored(experiment: Experiment, downloads: Path, factory: Callable[..., Any] | None) -> Source:
     data = experiment.data
     match data:
         case Synthetic():
@@ -24,10 +38,9 @@ def source_of(experiment: Experiment, downloads: Path, factory: Callable[..., An
         case UserData():
             return Source(lambda: arrays.factory_samples(factory or resolve(data.factory), data.args, data.factory))
         case Tabular():
-            path = existing(data.path)
-            return (
-                Source(lambda: tables.csv_samples(data), [path]) if data.kind == "csv" else parquet.parquet_source(data)
-            )
+            return tables.table_source(data, experiment.task == "tokens", _TABLE_READERS[data.kind])
+        case ImageFolder():
+            return pictures.folder_source(data)
         case DataFile():
             path = existing(data.path)
             if data.kind == "npz":

@@ -26,9 +26,9 @@ def parts_named(words: Iterable[object], error: Callable[[int, str], BadInput]) 
     return np.array(parts, np.int8)
 
 
-def parts_of_files(files: Sequence[Path], folder: Path) -> tuple[dict[Path, int], list[str]]:
+def parts_of_files(files: Sequence[Path], folder: Path, by_folder: bool = False) -> tuple[dict[Path, int], list[str]]:
     """And any notes. A file that names no split is for training, unless another says that it is."""
-    named = {file: _part_of(file, folder) for file in files}
+    named = {file: _part_of(file.parent if by_folder else file, folder) for file in files}
     if TRAIN not in named.values():
         return {file: TRAIN if part is None else part for file, part in named.items()}, []
     unknown = [file.relative_to(folder) for file, part in named.items() if part is None]

@@ -49,6 +49,8 @@ def recognize(model: Model, shape: Sequence[int]) -> list[Call]:
         raise NotAChain("it uses a parameter twice")
     if not slots:
         raise NotAChain("its forward pass uses no parameter")
+    if len(calls[-1].after) > 1:
+        raise NotAChain("its outputs have several axes")
     if calls[-1].after == ():
         calls.append(Call("reshape", (), {}, (), (1,)))
     return _pooling_first([_checked(call) for call in calls])
@@ -56,7 +58,9 @@ def recognize(model: Model, shape: Sequence[int]) -> list[Call]:
 
 def _check_module(model: Model) -> None:
     if model.task.loss not in _LOSSES:
-        raise NotAChain("its loss is your own")
+        raise NotAChain("its loss is your own, or that of a task without kernels")
+    if model.calling.fields:
+        raise NotAChain("it has several inputs")
     if model.has_buffers:
         raise NotAChain("it has buffers, such as BatchNorm's")
     if model.input_dtype != model.dtype:

@@ -67,7 +67,4 @@ class SingleEngine:
     def _forward(self, y: Tensor, batch: Batch) -> Tensor:
         seed_globals(0 if batch.keys is None else int(batch.keys[0]))
         self._model.bind(y[0].clone() if batch.keys is None else y[0])  # a module may write to its own parameters
-        # A copy, since the module may write to its input and the batch may be used again.
-        outputs: Tensor = self._model.module(batch.inputs[0, : batch.counts[0]].clone()).to(self._model.dtype)
-        # A module that ends in squeeze() drops the batch axis of a single sample.
-        return outputs[None] if outputs.shape[:1] != (batch.counts[0],) else outputs
+        return self._model.outputs(batch.inputs[0, : batch.counts[0]])

@@ -43,7 +43,8 @@ class Store:
             x = x.view(*rows.shape, *self.shape)
         if self.augments and keys is not None:
             sample_keys = derive(keys[:, None], Purpose.AUGMENT, np.arange(rows.shape[1]))
-            x = self._cropped_and_flipped(x.flatten(0, 1), sample_keys.ravel()).view_as(x)
+            images = x.view(len(sample_keys.ravel()), -1, *self.shape[-2:])
+            x = self._cropped_and_flipped(images, sample_keys.ravel()).view_as(x)
         x = x.to(self._input_dtype)
         return x.sub_(self.mean).mul_(self.gain) if self._rescales else x
 

@@ -11,19 +11,21 @@ from mpifed.engine.base import Batch, aligned, block_copy
 from mpifed.engine.feed import padded_widths
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array, Groups
+from mpifed.rounds.problem import Problem
 from mpifed.rounds.worker import Worker
 
-_VALUES_A_CHUNK = 2**19
+_INPUTS_A_CHUNK, _OUTPUTS_A_CHUNK, _TOKENS_A_CHUNK = 2**19, 2**23, 2**12
 
 
 class Chunks:
     def __init__(self, worker: Worker, groups: Groups) -> None:
         """No chunk reaches from one group into the next."""
-        sample_size = math.prod(worker.problem.federation.input_shape)
-        longest = int(np.clip(2 ** np.floor(np.log2(_VALUES_A_CHUNK / sample_size)), 16, 1024))
+        longest = worker.problem.experiment.run.eval_batch_size or _usual_size(worker.problem)
         chunks = -(-groups.sizes // longest)
         group, offsets = ragged.owners(chunks), ragged.positions(chunks) * longest
         self.worker, self.rows = worker, groups.rows
+        self.unmeasured: set[str] = set()
+        """The metrics that have failed on these samples."""
         self.by_group = Groups(np.arange(len(group)), chunks)
         """The numbers of each group's chunks."""
         self.starts, self.counts = groups.starts[group] + offsets, np.minimum(groups.sizes[group] - offsets, longest)
@@ -43,3 +45,10 @@ class Chunks:
                 batch = self.worker.feed.evaluation_batch(self.rows, self.starts[chosen], self.counts[chosen], width)
                 y = aligned(models[rows[0], None]) if len(rows) == 1 else block_copy(models[rows])
                 yield chosen, y, Buffers(buffers.floats[rows], buffers.integers[rows]), batch
+
+
+def _usual_size(problem: Problem) -> int:
+    """A token stands for a whole embedding, so fewer of those fit."""
+    inputs = _INPUTS_A_CHUNK if problem.model.input_dtype.is_floating_point else _TOKENS_A_CHUNK
+    by_inputs = int(np.clip(2 ** np.floor(np.log2(inputs / math.prod(problem.federation.input_shape))), 16, 1024))
+    return max(min(by_inputs, _OUTPUTS_A_CHUNK // problem.model.task.output_values), 1)

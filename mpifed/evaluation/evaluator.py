@@ -18,8 +18,8 @@ from mpifed.rounds.worker import Worker
 class Evaluator:
     def __init__(self, worker: Worker, clients: ClientStates, listen: Callable[[], object]) -> None:
         problem = worker.problem
-        self._measures: list[Measure] = [GlobalModel(worker, listen)]
-        if problem.runner.algorithm.personal:
+        self._measures: list[Measure] = [] if problem.model.personal else [GlobalModel(worker, listen)]
+        if problem.model.personal or problem.runner.personalizes:
             self._measures.append(PersonalModels(worker, listen, clients))
         if problem.experiment.run.gradient_norm:
             self._measures.append(GradientNorm(worker, listen))

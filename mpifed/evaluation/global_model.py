@@ -3,17 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
-from mpifed.errors import blamed_on
 from mpifed.evaluation.chunks import Chunks
 from mpifed.evaluation.measure import Measure, Scores
+from mpifed.evaluation.metrics import metric_columns
 from mpifed.evaluation.tally import Tally
 from mpifed.ragged import Groups
-from mpifed.randomness import seed_globals
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
-from mpifed.storage.columns import Column
 
 
 class GlobalModel(Measure):
@@ -30,13 +27,11 @@ class GlobalModel(Measure):
             name: Chunks(worker, Groups(rows, np.array([len(rows)]))) for name, rows in sets.items() if len(rows)
         }
         self._test_sizes = federation.test.sizes if len(own_test) else None
-        self.columns = {
-            f"metric_{name}": Column(f"Your metric {name} on the test samples") for name in self._task.metrics
-        }
+        self.columns = {key: column for name in self._sets for key, column in metric_columns(self._task, name).items()}
 
     def fill(self, scores: Scores, state: State) -> None:
         tallies = {
-            name: Tally(chunks, self._test_sizes, bool(self._task.metrics)) if name == "test" else Tally(chunks)
+            name: Tally(chunks, name, self._test_sizes if name == "test" else None)
             for name, chunks in self._sets.items()
         }
         with self.worker.world.together(self.listen):
@@ -50,16 +45,4 @@ class GlobalModel(Measure):
                 scores.row[f"{name}_loss"] = tally.loss()
             if (by_client := tally.accuracy_by_client()) is not None:
                 scores.by_client["test_accuracy"] = by_client
-        if self._task.metrics:
-            self._fill_metrics(scores, tallies["test"])
-
-    def _fill_metrics(self, scores: Scores, tally: Tally) -> None:
-        outputs = tally.all_outputs()
-        with self.worker.world.together():
-            if outputs is not None:
-                targets = torch.from_numpy(self.problem.federation.corpus.y[self._sets["test"].rows])
-                targets = self._task.fitted(targets, outputs)
-                for name, metric in self._task.metrics.items():
-                    seed_globals(0)
-                    with blamed_on(f"The metric {name} failed", "Make it return one number for (outputs, targets)."):
-                        scores.row[f"metric_{name}"] = float(metric(outputs.clone(), targets.clone()))
+            scores.row.update(tally.metrics.row())

@@ -8,6 +8,7 @@ from torch import Tensor
 from mpifed.algorithms.weighting import normalizers
 from mpifed.evaluation.chunks import Chunks
 from mpifed.evaluation.measure import Measure, Scores
+from mpifed.evaluation.metrics import metric_columns
 from mpifed.evaluation.tally import Tally
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array
@@ -23,10 +24,12 @@ class PersonalModels(Measure):
         self._federation, self._clients = self.problem.federation, clients
         sets = {"personal": self._federation.test, "personal_validation": self._federation.validation}
         self._sets = {name: Chunks(worker, groups) for name, groups in sets.items() if len(groups.rows)}
+        task = self.problem.model.task
+        self.columns = {key: column for name in self._sets for key, column in metric_columns(task, name).items()}
 
     def fill(self, scores: Scores, state: State) -> None:
         tallies = {
-            name: Tally(chunks, self._federation.test.sizes if name == "personal" else None)
+            name: Tally(chunks, name, self._federation.test.sizes if name == "personal" else None)
             for name, chunks in self._sets.items()
         }
         with self.worker.world.together(self.listen):
@@ -39,6 +42,7 @@ class PersonalModels(Measure):
             scores.row[f"{name}_loss"], scores.row[f"{name}_accuracy"] = tally.loss(), tally.accuracy()
             if (by_client := tally.accuracy_by_client()) is not None:
                 scores.by_client["personal_accuracy"] = by_client
+            scores.row.update(tally.metrics.row())
 
     def _models(self, state: State) -> Iterator[tuple[Array, Tensor, Buffers, Array]]:
         """Some clients, some models, and the row of each client's. Without training samples, it is the global one."""

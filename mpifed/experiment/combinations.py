@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from mpifed.errors import BadInput
-from mpifed.experiment.data import Images
+from mpifed.experiment.data import Images, Tabular
 from mpifed.experiment.fields import changed_keys
 from mpifed.experiment.learning import FedNova, Sgd
 from mpifed.experiment.sections import Sections
@@ -18,6 +18,7 @@ def check_combinations(experiment: Sections) -> None:
         _solver_problems,
         _algorithm_problems,
         _schedule_problems,
+        _personal_problems,
         _upload_problems,
         _privacy_problems,
     ):
@@ -31,8 +32,10 @@ def _data_problems(experiment: Sections) -> Iterator[str]:
         yield "partition.test_fraction and validation_fraction leave nothing to train on. Lower them."
     if isinstance(data, Images) and data.split and data.kind != "emnist":
         yield f"data.split chooses among EMNIST's sets and means nothing for {data.kind}. Remove it."
-    if model.task and model.loss in ("cross_entropy", "mse"):
-        yield f"model.task goes with a loss of your own; {model.loss} implies it. Remove it."
+    if model.loss == "mse" and model.task not in (None, "regression"):
+        yield f"model.loss = mse is for regression, and model.task is {model.task}. Remove one of them."
+    if isinstance(data, Tabular):
+        yield from _table_problems(data, model.task)
     for name in model.metrics:
         if not re.fullmatch(r"[\w@.+-]+", name):
             yield f"model.metrics has the name {name!r}. Use letters, digits and underscores."
@@ -45,6 +48,30 @@ def _data_problems(experiment: Sections) -> Iterator[str]:
             yield "data.normalize would move the quadratics' optima. Remove it."
         if data.weights and experiment.algorithm.weights == "uniform":
             yield 'algorithm.weights = "uniform" would ignore data.weights. Remove one of them.'
+
+
+def _table_problems(data: Tabular, task: str | None) -> Iterator[str]:
+    if data.client and data.client_per_file:
+        yield "data.client and data.client_per_file both name the clients. Keep one."
+    if data.features and data.exclude:
+        yield "data.features and data.exclude both choose the inputs. Keep one."
+    if data.text and (others := {"features", "categorical", "missing"} & set(changed_keys(data))):
+        yield f"data.text is the only input, so data.{min(others)} means nothing. Remove it."
+    if data.text and task == "tokens" and "label" in changed_keys(data):
+        yield "Under model.task = tokens, a text's target is its next token. Remove data.label, or model.task."
+
+
+def _personal_problems(experiment: Sections) -> Iterator[str]:
+    algorithm = experiment.algorithm
+    if algorithm.kind == "local" and algorithm.finetune_steps:
+        yield "Local-only training has a personal model already. Remove algorithm.finetune_steps."
+    if not (experiment.model.personal or algorithm.kind == "fedrep"):
+        return
+    if experiment.cohort.kind == "buffered":
+        yield "Personal layers assume synchronous rounds. Use another cohort.kind than buffered."
+    if experiment.run.gradient_norm or experiment.cohort.kind == "power_of_choice":
+        name = "run.gradient_norm" if experiment.run.gradient_norm else "cohort.kind = power_of_choice"
+        yield f"{name} measures the global model, and with personal layers there is no whole one. Remove either."
 
 
 def _solver_problems(experiment: Sections) -> Iterator[str]:
@@ -147,5 +174,10 @@ def _privacy_problems(experiment: Sections) -> Iterator[str]:
         yield "privacy.noise_cohort counts on amplification, which correlated noise lacks. Remove one of them."
     if experiment.cohort.needs_training:
         yield f"cohort.kind = {experiment.cohort.kind} may choose by the data, so it has no epsilon. Use poisson."
+    if privacy.adds_noise and experiment.byzantine.kind in ("alie", "ipm"):
+        yield (
+            f"Under byzantine.kind = {experiment.byzantine.kind}, the attackers repeat what honest clients send, so "
+            "one client counts several times and no epsilon holds. Choose another attack, or remove the noise."
+        )
     if privacy.adds_noise and stop.by_validation:
         yield f"With stop.{stop.by_validation[0]}, the run's length would depend on the data. Use stop.epsilon instead."

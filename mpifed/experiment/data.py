@@ -1,8 +1,8 @@
-"""The `[data]`, `[partition]` and `[model]` sections."""
+"""The `[data]` and `[partition]` sections."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import (
@@ -12,16 +12,16 @@ from mpifed.experiment.fields import (
     Fraction,
     NonNegative,
     Positive,
-    Reference,
     Section,
     Seed,
     UserCode,
-    checked_reference,
     setting,
 )
 
 Normalize = Literal["none", "channel", "feature"]
 _NORMALIZE = "Standardize by `channel` or by `feature`, from training samples only, or `none`"
+_AUGMENT = "Pad by 4, crop at random and flip half of the training images"
+_Side = Annotated[int, Field(ge=1, le=4096)]
 
 
 class _Data(Section):
@@ -73,7 +73,7 @@ class Images(_Data):
     normalize: Normalize = setting(_NORMALIZE, "channel")
     path: FilePath | None = setting("Folder of the files; the cache's `downloads` if unset", None)
     download: bool = setting("Fetch missing files", True)
-    augment: bool = setting("Pad by 4, crop at random and flip half of the training images", False)
+    augment: bool = setting(_AUGMENT, False)
     pool: bool = setting("Merge the official test set into the rest before partitioning", False)
     split: Literal["balanced", "byclass", "bymerge", "digits", "letters", "mnist"] | None = setting(
         "Which EMNIST; `balanced` if unset", None
@@ -84,27 +84,74 @@ class Images(_Data):
         return self.augment
 
 
-class DataFile(_Data):
+_Names = Annotated[list[str], Field(min_length=1)]
+
+
+def _checked_classes(value: Any) -> Any:
+    is_count = type(value) is int and 2 <= value <= 10**6
+    is_list = isinstance(value, list) and {type(label) for label in value} in ({int}, {str})
+    if is_count or (is_list and 2 <= len(set(value)) == len(value)):
+        return value
+    raise ValueError("should be a count from 2 to 1,000,000, or a list of different labels")
+
+
+class _Brought(_Data):
+    classes: Annotated[int | list[int] | list[str], BeforeValidator(_checked_classes)] | None = setting(
+        "A count or a list of labels, if not those that occur", None
+    )
+    augment: bool = setting(_AUGMENT, False)
+
+    @property
+    def augments(self) -> bool:
+        return self.augment
+
+
+class _MaybeText(_Brought):
+    tokenizer: str | None = setting("For text: `characters`, `words`, or a Hugging Face name or folder", None)
+    max_length: Annotated[int, Field(ge=2, le=10**6)] | None = setting("Cut texts after this many tokens", None)
+
+
+class DataFile(_MaybeText):
     kind: Literal["npz", "leaf", "tff"]
     path: FilePath = setting("The file or folder")
 
 
-class Tabular(_Data):
-    kind: Literal["csv", "parquet"]
-    path: FilePath = setting("The file, or a folder of Parquet shards")
-    label: str = setting("The column to predict", "label")
+class Tabular(_MaybeText):
+    kind: Literal["csv", "jsonl", "parquet"]
+    path: FilePath = setting("The file or folder")
+    label: str | _Names = setting("The column to predict, or a list of them", "label")
     client: str | None = setting("The column of client ids", None)
-    features: Annotated[list[str], Field(min_length=1)] | None = setting(
-        "The input columns; all the others if unset", None
-    )
+    client_per_file: bool = setting("Each file of the folder is a client, named by its stem", False)
+    features: _Names | None = setting("The input columns; all the others if unset", None)
+    exclude: list[str] = setting("Columns that are no input", [])
     split: str | None = setting("A column of `train`, `validation` and `test`", None)
+    text: str | None = setting("The column of text, which is then the only input", None)
+    categorical: list[str] | Literal["auto"] = setting("Columns to encode one-hot; `auto` takes those of words", [])
+    missing: Literal["refuse", "drop", "mean"] = setting("Gaps in the inputs: `refuse`, `drop` or `mean`", "refuse")
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.label] if isinstance(self.label, str) else self.label
+
+    @property
+    def encodes(self) -> bool:
+        return bool(self.categorical) or self.missing != "refuse"
 
 
-class UserData(_Data, UserCode):
+class ImageFolder(_Brought):
+    kind: Literal["image_folder"]
+    normalize: Normalize = setting(_NORMALIZE, "channel")
+    path: FilePath = setting("The file or folder")
+    image_size: _Side | Annotated[list[_Side], Field(min_length=2, max_length=2)] | None = setting(
+        "Resize to this side, or to `[height, width]`", None
+    )
+
+
+class UserData(_MaybeText, UserCode):
     kind: Literal["python"]
 
 
-Data = Synthetic | Quadratic | Images | DataFile | Tabular | UserData
+Data = Synthetic | Quadratic | Images | DataFile | Tabular | ImageFolder | UserData
 
 
 class _Partition(Section):
@@ -144,51 +191,3 @@ class Quantity(_Dealt):
 
 
 Partition = Natural | Iid | Dirichlet | Labels | Quantity
-
-
-def _checked_loss(loss: str) -> str:
-    if loss in ("cross_entropy", "mse"):
-        return loss
-    if ":" not in loss:
-        raise ValueError('should be cross_entropy, mse or a reference such as "file.py:name"')
-    return checked_reference(loss)
-
-
-class _Model(Section):
-    loss: Annotated[str, AfterValidator(_checked_loss)] = setting(
-        "`cross_entropy`, `mse` or a reference", "cross_entropy"
-    )
-    task: Literal["classification", "regression"] | None = setting(
-        "With your own loss: `classification` or `regression`; judged from the labels if unset", None
-    )
-    metrics: dict[str, Reference] = setting("Names with references; each becomes `metric_NAME`", {})
-    init: FilePath | None = setting("A state dict, a checkpoint or a run's folder to start from", None)
-    send: Literal["all", "trainable"] = setting(
-        "`all` of the state dict, or with `trainable` no frozen parameter, which is then not checkpointed either", "all"
-    )
-
-
-class Linear(_Model):
-    kind: Literal["linear"]
-
-
-class Mlp(_Model):
-    kind: Literal["mlp"]
-    hidden: list[Count] = setting("Widths of the hidden layers", [100])
-
-
-class Convolutional(_Model):
-    kind: Literal["lenet", "vgg11"]
-
-
-class Torchvision(_Model):
-    kind: Literal["torchvision"]
-    name: str = setting("A classification model of torchvision, such as `resnet18`")
-    args: dict[str, Any] = setting("Passed to its builder as keywords", {})
-
-
-class UserModel(_Model, UserCode):
-    kind: Literal["python"]
-
-
-ModelSettings = Linear | Mlp | Convolutional | Torchvision | UserModel

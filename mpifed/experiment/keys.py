@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 PATH_KEYS = ("data.path", "model.init", "clock.devices", "clock.availability")
+NAME_OR_FOLDER_KEYS = ("model.name", "data.tokenizer")
 _REFERENCE_KEYS = (
     "data.factory",
     "model.factory",
@@ -18,6 +19,10 @@ _REFERENCE_KEYS = (
 
 def is_reference(key: str) -> bool:
     return key in _REFERENCE_KEYS or key.startswith("model.metrics.")
+
+
+def _is_folder(key: str, value: Any) -> bool:
+    return key in NAME_OR_FOLDER_KEYS and isinstance(value, str) and PurePath(value).is_absolute()
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -41,7 +46,7 @@ def differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
 def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The flat settings that make a run what it is. The others may change when it resumes."""
     return {
-        key: PurePath(value).name if is_reference(key) else value
+        key: PurePath(value).name if is_reference(key) or _is_folder(key, value) else value
         for key, value in flatten(config).items()
         if key not in ("rounds", "data.download", "clock.real_time", *PATH_KEYS)
         and value != {}

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mpifed.experiment.fields import Count, Fraction, NonNegative, Positive, Section, UserCode, setting
+from mpifed.experiment.fields import Count, Fraction, NonNegative, Positive, Section, Steps, UserCode, setting
 
 _TAU_EFF_RULES = ("normalizer", "steps", "harmonic")
 
@@ -30,7 +30,11 @@ class _Algorithm(Section):
         return self.normalizes_by_steps
 
 
-class FedNova(_Algorithm):
+class _Global(_Algorithm):
+    finetune_steps: Steps | None = setting("Also score each client after this many steps from the global model", None)
+
+
+class FedNova(_Global):
     kind: Literal["fednova"]
     tau_eff: Annotated[str | float, BeforeValidator(_checked_tau_eff)] = setting(
         "`normalizer`, `steps`, `harmonic` or a number", "normalizer"
@@ -47,11 +51,11 @@ class FedNova(_Algorithm):
         return self.normalize_by == "steps"
 
 
-class Plain(_Algorithm):
+class Plain(_Global):
     kind: Literal["fedavg", "fedprox", "scaffold", "local"]
 
 
-class FedDyn(_Algorithm):
+class FedDyn(_Global):
     kind: Literal["feddyn"]
     alpha: Positive = setting("Strength of the dynamic regularizer")
 
@@ -81,11 +85,21 @@ class Ditto(_Algorithm):
     lam: NonNegative = setting("Pull of the personal model towards the global one")
 
 
-class UserAlgorithm(_Algorithm, UserCode):
+class FedRep(_Algorithm):
+    kind: Literal["fedrep"]
+    head_steps: Steps = setting("Steps on the personal layers, before those on the rest")
+    normalize_by: Literal["steps"] | None = setting("`steps` applies FedNova's rule", None)
+
+    @property
+    def normalizes_by_steps(self) -> bool:
+        return self.normalize_by == "steps"
+
+
+class UserAlgorithm(_Global, UserCode):
     kind: Literal["python"]
 
 
-AlgorithmSettings = FedNova | Plain | FedDyn | PFedMe | PerFedAvg | Ditto | UserAlgorithm
+AlgorithmSettings = FedNova | Plain | FedDyn | PFedMe | PerFedAvg | Ditto | FedRep | UserAlgorithm
 
 
 class _Local(Section):

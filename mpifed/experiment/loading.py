@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import absolute, absolute_reference, kinds_of
-from mpifed.experiment.keys import PATH_KEYS, flatten, is_reference
+from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference
 from mpifed.experiment.schema import Experiment, plain
 from mpifed.experiment.sections import SECTIONS
 from mpifed.experiment.timing import Distribution
@@ -111,6 +111,12 @@ def _value(text: str) -> Any:
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, str) and value and key in PATH_KEYS:
+        return absolute(value, folder)
+    if (
+        isinstance(value, str)
+        and key in NAME_OR_FOLDER_KEYS
+        and any(Path(absolute(value, folder)).glob("*config.json"))
+    ):
         return absolute(value, folder)
     if isinstance(value, str) and is_reference(key):
         return absolute_reference(value, folder)

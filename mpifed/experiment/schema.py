@@ -37,7 +37,12 @@ class Experiment(Sections):
     def task(self) -> str | None:
         """None if the labels decide."""
         implied = {"cross_entropy": "classification", "mse": "regression"}
-        return self.data.task or implied.get(self.model.loss, self.model.task)
+        return self.data.task or self.model.task or implied.get(self.model.loss)
+
+    @property
+    def tokenizer(self) -> str | None:
+        """None if the data's format decides."""
+        return getattr(self.data, "tokenizer", None) or (self.model.name if self.model.kind == "huggingface" else None)
 
     def evaluates(self, round_number: int) -> bool:
         every = self.run.eval_every

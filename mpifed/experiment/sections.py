@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, get_args
 
-from mpifed.experiment.data import Data, ModelSettings, Partition
+from mpifed.experiment.data import Data, Partition
 from mpifed.experiment.fields import BY_KIND, Count, Section, Seed, kinds_of, setting, with_default_kind
 from mpifed.experiment.learning import AlgorithmSettings, Local, Server
+from mpifed.experiment.model import ModelSettings
 from mpifed.experiment.timing import Clock, CohortSettings, Run, Stop, Work
 from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy, is_robust
 
@@ -28,6 +29,10 @@ class Sections(Section):
     clock: Clock
     stop: Stop
     run: Run
+
+    @property
+    def has_only_personal_models(self) -> bool:
+        return bool(self.model.personal) or self.algorithm.kind in ("local", "fedrep")
 
     @property
     def sections_on_uploads(self) -> list[str]:

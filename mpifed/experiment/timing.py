@@ -224,6 +224,7 @@ class Run(Section):
         "`auto`, `compiled`, `stacked` or `single`", "auto"
     )
     eval_every: Annotated[int, Field(ge=0)] = setting("Rounds between evaluations; 0 for first and last", 1)
+    eval_batch_size: Count | None = setting("Samples evaluated at once; from their size if unset", None)
     gradient_norm: bool = setting("Also measure the true objective's gradient when evaluating", False)
     checkpoint_seconds: NonNegative = setting("Real time between checkpoints", 300.0)
     checkpoint_rounds: Count | None = setting("Also checkpoint every this many rounds", None)

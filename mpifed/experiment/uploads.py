@@ -68,7 +68,7 @@ class Privacy(Section):
     clip_norm: Positive | None = setting("C: clip each update to this norm. It turns privacy on", None)
     noise_multiplier: NonNegative | None = setting("z: the noise on the sum, in units of C; 0 only clips", None)
     epsilon: Positive | None = setting("Or take the least z that keeps all `rounds` within this", None)
-    delta: Annotated[float, Field(ge=1e-12, lt=1)] = setting("The delta of every epsilon", 1e-5)
+    delta: Annotated[float, Field(ge=1e-10, lt=1)] = setting("The delta of every epsilon", 1e-5)
     correlation: Annotated[float | str, BeforeValidator(_checked_correlation)] = setting(
         "λ: the share of each round's noise that the next takes back, or `auto`", 0.0
     )

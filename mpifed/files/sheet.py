@@ -64,21 +64,21 @@ class Sheet:
         optional: Sequence[str] = (),
         cure: str = PLAIN_NUMBER,
     ) -> Cells:
-        """The `numbers` columns as a matrix, with NaN for an empty cell in an `optional` one. `cure` is for a word.
+        """The `numbers` columns as a matrix, with NaN where an `optional` one is empty. `cure` is for a word.
 
         `maybe_numbers` are among `text`, and come as numbers if they hold nothing else.
         """
         number_places, text_places = [self._place(name) for name in numbers], [self._place(name) for name in text]
         parts = []
         for lines, cells in self._body():
-            self._check_widths(lines, cells, optional)
+            self._check_widths(lines, cells, [name for name in optional if name in numbers])
             values = self._numbers.read(cells[:, number_places], lines)
             for row, column in np.argwhere(np.isnan(values)).tolist():
                 if (cell := cells[row, number_places[column]].strip()) or numbers[column] not in optional:
                     raise self.error(lines[row], f"{numbers[column]} is {cell[:40]!r}, not a finite number. {cure}")
             words = np.strings.strip(cells[:, text_places].astype(str))
-            if (words == "").any():
-                row, column = np.argwhere(words == "")[0]
+            if (empty := (words == "") & ~np.isin(text, optional)).any():
+                row, column = np.argwhere(empty)[0]
                 raise self.error(lines[row], f"{text[column]} is empty. Fill it in or remove the row.")
             parts.append((lines, values, words))
         if not parts:

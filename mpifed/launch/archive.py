@@ -10,6 +10,7 @@ import numpy as np
 
 from mpifed.launch.fingerprints import Fingerprints
 from mpifed.launch.recorder import Recorder
+from mpifed.models.huggingface import describe_adapter
 from mpifed.models.state_dicts import describe_extras
 from mpifed.ragged import Array
 from mpifed.rounds.state import State
@@ -44,6 +45,7 @@ class Archive:
         self._saved_round = saved.round if saved and saved.path.name == CHECKPOINT else None
         self._saved_at, self._publish_at = time.monotonic(), 0.0
         self.saving_seconds = 0.0
+        self._adapter, self._adapter_constants = describe_adapter(simulation.problem.model)
 
     def on_root(self, action: Callable[[], object]) -> None:
         with self._world.together(), self._folder.reporting_faults():
@@ -113,13 +115,17 @@ class Archive:
             "sources": json.dumps(self._fingerprints.sources),
             "module": describe_extras(problem.model.module),
             "labels": json.dumps(problem.federation.corpus.classes),
+            "encoding": json.dumps(problem.federation.corpus.encoding),
+            "places": json.dumps(problem.model.layout.places),
+            "adapter": json.dumps(self._adapter),
             "input_scale": problem.federation.corpus.scale,
         }
 
     def _arrays(self) -> dict[str, Array]:
         problem = self._simulation.problem
         mean, deviation = problem.federation.standardization
-        return self._simulation.state.to_arrays(problem.model) | {"input_mean": mean, "input_deviation": deviation}
+        constants = {"input_mean": mean, "input_deviation": deviation, **self._adapter_constants}
+        return self._simulation.state.to_arrays(problem.model) | constants
 
 
 @contextmanager

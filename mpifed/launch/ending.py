@@ -16,8 +16,7 @@ class Ending:
 
     def __init__(self, problem: Problem, state: State) -> None:
         self._experiment, self._stop = problem.experiment, problem.experiment.stop
-        # Local training leaves the global model as it started.
-        prefix = "personal_validation" if problem.experiment.algorithm.kind == "local" else "validation"
+        prefix = "personal_validation" if problem.experiment.has_only_personal_models else "validation"
         self.columns = f"{prefix}_accuracy", f"{prefix}_loss"
         self._best, self._evaluations_since, self._reached = -math.inf, 0, ""
         self._last_round, self._spent = self._experiment.rounds, ""
@@ -30,10 +29,11 @@ class Ending:
 
     def recall(self, rounds: Mapping[str, Array], up_to: int) -> None:
         for number in range(up_to + 1):
-            if self._experiment.evaluates(number) or number < up_to:
-                self.note({name: float(rounds[name][number]) for name in self.columns})
+            self.note(number, {name: float(rounds[name][number]) for name in self.columns})
 
-    def note(self, row: Mapping[str, float]) -> None:
+    def note(self, number: int, row: Mapping[str, float]) -> None:
+        if number % (self._experiment.run.eval_every or 1):  # only for being the last, which a longer run would not do
+            return
         accuracy, loss = (row.get(name, math.nan) for name in self.columns)
         if math.isnan(score := -loss if math.isnan(accuracy) else accuracy):
             return

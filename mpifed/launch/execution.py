@@ -87,7 +87,7 @@ def _open(
     is_last = ending.reason(clock) is not None
     scores = simulation.evaluator.evaluate(simulation.state) if is_last or not number else None
     if not earlier and scores:
-        ending.note(scores.row)
+        ending.note(number, scores.row)
     if earlier and not scores and not problem.experiment.evaluates(number):
         # An extended run equals an uninterrupted one, in which this round was not the last.
         as_if_longer = Experiment(**earlier.header.config | {"rounds": problem.experiment.rounds})

@@ -29,9 +29,9 @@ def plan_summary(problem: Problem) -> dict[str, Any]:
     idle = busy = sim_time = joules = 0.0
     state = State.initial(problem)
     old_models, clock, ending = 0, state.clock, Ending(problem, state)
-    for plan in planned_rounds(problem.schedule, problem.experiment.rounds):
-        if ending.reason(clock) is not None:
-            break
+    plans, most_updates = planned_rounds(problem.schedule, problem.experiment.rounds), 0
+    while ending.reason(clock) is None:
+        most_updates = max(most_updates, len((plan := next(plans)).used))
         weighting, clock = problem.aggregator.weigh(plan), plan.end
         joules += problem.schedule.workload.speeds.joules(plan.jobs).sum()
         np.add.at(influence, plan.used["client"], weighting.influence)
@@ -60,7 +60,7 @@ def plan_summary(problem: Problem) -> dict[str, Any]:
         "joules": None if math.isnan(joules) else float(joules),
         **_privacy(problem, state, len(measures)),
         "is_estimate": problem.experiment.cohort.needs_training or bool(problem.experiment.stop.by_validation),
-        "memory": _memory(problem, int(trained.sum()), old_models),
+        "memory": _memory(problem, int(trained.sum()), old_models, most_updates),
     }
 
 
@@ -87,7 +87,7 @@ def _spread(steps: Counter[int]) -> dict[str, int] | None:
     return {name: values[np.searchsorted(cumulative, share * cumulative[-1])] for name, share in places.items()}
 
 
-def _memory(problem: Problem, trained_clients: int, old_models: int) -> dict[str, int]:
+def _memory(problem: Problem, trained_clients: int, old_models: int, updates: int) -> dict[str, int]:
     """An estimate of the arrays. The libraries and the single engine's activations come on top."""
     federation, model = problem.federation, problem.initial.parameters.nbytes
     width = int(padded_widths(federation.train.sizes.max(keepdims=True), problem.experiment.local.batch_size)[0])
@@ -97,5 +97,6 @@ def _memory(problem: Problem, trained_clients: int, old_models: int) -> dict[str
     return {
         "rank_bytes": vectors * model + indexes,
         "data_bytes": federation.corpus.x.nbytes + federation.corpus.y.nbytes,
+        "update_bytes": problem.aggregator.copies_of_each_update * updates * model,
         "client_state_bytes": sum(len(part.client_state) for part in problem.parts) * trained_clients * model,
     }

@@ -32,7 +32,7 @@ def run_rounds(
             stopwatch.restart()
             finished, scores = simulation.advance(ending.evaluates)
             number += 1
-            ending.note(scores.row)
+            ending.note(number, scores.row)
             if simulation.world.rank == 0:
                 try:
                     _announce(recorder.add(finished, scores), options, warned)

@@ -24,6 +24,8 @@ def round_row(problem: Problem, finished: FinishedRound, state: State) -> dict[s
         "train_loss": float((weights * finished.losses).sum()) if len(weights) else math.nan,
         **finished.weighting.measures(),
     }
+    for name, values in finished.records.items():
+        row[f"algorithm_{name}"] = float((weights * values).sum()) if len(weights) else math.nan
     for part in problem.parts:
         row |= part.row(state.server)
     return row

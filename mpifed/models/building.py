@@ -1,7 +1,7 @@
 """Making the experiment's model."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from math import prod
@@ -10,38 +10,47 @@ from typing import Any
 import torch
 from torch import nn
 
+from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, blamed_on, in_bytes
-from mpifed.experiment.data import Convolutional, Linear, Mlp, ModelSettings, Torchvision, UserModel
+from mpifed.experiment.model import Convolutional, HuggingFace, Linear, Lstm, Mlp, ModelSettings, Torchvision, UserModel
 from mpifed.experiment.schema import Experiment
 from mpifed.files.references import resolve
-from mpifed.models import networks
+from mpifed.models import huggingface, networks
 from mpifed.models.batch_norm import tolerate_single_samples
+from mpifed.models.calling import Calling
 from mpifed.models.model import Model
+from mpifed.models.personal import last_layer, matching
 from mpifed.models.starting_weights import load_starting_weights
 from mpifed.models.tasks import make_task
 from mpifed.models.trial import find_input_dtype, try_training
 from mpifed.randomness import Purpose, derive, seeded_globally
 
 log = logging.getLogger(__name__)
+_MOST_TOKENS = 10**7
 
 
 def build_model(
     experiment: Experiment, federation: Federation, device: torch.device, factory: Callable[..., Any] | None = None
 ) -> Model:
     settings, dtype, task = experiment.model, getattr(torch, experiment.run.dtype), make_task(experiment, federation)
+    calling = Calling(_fields(settings, federation.corpus), dtype)
     with seeded_globally(derive(experiment.seed, Purpose.MODEL)):
-        module = task.own_module() or _module(settings, federation.input_shape, task.outputs, factory)
+        module = task.own_module() or _module(settings, federation.corpus, calling, factory)
         _refuse_shared_memory(module)
         for part in (module, task.loss):
             if isinstance(part, nn.Module):
                 part.to(device, dtype)
         tolerate_single_samples(module)
-        input_dtype = find_input_dtype(module, federation, dtype, device)  # its forward pass also shapes lazy layers
+        input_dtype = find_input_dtype(module, calling, federation, device)  # its forward pass also shapes lazy layers
         if settings.init:
             load_starting_weights(module, settings.init, settings.send)
         _check_tensors(module)
-        model = Model(module, task, dtype, input_dtype, device, settings.send)
+        personal = matching(module, settings.personal, "model.personal")
+        personal = personal or (last_layer(module) if experiment.algorithm.kind == "fedrep" else personal)
+        model = Model(module, task, dtype, input_dtype, device, settings.send, personal, calling)
+        if not model.layout.shared_parameters:
+            raise BadInput("Every trained layer is personal. Narrow model.personal, or use algorithm.kind = local.")
         try_training(model, federation)
     if 2 * model.layout.frozen_bytes_sent > model.layout.sent_bytes:
         log.warning(
@@ -52,13 +61,29 @@ def build_model(
     return model
 
 
-def _module(
-    settings: ModelSettings, shape: tuple[int, ...], outputs: int, factory: Callable[..., Any] | None
-) -> nn.Module:
+def _fields(settings: ModelSettings, corpus: Corpus) -> Sequence[tuple[str, Sequence[int], str]]:
+    """A built-in model for numbers takes one input whatever its name, and several side by side."""
+    if isinstance(settings, UserModel) or (isinstance(settings, Lstm | HuggingFace) and len(corpus.fields) > 1):
+        return corpus.fields
+    if len(corpus.fields) != 1:
+        return ()
+    (_, shape, kind), takes_tokens = corpus.fields[0], isinstance(settings, Lstm | HuggingFace)
+    return [("0", shape, kind if takes_tokens else "f")]
+
+
+def _module(settings: ModelSettings, corpus: Corpus, calling: Calling, factory: Callable[..., Any] | None) -> nn.Module:
+    shape, outputs = calling.input_shape(corpus.x.shape[1:]), corpus.outputs
+    shape = shape[0] if len(calling.fields) == 1 and not isinstance(settings, UserModel) else shape
+    if "tokens" in corpus.encoding and not isinstance(settings, Lstm | HuggingFace | UserModel):
+        raise BadInput(f"The inputs are text, which {settings.kind} cannot read. Use model.kind = lstm or huggingface.")
     make: Callable[..., Any]
     match settings:
         case Linear():
             return networks.Linear(prod(shape), outputs)
+        case HuggingFace():
+            return huggingface.from_hub(settings, corpus, calling.dtype)
+        case Lstm():
+            return _lstm(settings, corpus)
         case Mlp():
             make = partial(networks.mlp, hidden=settings.hidden)
         case Convolutional():
@@ -72,6 +97,14 @@ def _module(
     if not isinstance(module, nn.Module):
         raise BadInput(f"The model factory returned a {type(module).__name__}. Return a torch.nn.Module.")
     return module
+
+
+def _lstm(settings: Lstm, corpus: Corpus) -> nn.Module:
+    if not corpus.all_integers or corpus.x.ndim != 2 or not 0 <= corpus.x.min() <= corpus.x.max() < _MOST_TOKENS:
+        raise BadInput(f"lstm needs text, or rows of tokens from 0 to {_MOST_TOKENS:,}. Set data.text.")
+    everywhere = corpus.task == "tokens"
+    tokens = corpus.encoding.get("tokens") or max(int(corpus.x.max()) + 1, corpus.outputs * everywhere)
+    return networks.Lstm(tokens, [settings.embedding, *settings.hidden], corpus.outputs, corpus.is_padded, everywhere)
 
 
 def _refuse_shared_memory(module: nn.Module) -> None:

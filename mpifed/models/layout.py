@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 class Role(Enum):
     SHARED = auto()
-    """It travels between the server and the clients, and is checkpointed."""
+    """It is checkpointed, and travels unless it is personal. The server then keeps its first value."""
     CONSTANT = auto()
     """Everyone has it from the start, so it is only fingerprinted."""
 
@@ -42,20 +42,37 @@ class Slot:
 
 
 class Layout:
-    def __init__(self, module: nn.Module, send: str = "all") -> None:
-        buffers = list(module.named_buffers())
-        self.parameters = _packed(pair for pair in module.named_parameters() if pair[1].requires_grad)
+    """Each vector has the shared tensors first, and the personal ones last."""
+
+    def __init__(self, module: nn.Module, send: str = "all", personal: frozenset[str] = frozenset()) -> None:
+        parameters, buffers = (
+            sorted(pairs, key=lambda pair: pair[0] in personal)
+            for pairs in (module.named_parameters(), module.named_buffers())
+        )
+        self.parameters = _packed(pair for pair in parameters if pair[1].requires_grad)
         """The trainable ones."""
         self.float_buffers = _packed(pair for pair in buffers if pair[1].is_floating_point())
         self.integer_buffers = _packed(pair for pair in buffers if not pair[1].is_floating_point())
-        self.size = sum(slot.size for slot in self.parameters)
+        vectors = {"parameters": self.parameters, "floats": self.float_buffers, "integers": self.integer_buffers}
+        sizes = {name: sum(slot.size for slot in slots) for name, slots in vectors.items()}
+        self.size, self.personal = sizes["parameters"], personal
+        self.shared_parameters = [slot for slot in self.parameters if slot.name not in personal]
+        self.shared_sizes = [
+            sum(slot.size for slot in slots if slot.name not in personal) for slots in vectors.values()
+        ]
 
         tensors = {key: value for key, value in module.state_dict(keep_vars=True).items() if isinstance(value, Tensor)}
         frozen = {key for key, value in tensors.items() if isinstance(value, nn.Parameter) and not value.requires_grad}
         self.roles = {key: Role.CONSTANT if send == "trainable" and key in frozen else Role.SHARED for key in tensors}
         """By the state dict's keys."""
+        first_names = {id(tensor): name for name, tensor in (*parameters, *buffers)}
+        names = {key: first_names.get(id(tensor)) for key, tensor in tensors.items()}
+        places = {slot.name: (name, sizes[name] - slot.offset) for name, slots in vectors.items() for slot in slots}
+        self.places = {key: places[name] for key, name in names.items() if name in places}
+        """By the state dict's keys: the vector, and how far from its end the tensor starts."""
+        travelling = [key for key in self.keys(Role.SHARED) if names[key] not in personal]
         # A whole state dict holds a tied tensor once for each of its names.
-        sent = {key if send == "all" else id(tensors[key]): key for key in self.keys(Role.SHARED)}.values()
+        sent = {key if send == "all" else id(tensors[key]): key for key in travelling}.values()
         self.sent_bytes = sum(tensors[key].nbytes for key in sent)
         self.frozen_bytes_sent = sum(tensors[key].nbytes for key in sent if key in frozen)
 

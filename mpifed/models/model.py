@@ -1,14 +1,15 @@
 """A torch module as a function of flat vectors. What the module itself holds between two uses never matters."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from mpifed.errors import BadInput
+from mpifed.models.calling import Calling
 from mpifed.models.layout import Layout, Role
 from mpifed.models.state_dicts import completed
 from mpifed.models.tasks import Task
@@ -41,13 +42,23 @@ class Model:
     input_dtype: torch.dtype
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     send: str = "all"
+    personal: frozenset[str] = frozenset()
+    calling: Calling = field(default_factory=Calling)
+    streamed: frozenset[str] = frozenset()
+    """The metrics that give a sum and a count."""
 
     def __post_init__(self) -> None:
         self.module.to(self.device)
-        self.layout = Layout(self.module, self.send)
+        self.layout = Layout(self.module, self.send, self.personal)
         self.parameters = [self.module.get_parameter(slot.name) for slot in self.layout.parameters]
         self._buffer_slots = (self.layout.float_buffers, self.layout.integer_buffers)
         self.has_buffers = any(self._buffer_slots)
+
+    def outputs(self, inputs: Tensor, module: Callable[..., Any] | None = None) -> Tensor:
+        # A copy, since the module may write to its input and the batch may be used again.
+        outputs = self.calling(self.module if module is None else module, inputs.clone()).to(self.dtype)
+        # A module that ends in squeeze() drops the batch axis of a single sample.
+        return outputs[None] if len(inputs) == 1 and outputs.shape[:1] != (1,) else outputs
 
     def bind(self, flat: Tensor) -> None:
         """Make the module compute with `flat`, without copying it."""

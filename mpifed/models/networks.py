@@ -46,6 +46,28 @@ class Point(nn.Module):
         return self.x - optima
 
 
+class Lstm(nn.Module):
+    """LEAF's network for text. It answers at every position, or else at each row's last."""
+
+    def __init__(self, tokens: int, widths: Sequence[int], outputs: int, is_padded: bool, everywhere: bool) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(tokens, widths[0])
+        self.layers = nn.ModuleList(nn.LSTM(*pair, batch_first=True) for pair in itertools.pairwise(widths))
+        self.head = nn.Linear(widths[-1], outputs)
+        self.is_padded, self.everywhere = is_padded, everywhere
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Any:
+        x = self.embedding(input_ids)
+        for layer in self.layers:
+            x = layer(x)[0]
+        if self.everywhere:
+            return self.head(x)
+        if attention_mask is None:
+            attention_mask = input_ids != 0 if self.is_padded else torch.ones_like(input_ids)
+        lasts = (attention_mask * torch.arange(x.shape[1], device=x.device)).amax(1)
+        return self.head(x[torch.arange(len(x), device=x.device), lasts])
+
+
 def mlp(input_shape: Shape, outputs: int, hidden: Sequence[int]) -> nn.Module:
     inputs = math.prod(input_shape)
     return Reshaping((inputs,), *_dense(inputs, *hidden, outputs))
@@ -58,6 +80,15 @@ def lenet(input_shape: Shape, outputs: int) -> nn.Module:
         layers += [nn.Conv2d(before, after, 5), nn.ReLU(), nn.MaxPool2d(2)]
         sides = [(side - 4) // 2 for side in sides]
     return Reshaping(shape, *layers, nn.Flatten(), *_dense(16 * math.prod(sides), 120, 84, outputs))
+
+
+def cnn(input_shape: Shape, outputs: int) -> nn.Module:
+    """As in FedAvg's paper: 1,663,370 parameters for MNIST."""
+    channels, *sides = shape = _image_shape(input_shape, "cnn", smallest=4)
+    layers: list[nn.Module] = []
+    for before, after in ((channels, 32), (32, 64)):
+        layers += [nn.Conv2d(before, after, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
+    return Reshaping(shape, *layers, nn.Flatten(), *_dense(64 * math.prod(side // 4 for side in sides), 512, outputs))
 
 
 def vgg11(input_shape: Shape, outputs: int) -> nn.Module:

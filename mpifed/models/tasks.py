@@ -1,14 +1,16 @@
 """What is learned: the outputs that a model must give, their loss, and how they are scored."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mpifed.data.federation import Federation
+from mpifed.data.labels import UNLABELLED
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.files.references import resolve
@@ -25,11 +27,27 @@ def half_squared_distance(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs - targets).square().sum(1).mean() / 2
 
 
+def binary_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
+    counts = targets != UNLABELLED
+    return (
+        functional.binary_cross_entropy_with_logits(outputs, targets * counts, counts, reduction="sum") / counts.sum()
+    )
+
+
+def token_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
+    return functional.cross_entropy(outputs.flatten(0, 1), targets.flatten())
+
+
+def pixel_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
+    return functional.cross_entropy(outputs, targets)
+
+
 class Score(NamedTuple):
     """Of some samples. The scores of a set's parts add up to the set's."""
 
     loss_sum: float
-    terms: int
+    terms: Array
+    """For each sample: how many of its targets count."""
     correct: Array
     """For each sample. NaN where the task has no accuracy."""
 
@@ -43,6 +61,13 @@ class Task:
     metrics: Mapping[str, Callable[[Tensor, Tensor], Any]] = field(default_factory=dict)
     optimum: Array | None = None
     """The parameters that minimize the true objective, where a formula gives them."""
+    target_shape: tuple[int, ...] = ()
+    usual_loss: ClassVar[Loss] = mse
+
+    @property
+    def output_values(self) -> int:
+        """For one sample."""
+        return self.outputs
 
     def own_module(self) -> nn.Module | None:
         """Takes the place of `[model]`."""
@@ -51,43 +76,111 @@ class Task:
     def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
         """The targets as a loss or a metric gets them. Columns beside outputs that are none would broadcast."""
         targets = targets.to(outputs.dtype)
-        return targets[:, 0] if outputs.dim() == 1 and targets.shape[1:] == (1,) else targets
+        return targets.view_as(outputs) if self._is_reshaped_for(tuple(outputs.shape), targets.shape[1]) else targets
 
     def mean_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return self.loss(outputs, self.fitted(targets, outputs))
 
     def score(self, outputs: Tensor, targets: Tensor) -> Score:
-        return Score(
-            float(self.mean_loss(outputs, targets)) * len(outputs), len(outputs), self.correct(outputs, targets)
-        )
+        terms, correct = self.counts(outputs, self.fitted(targets, outputs))
+        return Score(float(self.mean_loss(outputs, targets)) * int(terms.sum()), terms, correct)
 
-    def correct(self, outputs: Tensor, targets: Tensor) -> Array:
-        return np.full(len(outputs), np.nan)
+    def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
+        """As in `Score`."""
+        return np.ones(len(outputs)), np.full(len(outputs), np.nan)
 
-    def misfit(self, shape: tuple[int, ...], samples: int) -> str:
-        """What outputs of that shape are at odds with, if anything."""
-        fits = (samples, self.outputs) in (shape, (*shape, 1)) if self.loss is mse else shape[:1] == (samples,)
-        return "" if fits else f"{self.outputs} targets"
+    def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
+        """Of the outputs. It is `shape` if that will do."""
+        is_free = self.loss is not mse or self._is_reshaped_for(shape, self.outputs)
+        return (samples, *shape[1:]) if is_free and shape else (samples, self.outputs)
+
+    def described(self) -> str:
+        return f"{self.outputs} targets"
 
     def hint(self) -> str:
         """For a message about a model or a loss that fails."""
-        return ""
+        return " If the targets are classes, set model.task." if len(self.target_shape) > 1 else ""
+
+    def _is_reshaped_for(self, shape: tuple[int, ...], columns: int) -> bool:
+        sides, given = ([side for side in sides if side != 1] for sides in (shape[1:], self.target_shape))
+        return (len(shape) == 1 and columns == 1) or (len(self.target_shape) > 1 and sides == given)
 
 
 class Classification(Task):
+    usual_loss = cross_entropy
+
     def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
         return targets
 
-    def correct(self, outputs: Tensor, targets: Tensor) -> Array:
-        return np.asarray(outputs.cpu().numpy().argmax(1) == targets.cpu().numpy(), np.float64)
+    def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
+        return _counted(outputs.cpu().numpy().argmax(1), targets)
 
-    def misfit(self, shape: tuple[int, ...], samples: int) -> str:
-        return "" if shape == (samples, self.outputs) else f"{self.outputs} classes"
+    def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
+        return samples, self.outputs
+
+    def described(self) -> str:
+        return f"{self.outputs} classes"
 
     def hint(self) -> str:
         if self.loss is cross_entropy:
-            return ""
+            return " data.classes fixes the classes, if some do not occur."
         return ' The labels were read as classes; with model.task = "regression" your loss gets them as floats.'
+
+
+class Multilabel(Task):
+    usual_loss = binary_cross_entropy
+
+    def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        return targets.to(outputs.dtype)
+
+    def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
+        return _counted(outputs.cpu().numpy() > 0, targets)
+
+    def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
+        return samples, self.outputs
+
+    def described(self) -> str:
+        return f"{self.outputs} labels"
+
+    def hint(self) -> str:
+        return ""
+
+
+class Segmentation(Classification):
+    """A model may know more classes than the data has."""
+
+    usual_loss = pixel_cross_entropy
+
+    @property
+    def output_values(self) -> int:
+        return self.outputs * math.prod(self.target_shape)
+
+    def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
+        return samples, max((self.outputs, *shape[1:2])), *self.target_shape
+
+    def described(self) -> str:
+        return f"{self.outputs} classes at each of {' x '.join(map(str, self.target_shape))} positions"
+
+    def hint(self) -> str:
+        return ""
+
+
+class Tokens(Segmentation):
+    """A model may leave out the last positions, where the whole batch is padding."""
+
+    usual_loss = token_cross_entropy
+
+    def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        if (missing := outputs.shape[1] - targets.shape[1]) < 0 and (targets[:, missing:] != UNLABELLED).any():
+            raise BadInput(f"The model gives {outputs.shape[1]} positions for longer targets. Give one for each.")
+        return functional.pad(targets, (0, missing), value=UNLABELLED)
+
+    def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
+        return _counted(outputs.cpu().numpy().argmax(2), targets)
+
+    def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
+        positions, classes = shape[1:] if len(shape) == 3 else (*self.target_shape, 0)
+        return samples, positions, max(self.outputs, classes)
 
 
 class Quadratics(Task):
@@ -97,17 +190,30 @@ class Quadratics(Task):
         return Point(self.outputs)
 
 
+_TASKS: dict[str, type[Task]] = {
+    "regression": Task,
+    "classification": Classification,
+    "multilabel": Multilabel,
+    "segmentation": Segmentation,
+    "tokens": Tokens,
+}
+
+
 def make_task(experiment: Experiment, federation: Federation) -> Task:
-    settings, corpus = experiment.model, federation.corpus
+    settings, corpus, kind = experiment.model, federation.corpus, _TASKS[federation.corpus.task]
     if experiment.task == "quadratic":
         optimum = (federation.shares[:, None] * corpus.x).sum(0) / (1 + experiment.local.weight_decay)
         return Quadratics(half_squared_distance, len(optimum), optimum=optimum)
-    loss = {"cross_entropy": cross_entropy, "mse": mse}.get(settings.loss) or resolve(settings.loss)
+    loss = resolve(settings.loss) if ":" in settings.loss else kind.usual_loss
     if isinstance(loss, type):
         raise BadInput(f"model.loss is the class {loss.__name__}. Name a function, or an instance of it in your file.")
     metrics = {name: resolve(reference) for name, reference in settings.metrics.items()}
-    if metrics and not federation.has_test_samples:
+    if metrics and not (federation.has_test_samples or federation.has_validation_samples):
         raise BadInput("model.metrics needs test samples, and there are none. Set partition.test_fraction.")
-    if corpus.classes:
-        return Classification(loss, len(corpus.classes), metrics)
-    return Task(loss, corpus.y.shape[1], metrics)
+    shape = tuple(corpus.target_shape) if kind is Task else corpus.y.shape[1:]
+    return kind(loss, corpus.outputs, metrics, target_shape=shape)
+
+
+def _counted(predicted: Array, targets: Tensor) -> tuple[Array, Array]:
+    wanted = targets.cpu().numpy().reshape(len(targets), -1)
+    return (wanted != UNLABELLED).sum(axis=1), (predicted.reshape(wanted.shape) == wanted).sum(axis=1)

@@ -60,6 +60,10 @@ class Line:
     def finals(self) -> list[float]:
         return [float(run.rounds[self.measure.column][self.last_evaluated(run)]) for run in self.runs]
 
+    def perplexities(self) -> list[float]:
+        column = "personal_perplexity" if self.measure.model == "personal" else "test_perplexity"
+        return [float(run.rounds[column][self.last_evaluated(run)]) for run in self.runs if run.has(column)]
+
     def at_best_round(self, column: str) -> list[float]:
         judge = self.measure.validation if self.validated and self.measure.validation else self.measure.column
         return [float(run.rounds[column][np.nanargmax(self.measure.sign * run.rounds[judge])]) for run in self.runs]
@@ -86,6 +90,7 @@ class Comparison:
         if target is not None and not (0 <= target <= 1 if self.kind == "accuracy" else math.isfinite(target)):
             raise BadInput(f"--target is {target:g}, which is no {self.kind}. Write an accuracy of 80% as 0.8.")
         self.target, self.lines = target, [line for one in series for line in _lines(one, self.kind)]
+        self._has_perplexity = any(run.has("test_perplexity") or run.has("personal_perplexity") for run in runs)
         self._validated = all(line.validated for line in self.lines if line.runs)
         self.ranked = sorted(self.lines, key=lambda line: -line.merit(self._validated))
 
@@ -98,7 +103,15 @@ class Comparison:
 
     def header(self) -> list[str]:
         costs = ["rounds to target", "time to target", "bytes to target"] if self.target is not None else []
-        return ["series", "seeds", f"final {self.kind}", f"best {self.kind}", "weight_gap", *costs]
+        return [
+            "series",
+            "seeds",
+            f"final {self.kind}",
+            f"best {self.kind}",
+            *["final perplexity"] * self._has_perplexity,
+            "weight_gap",
+            *costs,
+        ]
 
     def cells(self) -> list[list[str]]:
         rivals = Counter((line.series.family, line.measure.model) for line in self.lines)
@@ -150,6 +163,7 @@ class Comparison:
             seeds,
             _spread(line.finals(), line.measure),
             _spread(line.at_best_round(line.measure.column), line.measure),
+            *[_spread(line.perplexities(), MEASURES[2])] * self._has_perplexity,
             f"{np.mean(gaps):.3f}" if gaps else "-",
         ]
         if self.target is None:

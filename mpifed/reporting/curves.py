@@ -38,12 +38,16 @@ def curve_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     over_both = {
         "accuracy": ("Accuracy", "test_accuracy", "personal_accuracy"),
         "loss": ("Test loss", "test_loss", "personal_loss"),
+        "perplexity": ("Perplexity", "test_perplexity", "personal_perplexity"),
         "training_loss": ("Training loss", "train_loss", None),
         "distance": ("Distance to the optimum", "distance", None),
         "gradient_norm": ("Norm of the true gradient", "gradient_norm", None),
     }
-    metrics = {name for line in lines for run in line.series.runs for name in run.rounds if name.startswith("metric_")}
-    over_both |= {name: (f"Your metric {name.removeprefix('metric_')}", name, None) for name in sorted(metrics)}
+    columns = {name.removeprefix("personal_") for line in lines for run in line.series.runs for name in run.rounds}
+    metrics = {name for name in columns if name.startswith("metric_")}
+    over_both |= {
+        name: (f"Your metric {name.removeprefix('metric_')}", name, f"personal_{name}") for name in sorted(metrics)
+    }
     for name, (title, y, personal_y) in over_both.items():
         yield from _exhibit(
             name, title, _BANDS + left_out, [_Panel(x, y, personal_y) for x in ("round", "sim_time")], lines

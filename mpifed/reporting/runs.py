@@ -66,8 +66,12 @@ def _load(path: Path) -> Run:
     rounds, updates, intended = tables["rounds"], tables["updates"], tables["clients"]["weight"]
     traffic = np.bincount(updates["round"], updates["bytes_up"] + updates["bytes_down"], len(rounds["round"]))
     influence = np.bincount(updates["client"], updates["coefficient"] * updates["normalizer"], len(intended))
-    joules = np.bincount(updates["round"], updates["joules"], len(traffic)) if "joules" in updates else [np.nan]
+    joules = (
+        np.bincount(updates["round"], updates["joules"], len(traffic)) if len(updates.get("joules", ())) else [np.nan]
+    )
     rounds["joules"] = np.cumsum(joules) if np.isfinite(joules).all() else np.full(len(traffic), np.nan)
+    for prefix in ("test", "personal") if header.config["model"]["task"] == "tokens" else ():
+        rounds[f"{prefix}_perplexity"] = np.exp(rounds[f"{prefix}_loss"].clip(max=700))
     rounds["bytes_up"] = np.bincount(updates["round"], updates["bytes_up"], len(traffic)).cumsum()
     return Run(path, header, rounds, traffic.cumsum(), intended, influence / (influence.sum() or np.nan))
 

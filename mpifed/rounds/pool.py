@@ -29,6 +29,7 @@ class FinishedRound:
     weighting: Weighting
     losses: Array
     norms: Array
+    records: dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,13 @@ class Pool:
     def __init__(self, problem: Problem, state: State, plan: RoundPlan, weighting: Weighting) -> None:
         weights, updates = state.weights, len(plan.used)
         self._state, self._plan, self._weights = state, plan, weighting.cohort.weights
-        opening = Opening(plan, weighting, weights.parameters, state.server, problem.engine.adder or add_truncated)
+        opening = Opening(
+            plan,
+            weighting,
+            weights.parameters[: problem.shared_size],
+            state.server,
+            problem.engine.adder or add_truncated,
+        )
         self._aggregation = problem.aggregator.begin(opening)
         merges_buffers = problem.model.has_buffers and problem.aggregator.merges_buffers and updates
         self._buffers = BufferMerge(weights.buffers, updates) if merges_buffers else None
@@ -55,6 +62,7 @@ class Pool:
             name: opening.exact_sum(len(state.server[name])) for part in problem.parts for name in part.summed
         }
         self._losses, self._norms = np.zeros(updates), np.zeros(updates)
+        self._records = {name: np.zeros(updates) for name in problem.runner.algorithm.records}
 
     def add(self, block: Block, update: Update) -> None:
         places = block.members.places
@@ -67,11 +75,15 @@ class Pool:
             downloaded = torch.stack([weights.buffers.floats for weights in block.members.downloads])
             norms[np.isinf(self._buffers.add(downloaded, block.buffers, self._weights[places]))] = np.inf
         self._norms[places], self._losses[places] = norms, block.mean_losses()
+        for name, values in self._records.items():
+            values[places] = update.records[name].flatten().tolist() if name in update.records else np.nan
 
     def reduce(self, reducer: Reducer) -> Totals:
         """On all ranks together."""
         sums = [*self._aggregation.sums, *self._sums.values(), *([self._buffers.sum] if self._buffers else [])]
-        ExactSum.reduce(sums, reducer, beside=[_as_integers(self._losses), _as_integers(self._norms)])
+        ExactSum.reduce(
+            sums, reducer, beside=[*map(_as_integers, (self._losses, self._norms, *self._records.values()))]
+        )
         if (unusable := np.isinf(self._norms)).any():
             raise Diverged(
                 f"In round {self._plan.end.round}, the update of client {self._plan.used['client'][unusable][0]} "
@@ -83,7 +95,7 @@ class Pool:
         }
         buffers = self._buffers.result(reducer) if self._buffers else self._state.weights.buffers
         update = self._aggregation.result(reducer, server)
-        finished = FinishedRound(self._plan, self._aggregation.weighting, self._losses, self._norms)
+        finished = FinishedRound(self._plan, self._aggregation.weighting, self._losses, self._norms, self._records)
         return Totals(update, server, buffers, finished)
 
 

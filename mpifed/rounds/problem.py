@@ -28,5 +28,10 @@ class Problem:
     aggregator: Aggregator
 
     @property
+    def shared_size(self) -> int:
+        """The parameters that are not personal come first."""
+        return self.model.layout.shared_sizes[0]
+
+    @property
     def parts(self) -> list[Part]:
         return [self.runner, *self.pipeline.stages, self.aggregator]

@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from torch.nn import functional
+
 from mpifed.algorithms.server_optimizers import server_step
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
@@ -22,7 +24,9 @@ def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) 
     )
     if totals.update is None:
         return state
-    update = problem.runner.finish(totals.update, server, number)
+    update, personal = totals.update, (0, len(state.weights.parameters) - problem.shared_size)
+    update = problem.runner.finish(functional.pad(update, personal) if personal[1] else update, server, number)
+    update = functional.pad(update[: problem.shared_size], personal) if personal[1] else update
     step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
     parameters = state.weights.parameters + step
     if not math.isfinite(parameters.sum()):

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from mpifed.aggregation.factory import make_aggregator
-from mpifed.algorithms.base import Algorithm
 from mpifed.algorithms.factory import make_runner
+from mpifed.algorithms.runner import Runner
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation, federate, with_partition_resolved
 from mpifed.engine.choice import choose_engine
@@ -66,28 +66,31 @@ def _assemble(
     experiment: Experiment, corpus: Corpus, device: torch.device, factories: Factories, world: World
 ) -> Problem:
     federation, runner = federate(experiment, corpus), make_runner(experiment.algorithm, experiment.seed)
-    _check_algorithm(experiment, runner.algorithm, federation)
+    _check_algorithm(experiment, runner, federation)
     _check_stop(experiment, federation)
     _note_gaps(experiment, federation)
     model = build_model(experiment, federation, device, factories.model)
     engine = choose_engine(experiment.run.engine, model, federation.input_shape)
     initial, labels = model.weights(), taught_labels(experiment, federation)
-    pipeline = make_pipeline(experiment, federation, model.layout, initial.parameters)
-    sent = runner.transfer_bytes(model.layout.sent_bytes, initial.parameters.nbytes)
-    costs = Costs(runner.algorithm.gradients_per_step, bytes_down=sent, bytes_up=pipeline.upload_bytes(sent))
+    shared = initial.parameters[: model.layout.shared_sizes[0]]
+    pipeline = make_pipeline(experiment, federation, model.layout, shared)
+    sent = runner.transfer_bytes(model.layout.sent_bytes, shared.nbytes)
+    costs = Costs(runner.algorithm.gradients_per_step, sent, pipeline.upload_bytes(sent), runner.algorithm.extra_steps)
     schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs)
     aggregator = make_aggregator(experiment, runner, schedule, model.layout, world)
     aggregator.initial_server_state(initial.parameters)
     # Rehearsing finds the faults of a schedule now, and not hours into the run.
-    for plan in planned_rounds(schedule, experiment.rounds if schedule.population.availability.can_run_out else 1):
+    may_end_early = experiment.stop.epsilon or experiment.stop.by_validation
+    can_run_out = schedule.population.availability.can_run_out and not may_end_early
+    for plan in planned_rounds(schedule, experiment.rounds if can_run_out else 1):
         aggregator.weigh(plan)
         if plan.end.time >= (experiment.stop.sim_seconds or math.inf):
             break
     return Problem(experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator)
 
 
-def _check_algorithm(experiment: Experiment, algorithm: Algorithm, federation: Federation) -> None:
-    kind = experiment.algorithm.kind
+def _check_algorithm(experiment: Experiment, runner: Runner, federation: Federation) -> None:
+    kind, algorithm = experiment.algorithm.kind, runner.algorithm
     name = "Variance reduction" if kind == "fednova" else f"algorithm.kind = {kind}"
     if experiment.cohort.kind == "buffered" and (algorithm.client_state or not algorithm.asynchronous):
         reason = "its clients' state assumes synchronous rounds" if algorithm.client_state else "it does not say so"
@@ -97,26 +100,30 @@ def _check_algorithm(experiment: Experiment, algorithm: Algorithm, federation: F
             f"{type(algorithm).__name__} does not send exactly one vector, which is all that "
             f"[{experiment.sections_on_uploads[0]}] covers. Remove its server_state and vectors_sent, or that section."
         )
-    if algorithm.personal and not (len(federation.test.rows) or len(federation.validation.rows)):
+    is_personal = runner.personalizes or experiment.model.personal
+    if is_personal and not (len(federation.test.rows) or len(federation.validation.rows)):
+        name = name if algorithm.personal else "A personal model"
         raise BadInput(
             f"{name} is judged on samples held out on each client, and there are none. Set partition.test_fraction."
         )
 
 
 def _check_stop(experiment: Experiment, federation: Federation) -> None:
-    if (keys := experiment.stop.by_validation) and not (
-        len(federation.validation.rows) or len(federation.common_validation)
-    ):
+    is_personal = experiment.has_only_personal_models
+    has_samples = len(federation.validation.rows) if is_personal else federation.has_validation_samples
+    if (keys := experiment.stop.by_validation) and not has_samples:
         raise BadInput(
             f"stop.{keys[0]} is judged on validation samples, and there are none. Set partition.validation_fraction."
         )
-    if experiment.stop.accuracy and not federation.corpus.classes:
+    if experiment.stop.accuracy and federation.corpus.task == "regression":
         raise BadInput("stop.accuracy needs classes, and this task has none. Use stop.loss.")
 
 
 def _note_gaps(experiment: Experiment, federation: Federation) -> None:
     if not (federation.has_test_samples or experiment.data.task):
         log.info("The data has no test samples. partition.test_fraction holds some out.")
+    if experiment.byzantine.kind == "none" and (experiment.byzantine.count or experiment.byzantine.clients):
+        log.warning("Nobody attacks, because byzantine.kind is none.")
     shape = federation.input_shape
     if federation.normalize == "channel" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4 < shape[0])):
         reading = "one channel" if len(shape) == 2 else f"{shape[0]} channels"

@@ -30,7 +30,7 @@ class Worker:
         )
         self.engine = problem.engine.start(self.feed)
         pull = problem.runner.algorithm.pull
-        self._training = LocalTraining(self.engine, self.feed, experiment.local, pull, federation.shares)
+        self._training = LocalTraining(problem.model, self.engine, self.feed, experiment.local, pull, federation.shares)
 
     def ranks_of(self, jobs: Array) -> Array:
         costs = jobs["steps"] * self.feed.widths(jobs) * (jobs["status"] == USED)
@@ -60,7 +60,7 @@ class Worker:
     def _cut(self, jobs: Array) -> Iterator[Array]:
         """Jobs of one batch width and one rate, the longest first."""
         started, widths = jobs["started"].tolist(), self.feed.widths(jobs)
-        rate_of = {number: self._training.solver.rate(number) for number in set(started)}
+        rate_of = {number: self.problem.runner.trait(self._training.solver, number) for number in set(started)}
         traits = np.array([[rate_of[number] for number in started], widths])
         order = np.lexsort((-jobs["steps"], *traits))
         breaks = (np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1).tolist()

@@ -49,13 +49,14 @@ def make_selector(experiment: Experiment, population: Population, samples: Array
 
 
 def planned_rounds(schedule: Schedule, rounds: int) -> Iterator[RoundPlan]:
-    """Nothing is trained, so a selector has no history and gets random losses."""
-    clock = ClockState()
+    """Nothing is trained, so a selector gets random losses."""
+    clock, history = ClockState(), selectors.NO_HISTORY
 
     def losses(clients: Array) -> Array:
         return uniform(derive(clock.round, clients))
 
     for _ in range(rounds):
-        plan = schedule.next_round(clock, selectors.Knowledge({}, losses))
+        plan = schedule.next_round(clock, selectors.Knowledge(history, losses))
+        history = schedule.selector.remember(history, plan, losses(plan.used["client"]))
         clock = plan.end
         yield plan

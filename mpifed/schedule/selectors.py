@@ -13,6 +13,7 @@ from mpifed.schedule.population import Moment, Population
 
 History = Mapping[str, Array]
 """What a selector remembers of training. It is the same on every rank, and checkpointed."""
+NO_HISTORY: History = {}
 
 
 class Knowledge(NamedTuple):

@@ -23,8 +23,9 @@ class SynchronousSchedule:
         drawn = self.selector.draw(key, Moment(number, start, resting), knowledge)
         if not len(drawn) and len(rested := np.setdiff1d(self.population.members, resting, assume_unique=True)):
             start = availability.next_online(rested, start)
-            if start == np.inf:
+            if start == np.inf and not len(resting):
                 raise ran_out(number, after.time)
+            start = after.time if start == np.inf else start  # an empty round, while those who can come rest
             if start > after.time:
                 drawn = self.selector.draw(key, Moment(number, start, resting), knowledge)
         clients, draws = np.unique(drawn, return_counts=True)

@@ -23,6 +23,7 @@ class Costs:
     gradients_per_step: int
     bytes_down: int
     bytes_up: int
+    extra_steps: int = 0
 
 
 class Workload:
@@ -52,7 +53,7 @@ class Workload:
             self._fill_the_time(jobs, step_seconds, self._work)
         else:
             jobs["steps"] = _countable(self._given_steps(clients, keys, self._work), f"Lower work.{self._work.kind}")
-            jobs["compute_seconds"] = jobs["steps"] * step_seconds
+            jobs["compute_seconds"] = (jobs["steps"] + self.costs.extra_steps) * step_seconds
         if self._clock.dropout:
             # Given that it is below `dropout`, the same draw is a uniform share of the job.
             share = uniform(derive(keys, Purpose.DROPOUT)) / self._clock.dropout
@@ -78,21 +79,22 @@ class Workload:
 
     def _fill_the_time(self, jobs: Array, step_seconds: Array, work: TimedWork) -> None:
         room = np.maximum(work.seconds - jobs["download_seconds"] - jobs["upload_seconds"], 0) / step_seconds
-        steps = np.minimum(_whole(room), work.max_steps or np.inf)
+        extra = self.costs.extra_steps
+        steps = np.minimum(np.maximum(_whole(room) - extra, 0), work.max_steps or np.inf)
         fits = steps > 0
         if work.kind != "deadline" and fits.any():
             steps[fits] = steps[fits].min()
         jobs["steps"] = _countable(steps, "Set work.max_steps")
         if work.kind == "scaled_batch":
-            grown = _whole(self._batch_size * room[fits] / steps[fits])
+            grown = _whole(self._batch_size * room[fits] / (steps[fits] + extra))
             jobs["batch_size"][fits] = np.clip(grown, self._batch_size, 2**53)
-        jobs["compute_seconds"] = steps * step_seconds * (jobs["batch_size"] / self._batch_size)
+        jobs["compute_seconds"] = (steps + extra * fits) * step_seconds * (jobs["batch_size"] / self._batch_size)
         cut_short(jobs, np.where(fits, np.inf, np.minimum(jobs["download_seconds"], work.seconds)), LATE)
 
     def _check_deadline(self, work: TimedWork) -> None:
         clients = np.flatnonzero(self.samples)
         links = np.add(*self._transfer_seconds(clients))
-        step = self.speeds.step_seconds[clients] * self.costs.gradients_per_step
+        step = self.speeds.step_seconds[clients] * self.costs.gradients_per_step * (1 + self.costs.extra_steps)
         luckiest = step * np.exp(-_LUCKIEST_JITTER * self._clock.jitter)
         if (_whole((work.seconds - links) / luckiest) < 1).all():
             raise BadInput(

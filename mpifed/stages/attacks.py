@@ -11,6 +11,7 @@ from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import divisors
 from mpifed.data.federation import Federation
+from mpifed.data.labels import UNLABELLED
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.uploads import GaussianAttack
@@ -42,13 +43,13 @@ def byzantine_clients(experiment: Experiment, federation: Federation) -> Array:
 
 def taught_labels(experiment: Experiment, federation: Federation) -> Array:
     """What training sees. Evaluation keeps the true labels."""
-    labels, classes = federation.corpus.y, federation.corpus.classes
+    labels, task = federation.corpus.y, federation.corpus.task
     if experiment.byzantine.kind != "label_flip":
         return labels
-    if not classes:
+    if task in ("regression", "multilabel"):
         raise BadInput("byzantine.kind = label_flip needs classes, and this task has none. Choose another attack.")
     rows, labels = federation.train.rows_of(np.flatnonzero(byzantine_clients(experiment, federation))), labels.copy()
-    labels[rows] = len(classes) - 1 - labels[rows]
+    labels[rows] = np.where(labels[rows] == UNLABELLED, UNLABELLED, federation.corpus.outputs - 1 - labels[rows])
     return labels
 
 

@@ -30,7 +30,10 @@ class Compression(Stage):
 
     def client(self, update: Update, block: Block) -> Update:
         deltas, members = update.delta.cpu().numpy(), block.members
-        sent, errors = np.empty(deltas.shape, deltas.dtype), block.state(_ERROR).cpu().numpy()
+        sent, errors = (
+            np.empty(deltas.shape, deltas.dtype),
+            block.state(_ERROR, torch.zeros_like(update.delta)).cpu().numpy(),
+        )
         keys = derive(members.jobs["key"], Purpose.COMPRESSION).tolist()
         with np.errstate(over="ignore", invalid="ignore"):
             for row, divisor in enumerate(divisors(self._experiment, members.normalizers).tolist()):

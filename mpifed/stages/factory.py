@@ -6,13 +6,18 @@ from mpifed.data.federation import Federation
 from mpifed.experiment.schema import Experiment
 from mpifed.models.layout import Layout
 from mpifed.stages.attacks import make_attack
-from mpifed.stages.base import Pipeline
+from mpifed.stages.base import Pipeline, Stage
 from mpifed.stages.compression import Compression
 from mpifed.stages.compressors import make_compressor
+from mpifed.stages.personal_layers import PersonalLayers
 
 
 def make_pipeline(experiment: Experiment, federation: Federation, layout: Layout, parameters: Tensor) -> Pipeline:
-    stages = make_attack(experiment, federation, parameters)
+    """`parameters` are the shared ones."""
+    stages: list[Stage] = [PersonalLayers(layout)] if layout.personal else []
+    stages += make_attack(experiment, federation, parameters)
     if experiment.compression.kind != "none":
-        stages.append(Compression(experiment, make_compressor(experiment.compression, layout.parameters), parameters))
+        stages.append(
+            Compression(experiment, make_compressor(experiment.compression, layout.shared_parameters), parameters)
+        )
     return Pipeline(stages)

@@ -16,7 +16,7 @@ def current_attributes(stored: Mapping[str, Any]) -> dict[str, Any]:
         unnamed = dict.fromkeys(("model.init", "clock.devices", "clock.availability"))
         attributes["fingerprints"] = json.dumps(unnamed | json.loads(attributes["fingerprints"]))
         attributes["module"] = json.dumps({"versions": {}, "extra_state": {}, "lost": []})
-        attributes["sources"] = "{}"
+        attributes |= {"sources": "{}", "encoding": "{}", "places": "{}", "adapter": "null"}
     return attributes
 
 

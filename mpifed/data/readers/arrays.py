@@ -1,17 +1,20 @@
 """Arrays from an npz file, and arrays or torch Datasets from the user's factory."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mpifed.data.samples import Samples, as_array, samples_of_arrays
-from mpifed.data.splits import TEST, TRAIN
+from mpifed.data.samples import SUFFIXES, Samples, as_array, given_samples, samples_of_arrays
+from mpifed.data.splits import TEST, TRAIN, VALIDATION
 from mpifed.errors import BadInput, abridged, blamed_on, reading_file
 
-_DATASET_NAMES = ("train", "test", "client", "client_test")
+_SPLITS = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+_DATASET_NAMES = (*_SPLITS, *(f"client{suffix}" for suffix in SUFFIXES.values()))
+_LABEL_NAMES = ("label", "labels", "y", "target")
 _SAMPLES_AT_ONCE = 1024
 
 
@@ -30,24 +33,43 @@ def factory_samples(factory: Callable[..., Any], args: Mapping[str, Any], name: 
                 "Return a mapping with x and y, or with a Dataset under train."
             )
         made = {key: value for key, value in made.items() if value is not None}
-        yield from _dataset_samples(made, name) if "train" in made else samples_of_arrays(made, name)
+        portions = _dataset_samples(made, name) if "train" in made else samples_of_arrays(made, name)
+        for samples in portions:
+            # Dense floats that differ in width between the splits are a mistake, and no sequences.
+            is_dense = "train" not in made and samples.x.dtype.kind == "f" and not samples.is_padded
+            yield replace(samples, may_pad=not is_dense)
 
 
 def _dataset_samples(made: Mapping[str, Any], name: str) -> Iterator[Samples]:
     if strays := [key for key in made if key not in _DATASET_NAMES]:
         raise BadInput(f"{name} returns {abridged(strays)} beside train. Use only {abridged(_DATASET_NAMES)}.")
-    for split, ids, part in (("train", "client", TRAIN), ("test", "client_test", TEST)):
-        origin, seen = f"{name}, {split}", 0
+    for split, part in _SPLITS.items():
+        origin, ids, seen = f"{name}, {split}", f"client{SUFFIXES[part]}", 0
         client = as_array(made[ids], f"{name}, {ids}") if ids in made else None
         pairs = iter(_samples(made.get(split, ())))
         for first in count(0, _SAMPLES_AT_ONCE):
             if not (chunk := list(islice(pairs, _SAMPLES_AT_ONCE))):
                 break
-            x, y = (as_array([as_array(pair[side], origin) for pair in chunk], origin) for side in (0, 1))
+            samples = given_samples(origin, *_collated(chunk, origin), part)
             seen = first + len(chunk)
-            yield Samples(origin, x, y, None if client is None else client[first:seen], part, first_row=first)
+            yield replace(samples, client=None if client is None else client[first:seen], first_row=first)
         if client is not None and len(client) != seen:
             raise BadInput(f"{origin} has {seen} samples, but {ids} has {len(client)} ids. Give one a sample.")
+
+
+def _collated(chunk: list[Any], origin: str) -> tuple[Any, list[Any]]:
+    """A sample is (x, y), or a mapping with its label among its inputs."""
+    if isinstance(chunk[0], Mapping):
+        if len(labels := [name for name in _LABEL_NAMES if name in chunk[0]]) != 1:
+            raise BadInput(f"{origin} has samples with {abridged(chunk[0])}. Name one of them label, as the target.")
+        chunk = [({name: x for name, x in sample.items() if name != labels[0]}, sample[labels[0]]) for sample in chunk]
+    inputs, first = [pair[0] for pair in chunk], chunk[0][0]
+    y = [as_array(pair[1], origin) for pair in chunk]
+    if isinstance(first, Mapping):
+        return {name: [as_array(x[name], origin) for x in inputs] for name in first}, y
+    if isinstance(first, tuple) and not all(map(np.isscalar, first)):
+        return {str(place): [as_array(x[place], origin) for x in inputs] for place in range(len(first))}, y
+    return [as_array(x, origin) for x in inputs], y
 
 
 def _samples(dataset: Any) -> Iterable[Any]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,16 @@ def _leaf_samples(file: Path, part: int) -> Iterator[Samples]:
         x, y = (as_array(_member(samples[user], name, list, origin), origin) for name in "xy")
         if counts is not None and counts[place] != len(y):
             raise BadInput(f"{origin}: num_samples says {counts[place]!r:.20}, but y has {len(y)}. Correct it.")
-        yield Samples(origin, x, y, np.array(user), part)
+        samples_of_user = Samples(origin, x, y, np.array(user), part)
+        yield _with_text(samples_of_user) if x.dtype.kind == "U" else samples_of_user
+
+
+def _with_text(samples: Samples) -> Samples:
+    """Sent140 has a list of strings that ends with the text. Shakespeare has a string, and its next character."""
+    if samples.x.ndim > 1:
+        return replace(samples, x=samples.x[:, -1], usual_tokenizer="words")
+    goes_on = samples.y.dtype.kind == "U" and bool((np.strings.str_len(samples.y) == 1).all())
+    return replace(samples, usual_tokenizer="characters" if goes_on else "words", label_goes_on=goes_on)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -83,10 +93,22 @@ def tff_source(path: Path) -> Source:
 
 
 def _tff_samples(file: Path, part: int) -> Iterator[Samples]:
-    cure = "It should hold /examples/CLIENT/label, with pixels or image beside it."
+    cure = "It should hold /examples/CLIENT/label, with pixels or image beside it, or snippets."
     with open_hdf5(file, f"Cannot read {file}", cure) as content:
         for client, features in content["examples"].items():
             origin = f"{file}, client {client}"
+            if "snippets" in features:
+                texts = np.array([text.decode() for text in features["snippets"][()]], str)
+                yield Samples(
+                    origin,
+                    texts,
+                    np.zeros(len(texts)),
+                    np.array(client),
+                    part,
+                    usual_tokenizer="characters",
+                    has_labels=False,
+                )
+                continue
             others = [name for name in features if name != "label"]
             inputs = [name for name in others if name in ("pixels", "image")] or others
             if len(inputs) != 1 or "label" not in features:

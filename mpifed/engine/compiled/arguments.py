@@ -70,7 +70,7 @@ def stored_samples(store: Store) -> Samples:
     x, shape = store.x.numpy().reshape(-1), store.shape
     mean, gain = (np.pad(values.expand(shape).numpy().ravel(), (0, SLACK)) for values in (store.mean, store.gain))
     floats, pixels = (x, np.zeros(0, np.uint8)) if x.dtype.kind == "f" else (mean[:0], x.view(np.uint8))
-    rows, columns = shape[1:] if store.augments else (0, 0)
+    rows, columns = shape[-2:] if store.augments else (0, 0)
     return Samples(
         floats, pixels, x.itemsize * (x.dtype.kind == "i"), mean, gain, rows, columns, *_targets(store.taught)
     )

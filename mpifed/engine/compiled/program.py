@@ -101,7 +101,7 @@ class Samples(NamedTuple):
     gain: Array
     image_rows: int
     image_columns: int
-    """If not 0, the pixels are images, and are augmented."""
+    """If not 0, the samples are images, and are augmented."""
     labels: Array
     targets: Array
 

@@ -59,7 +59,7 @@ def gather(program: Program, samples: Samples, rows: Pointer, known: int, key: A
                 value = _load_bytes(at(pointer(samples.pixels), start + i), inputs - i, mean)
                 store(row, i, pitch, (value - load(mean, i, pitch)) * load(gain, i, pitch))
             continue
-        source = at(pointer(samples.floats), start) if len(samples.floats) else row
+        source = at(pointer(samples.floats), start) if len(samples.floats) and not samples.image_columns else row
         for i in range(0, inputs, side):
             store(row, i, pitch, (load(source, i, inputs) - load(mean, i, pitch)) * load(gain, i, pitch))
     if not takes_dots(program.layers[0], run):
@@ -81,13 +81,22 @@ def gather_targets(program: Program, samples: Samples, rows: Pointer, run: Pass)
 def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key: Any) -> None:
     rows, columns, shifts = samples.image_rows, samples.image_columns, np.uint64(2 * CROP_PADDING + 1)
     down, across = np.int64(derive(key, 0) % shifts) - CROP_PADDING, np.int64(derive(key, 1) % shifts) - CROP_PADDING
-    flips, pixels = derive(key, 2) & np.uint64(1), pointer(samples.pixels)
+    flips = derive(key, 2) & np.uint64(1)
     for line in range(size // columns):
         is_inside = 0 <= line % rows + down < rows
         for column in range(columns):
             taken = across + (columns - 1 - column if flips else column)
             is_pixel = is_inside and 0 <= taken < columns
-            target[line * columns + column] = pixels[start + (line + down) * columns + taken] if is_pixel else 0
+            target[line * columns + column] = (
+                _value(samples, start + (line + down) * columns + taken) if is_pixel else 0
+            )
+
+
+@inlined
+def _value(samples: Samples, place: int) -> Any:
+    if len(samples.floats):
+        return np.float64(pointer(samples.floats)[place])
+    return np.float64(_integer(samples, place) if samples.integer_bytes else np.int64(pointer(samples.pixels)[place]))
 
 
 @inlined

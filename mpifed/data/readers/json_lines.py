@@ -1,0 +1,38 @@
+"""Files with one JSON object a line."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mpifed.data.readers.cells import typed_samples
+from mpifed.data.readers.tables import Columns
+from mpifed.data.samples import Samples
+from mpifed.errors import BadInput, blamed_on
+from mpifed.files.sheet import column_key
+from mpifed.files.text import read_text
+
+_CURE = "Write one JSON object on each line."
+
+
+def jsonl_samples(file: Path, columns: Columns, blank: Samples) -> Iterator[Samples]:
+    records: dict[int, dict[str, Any]] = {}
+    names: dict[str, str] = {}
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        if line.strip():
+            with blamed_on(f"{file}, line {number}, is no JSON object", _CURE):
+                record = json.loads(line).items()
+            keys = [column_key(name) for name, _ in record]
+            records[number] = {key: value for key, (_, value) in zip(keys, record, strict=True)}
+            if len(records[number]) < len(keys):
+                raise BadInput(f"{file}, line {number}: two keys differ only in case or spacing. Rename one.")
+            names.update((key, name) for key, (name, _) in zip(keys, record, strict=True) if key not in names)
+    if not records:
+        raise BadInput(f"{file} is empty. {_CURE}")
+    columns.meet(file, list(names.values()))
+    wanted = {name: column_key(name) for name in (*columns.roles, *columns.inputs)}
+    cells = {name: [record.get(key) for record in records.values()] for name, key in wanted.items()}
+    yield typed_samples(columns, dataclasses.replace(blank, lines=np.array(list(records))), cells)

@@ -1,0 +1,89 @@
+"""The user's metrics on one set of samples. One that gives a sum and a count needs no outputs kept."""
+
+import logging
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mpifed.data.samples import padded_to
+from mpifed.errors import BadInput, blamed_on
+from mpifed.evaluation.chunks import Chunks
+from mpifed.models.tasks import Task
+from mpifed.ragged import Array
+from mpifed.randomness import seed_globals
+from mpifed.storage.columns import Column
+
+log = logging.getLogger(__name__)
+_CURE = "Make it return one number for (outputs, targets), or a sum and a count."
+_SETS = {
+    "test": ("", "the test samples"),
+    "validation": ("validation_", "the validation samples"),
+    "personal": ("personal_", "the personal models' test samples"),
+    "personal_validation": ("personal_validation_", "the personal models' validation samples"),
+}
+
+
+def metric_columns(task: Task, name: str) -> dict[str, Column]:
+    """For the set of that name."""
+    if name not in _SETS:
+        return {}
+    prefix, samples = _SETS[name]
+    return {f"{prefix}metric_{metric}": Column(f"Your metric {metric} on {samples}") for metric in task.metrics}
+
+
+class Metrics:
+    def __init__(self, chunks: Chunks, name: str) -> None:
+        self._chunks, self._model, self._set = chunks, chunks.worker.problem.model, name
+        self._columns = dict(zip(self._model.task.metrics, metric_columns(self._model.task, name), strict=False))
+        self._sums = {name: np.zeros((len(chunks.counts), 2)) for name in self._columns if name in self._model.streamed}
+        self._outputs: dict[int, Array] = {}
+
+    def add(self, number: int, outputs: Tensor, targets: Tensor) -> None:
+        for name, sums in self._sums.items():
+            with blamed_on(f"The metric {name} failed", _CURE):
+                sums[number] = [float(part) for part in self._call(name, outputs, targets)]
+        if len(self._sums) < len(self._columns):
+            self._outputs[number] = outputs.cpu().numpy()
+
+    def row(self) -> dict[str, float]:
+        """On all ranks together. It is whole on rank 0."""
+        world, found = self._chunks.worker.world, {}
+        for name, sums in self._sums.items():
+            world.reduce(sums.ravel())  # exact: each entry comes from one rank
+            total, count = sums.sum(axis=0)
+            found[self._columns[name]] = total / count if count else math.nan
+        if others := [name for name in self._columns if name not in self._sums]:
+            parts = {number: values for part in world.gather(self._outputs) for number, values in part.items()}
+            with world.together():
+                if parts:
+                    outputs = _joined([parts[number] for number in sorted(parts)])
+                    found |= {self._columns[name]: self._on_the_whole(name, outputs) for name in others}
+        return found
+
+    def _on_the_whole(self, name: str, outputs: Tensor) -> float:
+        targets = torch.from_numpy(self._chunks.worker.problem.federation.corpus.y[self._chunks.rows])
+        try:
+            with blamed_on(f"The metric {name} failed", _CURE):
+                return float(self._call(name, outputs, targets))
+        except BadInput as failure:
+            if self._set == "test":
+                raise
+            # One that was written for the test set alone must not end a run.
+            if name not in self._chunks.unmeasured:
+                self._chunks.unmeasured.add(name)
+                log.warning(f"{self._columns[name]} is left empty. {failure}")
+            return math.nan
+
+    def _call(self, name: str, outputs: Tensor, targets: Tensor) -> Any:
+        seed_globals(0)
+        return self._model.task.metrics[name](outputs.clone(), self._model.task.fitted(targets, outputs).clone())
+
+
+def _joined(parts: list[Array]) -> Tensor:
+    if parts[0].ndim > 2:  # sequences, which each chunk may have cut at its own longest
+        longest = max(part.shape[1] for part in parts)
+        parts = [padded_to(part, longest, 0) for part in parts]
+    return torch.from_numpy(np.concatenate(parts))
