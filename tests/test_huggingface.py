@@ -40,6 +40,12 @@ def libraries():
     return transformers, peft
 
 
+def live_bytes():
+    gc.collect()
+    storages = [it.untyped_storage() for it in gc.get_objects() if type(it) in (torch.Tensor, torch.nn.Parameter)]
+    return sum({it.data_ptr(): it.nbytes() for it in storages}.values())
+
+
 def shakespeare(real_data):
     call([sys.executable, ROOT / "jobs/shakespeare_to_jsonl.py", real_data / "shakespeare/plays.txt", "all.jsonl"])
     frame = pd.read_json("all.jsonl", lines=True).groupby("speaker").head(12).head(72)
@@ -67,7 +73,8 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
     cli("prepare", *words(*layers))
     cli("run", *words(*layers, {"rounds": 1}), "--out", "out", ranks=2, HF_HUB_OFFLINE="1")
     assert main(["export", "out", "--adapter", "first"]) == 0
-    trace = mpifed.run(experiment := layered(*layers), out="out")
+    held = [live_bytes()]
+    trace = mpifed.run(experiment := layered(*layers), out="out", on_round=lambda row: held.append(live_bytes()))
     assert main(["export", "out", "--adapter", "second"]) == 0
 
     problem, is_causal = set_up(experiment, World(), Factories()), job is shakespeare
@@ -90,7 +97,7 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
         if not is_causal:
             return model(input_ids=ids, attention_mask=mask, labels=torch.tensor(federation.corpus.y[rows])).loss
         logits = model(input_ids=ids[:, :-1], attention_mask=mask[:, 1:]).logits
-        return torch.nn.functional.cross_entropy(logits.transpose(1, 2), ids.masked_fill(mask == 0, -100)[:, 1:])
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids.masked_fill(mask == 0, -100)[:, 1:].flatten())
 
     model = loaded("first").train()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -112,16 +119,13 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
 
     model = loaded("second").eval()
     found = torch.cat([parameter.detach().flatten() for parameter in model.parameters() if parameter.requires_grad])
-    assert (found - total).norm() < 1e-3 * (start - total).norm()
+    assert (found - total).norm() < 1e-4 * (start - total).norm()
     with torch.no_grad():
         assert loss(model, federation.test.rows).item() == pytest.approx(trace.rounds.test_loss.iloc[-1], abs=1e-4)
 
     assert set(trace.updates.bytes_up) == {found.nbytes} and Path("out/checkpoint.h5").stat().st_size < 10e6
     base = sum(parameter.nbytes for parameter in model.parameters())
-    del model, trained, optimizer
-    gc.collect()
-    storages = [it.untyped_storage() for it in gc.get_objects() if type(it) in (torch.Tensor, torch.nn.Parameter)]
-    assert base < sum({it.data_ptr(): it.nbytes() for it in storages}.values()) < 1.3 * base
+    assert base < held[1] - held[0] < 1.3 * base
 
 
 @pytest.fixture
