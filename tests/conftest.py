@@ -1,6 +1,7 @@
 import itertools
 import logging
 import os
+import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -17,10 +18,15 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache():
+def private_cache(pytestconfig):
+    """Empty but for the kernels of earlier test runs, which take long to compile."""
+    kept = pytestconfig.cache.mkdir("kernels")
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("MPIFED_CACHE", folder)
+        shutil.copytree(kept, folder, dirs_exist_ok=True)
         yield Path(folder)
+        for archive in Path(folder).glob("kernels-*.zip"):
+            shutil.copy(archive, kept)
 
 
 @pytest.fixture(autouse=True)

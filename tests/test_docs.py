@@ -10,6 +10,7 @@ from helpers import ROOT, call
 import mpifed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LEARNING = {"extending.md": ["top_k", "moon", "fedsam"], "uploads.md": ["parts"], "clock.md": ["oort"]}
 EXAMPLE = re.compile(r"<!-- (?:file: (\S+)|run) -->\n```\w+\n(.*?)```", re.DOTALL)
 
 
@@ -21,10 +22,8 @@ def test_examples(page):
         Path(file).write_text(text) if file else call(["sh", "-ec", text])
     if page.name == "extending.md":
         assert mpifed.read_trace("runs/mine").rounds.metric_auc.iloc[-1] > 0.9
-        losses = mpifed.read_trace("runs/top_k").rounds.test_loss
-        assert losses.iloc[-1] < losses[0]
-    if own_parts := {"uploads.md": "runs/parts", "clock.md": "runs/oort"}.get(page.name):
-        losses = mpifed.read_trace(own_parts).rounds.test_loss
+    for name in LEARNING.get(page.name, ()):
+        losses = mpifed.read_trace(f"runs/{name}").rounds.test_loss
         assert losses.iloc[-1] < losses[0]
 
 

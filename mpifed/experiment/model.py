@@ -67,7 +67,7 @@ class HuggingFace(_Model):
     kind: Literal["huggingface"]
     send: Literal["all", "trainable"] = setting(_SEND, "trainable")
     name: str = setting("A model's name on the hub, or its folder")
-    lora: Lora | None = setting("Train only low-rank adapters and the head; see below", None)
+    lora: Lora | None = setting("Train only low-rank adapters and the head", None)
 
 
 class UserModel(_Model, UserCode):
