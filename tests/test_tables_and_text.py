@@ -136,6 +136,12 @@ def test_text_by_words_and_by_characters(kind):
     assert corpus.y[1, -1] == -100 and corpus.outputs == len(corpus.encoding["vocabulary"])
 
 
+def test_an_accent_is_one_character_however_it_is_stored():
+    frame = pd.DataFrame({"text": ["caf\u00e9", "cafe\u0301"], "label": [0, 1]})
+    first, second = federation_of(saved(frame, "jsonl") | {"text": "text"}, ONE).corpus.x
+    assert first == second
+
+
 def test_leafs_and_tffs_text(run):
     def leaf(x, y):
         Path("leaf.json").write_text(json.dumps({"users": ["a"], "user_data": {"a": {"x": x, "y": y}}}))

@@ -23,7 +23,7 @@ plt.style.use(["tableau-colorblind10", {"font.size": 9, "legend.frameon": False,
 def evaluated(measure="test_loss"):
     """Every evaluated round, with each run's status, and `method` as its algorithm's name."""
     rounds = mpifed.read_runs(FOLDER).dropna(subset=measure)
-    rounds["method"] = rounds["algorithm.kind"].map(NAMES)
+    rounds["method"] = rounds["algorithm.kind"].map(NAMES) if "algorithm.kind" in rounds else ""
     rounds["status"] = rounds.run.map({run: mpifed.read_trace(FOLDER / run).status for run in rounds.run.unique()})
     if rounds.status.isin(["running", "stopped"]).any():
         sys.exit(f"Some runs in {FOLDER} are not over. Run the sweep again.")

@@ -73,7 +73,7 @@ def _holds_words(name: str, portions: Sequence[Samples]) -> bool:
     columns = [(samples, samples.x[name]) for samples in portions if samples.x[name].dtype.kind == "U"]
     cells = {cell for _, column in columns for cell in np.unique(column).tolist() if not marks_a_gap(cell)}
     words = sorted(cell for cell in cells if math.isnan(as_number(cell)))
-    for samples, column in columns if words and 3 * len(words) < len(cells) else ():
+    for samples, column in columns if words and 2 * len(words) < len(cells) else ():
         if (found := np.isin(column, words)).any():
             raise samples.error(
                 int(found.argmax()),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -77,9 +78,8 @@ class _Tokenizer:
             )
 
     def _texts(self, samples: Samples) -> list[str]:
-        if self._predicts and samples.label_goes_on:
-            return [text + label for text, label in zip(samples.x.tolist(), samples.y.tolist(), strict=True)]
-        return list(samples.x.tolist())
+        texts = samples.x + samples.y if self._predicts and samples.label_goes_on else samples.x
+        return [unicodedata.normalize("NFC", text) for text in texts.tolist()]
 
     def _by_vocabulary(self) -> tuple[_Encode, dict[str, Any]]:
         split, counts = _SPLITTERS[self._name], Counter[str]()
