@@ -1,9 +1,8 @@
 """A round of a LoRA job beside a plain loop with peft, on one core: python benchmarks/lora.py JOB.toml [KEY=VALUE ...]
 
-The loop takes the same samples in as many steps, padded to each batch's longest.
+The loop takes the same batches, each padded to its longest. Times are the process's own.
 """
 
-import itertools
 import sys
 import time
 from pathlib import Path
@@ -15,9 +14,10 @@ from workloads import SCRATCH, summarized
 import mpifed
 from mpifed.experiment.loading import draft_from
 from mpifed.parallel.world import World
+from mpifed.randomness import Purpose, derive, shuffles
 from mpifed.rounds.setting_up import Factories, set_up
 
-PAIRS, ROUNDS = 3, 2
+PAIRS, ROUNDS = 3, 3
 UNEVALUATED = ["run.eval_every=0", f"rounds={ROUNDS + 1}"]
 
 experiment = draft_from(Path(sys.argv[1]), [*sys.argv[2:], *UNEVALUATED]).finish()
@@ -33,9 +33,11 @@ def plain_round(updates):
     start, total = [parameter.detach().clone() for parameter in trained], [0] * len(trained)
     for update in updates.itertuples():
         optimizer = torch.optim.AdamW(trained, experiment.local.lr, weight_decay=0)
-        rows = torch.tensor(federation.train.rows_of(np.array([update.client])))
-        batches = itertools.cycle(rows[torch.randperm(len(rows))].split(update.batch_size))
-        for batch in itertools.islice(batches, update.steps):
+        rows = federation.train.rows_of(np.array([update.client]))
+        key = derive(experiment.seed, Purpose.JOB, update.round, 0, update.client, Purpose.SHUFFLE)
+        orders = shuffles(derive(key, np.arange(update.steps)), np.full(update.steps, len(rows)))
+        epochs = torch.tensor(rows[orders]).split(len(rows))
+        for batch in [batch for epoch in epochs for batch in epoch.split(update.batch_size)][: update.steps]:
             length = int(masks[batch].sum(1).max())
             logits = model(input_ids=ids[batch, :length], attention_mask=masks[batch, :length]).logits
             wanted = targets[batch, :length] if logits.dim() == 3 else targets[batch]
@@ -47,11 +49,16 @@ def plain_round(updates):
             parameter.data.copy_(value)
 
 
-ratios = []
-for _ in range(PAIRS):
-    trace = mpifed.run(experiment, out=SCRATCH / "lora", overwrite=True)
-    started = time.perf_counter()
-    for _, updates in trace.updates.query("round <= @ROUNDS").groupby("round"):
-        plain_round(updates)
-    ratios.append((time.perf_counter() - started) / trace.timings.total_seconds[:ROUNDS].sum())
-print(f"mpifed is {summarized(ratios)} a plain loop")
+def ratio():
+    """Without the first round, and the last, which evaluates."""
+    ends = []
+    out = SCRATCH / Path(sys.argv[1]).stem
+    trace = mpifed.run(experiment, out=out, overwrite=True, on_round=lambda _: ends.append(time.process_time()))
+    started = time.process_time()
+    for number in range(2, ROUNDS + 1):
+        plain_round(trace.updates[trace.updates["round"] == number])
+    return (time.process_time() - started) / (ends[-2] - ends[0])
+
+
+torch.set_num_threads(1)
+print(f"mpifed is {summarized([ratio() for _ in range(PAIRS)])} a plain loop")

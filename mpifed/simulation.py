@@ -40,8 +40,7 @@ class Simulation:
         clients.borrow(plan.used["client"], trainers)
         lap("reduce")
 
-        mine = np.flatnonzero(trainers == self.world.rank)
-        waiting_for = plan.jobs[ranks == self.world.rank]
+        mine, delayed = np.flatnonzero(trainers == self.world.rank), plan.jobs[ranks == self.world.rank]
         for wave in problem.pipeline.waves(plan.used["client"], mine, worker.reducer):
             with self.world.together(self._alarm.listen):
                 self._alarm.check()
@@ -49,8 +48,8 @@ class Simulation:
                 for block, trained in problem.runner.train(blocks):
                     pool.add(block, update := problem.pipeline.client(trained, block))
                     clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
-                worker.wait_out_delays(waiting_for)
-                waiting_for = waiting_for[:0]
+                worker.wait_out_delays(delayed)
+                delayed = delayed[:0]
                 lap("train")
             lap("wait")
         totals = pool.reduce(worker.reducer)

@@ -97,7 +97,9 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
         if not is_causal:
             return model(input_ids=ids, attention_mask=mask, labels=torch.tensor(federation.corpus.y[rows])).loss
         logits = model(input_ids=ids[:, :-1], attention_mask=mask[:, 1:]).logits
-        return torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids.masked_fill(mask == 0, -100)[:, 1:].flatten())
+        return torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1), ids.masked_fill(mask == 0, -100)[:, 1:].flatten()
+        )
 
     model = loaded("first").train()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -85,7 +85,7 @@ def _state(checkpoint: Checkpoint, client: str | None) -> dict[str, Any]:
     if not kept:
         log.warning(f"Client {client} has not trained yet, so it has the global model.")
     for key, (vector, from_end) in places.items():
-        values = next((kept[name] for name in _HOLDERS[vector] if name in kept), ())
+        values = kept.get(_HOLDERS[vector][kind not in ("ditto", "local")], ())
         if 0 < from_end <= len(values):
             own = values[-from_end:][: math.prod(state[key].shape)]
             state[key] = torch.tensor(own).view_as(state[key]).to(state[key].dtype)
