@@ -28,7 +28,8 @@ def test_studies(study):
     """For two rounds of one seed, and on a few stand-in images."""
     shortened = ["rounds=2", "seed=0"]
     if "mnist" in read_toml(study)["data"]["kind"]:
-        write_idx_set("images", ["train", "t10k"], count=400, classes=10)
+        clients = read_toml(study)["partition"].get("clients", 0)
+        write_idx_set("images", ["train", "t10k"], count=max(400, 4 * clients), classes=10)
         shortened.append("data.path=images")
     assert main(["sweep", str(study), *shortened]) == 0
     rates, distances = plant_accuracies(Path("runs", study.stem))
