@@ -26,9 +26,7 @@ def deal(rule: Iid | Dirichlet | Labels | Quantity, labels: Array, classes: int,
         case Iid():
             return _scatter(shuffled, np.arange(samples) % rule.clients)
         case Dirichlet():
-            shares = (_dirichlet(rule.alpha, rule.clients, random) for _ in by_class.sizes)
-            owners = [ragged.owners(_split(size, share)) for size, share in zip(by_class.sizes, shares, strict=True)]
-            return _topped_up(_scatter(by_class.rows, np.concatenate(owners)), rule, random)
+            return _topped_up(_scatter(by_class.rows, _takers(rule, by_class.sizes, random)), rule, random)
         case Labels():
             return _scatter(by_class.rows, _holders(rule, by_class.sizes, random))
         case Quantity():
@@ -55,6 +53,19 @@ def _split(total: int, shares: Array) -> Array:
     cumulative = np.cumsum(shares)
     ends: Array = np.rint(cumulative / cumulative[-1] * total).astype(np.int64)
     return np.diff(ends, prepend=0)
+
+
+def _takers(rule: Dirichlet, sizes: Array, random: RandomState) -> Array:
+    """The client of each sample, class after class."""
+    held, owners = np.zeros(rule.clients, np.int64), []
+    limit = sizes.sum() / rule.clients if rule.capped else np.inf
+    for size in sizes:
+        # All have their share only once no sample is left.
+        takers = np.flatnonzero((held < limit) | (size == 0))
+        counts = _split(size, _dirichlet(rule.alpha, len(takers), random))
+        held[takers] += counts
+        owners.append(np.repeat(takers, counts))
+    return np.concatenate(owners)
 
 
 def _topped_up(owner: Array, rule: Dirichlet, random: RandomState) -> Array:

@@ -177,6 +177,7 @@ class Dirichlet(_Dealt):
     kind: Literal["dirichlet"]
     alpha: Positive = setting("Concentration of each class's shares; smaller is more skewed")
     min_samples: Annotated[int, Field(ge=0, le=10**9)] = setting("Top smaller clients up to this", 1)
+    capped: bool = setting("A client that holds its even share gets none of the later classes", False)
 
 
 class Labels(_Dealt):

@@ -19,7 +19,7 @@ from mpifed.data.cache import cache_folder, one_at_a_time
 
 log = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parents[2]
-_CONSTANTS_FROM = ("randomness.py", "engine/solvers.py", "engine/store.py")
+_CONSTANTS_FROM = ("randomness.py", "engine/base.py", "engine/solvers.py", "engine/store.py")
 
 
 @cache

@@ -82,14 +82,21 @@ def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key
     rows, columns, shifts = samples.image_rows, samples.image_columns, np.uint64(2 * CROP_PADDING + 1)
     down, across = np.int64(derive(key, 0) % shifts) - CROP_PADDING, np.int64(derive(key, 1) % shifts) - CROP_PADDING
     flips = derive(key, 2) & np.uint64(1)
+    # The columns that show the image, and the one of the image that column 0 would show.
+    blank, origin = (across, across + columns - 1) if flips else (-across, across)
+    first, last, direction = max(blank, 0), min(columns + blank, columns), -1 if flips else 1
+    for i in range(size):
+        target[i] = 0
     for line in range(size // columns):
-        is_inside = 0 <= line % rows + down < rows
-        for column in range(columns):
-            taken = across + (columns - 1 - column if flips else column)
-            is_pixel = is_inside and 0 <= taken < columns
-            target[line * columns + column] = (
-                _value(samples, start + (line + down) * columns + taken) if is_pixel else 0
-            )
+        if 0 <= line % rows + down < rows:
+            shown, source = at(target, line * columns), start + (line + down) * columns + origin
+            if len(samples.floats) or samples.integer_bytes:
+                for column in range(first, last):
+                    shown[column] = _value(samples, source + direction * column)
+            else:
+                pixels = at(pointer(samples.pixels), source)
+                for column in range(first, last):
+                    shown[column] = pixels[direction * column]
 
 
 @inlined
