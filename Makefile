@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 RANKS ?= 2
 STUDIES := $(basename $(notdir $(wildcard jobs/studies/*.toml)))
 
-.PHONY: install demo test lint bench docs studies
+.PHONY: install demo test lint bench gpu docs studies
 
 install: .venv/installed
 
@@ -29,11 +29,21 @@ lint: install
 bench: install
 	"$(BIN)/python" benchmarks/speed.py
 
+# It installs nothing, since a GPU's node may have no network. Without .venv it takes the Python on PATH.
+gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
+	mkdir -p runs
+	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(PYTHON) -m pytest tests/test_gpu.py --junitxml runs/gpu-tests.xml; \
+	tests=$$?; PYTHONPATH=$(CURDIR):$$PYTHONPATH $(PYTHON) benchmarks/gpu.py --out runs/gpu.json && exit $$tests
+
 docs: install
+	"$(BIN)/python" -m pip install --quiet --editable ".[docs]"
 	"$(BIN)/python" docs/generate.py
+	"$(BIN)/mkdocs" build --strict
 
 studies: $(addprefix study-,$(STUDIES))
 
 study-%: install jobs/studies/%.toml
-	"$(BIN)/mpirun" -n $(RANKS) mpifed sweep jobs/studies/$*.toml --ranks-per-run 1
+	"$(BIN)/mpirun" -n $(RANKS) mpifed sweep jobs/studies/$*.toml --ranks-per-run 1 $(SETTINGS)
 	"$(BIN)/python" analysis/studies/$*.py runs/$*
+	if [ -f runs/$*/results.csv ]; then cp runs/$*/results.csv analysis/studies/$*.csv && "$(BIN)/python" docs/generate.py; fi

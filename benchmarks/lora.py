@@ -15,13 +15,13 @@ import mpifed
 from mpifed.experiment.loading import draft_from
 from mpifed.parallel.world import World
 from mpifed.randomness import Purpose, derive, shuffles
-from mpifed.rounds.setting_up import Factories, set_up
+from mpifed.rounds.setting_up import set_up
 
 PAIRS, ROUNDS = 3, 3
 UNEVALUATED = ["run.eval_every=0", f"rounds={ROUNDS + 1}"]
 
 experiment = draft_from(Path(sys.argv[1]), [*sys.argv[2:], *UNEVALUATED]).finish()
-problem = set_up(experiment, World(), Factories())
+problem = set_up(experiment, World())
 model, federation = problem.model.module.train(), problem.federation
 model._forward_pre_hooks.clear()  # which leaves peft's own model
 trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -1,12 +1,16 @@
-"""Costs that must not grow, and the cost model: python benchmarks/scale.py [CASE ...]"""
+"""Costs that must not grow: python benchmarks/scale.py [CASE ...]"""
 
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 
 import numpy as np
-from workloads import MPIRUN, SCRATCH, median_round, round_seconds, run_mpifed, settings, summarized
+import pandas as pd
+from workloads import SCRATCH, median_round, round_seconds, run_mpifed, settings, summarized
+
+from mpifed.files.sheet import Sheet
 
 MIB = 2**20
 
@@ -53,8 +57,8 @@ def population():
     return f"a round among 10^6 costs {summarized(ratios)} one among 10^4, and a rank {large - small:.0f} MiB more"
 
 
-def long_run(steps=20):
-    experiment = settings("linear", 20_000) | {"work": {"kind": "steps", "steps": steps}}
+def long_run():
+    experiment = settings("linear", 20_000) | {"work": {"kind": "steps", "steps": 20}}
     timings = run_mpifed(experiment).timings.query("rank == 0")
     early, late = timings[2000:4000], timings[-2001:-1]
     return (
@@ -62,10 +66,6 @@ def long_run(steps=20):
         f"{late.total_seconds.median() * 1000:.2f} ms and {late.peak_rss_bytes.max() / MIB:.0f} MiB late; "
         f"writing is {timings.io_seconds.sum() / timings.total_seconds.sum():.1%}"
     )
-
-
-def long_light_run():
-    return long_run(steps=5)
 
 
 def cohort():
@@ -94,29 +94,84 @@ def plan():
     return ", ".join(f"{rounds} rounds in {seconds_of(*command, f'rounds={rounds}'):.2f} s" for rounds in (1, 1000))
 
 
-def cost_model():
-    """Fitted on one rank and on the Allreduce alone, then tried on two ranks at other sizes."""
-    base = settings("mlp", 25)
+def quadratics(clients, rounds, **more):
+    return {"rounds": rounds, "data": {"kind": "quadratic", "clients": clients, "dimension": 100}} | more
 
-    def sized(clients):
-        return base | {"cohort": {"kind": "uniform", "size": clients}}
 
-    alone = run_mpifed(sized(100), ranks=1).timings[2:-1].median()
-    client, fixed = alone.train_seconds / 100, alone.total_seconds - alone.train_seconds
-    script = (
-        "import numpy, timeit; from mpi4py.MPI import COMM_WORLD as c, IN_PLACE; v = numpy.zeros(79_510, 'int64');"
-        "t = timeit.timeit(lambda: c.Allreduce(IN_PLACE, v), number=500) / 500; c.rank or print(t)"
-    )
-    allreduce = float(subprocess.check_output([MPIRUN, "-n", "2", sys.executable, "-c", script]))
-    lines = [f"{client * 1000:.2f} ms a client, {fixed * 1000:.2f} ms fixed, {allreduce * 1000:.2f} ms an Allreduce"]
-    for clients in (20, 100, 400):
-        predicted, measured = client * clients / 2 + fixed + allreduce, median_round(run_mpifed(sized(clients)))
-        lines.append(
-            f"  {clients} clients on 2 ranks: predicted {predicted * 1000:.1f} ms, measured {measured * 1000:.1f} ms"
+def buffered_cohort(concurrency, **clock):
+    speeds = {"step_seconds": {"kind": "lognormal", "median": 10.0, "sigma": 0.5}}
+    return {"cohort": {"kind": "buffered", "concurrency": concurrency, "buffer": 10}, "clock": speeds | clock}
+
+
+def buffered_memory():
+    timings = run_mpifed(quadratics(50_000, 2000, **buffered_cohort(10_000)), ranks=1).timings
+    early, late = timings.peak_rss_bytes[[199, 1998]] / MIB
+    return f"{early:.0f} MiB after 200 rounds, {late:.0f} after 2,000; {timings.total_seconds.median():.4f} s a round"
+
+
+def few_online():
+    """Each client is online for 100 s in a period, and 200 may work at once."""
+
+    def seconds(clients, online):
+        period, file = 100 * clients / online, SCRATCH / "shifts.csv"
+        starts = np.random.default_rng(0).uniform(0, period, clients)
+        starts[: int(online)] = 0
+        rows = np.c_[np.arange(clients), starts, starts + 100, np.full(clients, period)]
+        np.savetxt(file, rows, delimiter=",", header="client,start,end,period", comments="")
+        return median_round(
+            run_mpifed(quadratics(clients, 100, **buffered_cohort(200, availability=str(file))), ranks=1)
         )
-    return "\n".join(lines)
+
+    counts = {
+        "5 online": lambda clients: 5,
+        "100 online": lambda clients: 100,
+        "5% online": lambda clients: clients / 20,
+    }
+    return "; ".join(
+        f"{name}: " + " and ".join(f"{seconds(clients, count(clients)) * 1000:.1f} ms" for clients in (10**4, 10**5))
+        for name, count in counts.items()
+    )
 
 
-CASES = {case.__name__: case for case in (population, long_run, long_light_run, cohort, start_up, plan, cost_model)}
-for name in sys.argv[1:] or CASES:
-    print(f"{name}: {CASES[name]()}", flush=True)
+def checkpoints():
+    every_round = {"algorithm": {"kind": "scaffold"}, "run": {"checkpoint_rounds": 1}}
+    seconds = run_mpifed(quadratics(100, 1020, **every_round)).timings.groupby("round").total_seconds.max()
+    return f"{seconds[2:19].median():.4f} s near round 10, {seconds[990:1010].median():.4f} near round 1,000"
+
+
+def classes():
+    def traced(count):
+        x = np.zeros((200_000, 2), np.float32)
+        np.savez(file := SCRATCH / "classes.npz", x=x, y=np.arange(len(x)) % count, client=np.arange(len(x)) // 2)
+        trace = run_mpifed(
+            {"rounds": 3, "data": {"kind": "npz", "path": str(file)}, "cohort": {"kind": "uniform", "size": 9}}, 1
+        )
+        return f"{count} classes {(SCRATCH / 'run/trace.h5').stat().st_size / 1e6:.1f} MB and {peak(trace):.0f} MiB"
+
+    return ", ".join(map(traced, (100, 1000)))
+
+
+def personal():
+    def seconds(clients, algorithm):
+        held_out = {"partition": {"test_fraction": 0.5}, "algorithm": algorithm, "run": {"eval_every": 1}}
+        return median_round(run_mpifed(many_clients(clients, 30) | held_out, ranks=1)) * 1000
+
+    ditto, fedavg = {"kind": "ditto", "lam": 0.1}, {"kind": "fedavg"}
+    return "; ".join(
+        f"100 of {clients:,}: Ditto {seconds(clients, ditto):.0f} ms, FedAvg {seconds(clients, fedavg):.0f} ms"
+        for clients in (10**4, 10**5)
+    )
+
+
+def csv():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 20)).round(6)).add_prefix("x").assign(label=1)
+    table.to_csv(file := SCRATCH / "table.csv", index=False)
+    reads = (lambda: Sheet(file, ["label"]).read(list(table)[:-1], ["label"], ["label"]), lambda: pd.read_csv(file))
+    pairs = [[timeit.timeit(read, number=1) for read in reads] for _ in range(5)]
+    return f"{summarized([ours / theirs for ours, theirs in pairs])} as long as pandas"
+
+
+CASES = (population, long_run, cohort, start_up, plan, buffered_memory, few_online, checkpoints, classes, personal, csv)
+SCRATCH.mkdir(parents=True, exist_ok=True)
+for name in sys.argv[1:] or [case.__name__ for case in CASES]:
+    print(f"{name}: {globals()[name]()}", flush=True)

@@ -93,9 +93,22 @@ def settings(name, rounds):
     }
 
 
+def as_words(experiment):
+    return [f"{key}={json.dumps(value)}" for key, value in flatten(experiment).items()]
+
+
 def run_mpifed(experiment, ranks=2, name="run"):
-    words = [f"{key}={json.dumps(value)}" for key, value in flatten(experiment).items()]
-    command = [sys.executable, "-m", "mpifed", "run", *words, "--out", SCRATCH / name, "--overwrite", "--quiet"]
+    command = [
+        sys.executable,
+        "-m",
+        "mpifed",
+        "run",
+        *as_words(experiment),
+        "--out",
+        SCRATCH / name,
+        "--overwrite",
+        "--quiet",
+    ]
     subprocess.run([MPIRUN, "-n", str(ranks), *command], check=True)
     return mpifed.read_trace(SCRATCH / name)
 

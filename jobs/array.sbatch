@@ -10,7 +10,13 @@
 #SBATCH --open-mode=append
 
 # mpirun or srun, as in MPIFED_LAUNCHER="srun --mpi=pmix". Open MPI's mpirun needs --bind-to none.
-read -ra launcher <<< "${MPIFED_LAUNCHER:-mpirun -n $SLURM_NTASKS}"
+read -ra launcher <<< "${MPIFED_LAUNCHER:-$(command -v mpirun > /dev/null && echo mpirun || echo srun)}"
+if [[ ${launcher[0]} == *mpirun ]]; then
+    # Intel's mpirun is a script around this program, and would die of the signal below.
+    hydra=$(dirname "$(command -v "${launcher[0]}")")/mpiexec.hydra
+    [[ $("${launcher[0]}" --version) == *Intel* && -x $hydra ]] && launcher[0]=$hydra
+    [[ ${MPIFED_LAUNCHER:-} || -z ${SLURM_NTASKS:-} ]] || launcher+=(-n "$SLURM_NTASKS")
+fi
 
 # SLURM warns only this shell (the B: above), and a trap runs only while the shell is in `wait`.
 trap 'woken=1; kill -USR1 "$child" 2> /dev/null' USR1

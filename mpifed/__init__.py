@@ -12,10 +12,12 @@ from mpifed.version import __version__ as __version__
 if TYPE_CHECKING:
     from mpifed.algorithms.base import Algorithm, Cohort, Update
     from mpifed.algorithms.block import Block
+    from mpifed.api.reports import report
+    from mpifed.api.running import plan, run, sweep
+    from mpifed.api.traces import Trace, read_trace
     from mpifed.errors import BadInput
     from mpifed.experiment.schema import Experiment
-    from mpifed.launch.api import run
-    from mpifed.storage.reading import Trace, read_runs, read_trace
+    from mpifed.storage.reading import read_runs
 
 __all__ = [
     "Algorithm",
@@ -25,9 +27,12 @@ __all__ = [
     "Experiment",
     "Trace",
     "Update",
+    "plan",
     "read_runs",
     "read_trace",
+    "report",
     "run",
+    "sweep",
 ]
 
 # Frees MKL's last bits from the alignment of its arrays. It is read once, at the process's first matrix product.
@@ -40,11 +45,14 @@ _HOMES = {
     "Block": "algorithms.block",
     "Cohort": "algorithms.base",
     "Experiment": "experiment.schema",
-    "Trace": "storage.reading",
+    "Trace": "api.traces",
     "Update": "algorithms.base",
     "read_runs": "storage.reading",
-    "read_trace": "storage.reading",
-    "run": "launch.api",
+    "read_trace": "api.traces",
+    "plan": "api.running",
+    "report": "api.reports",
+    "run": "api.running",
+    "sweep": "api.running",
 }
 
 
@@ -52,3 +60,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'mpifed' has no attribute {name!r}")
     return getattr(import_module(f"mpifed.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

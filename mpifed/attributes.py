@@ -6,6 +6,7 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Mapping
+from functools import cache
 from numbers import Number
 
 import numpy as np
@@ -16,22 +17,27 @@ _DEEPEST = 4
 
 def snapshot(owner: object, prefix: str = "") -> Snapshot:
     """What each attribute holds, in a form that can be compared. A module's parameters and buffers are left out."""
-    torch = sys.modules["torch"]  # not imported here, since the schedule must do without
-    skipped = {*vars(torch.nn.Module()), "forward"} if isinstance(owner, torch.nn.Module) else ()
+    torch = sys.modules.get("torch")  # not imported here, since the schedule must do without
+    skipped = _of_every_module(torch.nn.Module) if torch and isinstance(owner, torch.nn.Module) else ()
     attributes = getattr(owner, "__dict__", {})
-    return {prefix + name: _content(value, _DEEPEST) for name, value in attributes.items() if name not in skipped}
+    return {prefix + name: content(value) for name, value in attributes.items() if name not in skipped}
+
+
+@cache
+def _of_every_module(kind: type) -> set[str]:
+    return {*vars(kind()), "forward"}
 
 
 def changed(before: Snapshot, after: Snapshot) -> list[str]:
     return sorted(name for name in before | after if before.get(name) != after.get(name))
 
 
-def _content(value: object, depth: int) -> object:
-    torch = sys.modules["torch"]
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+def content(value: object, depth: int = _DEEPEST) -> object:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor) and value.layout == torch.strided:
         return zlib.crc32(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-    if isinstance(value, torch.Generator):
-        return _content(value.get_state(), depth)
+    if torch and isinstance(value, torch.Generator):
+        return content(value.get_state(), depth)
     if isinstance(value, np.ndarray):
         return zlib.crc32(value.tobytes())
     if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
@@ -41,7 +47,7 @@ def _content(value: object, depth: int) -> object:
     if not depth:
         return None
     if isinstance(value, Mapping):
-        return [_content(list(part), depth) for part in (value.keys(), value.values())]
+        return [content(list(part), depth) for part in (value.keys(), value.values())]
     if isinstance(value, list | tuple | set | deque):
-        return [_content(item, depth - 1) for item in value]
-    return None if callable(value) else _content(list(getattr(value, "__dict__", {}).values()), depth)
+        return [content(item, depth - 1) for item in value]
+    return None if callable(value) else content(list(getattr(value, "__dict__", {}).values()), depth)

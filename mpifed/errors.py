@@ -24,7 +24,15 @@ class Failure(Exception):
 
 
 class BadInput(Failure):
-    """The experiment, a file it names or the output folder cannot be used."""
+    """The experiment, a file that it names or the output folder cannot be used. The message names the cure.
+
+    Examples:
+        >>> try:
+        ...     mpifed.Experiment(local={"lrr": 0.1})
+        ... except mpifed.BadInput as error:
+        ...     print(error)
+        local.lrr is not a known key. Did you mean local.lr?
+    """
 
     exit_status = 2
 
@@ -63,7 +71,7 @@ def blamed_on(subject: str, cure: str) -> Iterator[None]:
     except (Failure, Interrupted):
         raise
     except Exception as error:
-        cure = _MORE_MEMORY if isinstance(error, MemoryError) else cure
+        cure = "Give the job more memory, or use a smaller model or smaller files." if lacks_memory(error) else cure
         raise BadInput(f"{subject} ({type(error).__name__}: {_one_line(error)}). {cure}") from error
 
 
@@ -83,7 +91,28 @@ def reading_file(path: Path, subject: str, cure: str) -> Iterator[None]:
             ) from error
 
 
-def _one_line(error: Exception) -> str:
+def lacks_memory(error: BaseException) -> bool:
+    """torch raises its own class for a device, and a plain RuntimeError for the host."""
+    is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and is_torchs)
+
+
+def out_of_memory(subject: str, cure: str, error: BaseException) -> BadInput:
+    place = "the device's" if type(error).__name__ == "OutOfMemoryError" else "the host's"
+    return BadInput(f"{subject} did not fit in {place} memory ({_one_line(error)[:120] or 'MemoryError'}). {cure}")
+
+
+@contextmanager
+def fitting_in_memory(subject: str, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if lacks_memory(error):
+            raise out_of_memory(subject, cure, error) from None
+        raise
+
+
+def _one_line(error: BaseException) -> str:
     return " ".join(str(error).split())[:400].rstrip(".")
 
 

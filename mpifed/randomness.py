@@ -8,7 +8,7 @@ import pickle
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
@@ -47,6 +47,7 @@ class Purpose(IntEnum):
     RULE = 22
     COMPUTE_WATTS = 23
     RADIO_WATTS = 24
+    UNSEEN = 25
 
 
 def derive(key: int | Array, *parts: int | Array) -> Any:
@@ -100,35 +101,40 @@ def shuffles(keys: Array, sizes: Array) -> Array:
     return np.asarray(np.sort((ranks << place_bits) | places) & ((1 << place_bits) - 1))
 
 
+def _torch_generators() -> list[Any]:
+    """The CPU's, and that of the current accelerator if it is in use."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    in_use = [backend for backend in (torch.cuda, torch.xpu) if backend.is_initialized()]
+    return [torch.default_generator, *(backend.default_generators[backend.current_device()] for backend in in_use)]
+
+
 def seed_globals(key: int) -> None:
     """Seed the generators that users' code draws from."""
     random.seed(key)
     np.random.seed(key % 2**32)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(key)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed(key)
+    for stream in _torch_generators():
+        stream.manual_seed(key)
 
 
 def global_state(with_torch: bool = True) -> object:
     """Changes whenever one of those generators is drawn from."""
-    torch, numpy_state = sys.modules["torch"], np.random.get_state()  # noqa: NPY002
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
-    return random.getstate(), pickle.dumps(numpy_state), [state.numpy().tobytes() for state in states if with_torch]
+    states = [stream.get_state().numpy().tobytes() for stream in _torch_generators() if with_torch]
+    return random.getstate(), pickle.dumps(np.random.get_state()), states  # noqa: NPY002
 
 
 @contextmanager
 def streams_set_aside() -> Iterator[None]:
     """Whatever is drawn or seeded within, the global generators go on afterwards from where they were."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    torch = sys.modules.get("torch")
-    gpus = [torch.cuda.current_device()] if torch and torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices=gpus) if torch else nullcontext():
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)  # noqa: NPY002
+    torch_states = [(stream, stream.get_state()) for stream in _torch_generators()]
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        for stream, state in torch_states:
+            stream.set_state(state)
 
 
 @contextmanager

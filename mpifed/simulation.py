@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 import torch
 
+from mpifed.errors import fitting_in_memory
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.measure import Scores
 from mpifed.evaluation.training_losses import training_losses
-from mpifed.parallel.alarm import Alarm
+from mpifed.parallel.world import Trouble
+from mpifed.ragged import Array
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.pool import FinishedRound, Pool
 from mpifed.rounds.server_step import next_state
@@ -21,45 +23,53 @@ from mpifed.schedule.selectors import Knowledge
 
 
 class Simulation:
-    def __init__(self, worker: Worker, alarm: Alarm) -> None:
-        self.problem, self.world, self._worker, self._alarm = worker.problem, worker.world, worker, alarm
-        self.state, self.stopwatch = State.initial(self.problem), Stopwatch(self.problem.model.device)
-        self.clients = ClientStates(self.world, any(part.client_state for part in self.problem.parts))
-        self.evaluator = Evaluator(worker, self.clients, alarm.listen)
+    def __init__(self, worker: Worker) -> None:
+        self.problem, self.world, self._worker = worker.problem, worker.world, worker
+        self.state, self.stopwatch = State.initial(self.problem), Stopwatch(self.problem.model.device, self.world)
+        self.clients = ClientStates(self.world, len(self.problem.federation.names), self.problem.has_client_state)
+        self.evaluator = Evaluator(worker, self.clients)
 
     @torch.no_grad()
-    def advance(self, evaluates: Callable[[ClockState], bool]) -> tuple[FinishedRound, Scores]:
-        """Run the next round. If it raises, on all ranks alike, the state is still that of the last one."""
-        problem, worker, clients, lap = self.problem, self._worker, self.clients, self.stopwatch.lap
+    def advance(
+        self, evaluates: Callable[[ClockState], bool], votes: Callable[[], Array]
+    ) -> tuple[FinishedRound, Scores]:
+        """Run the next round. If it raises, on all ranks alike, the state is still that of the last one.
 
-        losses = partial(training_losses, worker, self._alarm.listen, self.state.weights)
+        The array that `votes` gives is added up over the ranks, in the round's own Allreduce.
+        """
+        problem, worker, clients, stopwatch = self.problem, self._worker, self.clients, self.stopwatch
+
+        losses = partial(training_losses, worker, self.state.weights)
         plan = problem.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
         weighting, ranks = problem.aggregator.weigh(plan), worker.ranks_of(plan.jobs)
         trainers, pool = ranks[plan.jobs["status"] == USED], Pool(problem, self.state, plan, weighting)
-        lap(None)
+        stopwatch.lap(None)
         clients.borrow(plan.used["client"], trainers)
-        lap("reduce")
+        stopwatch.lap("reduce")
 
-        mine, delayed = np.flatnonzero(trainers == self.world.rank), plan.jobs[ranks == self.world.rank]
+        mine, trouble = np.flatnonzero(trainers == self.world.rank), Trouble()
         for wave in problem.pipeline.waves(plan.used["client"], mine, worker.reducer):
-            with self.world.together(self._alarm.listen):
-                self._alarm.check()
+            with trouble.held(), fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
+                worker.feed.poll()
                 blocks = worker.blocks(self.state, plan.used, weighting.cohort.normalizers, wave, clients.borrowed)
-                for block, trained in problem.runner.train(blocks):
+                for block, trained in problem.runner.train(() if trouble.error else blocks):
                     pool.add(block, update := problem.pipeline.client(trained, block))
                     clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
-                worker.wait_out_delays(delayed)
-                delayed = delayed[:0]
-                lap("train")
-            lap("wait")
-        totals = pool.reduce(worker.reducer)
+        with trouble.held():
+            worker.wait_out_delays(plan.jobs, ranks)
+        stopwatch.lap("train")
+
+        pool.add_up(worker.reducer, beside=[trouble.count, arrivals := stopwatch.arrival(), votes()])
+        stopwatch.lap_of_meeting(arrivals)
+        trouble.raise_on_all(self.world)
+        totals = pool.totals(worker.reducer)
         clients.give_back()
-        lap("reduce")
+        stopwatch.lap("reduce")
 
         state = next_state(problem, self.state, plan, totals)
-        lap(None)
+        stopwatch.lap(None)
         scores = self.evaluator.evaluate(state) if evaluates(plan.end) else Scores()
-        lap("eval")
+        stopwatch.lap("eval")
 
         self.state = state
         clients.commit()

@@ -101,7 +101,9 @@ def datasets(file, *groups):
 
 def checkpointed(folder):
     """All arrays of the checkpoint, with the clients' state by client, however it was cut into parts."""
-    found = datasets(Path(folder, "checkpoint.h5"), "/")
+    with h5py.File(file := Path(folder, "checkpoint.h5"), "r") as content:
+        parts = list(Path(folder, content.attrs["parts"]).glob("*.h5")) if "parts" in content.attrs else []
+    found = {path: values for one in (file, *parts) for path, values in datasets(one, "/").items() if path != "holders"}
     for path in [path for path in found if path.startswith("client_state/") and path.endswith("/clients")]:
         group, values = path.rsplit("/", 2)[0], found.pop(path.removesuffix("clients") + "values")
         found |= {f"{group}/client {client}": row for client, row in zip(found.pop(path), values, strict=True)}
@@ -126,20 +128,36 @@ def assert_close(ours, theirs, tolerance=1e-8, unmeasured=False):
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+    return {file.name: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
 def environment(**extra):
-    variables = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    if OPEN_MPI:
-        variables |= {
-            "PATH": f"{OPEN_MPI}/bin{os.pathsep}{variables['PATH']}",
-            "MPI4PY_LIBMPI": f"{OPEN_MPI}/lib/libmpi.so.40",
-            "OMPI_ALLOW_RUN_AS_ROOT": "1",
-            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-            "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-        }
-    return variables | extra
+    return (
+        os.environ
+        | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        | (open_mpi(OPEN_MPI) if OPEN_MPI else {})
+        | extra
+    )
+
+
+def open_mpi(prefix):
+    return {
+        "PATH": os.pathsep.join([f"{prefix}/bin", str(BIN), os.environ["PATH"]]),
+        "MPI4PY_LIBMPI": f"{prefix}/lib/libmpi.so.40",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    }
+
+
+def intel_mpi(prefix):
+    return {
+        "PATH": os.pathsep.join([f"{prefix}/bin", str(BIN), os.environ["PATH"]]),
+        "MPI4PY_LIBMPI": f"{prefix}/lib/libmpi.so.12",
+        "I_MPI_ROOT": prefix,
+        "I_MPI_FABRICS": "shm",
+        "I_MPI_PIN": "off",
+    }
 
 
 def on_ranks(ranks, *command):

@@ -10,9 +10,10 @@ from torch.nn import functional
 
 from mpifed import BadInput
 from mpifed.data.partitions import deal
+from mpifed.experiment.data import Dirichlet
 from mpifed.parallel.world import World
 from mpifed.randomness import derive, generator, shuffles
-from mpifed.rounds.setting_up import Factories, set_up
+from mpifed.rounds.setting_up import set_up
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
 
@@ -74,7 +75,7 @@ def problem_of(*layers, **arrays):
     if arrays:
         np.savez("data.npz", **arrays)
         layers = ({"data": {"kind": "npz", "path": "data.npz"}}, *layers)
-    return set_up(layered({"run": {"device": "cpu"}}, *layers), World(), Factories())
+    return set_up(layered({"run": {"device": "cpu"}}, *layers), World())
 
 
 def test_synthetic_is_the_published_instance():
@@ -161,3 +162,17 @@ def test_a_client_without_samples_is_never_asked_but_is_evaluated(run):
     )
     assert result.clients.samples.tolist() == [2, 0, 2] and set(result.updates.client) == {0, 2}
     assert result.clients.personal_accuracy[1] == result.clients.test_accuracy[1]
+
+
+@pytest.mark.parametrize("alpha", [0.01, 0.1, 0.5])
+def test_a_capped_client_gets_nothing_once_it_has_its_even_share(alpha):
+    labels = np.arange(5000) % 10
+
+    def taken_when_full(capped):
+        rule = Dirichlet(kind="dirichlet", clients=16, alpha=alpha, min_samples=0, capped=capped)
+        counts = np.zeros((16, 10))
+        np.add.at(counts, (deal(rule, labels, 10, np.random.RandomState(0)), labels), 1)
+        assert (counts.sum(axis=0) == 500).all()
+        return counts[counts.cumsum(axis=1) - counts >= 5000 / 16].sum()
+
+    assert taken_when_full(True) == 0 < taken_when_full(False)

@@ -233,7 +233,7 @@ def test_one_hot_labels_are_named_as_such(run):
 def test_an_npz_beyond_memory_is_not_called_damaged():
     np.savez_compressed("data.npz", x=np.zeros((2, 2**29), np.int8), y=[0, 1])
     script = (
-        "import resource, sys, psutil, mpifed.launch.api; from mpifed.cli.main import main;"
+        "import resource, sys, psutil, mpifed.api.running; from mpifed.cli.main import main;"
         "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1));"
         "sys.exit(main(['prepare', 'data.kind=npz', 'data.path=data.npz']))"
     )

@@ -19,7 +19,7 @@ from mpifed.engine.feed import padded_widths
 from mpifed.models import tasks
 from mpifed.models.model import Buffers, Model
 from mpifed.parallel.world import World
-from mpifed.rounds.setting_up import Factories, set_up
+from mpifed.rounds.setting_up import set_up
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
@@ -82,6 +82,7 @@ def step(engine, y, batch, rows):
     tensors = (values[rows].clone() for values in (batch.inputs, batch.targets, batch.weights))
     part = Batch(*tensors, batch.counts[rows], batch.keys[rows], StepLosses(tally))
     gradients, outputs = engine.gradient(y, buffers, part), engine.predict(y, buffers, replace(part, keys=None))
+    outputs = outputs.split(part.counts.tolist())
     return [torch.cat([gradients[row], tally[row, None], outputs[row].flatten()]) for row in range(len(y))]
 
 
@@ -229,7 +230,7 @@ def test_a_users_own_forward_method_is_compiled():
 )
 def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
-    problem = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name]), World(), Factories())
+    problem = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name]), World())
     model = replace(problem.model, device=torch.device("meta"))
     chosen = choose_engine(engine, model, problem.federation.input_shape)
     problem = replace(problem, model=model, initial=model.weights(), engine=chosen)

@@ -128,7 +128,8 @@ def claim(**owner):
 
 def test_a_second_job_is_refused(run):
     def intrude(row):
-        refused(run, f"in use by process {os.getpid()}", SMALL)
+        if row["round"] == 1:  # later, the first job itself may be writing
+            refused(run, f"in use by process {os.getpid()}", SMALL)
 
     assert run(SMALL, out="out", on_round=intrude).status == "finished"
 

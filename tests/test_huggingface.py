@@ -20,7 +20,7 @@ from mpifed.cli.main import main
 from mpifed.experiment.loading import read_toml
 from mpifed.parallel.world import World
 from mpifed.randomness import Purpose, derive, shuffles
-from mpifed.rounds.setting_up import Factories, set_up
+from mpifed.rounds.setting_up import set_up
 
 SHORT = {"rounds": 2, "cohort": {"size": 2}, "work": {"steps": 3}, "run": {"device": "cpu"}}
 
@@ -77,7 +77,7 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
     trace = mpifed.run(experiment := layered(*layers), out="out", on_round=lambda row: held.append(live_bytes()))
     assert main(["export", "out", "--adapter", "second"]) == 0
 
-    problem, is_causal = set_up(experiment, World(), Factories()), job is shakespeare
+    problem, is_causal = set_up(experiment, World()), job is shakespeare
     federation, tokenizer = problem.federation, transformers.AutoTokenizer.from_pretrained(experiment.model.name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForSequenceClassification
@@ -161,7 +161,7 @@ def test_private_lora_with_a_frozen_a(run, tiny, libraries):
     assert main(["export", "out", "--adapter", "adapter"]) == 0
     transformers, peft = libraries
     model = peft.PeftModel.from_pretrained(transformers.AutoModelForCausalLM.from_pretrained("base"), "adapter")
-    rebuilt = set_up(layered(tiny), World(), Factories()).model.module.state_dict()
+    rebuilt = set_up(layered(tiny), World()).model.module.state_dict()
     expected = {key: value.numpy() for key, value in rebuilt.items()} | datasets("out/checkpoint.h5", "model")
     assert_close({key: value.numpy() for key, value in model.state_dict().items()}, expected, 0)
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -82,6 +83,32 @@ def test_a_signal_stops_all_ranks_in_the_middle_of_a_long_round(number, target):
     assert trace.status == "stopped" and trace.rounds["round"].iloc[-1] == saved_round("out")
 
 
+IMPATIENT = """
+import sys
+from mpifed.cli.main import main
+from mpifed.launch import watchdog
+watchdog.PATIENCE_SECONDS = float(sys.argv[1])
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("patience", "signals"), [(2, [signal.SIGUSR1]), (600, [signal.SIGINT] * 2)], ids=["a while", "twice"]
+)
+def test_a_stuck_rank_is_named_with_its_stack(patience, signals):
+    settings = words(
+        BLOBS, {"algorithm": {"kind": "python", "factory": own("Hanging")}, "run": {"checkpoint_rounds": 1}}
+    )
+    with started(on_ranks(2, sys.executable, "-c", IMPATIENT, patience, "run", *settings, "--out", "out")) as job:
+        stuck = int(wait_for(lambda: Path("stuck").exists() and Path("stuck").read_text()))
+        for number in signals:
+            os.kill(stuck if number == signal.SIGINT else job.pid, number)
+            time.sleep(1)
+        errors = ended(job, None, within=40).stderr
+    assert re.search("rank 1 of 2, on .*, is stuck here", errors) and "pthread_mutex_lock" in errors
+    assert errors.count("is stuck here") == 1 and saved_round("out") == 1
+
+
 def test_walltime_stops_a_run_and_fails_one_that_gets_nowhere(capsys):
     endless = words(SMALL, {"rounds": 10**8})
     assert (
@@ -95,12 +122,12 @@ def test_walltime_stops_a_run_and_fails_one_that_gets_nowhere(capsys):
 
 
 def test_kill_9_at_random_moments(run):
-    """MPIFED_TEST_KILLS=100 makes it a hundred."""
+    """MPIFED_TEST_KILLS=100 makes it a hundred. On two ranks, the clients' state is in parts."""
     settings = (BLOBS, ALGORITHMS["scaffold"], MODELS["batch_norm"], {"rounds": 10**6, "run": {"checkpoint_rounds": 1}})
     chance = random.Random(0)
     for _ in range(int(os.environ.get("MPIFED_TEST_KILLS", 3))):
         before = set(Path("out").glob(".*.draft"))
-        with started(on_ranks(chance.choice([1, 2]), *MPIFED, "run", *words(*settings), "--out", "out")) as job:
+        with started(on_ranks(chance.choice([1, 2, 2, 2]), *MPIFED, "run", *words(*settings), "--out", "out")) as job:
             wait_for(lambda before=before: set(Path("out").glob(".*.draft")) - before or job.poll() is not None)
             time.sleep(chance.uniform(0, 0.6))
             assert job.poll() is None, job.stderr.read()
@@ -118,6 +145,7 @@ def test_separate_worlds_of_one_rank_are_refused():
     assert "each is a separate world" in cli("run", status=2, SLURM_STEP_NUM_TASKS="4").stderr
 
 
+@pytest.mark.slow
 def test_run_from_python_on_part_of_the_ranks(run):
     script = f"""
 from mpi4py import MPI
@@ -157,6 +185,7 @@ def test_stragglers_show_in_the_timings():
 
 
 @pytest.mark.mpich
+@pytest.mark.slow
 def test_eight_ranks_hold_one_copy_of_the_data(fashion_mnist):
     settings = {"rounds": 10**6, "data": {"kind": "fashion_mnist"}, "run": {"checkpoint_rounds": 1, "device": "cpu"}}
     with started(on_ranks(8, *MPIFED, "run", *words(settings), "--out", "out")) as job:
@@ -173,6 +202,7 @@ def test_eight_ranks_hold_one_copy_of_the_data(fashion_mnist):
 
 
 @pytest.mark.mpich
+@pytest.mark.slow
 def test_two_hosts_over_tcp_give_the_same_bits(run):
     require(
         not subprocess.run("unshare --net --mount ip link", shell=True, capture_output=True).returncode,

@@ -93,6 +93,7 @@ def test_a_metric_sees_the_whole_test_set_and_on_round_each_row(run):
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_resnet18_keeps_its_variances_positive_on_any_ranks(run):
     settings = (
         BLOBS,
@@ -120,7 +121,7 @@ def test_resnet18_keeps_its_variances_positive_on_any_ranks(run):
         (lambda shape, outputs: nn.Linear(5, outputs).requires_grad_(False), "no trainable parameters"),
         (lambda shape, outputs: "resnet", "returned a str"),
         (lambda: nn.Linear(5, 3), "Cannot build the model"),
-        (nn.Linear(5, 3), "Pass a function"),
+        (nn.Linear(5, 3).state_dict(), "Pass a torch.nn.Module, or a function"),
     ],
 )
 def test_a_model_that_does_not_fit_is_refused(run, tmp_path, factory, reason):

@@ -19,7 +19,7 @@ from mpifed.cli.main import main
 from mpifed.experiment.loading import read_toml
 from mpifed.parallel.world import World
 from mpifed.randomness import Purpose, derive, generator, shuffles
-from mpifed.rounds.setting_up import Factories, set_up
+from mpifed.rounds.setting_up import set_up
 
 FEDAVG = {"algorithm": {"kind": "fedavg"}}
 
@@ -35,7 +35,7 @@ class Loop:
         self.module = module.double()
         torch.save(module.state_dict(), "start.pt")
         layers = (*layers, FLOAT64, {"model": {"init": "start.pt"}})
-        self.result, self.federation = run(*layers), set_up(layered(*layers), World(), Factories()).federation
+        self.result, self.federation = run(*layers), set_up(layered(*layers), World()).federation
         mean, deviation = self.federation.standardization
         self.x, self.y = (
             torch.tensor((self.federation.corpus.x - mean) / deviation),
@@ -99,7 +99,7 @@ def scene(request):
         return layered(BLOBS).model_dump(exclude_unset=True), 5, 3
     job = read_toml(ROOT / "jobs/hospitals.toml") | {"rounds": 3, "model": {"kind": "mlp", "hidden": [7]}}
     job["data"]["path"] = str(request.getfixturevalue("real_data") / "heart")
-    federation = set_up(layered(job), World(), Factories()).federation
+    federation = set_up(layered(job), World()).federation
     assert federation.names.tolist() == [b"cleveland", b"hungarian", b"switzerland", b"va"]
     return job, *federation.input_shape, federation.corpus.outputs
 

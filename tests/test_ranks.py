@@ -3,14 +3,13 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
-from helpers import assert_same_bits, cli, datasets, layered, write_sweep
+from helpers import assert_same_bits, checkpointed, cli, datasets, layered, write_sweep
 
 import mpifed
 
-pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
+pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "gram_form", "lenet", "measured")
 
@@ -77,12 +76,8 @@ def test_uploads_and_choices_on_five_ranks_and_then_on_two(upload_sweeps, name):
 
 def test_only_clients_that_trained_have_state(sweeps):
     folder = Path(sweeps, "stopped/scaffold")
-    stored = [
-        values
-        for path, values in datasets(folder / "checkpoint.h5", "client_state").items()
-        if path.endswith("clients")
-    ]
-    assert np.concatenate(stored).tolist() == sorted(set(mpifed.read_trace(folder).updates.client))
+    stored = [int(path.split()[-1]) for path in checkpointed(folder) if path.startswith("client_state/")]
+    assert sorted(stored) == sorted(set(mpifed.read_trace(folder).updates.client))
 
 
 def test_only_models_in_use_are_kept(sweeps):

@@ -21,6 +21,7 @@ import mpifed
 from mpifed.cli.main import main
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.runs import load_series
+from mpifed.reporting.table import Table
 
 pytestmark = pytest.mark.xdist_group("reports")
 NAMES = np.array(["=1+1", "<script>alert(1)</script>", "$\\frac$", "-7", "名前"])
@@ -50,7 +51,7 @@ def runs(tmp_path_factory):
 
 
 def test_the_table_equals_the_files(runs):
-    comparison, merits = Comparison(load_series([runs])[0], target=0.6), {}
+    comparison, merits = Table(Comparison(load_series([runs])[0], target=0.6)), {}
     table = {row[0].removesuffix(" *"): row for row in comparison.cells()}
     for lr in (0.02, 0.5):
         found = []
@@ -75,26 +76,30 @@ def test_the_table_equals_the_files(runs):
         row = table[f"fedavg, lr={lr}"]
         assert row[1:4] == ["3", *(f"{values.mean():.2f}% ± {values.std(ddof=1):.2f}" for values in (final, best))]
         if lr == 0.5:
-            assert [float(cell.split()[0]) for cell in row[5:7]] == pytest.approx(np.mean(costs[:2], 1), rel=1e-5)
-            assert row[7] == f"{costs[2].mean():.3g} B" or row[7] == f"{costs[2].mean() / 1000:.3g} kB"
+            assert [float(cell.split()[0]) for cell in row[-3:-1]] == [
+                float(f"{cost.mean():.3g}") for cost in costs[:2]
+            ]
+            assert row[-1] == f"{costs[2].mean():.3g} B" or row[-1] == f"{costs[2].mean() / 1000:.3g} kB"
     assert table[f"fedavg, lr={max(merits, key=lambda lr: merits[lr].mean())}"][0].endswith("*")
     assert table["fednova, lr=1e+30"][1:3] == ["0 (1 diverged)", "-"] and "ditto, lr=0.01 (personal)" in table
     assert "The best round was chosen on validation samples." in comparison.notes()
 
 
 def test_without_validation_samples_the_table_says_so(run):
-    notes = Comparison(load_series([run({"rounds": 1}).folder])[0]).notes()
+    notes = Table(Comparison(load_series([run({"rounds": 1}).folder])[0])).notes()
     assert any("chosen on the test set" in note for note in notes)
 
 
 def test_the_table_says_how_old_a_stopped_runs_value_is():
     assert main(["run", "rounds=7", "run.eval_every=3", "--stop-after", "4"]) == 75
-    assert any("as early as round 3" in note for note in Comparison(load_series([Path("runs")])[0]).notes())
+    assert any("as early as round 3" in note for note in Table(Comparison(load_series([Path("runs")])[0])).notes())
 
 
 def test_personal_regression_is_chosen_on_validation_samples(run):
     result = run(BLOBS, MODELS["regression"], ALGORITHMS["local"], {"partition": {"validation_fraction": 0.2}})
-    assert "The best round was chosen on validation samples." in Comparison(load_series([result.folder])[0]).notes()
+    assert (
+        "The best round was chosen on validation samples." in Table(Comparison(load_series([result.folder])[0])).notes()
+    )
 
 
 def test_own_metrics_are_drawn_beside_runs_that_lack_them(run):
@@ -150,7 +155,9 @@ assert not {{"torch", "mpi4py"}} & set(sys.modules)
     call([sys.executable, "-c", script])
 
 
-def test_a_live_run_can_be_read(run):
+def test_a_live_run_can_be_read(run, monkeypatch):
+    monkeypatch.setattr("mpifed.launch.recorder._PUBLICATION_SPACING", 0)
+    monkeypatch.setattr("mpifed.launch.recorder._SHORTEST_SPACING_SECONDS", 0)
     seen = []
     run(
         {"rounds": 3, "run": {"checkpoint_rounds": 1}},

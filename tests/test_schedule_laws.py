@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mpifed.cli.main import main
 from mpifed.experiment.timing import Clock
-from mpifed.schedule.factory import make_schedule, planned_rounds
+from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
 from mpifed.schedule.jobs import durations
 from mpifed.schedule.speeds import draw_speeds
 from mpifed.schedule.work import Costs
@@ -51,7 +51,14 @@ def test_laws(policy, clock, stays, seed):
         )
         clock = clock | {"availability": "online.csv"}
     experiment = layered({"seed": seed, "cohort": policy[0], "work": policy[1], "clock": clock})
-    plans = list(planned_rounds(make_schedule(experiment, SAMPLES, SAMPLES / SAMPLES.sum(), Costs(1, 100, 100)), 16))
+    plans = list(
+        planned_rounds(
+            make_schedule(
+                experiment, SAMPLES, SAMPLES / SAMPLES.sum(), Costs(1, 100, 100), Devices.read(experiment, len(SAMPLES))
+            ),
+            16,
+        )
+    )
 
     times = [0, *(plan.end.time for plan in plans)]
     assert times == sorted(times) and times[-1] > times[8] > 0, "time goes on, also when all times are equal"

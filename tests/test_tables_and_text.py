@@ -33,7 +33,7 @@ ONE = {"rounds": 1, "partition": {"clients": 1}}
 
 def federation_of(data, *layers):
     experiment = layered({"data": data}, FLOAT64, *layers)
-    _, corpus = shared_corpus(experiment, World(), None, nullcontext)
+    _, corpus = shared_corpus(experiment, World(), nullcontext, {})
     return federate(with_partition_resolved(experiment, corpus), corpus)
 
 

@@ -1,5 +1,6 @@
 """Models, data, losses and algorithms as users would write them."""
 
+import ctypes
 import os
 import signal
 import time
@@ -294,3 +295,20 @@ class Contrasting(mpifed.Algorithm):
         return mpifed.Update(
             y - block.start, {"previous": y}, records={"drift": drift, "round": 0 * drift + block.round}
         )
+
+
+class Greedy(mpifed.Algorithm):
+    def train(self, block):
+        return mpifed.Update(block.start.new_empty(2**55))
+
+
+class Hanging(mpifed.Algorithm):
+    """In round 2, rank 1 waits for ever in native code, where Python hears no signal."""
+
+    def train(self, block):
+        if block.round == 2 and "1" in (os.environ.get("PMI_RANK"), os.environ.get("OMPI_COMM_WORLD_RANK")):
+            Path("stuck").write_text(str(os.getpid()))
+            mutex, library = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+            while True:
+                library.pthread_mutex_lock(mutex)
+        return super().train(block)

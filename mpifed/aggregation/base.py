@@ -48,7 +48,7 @@ class Aggregator(Part):
     """The sum of c Delta. Subclasses override what differs."""
 
     merges_buffers = True
-    copies_of_each_update = 0
+    copies_of_each_update = 0.0
     """That the ranks hold between them, at most."""
 
     def __init__(self, weigher: Weigher) -> None:

@@ -26,7 +26,7 @@ _FAR_OUT, _BEYOND_USE = 1e30, 1e18
 
 
 class RobustAggregator(Aggregator):
-    copies_of_each_update = 2
+    copies_of_each_update = 2.5
 
     def __init__(self, weigher: Weigher, world: World, size: int) -> None:
         super().__init__(weigher)
@@ -64,11 +64,10 @@ class _Collection:
         weighting, number, count = self.weighting, self._opening.plan.end.round, len(self._divisors)
         if not count:
             return None
-        previous = server[_PREVIOUS].cpu().numpy().astype(np.float64)
+        previous = server[_PREVIOUS].cpu().numpy()
         key = derive(self._aggregator.experiment.seed, Purpose.RULE, number)
-        updates = Updates(
-            self._slices, self._slices.exchanged(self._parcels, count), count, previous, derive(key, count)
-        )
+        values = self._slices.exchanged(self._parcels, count, previous.dtype)
+        updates = Updates(self._slices, values, count, previous.astype(np.float64), derive(key, count))
         found = self._aggregator.rule(updates, key)
         if not (np.abs(found) < _BEYOND_USE).all():
             raise Diverged(

@@ -11,17 +11,38 @@ from mpifed.ragged import Array
 
 @dataclass(frozen=True)
 class Cohort:
-    """The updates that a round uses, with one entry for each."""
+    """The updates that a round uses, with one entry for each. `Algorithm.coefficients` gets it.
+
+    Examples:
+        >>> import numpy as np
+        >>> cohort = mpifed.Cohort(np.array([0.75, 0.25]), np.array([2.0, 8.0]), np.array([2, 8]))
+        >>> float(cohort.weights @ cohort.normalizers)  # FedNova's tau_eff
+        3.5
+    """
 
     weights: Array
     """p, which sums to 1."""
     normalizers: Array
+    """A, the sum of the weights that the local solver gave its gradients."""
     steps: Array
+    """The local steps that were taken."""
 
 
 @dataclass(frozen=True)
 class Update:
-    """What a block of clients returns. Every tensor has one row for each client."""
+    """What a block of clients returns. Every tensor has one row for each client.
+
+    Examples:
+        >>> class Measuring(mpifed.Algorithm):
+        ...     records = ("length",)
+        ...
+        ...     def train(self, block):
+        ...         delta = block.descend() - block.start
+        ...         return mpifed.Update(delta, records={"length": delta.norm(dim=1)})
+        >>> trace = mpifed.run({"rounds": 1}, algorithm=Measuring(), out="runs/measuring")
+        >>> bool(trace.rounds.algorithm_length[1] > 0)
+        True
+    """
 
     delta: Tensor
     """The server's update is the sum of these rows, each times its coefficient."""
@@ -34,9 +55,21 @@ class Update:
 
 
 class Algorithm:
-    """FedAvg. Subclasses override what differs, and keep nothing on `self` that changes between rounds."""
+    """FedAvg. Subclasses override what differs, and keep nothing on `self` that changes between rounds.
+
+    The server adds the sum of c Delta to its model, where `train` gives each client's Delta and `coefficients` its c.
+
+    Examples:
+        >>> class Normalized(mpifed.Algorithm):
+        ...     def coefficients(self, cohort):
+        ...         return cohort.weights / cohort.normalizers * (cohort.weights @ cohort.normalizers)
+        >>> trace = mpifed.run({"rounds": 1}, algorithm=Normalized(), out="runs/normalized")
+        >>> round(float(trace.rounds.chi2[1]), 9)  # no bias, as under FedNova
+        0.0
+    """
 
     client_state: tuple[str, ...] = ()
+    """The names of what each client keeps between rounds. It is checkpointed."""
     server_state: tuple[str, ...] = ()
     """Vectors of the model's size that start at zero."""
     records: tuple[str, ...] = ()
@@ -55,9 +88,11 @@ class Algorithm:
     """Whether `personalize` gives models worth evaluating."""
 
     def coefficients(self, cohort: Cohort) -> Array:
+        """c for each update of a round, before any is trained."""
         return cohort.weights
 
     def train(self, block: Block) -> Update:
+        """One round of local work for a block of clients."""
         return Update(block.descend().sub_(block.start))
 
     def finish(self, update: Tensor, server: dict[str, Tensor]) -> Tensor:

@@ -22,7 +22,7 @@ from mpifed.randomness import Purpose, derive, generator
 ClientState = Mapping[str, Array]
 PERSONAL_LAYERS = ("model.parameters", "model.floats", "model.integers")
 """The client state that holds the personal end of each of the model's vectors."""
-_OWN_BUFFERS = ("buffers.floats", "buffers.integers")
+OWN_BUFFERS = ("buffers.floats", "buffers.integers")
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,24 @@ class Members:
 
 
 class Block:
+    """Some clients that train together. Tensors have a row of flat parameters for each, and rows must not interact.
+
+    Attributes:
+        start (Tensor): The downloaded models. Do not change them.
+        server (Mapping): The server's vectors, by the names in `Algorithm.server_state`. Do not change them either.
+        clients (ndarray): The clients' numbers.
+        round (int): The round in which they started.
+        lr (float): Its local learning rate.
+
+    Examples:
+        >>> class BiasesOnly(mpifed.Algorithm):
+        ...     def train(self, block):
+        ...         return mpifed.Update(block.descend(only=block.mask("bias")) - block.start)
+        >>> one, two = (mpifed.run({"rounds": n}, algorithm=BiasesOnly(), out=f"runs/{n}").state_dict() for n in (1, 2))
+        >>> one["weight"].equal(two["weight"]), one["bias"].equal(two["bias"])
+        (True, False)
+    """
+
     def __init__(self, training: LocalTraining, members: Members, server: Mapping[str, Tensor]) -> None:
         downloads, self._training, self._jobs = members.downloads, training, members.jobs
         self.members, self.server = members, server
@@ -75,10 +93,12 @@ class Block:
 
     @property
     def steps(self) -> Tensor:
+        """Each client's local steps, as a column."""
         return self._column(self._jobs["steps"])
 
     @property
     def normalizers(self) -> Tensor:
+        """Each client's A, as a column."""
         return self._column(self.members.normalizers)
 
     @property
@@ -95,10 +115,7 @@ class Block:
 
     def named(self, rows: Tensor) -> dict[str, Tensor]:
         """Views of flat parameters, as [clients, ...] by their names in the model."""
-        return {
-            slot.name: rows.narrow(-1, slot.offset, slot.size).view(*rows.shape[:-1], *slot.shape)
-            for slot in self._training.model.layout.parameters
-        }
+        return self._training.model.layout.named(rows)
 
     def mask(self, *patterns: str) -> Tensor:
         """Of the parameters whose names match, as those of `model.personal` do."""
@@ -121,9 +138,13 @@ class Block:
     def state(self, name: str, default: Tensor | None = None) -> Tensor:
         """A copy of what each client kept. One that kept nothing gets its row of `default`, or zeros."""
         rows = torch.zeros_like(self.start) if default is None else default.clone()
-        for row, state in zip(rows.split(1), self.members.states, strict=True):
-            if name in state:
-                row.copy_(torch.from_numpy(state[name]))
+        if held := [row for row, state in enumerate(self.members.states) if name in state]:
+            kept = torch.from_numpy(np.stack([self.members.states[row][name] for row in held]))
+            kept = kept.to(rows.device, rows.dtype, non_blocking=True)
+            # A row broadcasts, as one number does over a whole vector.
+            rows[self._training.feed.store.put(np.array(held))] = kept.view(
+                len(held), *[1] * (rows.ndim - kept.ndim), *kept.shape[1:]
+            )
         return rows
 
     def gradient(self, y: Tensor, batch: Batch, loss: OwnLoss | None = None, only: Tensor | None = None) -> Tensor:
@@ -207,7 +228,7 @@ class Block:
 
     def personal_buffers(self) -> Buffers:
         """Those that each client keeps for itself, or else a copy of the block's."""
-        return Buffers(*map(self.state, _OWN_BUFFERS, self.buffers))
+        return Buffers(*map(self.state, OWN_BUFFERS, self.buffers))
 
     @contextmanager
     def own_buffers(self) -> Iterator[None]:
@@ -215,7 +236,7 @@ class Block:
         shared, self.buffers = self.buffers, self.personal_buffers()
         yield
         if any(rows.numel() for rows in self.buffers):
-            self.kept_buffers = dict(zip(_OWN_BUFFERS, self.buffers, strict=True))
+            self.kept_buffers = dict(zip(OWN_BUFFERS, self.buffers, strict=True))
         self.buffers = shared
 
     def alone(self, row: int) -> "Block":

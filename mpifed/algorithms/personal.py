@@ -84,7 +84,7 @@ class FedRep(_Adapting):
         return Update(block.descend(fitted, only=~block.personal).sub_(block.start))
 
 
-class _Keeping(Algorithm):
+class Keeping(Algorithm):
     """Each client keeps its personal model, which starts as the first global model that it sees."""
 
     personal = True
@@ -94,7 +94,7 @@ class _Keeping(Algorithm):
         return block.state("personal", default=block.start)
 
 
-class Ditto(_Keeping):
+class Ditto(Keeping):
     """FedAvg, and beside it a personal model that is pulled towards the global one."""
 
     gradients_per_step = 2
@@ -109,7 +109,7 @@ class Ditto(_Keeping):
         return Update(delta, state={"personal": personal})
 
 
-class LocalOnly(_Keeping):
+class LocalOnly(Keeping):
     """Each client trains alone, and the global model stays as it started."""
 
     vectors_sent = 0

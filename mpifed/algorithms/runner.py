@@ -8,6 +8,7 @@ from torch import Tensor
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.parts import Part
+from mpifed.algorithms.personal import Keeping
 from mpifed.experiment.learning import Local
 from mpifed.ragged import Array
 from mpifed.storage.columns import Column
@@ -19,6 +20,11 @@ class Runner(Part):
     def __init__(self, algorithm: Algorithm, finetune_steps: int | None = None) -> None:
         self.algorithm, self._finetune_steps = algorithm, finetune_steps
         self.personalizes = algorithm.personal or bool(finetune_steps)
+        self.keeps_whole_models = isinstance(algorithm, Keeping)
+        self.adapts = not self.keeps_whole_models and (
+            self.personalizes or type(algorithm).personalize is not Algorithm.personalize
+        )
+        """Whether even a client that never trained may have a model of its own."""
         self.columns = {
             f"algorithm_{name}": Column(f"Weighted mean of the clients' {name}") for name in algorithm.records
         }

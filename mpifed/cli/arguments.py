@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import argparse
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +11,8 @@ from mpifed.launch.stopping import parse_walltime
 from mpifed.version import __version__
 
 _EXIT_STATUS = "Exit status: 0 finished, 2 bad input, 3 diverged, 75 stopped early and resumable, 1 anything else."
+_FILE_AND_KEYS = "a TOML file, and settings that override it, as in local.lr=0.1"
+_RUN_AND_KEYS = "a run's folder, and settings that override its own, as in data.path=new.csv"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,7 +36,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
                 "words",
                 nargs="*",
                 metavar=f"{settings} KEY=VALUE",
-                help="a TOML file, and settings that override it, as in local.lr=0.1",
+                help=_RUN_AND_KEYS if settings == "DIR" else _FILE_AND_KEYS,
             )
         return added
 
@@ -42,6 +45,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     plan = command("plan", "Show steps, simulated time, bias, traffic and memory, without training", "[FILE]")
     plan.add_argument("--json", action="store_true", help="print JSON")
     plan.add_argument("--index", type=_at_least(0), metavar="I", help="which run of a sweep, counted from 0")
+    plan.add_argument(
+        "--ranks",
+        type=_at_least(1, 2**20),
+        metavar="N",
+        help="also predict a round on N ranks, by timing one rank's share",
+    )
 
     sweep = command("sweep", "Run or resume every run of a sweep, one folder each", "FILE")
     _add_running_flags(sweep)
@@ -58,6 +67,12 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "--target", type=float, metavar="X", help="an accuracy such as 0.8, or a loss where there is no accuracy"
     )
     report.add_argument("--figures", type=Path, metavar="DIR", help="also save each figure there as PDF and PNG")
+    report.add_argument("--table", type=Path, metavar="FILE", help="also save the table, as .tex, .csv or .md")
+    report.add_argument("--tuned", action="store_true", help="only each case's best settings, by validation samples")
+
+    evaluate = command("evaluate", "Score a run's saved model, on its own data or on other data", "DIR")
+    evaluate.add_argument("--best", action="store_true", help="the model that run.keep_best has kept")
+    evaluate.add_argument("--json", action="store_true", help="print JSON")
 
     export = command("export", "Print a table as CSV, or save the model as a torch state dict")
     export.add_argument("folder", type=Path, metavar="DIR", help="a run, or for --table also a folder of runs")
@@ -66,6 +81,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     wanted.add_argument("--model", type=Path, metavar="FILE", help="where to save the state dict")
     wanted.add_argument("--adapter", type=Path, metavar="FOLDER", help="where to save the adapter, for peft")
     export.add_argument("--personal", metavar="CLIENT", help="that client's own model, by its name or number")
+    export.add_argument("--best", action="store_true", help="the model that run.keep_best has kept")
 
     command("prepare", "Download and convert the data, and compile the kernels, ahead of time", "[FILE]")
     init = command("init", "Write a commented experiment file")
@@ -101,15 +117,17 @@ def _add_running_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _file_and_overrides(words: list[str]) -> tuple[Path | None, list[str]]:
-    if words and ("=" not in words[0] or Path(words[0][:255]).is_file()):
+    if words and ("=" not in words[0] or os.path.exists(words[0])):  # noqa: PTH110
         return Path(words[0]).expanduser(), words[1:]
     return None, words
 
 
-def _at_least(least: int) -> Callable[[str], int]:
+def _at_least(least: int, most: int = 10**18) -> Callable[[str], int]:
     def parse_number(text: str) -> int:
         if not text.isdecimal() or int(text) < least:
             raise argparse.ArgumentTypeError(f"{text!r} should be a whole number from {least} on")
+        if int(text) > most:
+            raise argparse.ArgumentTypeError(f"{text} is over the limit of {most:,}")
         return int(text)
 
     return parse_number

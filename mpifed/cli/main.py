@@ -16,6 +16,7 @@ _MODULES = {
     "prepare": "planning",
     "report": "reading",
     "export": "reading",
+    "evaluate": "reading",
     "init": "init",
     "doctor": "doctor",
 }

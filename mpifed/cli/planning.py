@@ -28,14 +28,10 @@ def plan(arguments: Namespace) -> int:
         experiment = run_at(arguments.index, read_sweep(arguments.file, arguments.overrides)).experiment
     if launched()[1]:
         return 0
-    from mpifed.algorithms.weighting import LARGE_STEP_SCALE, step_scale_warning
-    from mpifed.launch.planning import plan_summary
-    from mpifed.rounds.setting_up import Factories, set_up
+    from mpifed.launch.planning import make_plan
 
-    summary = plan_summary(set_up(experiment, World(), Factories(), device="cpu"))
+    summary = make_plan(experiment, arguments.ranks)
     print(json.dumps(summary, indent=2) if arguments.json else _as_text(summary), flush=True)
-    if (summary["max_step_scale"] or 0) > LARGE_STEP_SCALE:
-        log.warning(f"At its largest, {step_scale_warning(summary['max_step_scale'])}")
     return 0
 
 
@@ -54,14 +50,14 @@ def prepare(arguments: Namespace) -> int:
     from mpifed.rounds.shared_data import shared_corpus
 
     for experiment in {settings_key(experiment): experiment for experiment in experiments}.values():
-        entry, corpus = shared_corpus(experiment, World(), None, nullcontext)
+        entry, corpus = shared_corpus(experiment, World(), nullcontext, {})
         size = in_bytes(corpus.x.nbytes)
         print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")
     for settings in {it.model.name: it.model for it in experiments if isinstance(it.model, HuggingFace)}.values():
         huggingface.download(settings)
         print(f"{settings.name} is ready.")
     for run in (experiment.run for experiment in experiments if not isinstance(experiment.model, HuggingFace | Lstm)):
-        if run.engine in ("auto", "compiled") and run.device != "cuda":
+        if run.engine in ("auto", "compiled") and run.device in ("auto", "cpu"):
             load_kernels(getattr(torch, run.dtype))
     return 0
 
@@ -79,6 +75,7 @@ def _as_text(summary: dict[str, Any]) -> str:
         return "none" if summary[name] is None else f"{summary[name]:.4f}".rstrip("0").rstrip(".")
 
     memory, spread = summary["memory"], summary["steps"] or {"none": "used"}
+    ranks = f"{summary['ranks']:,} rank{'s' * (summary['ranks'] > 1)}"
     rows = {
         "clients": f"{summary['clients']:,}",
         "rounds": f"{summary['rounds']:,}"
@@ -89,7 +86,7 @@ def _as_text(summary: dict[str, Any]) -> str:
         "idle": f"{summary['idle_share']:.1%} of the clients' time",
         "late, dropped": f"{summary['late_share']:.1%} and {summary['dropped_share']:.1%} of the updates",
         "traffic": f"{in_bytes(summary['bytes_up'])} up, {in_bytes(summary['bytes_down'])} down",
-        "memory a rank": f"about {in_bytes(memory['rank_bytes'])} beyond torch itself",
+        "memory a rank": f"about {in_bytes(memory['peak_bytes'])} on {ranks}, with the data and its share of the state",
         "data": f"{in_bytes(memory['data_bytes'])} a node",
         "client state": f"{in_bytes(memory['client_state_bytes'])}, spread over the ranks",
         "chi2 (mean)": number("mean_chi2"),
@@ -97,6 +94,14 @@ def _as_text(summary: dict[str, Any]) -> str:
         "slowdown (mean)": number("mean_slowdown"),
         "step_scale (mean)": number("mean_step_scale"),
     }
+    if memory["device_bytes"]:
+        rows["memory a GPU"] = f"up to {in_bytes(memory['device_bytes'])}; with less, blocks shrink and data streams"
+    if timed := summary["round"]:
+        rows["a round"] = (
+            f"about {timed['seconds']:.3g} s on {ranks} like this {timed['device']}, of which "
+            f"{timed['train_seconds']:.3g} training and {timed['network_seconds']:.2g} network; "
+            f"{timed['efficiency']:.0%} efficiency"
+        )
     if memory["update_bytes"]:
         rows["a round's updates"] = f"{in_bytes(memory['update_bytes'])}, spread over the ranks"
     if summary["joules"] is not None:

@@ -15,6 +15,7 @@ from mpifed.cli.terminal import say
 
 Row = dict[str, float]
 _SHOWN = ("train_loss", "test_loss", "test_accuracy", "validation_accuracy", "personal_accuracy", "distance")
+_OWN = ("metric_", "personal_metric_", "validation_metric_", "algorithm_")
 _LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "prterun", "orterun")
 _SECONDS_BETWEEN_LINES = 10
 
@@ -25,14 +26,15 @@ def progress(rounds: int) -> Iterator[Callable[[Row], None]]:
         latest: Row = {}
 
         def on_round(row: Row) -> None:
-            latest.update({name: row[name] for name in _SHOWN if not math.isnan(row[name])})
+            shown = [*_SHOWN, *(name for name in row if name.startswith(_OWN))]
+            latest.update({name: row[name] for name in shown if not math.isnan(row[name])})
             show(int(row["round"]), latest)
 
         yield on_round
 
 
 def _described(values: Row) -> str:
-    return "  ".join(f"{name} {values[name]:.4g}" for name in _SHOWN if name in values)
+    return "  ".join(f"{name} {values[name]:.4g}" for name in dict.fromkeys([*_SHOWN, *values]) if name in values)
 
 
 @contextlib.contextmanager

@@ -1,17 +1,17 @@
-"""`mpifed report` and `mpifed export`, which need neither MPI nor, but for saving a model, torch."""
+"""`mpifed report`, `export` and `evaluate`. They need no MPI, and torch only for a model."""
 
-import logging
+import json
 import sys
 from argparse import Namespace
-from pathlib import Path
+from dataclasses import fields
 
 from mpifed.cli.terminal import printable, say
 from mpifed.errors import BadInput
+from mpifed.parallel.launcher import launched
 from mpifed.reporting.export import write_csv
-from mpifed.storage.checkpoint import latest_checkpoint, read_checkpoint
-from mpifed.storage.reading import warn_of
+from mpifed.storage.checkpoint import checkpoint_in
+from mpifed.storage.folder import refuse_to_replace
 
-log = logging.getLogger(__name__)
 _UNLIMITED_WIDTH = 1000
 
 
@@ -21,42 +21,39 @@ def report(arguments: Namespace) -> int:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from mpifed.reporting.comparison import Comparison
-    from mpifed.reporting.page import write_page
-    from mpifed.reporting.runs import load_series
+    from mpifed.reporting.report import Request, compared, write_files
 
-    folders = arguments.folders
-    page = arguments.out or (folders[0] if len(folders) == 1 and folders[0].is_dir() else Path()) / "report.html"
-    _refuse_to_replace_runs(page, "--out")
-    series, faults = load_series(folders)
-    warn_of(faults)
-    comparison = Comparison(series, arguments.target)
-    first, *others = comparison.header()
+    request = Request(*(getattr(arguments, field.name) for field in fields(Request)))
+    found, faults = compared(request)
+    first, *others = found.header()
     columns = [Column(first, overflow="fold"), *(Column(name, justify="right", overflow="fold") for name in others)]
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for row in comparison.cells():
+    for row in found.cells():
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH, color_system=None)
     with console.capture() as drawn:
         console.print(table)
-    say("\n".join([drawn.get(), *comparison.notes()]), sys.stdout)
-    write_page(comparison, faults, page, arguments.figures)
-    say(f"The figures are in {page}.", sys.stdout)
+    say("\n".join([drawn.get(), *found.notes()]), sys.stdout)
+    write_files(found, faults, request)
+    say(
+        f"The figures are in {request.page}" + f", and the table in {request.table}" * bool(request.table) + ".",
+        sys.stdout,
+    )
     return 0
 
 
 def export(arguments: Namespace) -> int:
-    folder = arguments.folder
     if arguments.table is not None:
-        if arguments.personal is not None:
-            raise BadInput("--personal goes with --model or --adapter. Remove it.")
-        write_csv(folder, arguments.table, sys.stdout)
+        if arguments.personal is not None or arguments.best:
+            flag = "--best" if arguments.best else "--personal"
+            raise BadInput(f"{flag} goes with --model or --adapter. Remove it.")
+        write_csv(arguments.folder, arguments.table, sys.stdout)
         return 0
+    if arguments.best and arguments.personal is not None:
+        raise BadInput("Only the global model is kept from the best round. Remove --best or --personal.")
     if arguments.model:
-        _refuse_to_replace_runs(arguments.model, "--model")
-    checkpoint = read_checkpoint(folder, "Name a run's folder.") if folder.is_file() else latest_checkpoint(folder)
-    if checkpoint is None:
-        raise BadInput(f"{folder} holds no checkpoint.h5. Name one run's folder.")
+        refuse_to_replace(arguments.model, "--model")
+    checkpoint = checkpoint_in(arguments.folder, arguments.best)
     from mpifed.launch.saved_models import save_adapter, save_model
 
     save = save_model if arguments.model else save_adapter
@@ -64,6 +61,15 @@ def export(arguments: Namespace) -> int:
     return 0
 
 
-def _refuse_to_replace_runs(file: Path, flag: str) -> None:
-    if file.is_dir() or (file.suffix == ".h5" and file.exists()):
-        raise BadInput(f"{flag} is {file}, which is a folder or a run's own file. Name a new file.")
+def evaluate(arguments: Namespace) -> int:
+    if arguments.file is None:
+        raise BadInput("evaluate needs a run's folder. Write `mpifed evaluate DIR`.")
+    if launched()[1]:
+        return 0
+    from mpifed.launch.scoring import score_saved_model
+
+    scores = score_saved_model(arguments.file, arguments.overrides, arguments.best)
+    width = max(map(len, scores))
+    lines = [f"{name:<{width}}  {value if name == 'round' else format(value, '.4g')}" for name, value in scores.items()]
+    say(json.dumps(scores, indent=2) if arguments.json else "\n".join(lines), sys.stdout)
+    return 0

@@ -73,15 +73,13 @@ def _run(arguments: Namespace, world: World) -> int:
 
 def _sweep(arguments: Namespace, world: World) -> int:
     with world.together():
-        runs, size = _runs(arguments), arguments.ranks_per_run or world.size
-        if world.size % size:
-            raise BadInput(f"--ranks-per-run is {size}, which does not divide the {world.size} ranks. Change either.")
+        runs = _runs(arguments)
     for note in dict.fromkeys(note for listed in runs for note in listed.notes) if world.rank == 0 else ():
         log.info(note)
-    group = world.split(size)
-    if group.rank:
+    from mpifed.launch.sweeping import group_of, run_sweep
+
+    if (group := group_of(world, arguments.ranks_per_run)).rank:
         fall_silent()
-    from mpifed.launch.sweeping import run_sweep
 
     def report(ended: SweepRun, outcome: "Outcome") -> None:
         log.log(

@@ -1,40 +1,41 @@
 """Converted data, shared by ranks and jobs. An entry appears whole, by a rename, and never changes."""
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
-import shutil
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from mpifed.data import integrity
 from mpifed.data.conversion import convert
+from mpifed.data.corpus import Learned
+from mpifed.data.samples import Source
 from mpifed.data.sources import source_of
-from mpifed.errors import BadInput
+from mpifed.errors import BadInput, reading_file
 from mpifed.experiment.schema import Experiment
+from mpifed.files.drafts import cache_folder, drafting, one_at_a_time
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 3
+_LAYOUT = 4
 """Part of every key. Raise it when a reader or the files' layout changes."""
 _APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
 
 
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mpifed"
-    return Path(os.environ.get("MPIFED_CACHE") or default).expanduser().absolute()
-
-
-def prepare(experiment: Experiment, factory: Callable[..., Any] | None = None) -> Path:
+def prepare(experiment: Experiment, learned: Learned | None = None) -> Path:
     """The experiment's entry, converted now if no job has done so yet."""
-    root = cache_folder()
-    with _changing(root, experiment.data.kind):
-        return _prepare(experiment, factory, root)
+    root, kind, key = cache_folder(), experiment.data.kind, settings_key(experiment)
+    with _blaming(root):
+        source = source_of(experiment, root / "downloads", learned)
+        if kind == "python":
+            return _converted(source, experiment, learned, root, None)
+        entry = _entry(root, kind, [key, _contents(source.files, root), source.notes, learned])
+        if entry.is_dir():
+            return entry
+        with one_at_a_time(entry.with_suffix(".lock")):
+            return entry if entry.is_dir() else _converted(source, experiment, learned, root, entry)
 
 
 def settings_key(experiment: Experiment) -> str:
@@ -49,42 +50,52 @@ def settings_key(experiment: Experiment) -> str:
         experiment.run.dtype,
         seed,
     ]
-    return json.dumps(key, default=repr)
+    return json.dumps(key, default=lambda value: value.tolist() if hasattr(value, "tolist") else repr(value))
 
 
 def discard(entry: Path, damaged_copy: object) -> None:
     """Unless another rank or job has replaced it already."""
-    with _changing(entry.parent, entry.name.rpartition("-")[0]):
+    with _blaming(entry.parent), one_at_a_time(entry.with_suffix(".lock")), drafting(entry.parent) as draft:
         if damaged_copy and integrity.identity(entry) == damaged_copy:
             with contextlib.suppress(FileNotFoundError):
-                shutil.rmtree(entry.rename(_draft(entry.parent)), ignore_errors=True)
+                entry.rename(draft)
 
 
-def _prepare(experiment: Experiment, factory: Callable[..., Any] | None, root: Path) -> Path:
-    data, source = experiment.data, source_of(experiment, root / "downloads", factory)
-    stats = [(str(file), file.stat()) for file in source.files]
-    versions = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-    if (entry := _entry(root, data.kind, [settings_key(experiment), versions, source.notes])).is_dir():
-        return entry
-    (draft := _draft(root)).mkdir()
-    try:
+def _contents(files: Sequence[Path], root: Path) -> str:
+    """A digest of the files. It is noted under their sizes and times, so they are read only once those change."""
+    stats = [(str(file), file.stat()) for file in files]
+    note = _entry(root, "files", [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats])
+    digest = hashlib.sha256()
+    with contextlib.suppress(OSError):
+        if len(noted := note.read_text(errors="replace")) == 2 * digest.digest_size:
+            return noted
+    for file in files:
+        with reading_file(file, f"Cannot read {file}", "Check data.path."), file.open("rb") as stream:
+            digest.update(os.fsencode(file) + hashlib.file_digest(stream, "sha256").digest())
+    with contextlib.suppress(OSError):
+        root.mkdir(parents=True, exist_ok=True)
+        note.write_text(digest.hexdigest())
+    return digest.hexdigest()
+
+
+def _converted(source: Source, experiment: Experiment, learned: Learned | None, root: Path, entry: Path | None) -> Path:
+    """Without `entry`, the samples themselves name it: only they tell whether a factory's data has changed."""
+    with drafting(root) as draft:
+        draft.mkdir()
         with seeded_globally(0):
-            digest = convert(source, draft, experiment)
-        if data.kind == "python":  # only its output tells whether a factory's data has changed
+            digest = convert(source, draft, experiment, learned)
+        if entry is None:
             x = np.load(draft / "x.npy", mmap_mode="r")
-            entry = _entry(root, data.kind, [_LAYOUT, digest, x.shape, x.dtype, (draft / "facts.json").read_text()])
-        _publish(draft, entry)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+            entry = _entry(root, "python", [_LAYOUT, digest, x.shape, x.dtype, (draft / "facts.json").read_text()])
+        if not entry.is_dir():
+            _publish(draft, entry)
     return entry
 
 
 @contextlib.contextmanager
-def _changing(root: Path, kind: str) -> Iterator[None]:
+def _blaming(root: Path) -> Iterator[None]:
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        with one_at_a_time(root / f"{kind}.lock"):
-            yield
+        yield
     except OSError as error:
         raise BadInput(
             f"Cannot prepare the data in {root}: {error.strerror or error}. "
@@ -92,17 +103,11 @@ def _changing(root: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def _draft(root: Path) -> Path:
-    return root / f"draft-{uuid.uuid4().hex}"
-
-
 def _entry(root: Path, kind: str, key: object) -> Path:
     return root / f"{kind}-{hashlib.sha256(json.dumps(key, default=repr).encode()).hexdigest()[:20]}"
 
 
 def _publish(draft: Path, entry: Path) -> None:
-    if entry.is_dir():
-        return
     integrity.seal(draft)
     for file in draft.iterdir():
         with file.open("rb") as stream:
@@ -112,12 +117,3 @@ def _publish(draft: Path, entry: Path) -> None:
     except OSError:
         if not entry.is_dir():  # otherwise another job was quicker
             raise
-
-
-@contextlib.contextmanager
-def one_at_a_time(lock: Path) -> Iterator[None]:
-    """Spares concurrent jobs from doing the work twice. Where locks fail, the rename still keeps it safe."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            fcntl.flock(stack.enter_context(lock.open("a")), fcntl.LOCK_EX)
-        yield

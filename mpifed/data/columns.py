@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from mpifed.data.corpus import Corpus
-from mpifed.data.samples import Samples, Source, fields_of
+from mpifed.data.samples import Samples, Source, as_fields, fields_of
 from mpifed.data.words import as_text, marks_a_gap, without_spelling
 from mpifed.errors import BadInput, abridged, suggestion
 from mpifed.experiment.data import Tabular
@@ -31,7 +32,7 @@ def encoded(source: Source, settings: Tabular) -> Source:
         categorical = _categorical(settings, names, portions)
         portions = [_typed(samples, categorical, settings.missing) for samples in portions]
         categories = {name: _categories(name, portions) for name in categorical}
-        encoding = _encoding(portions[0], categories)
+        encoding = {**portions[0].encoding, **_encoding(portions[0], categories)}
         for samples in portions:
             blocks = [
                 values[:, None] == categories[name] if name in categories else values.reshape(len(values), -1)
@@ -55,7 +56,22 @@ def fitted(corpus: Corpus, training_rows: Array) -> Corpus:
     kept = ~np.array(corpus.encoding["one_hot"]) | (training != 0).any(axis=0)
     means = np.nansum(training, axis=0, dtype=np.float64) / known
     x = np.ascontiguousarray(np.where(np.isnan(corpus.x), means.astype(corpus.x.dtype), corpus.x)[:, kept])
-    encoding = {"columns": np.array(names)[kept].tolist(), "means": means[kept].tolist()}
+    found = {"columns": np.array(names)[kept].tolist(), "means": means[kept].tolist()}
+    return dataclasses.replace(corpus, x=x, encoding={"inputs": corpus.encoding["inputs"], **found})
+
+
+def fitted_like(corpus: Corpus, encoding: dict[str, Any]) -> Corpus:
+    """With the columns and the means that `fitted` gave another table."""
+    if "one_hot" not in corpus.encoding or "columns" not in encoding:
+        return corpus
+    places = {column_key(name): place for place, name in enumerate(corpus.encoding["columns"])}
+    categorical = tuple(f"{column_key(name).rpartition('=')[0]}=" for name in corpus.encoding["columns"] if "=" in name)
+    x = np.zeros((len(corpus.x), len(encoding["columns"])), corpus.x.dtype)
+    for column, name, mean in zip(x.T, encoding["columns"], encoding["means"], strict=True):
+        if (key := column_key(name)) in places:
+            column[:] = np.nan_to_num(corpus.x[:, places[key]], nan=mean)
+        elif not key.startswith(categorical):  # or else it is a category that no sample has here
+            raise BadInput(f"The run's input {name} is not read alike here. Name the columns in data.categorical.")
     return dataclasses.replace(corpus, x=x, encoding=encoding)
 
 
@@ -93,7 +109,7 @@ def _typed(samples: Samples, categorical: Sequence[str], missing: str) -> Sample
         if missing == "refuse" and gaps[name].any():
             raise samples.error(int(gaps[name].argmax()), f"{name} is missing. {_FOR_GAPS}")
     reader.check_decimal_marks()
-    samples = samples.with_fields(columns)
+    samples = dataclasses.replace(samples, x=as_fields(columns))
     if missing != "drop" or not (dropped := np.any(list(gaps.values()), axis=0)).any():
         return samples
     note = (

@@ -3,13 +3,14 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from mpifed.data.client_ids import number_clients, warn_of_slips
-from mpifed.data.corpus import NOBODY
+from mpifed.data.corpus import NOBODY, Learned
 from mpifed.data.inputs import InputWriter
 from mpifed.data.labels import UNLABELLED
 from mpifed.data.samples import Samples, Source, fields_of, padded_to
@@ -21,8 +22,8 @@ from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
 
 
-def convert(source: Source, folder: Path, experiment: Experiment) -> str:
-    """Fill `folder`, and return a digest of the samples."""
+def convert(source: Source, folder: Path, experiment: Experiment, learned: Learned | None = None) -> str:
+    """Fill `folder`, and return a digest of the samples. With `learned` they are only scored, so none need train."""
     with (folder / "spill").open("w+b") as spill:
         inputs, portions = InputWriter(spill, experiment.run.dtype), []
         for samples in map(_checked, source.read()):
@@ -30,19 +31,21 @@ def convert(source: Source, folder: Path, experiment: Experiment) -> str:
             if len(samples.y):
                 inputs.add(samples)
         filled = [samples for samples in portions if len(samples.y)]
-        if not any(np.any(samples.part == TRAIN) for samples in filled):
+        if not any(learned or np.any(samples.part == TRAIN) for samples in filled):
             raise BadInput(f"{portions[0].origin if portions else 'The data'} has no training samples. Add some.")
         complaints, labels = Complaints(partial(_about, filled)), _labels(filled, experiment.task)
-        targets, part = _targets_and_parts(filled, labels, experiment, source.classes, complaints)
+        targets, part = _targets_and_parts(filled, labels, experiment, source.classes, learned, complaints)
         owner, names = _owners(portions, part, complaints)
         digest = hashlib.sha256()
         for name, values in {"y": targets.y, "part": part, "owner": owner, "names": names}.items():
             np.save(folder / name, values)
             digest.update(values.tobytes())
-        all_integers = inputs.write(folder / "x.npy", digest)
+        of_values = inputs.write(folder / "x.npy", digest)
     (folder / "spill").unlink()
     notes = [*source.notes, *(note for samples in portions for note in samples.notes)]
-    notes += ["The rows differ in length, and are padded with 0."] * (inputs.is_padded and not filled[0].encoding)
+    notes += ["The rows differ in length, and are padded with 0."] * (
+        inputs.is_padded and "tokens" not in filled[0].encoding
+    )
     facts = {
         "task": targets.task,
         "outputs": targets.outputs,
@@ -52,7 +55,7 @@ def convert(source: Source, folder: Path, experiment: Experiment) -> str:
         "is_padded": inputs.is_padded,
         "encoding": dict(filled[0].encoding),
         "scale": source.scale,
-        "all_integers": all_integers,
+        **of_values,
         "digest": digest.hexdigest(),
         "notes": list(dict.fromkeys(notes)),
         "warnings": [*(warning for samples in portions for warning in samples.warnings), *complaints.warnings],
@@ -104,21 +107,33 @@ def _about(filled: list[Samples], row: int, problem: str) -> str:
 
 
 def _targets_and_parts(
-    filled: list[Samples], y: Array, experiment: Experiment, all_classes: list[int] | None, complaints: Complaints
+    filled: list[Samples],
+    y: Array,
+    experiment: Experiment,
+    all_classes: list[int] | None,
+    learned: Learned | None,
+    complaints: Complaints,
 ) -> tuple[Targets, Array]:
     part = np.concatenate([np.broadcast_to(samples.part, len(samples.y)) for samples in filled]).astype(np.int8)
     task, encoding = experiment.task, filled[0].encoding
     fixed = getattr(experiment.data, "classes", None) or (encoding["tokens"] if encoding.get("predicts_next") else None)
-    if all_classes and task in (None, "classification"):
+    if learned:
+        fixed = learned.classes
+        complaints = Complaints(partial(_of_the_run, complaints.about))
+    elif all_classes and task in (None, "classification"):
         return Targets(y, "classification", len(all_classes), all_classes), part
     targets = encode_targets(y, part == TRAIN, task, fixed, complaints)
     if targets.task != "regression":
         part[(targets.y.reshape(len(y), -1) == UNLABELLED).all(axis=1)] = LEFT_OUT
-        if not (part == TRAIN).any():
+        if not (learned or (part == TRAIN).any()):
             raise complaints.error(0, "no training sample has a label. Label some.")
     if targets.classes is not None and len(targets.classes) < 2:
         raise complaints.error(0, f"every label is {targets.classes[0]!r}. Give at least two classes.")
     return targets, part
+
+
+def _of_the_run(about: Callable[[int, str], str], row: int, problem: str) -> str:
+    return about(row, problem.replace("data.classes. Add it, or fix", "the run's classes. Remove or fix"))
 
 
 def _owners(portions: list[Samples], part: Array, complaints: Complaints) -> tuple[Array, Array]:

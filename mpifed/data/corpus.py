@@ -40,9 +40,24 @@ class Corpus:
     scale: float
     all_integers: bool
     """Whether the inputs could be tokens."""
+    extreme_rows: list[int]
+    """Those with the least and the greatest value."""
     digest: str
     notes: list[str]
     warnings: list[str]
+
+    @property
+    def shapes(self) -> dict[str, list[int | None]]:
+        """Of a sample's inputs and of its targets. A length that varies is None."""
+        found: dict[str, list[Any]] = {f"input {name}": list(shape) for name, shape, _ in self.fields}
+        found = found or {"inputs": list(self.x.shape[1:])}
+        varies = self.is_padded or "tokens" in self.encoding
+        found = {name: [None, *shape[1:]] if varies and len(shape) < 3 else shape for name, shape in found.items()}
+        return found | ({} if self.task in ("classification", "tokens") else {"targets": list(self.y.shape[1:])})
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.x[self.extreme_rows[0]].min(), self.x[self.extreme_rows[1]].max()
 
     def tell(self) -> None:
         """At each launch, since the one that converted the data may have been another's."""
@@ -52,9 +67,18 @@ class Corpus:
             log.warning(warning)
 
 
+@dataclass(frozen=True)
+class Learned:
+    """What a run took from its training samples, and other samples must share if its model is to score them."""
+
+    classes: Any
+    """As `data.classes` would fix them."""
+    vocabulary: list[str] | None
+
+
 def open_corpus(folder: Path) -> Corpus:
     with reading_file(folder, f"Cannot open the cached data in {folder}", "Run the same command again."):
         facts = json.loads((folder / "facts.json").read_text())
-        # Copy-on-write pages are shared like read-only ones, and torch accepts them without a warning.
-        arrays = {file.stem: np.asarray(np.load(file, mmap_mode="c")) for file in folder.glob("*.npy")}
+        # The kernel would set memory aside for a writable map, and refuse one that is larger than all it has.
+        arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
         return Corpus(**(facts | arrays))

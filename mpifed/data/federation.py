@@ -2,7 +2,6 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from mpifed import ragged
 from mpifed.data.columns import fitted
 from mpifed.data.corpus import NOBODY, Corpus
 from mpifed.data.partitions import deal
-from mpifed.data.splits import TEST, TRAIN, VALIDATION
+from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
 from mpifed.data.targets import leading_classes
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Images, Natural, Partition, Quadratic
@@ -20,6 +19,7 @@ from mpifed.randomness import Purpose, derive, generator, shuffles
 
 _MAX_LABEL_COUNTS = 10**9
 _VALUES_AT_ONCE = 2**18
+_UNSEEN = max(TRAIN, VALIDATION, TEST, LEFT_OUT) + 1
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,15 @@ class Federation:
     train: Groups
     validation: Groups
     test: Groups
+    unseen: Groups
+    """All samples of the clients that never train. They have none in the other groups."""
     common_validation: Array
     common_test: Array
     shares: Array
     """Each client's weight in the true objective."""
     normalize: str
+    standardization: tuple[Array, Array] = (np.zeros(()), np.ones(()))
+    """The mean and deviation that standardize scaled inputs, shaped to broadcast over one sample."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -47,11 +51,12 @@ class Federation:
     def has_validation_samples(self) -> bool:
         return bool(len(self.validation.rows) or len(self.common_validation))
 
-    def label_counts(self) -> Array:
-        counts = np.zeros((len(self.names), len(self.corpus.classes or ())), np.int32)
-        if counts.size:
-            np.add.at(counts, (ragged.owners(self.train.sizes), self.corpus.y[self.train.rows]), 1)
-        return counts
+    def label_counts(self, clients: Array) -> Array:
+        classes = len(self.corpus.classes or ())
+        if not classes:
+            return np.zeros((len(clients), 0), np.int32)
+        cells = ragged.owners(self.train.sizes[clients]) * classes + self.corpus.y[self.train.rows_of(clients)]
+        return np.bincount(cells, minlength=len(clients) * classes).reshape(-1, classes).astype(np.int32)
 
     def split_digest(self) -> str:
         """Of who holds which labels for what, but not of the inputs."""
@@ -61,9 +66,8 @@ class Federation:
                 digest.update(np.ascontiguousarray(values, np.int64).data)
         return digest.hexdigest()
 
-    @cached_property
-    def standardization(self) -> tuple[Array, Array]:
-        """The mean and deviation that standardize scaled inputs, shaped to broadcast over one sample."""
+    def measure_inputs(self) -> tuple[Array, Array]:
+        """For `standardization`. It reads all training samples."""
         x, rows = self.corpus.x, self.train.rows
         if self.normalize == "none":
             return np.zeros(()), np.ones(())
@@ -107,6 +111,9 @@ def federate(experiment: Experiment, corpus: Corpus) -> Federation:
 
     if partition.test_fraction or partition.validation_fraction:
         _hold_out(own(TRAIN), part, partition, seed)
+    if partition.unseen_fraction:
+        is_unseen = np.isin(owner, _unseen_clients(own(TRAIN).sizes, partition.unseen_fraction, seed))
+        part[is_unseen & (part != LEFT_OUT)] = _UNSEEN
     train = own(TRAIN)
     weights = train.sizes if experiment.algorithm.weights == "samples" else train.sizes > 0
     if isinstance(data, Quadratic) and data.weights:
@@ -118,6 +125,7 @@ def federate(experiment: Experiment, corpus: Corpus) -> Federation:
         train,
         own(VALIDATION),
         own(TEST),
+        own(_UNSEEN),
         common(VALIDATION),
         common(TEST),
         weights / weights.sum(),
@@ -151,6 +159,14 @@ def _owners(partition: Partition, corpus: Corpus, rows: Array, seed: int) -> tup
     owner = np.full(len(corpus.y), NOBODY)
     owner[rows] = deal(partition, labels, classes, generator(derive(seed, Purpose.PARTITION)))
     return owner, np.arange(partition.clients).astype(f"S{len(str(partition.clients))}")
+
+
+def _unseen_clients(sizes: Array, fraction: float, seed: int) -> Array:
+    members = np.flatnonzero(sizes)
+    if not 0 < (count := int(fraction * len(members) + 0.5)) < len(members):
+        cure = "Lower it" if count else "Raise it"
+        raise BadInput(f"partition.unseen_fraction = {fraction} takes {count} of {len(members)} clients. {cure}.")
+    return members[np.argsort(derive(seed, Purpose.UNSEEN, members))[:count]]
 
 
 def _hold_out(train: Groups, part: Array, partition: Partition, seed: int) -> None:

@@ -37,20 +37,23 @@ class InputWriter:
         """Each one's name, shape and NumPy kind. Empty if a sample is a single array."""
         return [(name, shape, self._kinds[name].kind) for name, shape in self._shapes.items() if name]
 
-    def write(self, file: Path, digest: Any) -> bool:
-        """Returns whether all values are whole numbers."""
+    def write(self, file: Path, digest: Any) -> dict[str, Any]:
+        """Returns the facts about the values that `Corpus` has."""
         kind = np.result_type(*self._kinds.values())
         kind = np.dtype(self._dtype) if kind.kind == "f" else kind
         shape = self._shapes.get("") or (sum(map(math.prod, self._shapes.values())),)
-        all_integers = True
+        all_integers, done, lows, highs = True, 0, list[tuple[float, int]](), list[tuple[float, int]]()
         with file.open("wb") as merged:
             header = {"descr": kind.str, "fortran_order": False, "shape": (self._rows, *shape)}
             np.lib.format.write_array_header_2_0(merged, header)
             for piece in self._pieces(kind):
                 all_integers = all_integers and (kind.kind != "f" or bool((piece % 1 == 0).all()))
+                for found, place in ((lows, int(piece.argmin())), (highs, int(piece.argmax()))):
+                    found.append((float(piece.flat[place]), done + place // piece.shape[1]))
+                done += len(piece)
                 merged.write(piece.data)
                 digest.update(piece.data)
-        return all_integers
+        return {"all_integers": all_integers, "extreme_rows": [min(lows)[1], max(highs)[1]]}
 
     def _pieces(self, kind: np.dtype[Any]) -> Iterator[Array]:
         self._spill.seek(0)

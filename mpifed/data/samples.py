@@ -57,9 +57,6 @@ class Samples:
         arrays = {"x": self.x, "y": self.y, "client": self.client, "part": self.part, "lines": lines}
         return replace(self, word=word, **{name: cut(values) for name, values in arrays.items()})
 
-    def with_fields(self, fields: Mapping[str, Array]) -> "Samples":
-        return replace(self, x=as_fields(fields))
-
     def about(self, row: int, problem: str) -> str:
         place = f"sample {self.first_row + row}" if self.lines is None else f"{self.word} {self.lines[row]}"
         return f"{self.origin}, {place}: {problem}"

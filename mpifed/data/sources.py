@@ -1,10 +1,9 @@
 """The reader that an experiment asks for."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from mpifed.data.corpus import Learned
 from mpifed.data.readers import arrays, federated, generated, images, pictures, tables
 from mpifed.data.readers.json_lines import jsonl_samples
 from mpifed.data.readers.parquet import parquet_samples
@@ -19,14 +18,14 @@ from mpifed.files.text import existing
 _TABLE_READERS = {"csv": csv_samples, "jsonl": jsonl_samples, "parquet": parquet_samples}
 
 
-def source_of(experiment: Experiment, downloads: Path, factory: Callable[..., Any] | None) -> Source:
-    source = tokenized(_as_it_is_stored(experiment, downloads, factory), experiment)
+def source_of(experiment: Experiment, downloads: Path, learned: Learned | None) -> Source:
+    source = tokenized(_as_it_is_stored(experiment, downloads), experiment, learned.vocabulary if learned else None)
     if experiment.tokenizer and Path(experiment.tokenizer).is_dir():
         return replace(source, files=[*source.files, *sorted(Path(experiment.tokenizer).glob("*.json"))])
     return source
 
 
-def _as_it_is_stored(experiment: Experiment, downloads: Path, factory: Callable[..., Any] | None) -> Source:
+def _as_it_is_stored(experiment: Experiment, downloads: Path) -> Source:
     data = experiment.data
     match data:
         case Synthetic():
@@ -36,7 +35,7 @@ def _as_it_is_stored(experiment: Experiment, downloads: Path, factory: Callable[
         case Images():
             return images.image_source(data, downloads)
         case UserData():
-            return Source(lambda: arrays.factory_samples(factory or resolve(data.factory), data.args, data.factory))
+            return Source(lambda: arrays.factory_samples(resolve(data.factory), data.args, data.factory))
         case Tabular():
             return tables.table_source(data, experiment.task == "tokens", _TABLE_READERS[data.kind])
         case ImageFolder():

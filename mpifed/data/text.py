@@ -26,8 +26,8 @@ _SPLITTERS: dict[str, Callable[[str], list[str]]] = {
 _Encode = Callable[[list[str]], list[list[int]]]
 
 
-def tokenized(source: Source, experiment: Experiment) -> Source:
-    """Samples that hold no text pass as they are."""
+def tokenized(source: Source, experiment: Experiment, vocabulary: list[str] | None = None) -> Source:
+    """Samples that hold no text pass as they are. Without `vocabulary`, the training samples give it."""
 
     def read() -> Iterator[Samples]:
         texts = []
@@ -43,7 +43,7 @@ def tokenized(source: Source, experiment: Experiment) -> Source:
             else:
                 yield samples
         if texts:
-            yield from _Tokenizer(experiment, texts).encoded()
+            yield from _Tokenizer(experiment, texts).encoded(vocabulary)
 
     return dataclasses.replace(source, read=read)
 
@@ -55,8 +55,10 @@ class _Tokenizer:
         if not self._predicts and not portions[0].has_labels:
             raise BadInput(f'{portions[0].origin} has text without labels. Set model.task = "tokens".')
 
-    def encoded(self) -> Iterator[Samples]:
-        encode, encoding = self._by_vocabulary() if self._name in _SPLITTERS else self._by_hub()
+    def encoded(self, vocabulary: list[str] | None) -> Iterator[Samples]:
+        encode, encoding = (
+            self._by_vocabulary(vocabulary or self._commonest()) if self._name in _SPLITTERS else self._by_hub()
+        )
         encoding |= {"tokenizer": self._name, "predicts_next": self._predicts}
         for samples in self._portions:
             rows = encode(self._texts(samples)) if len(samples.y) else []
@@ -81,13 +83,15 @@ class _Tokenizer:
         texts = samples.x + samples.y if self._predicts and samples.label_goes_on else samples.x
         return [unicodedata.normalize("NFC", text) for text in texts.tolist()]
 
-    def _by_vocabulary(self) -> tuple[_Encode, dict[str, Any]]:
+    def _commonest(self) -> list[str]:
         split, counts = _SPLITTERS[self._name], Counter[str]()
         for samples in self._portions:
             for text in self._texts(samples.only(np.broadcast_to(samples.part == TRAIN, len(samples.y)))):
                 counts.update(split(text)[: self._limit])
-        vocabulary = [*_SPECIAL, *sorted(sorted(counts, key=lambda token: (-counts[token], token))[:_MOST_WORDS])]
-        numbers = {token: number for number, token in enumerate(vocabulary)}
+        return [*_SPECIAL, *sorted(sorted(counts, key=lambda token: (-counts[token], token))[:_MOST_WORDS])]
+
+    def _by_vocabulary(self, vocabulary: list[str]) -> tuple[_Encode, dict[str, Any]]:
+        split, numbers = _SPLITTERS[self._name], {token: number for number, token in enumerate(vocabulary)}
 
         def encode(texts: list[str]) -> list[list[int]]:
             return [[numbers.get(token, 1) for token in split(text)[: self._limit]] for text in texts]

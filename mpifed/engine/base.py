@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import torch
 from torch import Tensor
 
+from mpifed import ragged
 from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array
@@ -39,6 +41,13 @@ class Batch:
     """Of each client's randomness in training. None in evaluation."""
     losses: StepLosses
 
+    def unpadded(self, values: Tensor) -> Tensor:
+        """From [clients, width, ...] to the real samples of one client after another."""
+        if len(self.counts) == 1:
+            return values[0, : self.counts[0]]
+        places = torch.from_numpy(ragged.owners(self.counts) * values.shape[1] + ragged.positions(self.counts))
+        return values.flatten(0, 1).index_select(0, places.to(values.device, non_blocking=True))
+
 
 @dataclass(frozen=True)
 class Descent:
@@ -58,6 +67,9 @@ class Descent:
 class Engine(Protocol):
     """`buffers` has a row for each client. Training changes them in place, and evaluation does not."""
 
+    activations: int
+    """Values that a block holds for each sample."""
+
     def block_size(self, width: int) -> int:
         """How many clients to take at once, at that batch width."""
 
@@ -67,8 +79,8 @@ class Engine(Protocol):
     def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
         """Of each client's mean loss. With `solver`, it is clipped and has weight decay as that says."""
 
-    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
-        """Each client's outputs, without padding."""
+    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
+        """The outputs for the real samples of one client after another."""
 
 
 def empty_block(like: Tensor, size: int | None = None) -> Tensor:

@@ -34,17 +34,20 @@ class EngineChoice:
     """A faster `exact_sum.add_truncated`, with the same result."""
 
 
-def choose_engine(wanted: str, model: Model, input_shape: Sequence[int]) -> EngineChoice:
-    on_cpu = model.device.type == "cpu"
+def choose_engine(wanted: str, model: Model, input_shape: Sequence[int], for_gpu: bool = False) -> EngineChoice:
+    """`for_gpu` is for planning on a machine without one."""
+    on_cpu = model.device.type == "cpu" and not for_gpu
     if wanted == "single":
         return _single(model, "run.engine asks for it")
+    if model.autocasts:
+        return _single(model, "no other has bfloat16")
     if wanted == "compiled" and not on_cpu:
         raise BadInput("run.engine is compiled, which is for CPUs. Set run.engine = auto, or run.device = cpu.")
     try:
         calls = recognize(model, input_shape)
         if wanted == "compiled" or (wanted == "auto" and on_cpu):
             return _compiled(calls, model)
-        return _stacked(calls, model, is_asked_for=wanted == "stacked")
+        return _stacked(calls, model, on_cpu, is_asked_for=wanted == "stacked")
     except NotAChain as obstacle:
         reason = f"the model is no chain of known layers, because {obstacle}"
         if wanted != "auto":
@@ -61,8 +64,8 @@ def _compiled(calls: Sequence[Call], model: Model) -> EngineChoice:
     return EngineChoice("compiled", "every layer has a kernel", start, partial(load_kernels, model.dtype), add_compiled)
 
 
-def _stacked(calls: Sequence[Call], model: Model, is_asked_for: bool) -> EngineChoice:
+def _stacked(calls: Sequence[Call], model: Model, on_cpu: bool, is_asked_for: bool) -> EngineChoice:
     chain, convolves = stack(calls), any(call.name == "conv2d" for call in calls)
     if convolves and chain.activations > _MOST_STACKED_VALUES and not is_asked_for:
         return _single(model, "convolutions this large gain nothing from stacking")
-    return EngineChoice("stacked", "every layer has a stacked form", partial(StackedEngine, chain, model))
+    return EngineChoice("stacked", "every layer has a stacked form", partial(StackedEngine, chain, model, on_cpu))

@@ -42,7 +42,7 @@ class Feed:
     def evaluation_batch(self, rows: Array, starts: Array, counts: Array, width: int) -> Batch:
         """A stretch of `rows` for each model of a block."""
         self.poll()
-        places = self.store.put(rows[starts[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)])
+        places = self.store.index(rows[starts[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)])
         weights = self.store.put(_weights(counts, width))
         return Batch(
             self.store.inputs(places, None),
@@ -59,7 +59,7 @@ class Feed:
         while active := int(np.count_nonzero(totals > done)):
             numbers = np.arange(done, min(totals[0], done + max(_SAMPLES_AT_ONCE // (active * width), 1)))[:, None]
             places, counts = self._places(jobs[:active], np.minimum(numbers, totals[:active] - 1), width)
-            rows = self.store.put(self.train.rows[places + self.train.starts[jobs["client"][:active], None]])
+            rows = self.store.index(self.train.rows[places + self.train.starts[jobs["client"][:active], None]])
             keys = derive(jobs["key"][:active], Purpose.BATCH, numbers)
             targets, weights = self.store.targets(rows, trains=True), self.store.put(_weights(counts, width))
             for step, needed in enumerate((totals > numbers).sum(axis=1).tolist()):

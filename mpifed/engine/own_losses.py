@@ -29,9 +29,9 @@ class ClientBatch:
         Only a pass with the parameters that are being trained changes the client's buffers.
         """
         model, inner = self._model, []
-        named = {
-            slot.name: parameters.narrow(0, slot.offset, slot.size).view(slot.shape) for slot in model.layout.parameters
-        }
+        named = model.layout.named(parameters)
+        if not parameters.is_cpu:  # aligned, as in `Model.bind`
+            named = {name: view.clone() for name, view in named.items()}
         buffers = self._buffers if parameters is self._trained else Buffers(*map(torch.clone, self._buffers))
         with ExitStack() as stack:
             if layer is not None:

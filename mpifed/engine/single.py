@@ -15,6 +15,9 @@ from mpifed.randomness import seed_globals, streams_set_aside
 
 
 class SingleEngine:
+    activations = 0
+    """Unknown, and a block of one cannot shrink anyway."""
+
     def __init__(self, model: Model, feed: Feed) -> None:
         self._model, self._feed = model, feed
 
@@ -36,9 +39,9 @@ class SingleEngine:
             torch.backends.cudnn.enabled = cudnn
 
     @torch.no_grad()
-    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
+    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
         with self._running(buffers, training=False):
-            return [self._forward(y, batch)]
+            return self._forward(y, batch)
 
     @contextmanager
     def _running(self, buffers: Buffers, training: bool) -> Iterator[None]:
@@ -55,12 +58,11 @@ class SingleEngine:
             outputs = self._forward(y, batch)
             loss = model.task.mean_loss(outputs, batch.targets[0, : len(outputs)])
             gradients = torch.autograd.grad(loss, model.parameters, allow_unused=True)
-        row, source = into[0], y[0]
-        for parameter, slot, gradient in zip(model.parameters, model.layout.parameters, gradients, strict=True):
-            if batch.keys is not None and parameter.data_ptr() != source.data_ptr() + slot.offset * y.itemsize:
-                slot.of(source).copy_(parameter.detach())  # it replaced the parameter, as a max-norm layer does
-            if gradient is not None:
-                slot.of(row).add_(gradient, alpha=scale)
+        if batch.keys is not None:
+            model.read_back(y[0])
+        if used := [pair for pair in zip(model.layout.parameters, gradients, strict=True) if pair[1] is not None]:
+            row = into[0]
+            torch._foreach_add_([slot.of(row) for slot, _ in used], [gradient for _, gradient in used], alpha=scale)
         if (losses := batch.losses.claim()) is not None:
             losses += loss.detach().reshape(())
 

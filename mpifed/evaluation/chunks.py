@@ -24,8 +24,6 @@ class Chunks:
         chunks = -(-groups.sizes // longest)
         group, offsets = ragged.owners(chunks), ragged.positions(chunks) * longest
         self.worker, self.rows = worker, groups.rows
-        self.unmeasured: set[str] = set()
-        """The metrics that have failed on these samples."""
         self.by_group = Groups(np.arange(len(group)), chunks)
         """The numbers of each group's chunks."""
         self.starts, self.counts = groups.starts[group] + offsets, np.minimum(groups.sizes[group] - offsets, longest)
@@ -40,7 +38,7 @@ class Chunks:
         widths = padded_widths(self.counts[numbers], 2**30)
         for width in np.unique(widths).tolist():
             alike = np.flatnonzero(widths == width)
-            for places in np.array_split(alike, -(-len(alike) // self.worker.engine.block_size(width))):
+            for places in np.array_split(alike, -(-len(alike) // self.worker.block_size(width))):
                 chosen, rows = numbers[places], which[places]
                 batch = self.worker.feed.evaluation_batch(self.rows, self.starts[chosen], self.counts[chosen], width)
                 y = aligned(models[rows[0], None]) if len(rows) == 1 else block_copy(models[rows])

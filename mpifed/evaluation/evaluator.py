@@ -1,10 +1,7 @@
 """The measures that an experiment asks for."""
 
-from collections.abc import Callable
-
 import torch
 
-from mpifed.aggregation.private import PrivateMean
 from mpifed.evaluation.global_model import GlobalModel
 from mpifed.evaluation.measure import Measure, Scores
 from mpifed.evaluation.objective import Distance, GradientNorm
@@ -16,17 +13,17 @@ from mpifed.rounds.worker import Worker
 
 
 class Evaluator:
-    def __init__(self, worker: Worker, clients: ClientStates, listen: Callable[[], object]) -> None:
+    def __init__(self, worker: Worker, clients: ClientStates) -> None:
         problem = worker.problem
-        self._measures: list[Measure] = [] if problem.model.personal else [GlobalModel(worker, listen)]
+        self._measures: list[Measure] = [] if problem.model.personal else [GlobalModel(worker)]
         if problem.model.personal or problem.runner.personalizes:
-            self._measures.append(PersonalModels(worker, listen, clients))
+            self._measures.append(PersonalModels(worker, clients))
         if problem.experiment.run.gradient_norm:
-            self._measures.append(GradientNorm(worker, listen))
+            self._measures.append(GradientNorm(worker))
         if problem.model.task.optimum is not None:
-            self._measures.append(Distance(worker, listen))
-        if isinstance(problem.aggregator, PrivateMean):
-            self._measures.append(PrivacySpent(worker, listen, problem.aggregator))
+            self._measures.append(Distance(worker))
+        if problem.privacy:
+            self._measures.append(PrivacySpent(worker, problem.privacy))
         self.columns = {name: column for measure in self._measures for name, column in measure.columns.items()}
 
     @torch.no_grad()

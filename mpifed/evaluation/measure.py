@@ -1,6 +1,6 @@
 """What every measure offers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
 
@@ -22,9 +22,8 @@ class Measure:
     columns: Mapping[str, Column] = MappingProxyType({})
     """Of /rounds, beyond those that every trace has."""
 
-    def __init__(self, worker: Worker, listen: Callable[[], object]) -> None:
-        """`listen` is called while this rank waits for the others."""
-        self.worker, self.problem, self.listen = worker, worker.problem, listen
+    def __init__(self, worker: Worker) -> None:
+        self.worker, self.problem = worker, worker.problem
 
     def fill(self, scores: Scores, state: State) -> None:
         """On all ranks together."""

@@ -21,6 +21,7 @@ _CURE = "Make it return one number for (outputs, targets), or a sum and a count.
 _SETS = {
     "test": ("", "the test samples"),
     "validation": ("validation_", "the validation samples"),
+    "unseen": ("unseen_", "the unseen clients' samples"),
     "personal": ("personal_", "the personal models' test samples"),
     "personal_validation": ("personal_validation_", "the personal models' validation samples"),
 }
@@ -35,17 +36,19 @@ def metric_columns(task: Task, name: str) -> dict[str, Column]:
 
 
 class Metrics:
-    def __init__(self, chunks: Chunks, name: str) -> None:
+    def __init__(self, chunks: Chunks, name: str, unmeasured: set[str]) -> None:
+        """`unmeasured` collects the columns that have failed, so that each is told once."""
         self._chunks, self._model, self._set = chunks, chunks.worker.problem.model, name
-        self._columns = dict(zip(self._model.task.metrics, metric_columns(self._model.task, name), strict=False))
-        self._sums = {name: np.zeros((len(chunks.counts), 2)) for name in self._columns if name in self._model.streamed}
+        self._unmeasured = unmeasured
+        self.columns = dict(zip(self._model.task.metrics, metric_columns(self._model.task, name), strict=False))
+        self._sums = {name: np.zeros((len(chunks.counts), 2)) for name in self.columns if name in self._model.streamed}
         self._outputs: dict[int, Array] = {}
 
     def add(self, number: int, outputs: Tensor, targets: Tensor) -> None:
         for name, sums in self._sums.items():
             with blamed_on(f"The metric {name} failed", _CURE):
                 sums[number] = [float(part) for part in self._call(name, outputs, targets)]
-        if len(self._sums) < len(self._columns):
+        if len(self._sums) < len(self.columns):
             self._outputs[number] = outputs.cpu().numpy()
 
     def row(self) -> dict[str, float]:
@@ -54,17 +57,17 @@ class Metrics:
         for name, sums in self._sums.items():
             world.reduce(sums.ravel())  # exact: each entry comes from one rank
             total, count = sums.sum(axis=0)
-            found[self._columns[name]] = total / count if count else math.nan
-        if others := [name for name in self._columns if name not in self._sums]:
+            found[self.columns[name]] = total / count if count else math.nan
+        if others := [name for name in self.columns if name not in self._sums]:
             parts = {number: values for part in world.gather(self._outputs) for number, values in part.items()}
             with world.together():
                 if parts:
                     outputs = _joined([parts[number] for number in sorted(parts)])
-                    found |= {self._columns[name]: self._on_the_whole(name, outputs) for name in others}
+                    targets = torch.from_numpy(self._chunks.worker.problem.federation.corpus.y[self._chunks.rows])
+                    found |= {self.columns[name]: self._on_the_whole(name, outputs, targets) for name in others}
         return found
 
-    def _on_the_whole(self, name: str, outputs: Tensor) -> float:
-        targets = torch.from_numpy(self._chunks.worker.problem.federation.corpus.y[self._chunks.rows])
+    def _on_the_whole(self, name: str, outputs: Tensor, targets: Tensor) -> float:
         try:
             with blamed_on(f"The metric {name} failed", _CURE):
                 return float(self._call(name, outputs, targets))
@@ -72,9 +75,9 @@ class Metrics:
             if self._set == "test":
                 raise
             # One that was written for the test set alone must not end a run.
-            if name not in self._chunks.unmeasured:
-                self._chunks.unmeasured.add(name)
-                log.warning(f"{self._columns[name]} is left empty. {failure}")
+            if self.columns[name] not in self._unmeasured:
+                self._unmeasured.add(self.columns[name])
+                log.warning(f"{self.columns[name]} is left empty. {failure}")
             return math.nan
 
     def _call(self, name: str, outputs: Tensor, targets: Tensor) -> Any:

@@ -1,7 +1,5 @@
 """How far the global model is from minimizing the true objective, sum P_i F_i with its weight decay."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 
@@ -16,8 +14,8 @@ from mpifed.rounds.worker import Worker
 class GradientNorm(Measure):
     """Over all training samples, in evaluation mode."""
 
-    def __init__(self, worker: Worker, listen: Callable[[], object]) -> None:
-        super().__init__(worker, listen)
+    def __init__(self, worker: Worker) -> None:
+        super().__init__(worker)
         federation = self.problem.federation
         self._chunks = Chunks(worker, federation.train)
         owner = ragged.owners(self._chunks.by_group.sizes)
@@ -26,7 +24,7 @@ class GradientNorm(Measure):
     def fill(self, scores: Scores, state: State) -> None:
         x, buffers, mine = state.weights.parameters, state.weights.buffers.repeated(1), self._chunks.mine()
         total, overflows = ExactSum(len(x), len(self._weights), x.device), torch.zeros(1, dtype=torch.int64)
-        with self.worker.world.together(self.listen):
+        with self.worker.world.together(self.worker.listen):
             for chosen, y, own_buffers, batch in self._chunks.batches(mine, x[None], buffers, np.zeros_like(mine)):
                 gradients = self.worker.engine.gradient(y, own_buffers, batch)
                 overflows += int(np.isinf(total.add(gradients, self._weights[chosen])).any())

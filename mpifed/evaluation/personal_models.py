@@ -1,6 +1,6 @@
 """Each client's own model on its own held-out samples. It is scored at its home, where its state already is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from torch import Tensor
@@ -8,10 +8,10 @@ from torch import Tensor
 from mpifed.algorithms.weighting import normalizers
 from mpifed.evaluation.chunks import Chunks
 from mpifed.evaluation.measure import Measure, Scores
-from mpifed.evaluation.metrics import metric_columns
-from mpifed.evaluation.tally import Tally
+from mpifed.evaluation.metrics import Metrics, metric_columns
+from mpifed.evaluation.tally import Sums, Tally
 from mpifed.models.model import Buffers
-from mpifed.ragged import Array
+from mpifed.ragged import Array, Groups
 from mpifed.randomness import Purpose, derive
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.state import State
@@ -19,42 +19,56 @@ from mpifed.rounds.worker import Worker
 
 
 class PersonalModels(Measure):
-    def __init__(self, worker: Worker, listen: Callable[[], object], clients: ClientStates) -> None:
-        super().__init__(worker, listen)
-        self._federation, self._clients = self.problem.federation, clients
-        sets = {"personal": self._federation.test, "personal_validation": self._federation.validation}
-        self._sets = {name: Chunks(worker, groups) for name, groups in sets.items() if len(groups.rows)}
-        task = self.problem.model.task
+    """Clients that still have the global model are scored together, and a model that has not changed only once."""
+
+    def __init__(self, worker: Worker, clients: ClientStates) -> None:
+        super().__init__(worker)
+        federation, task, self._clients = self.problem.federation, self.problem.model.task, clients
+        sets = {"personal": federation.test, "personal_validation": federation.validation}
+        self._sets = {name: groups for name, groups in sets.items() if len(groups.rows)}
         self.columns = {key: column for name in self._sets for key, column in metric_columns(task, name).items()}
+        self._is_judged, self._unmeasured = federation.test.sizes + federation.validation.sizes > 0, set[str]()
+        self._sums = {name: np.zeros((3, len(federation.names))) for name in self._sets}
+        self._scored_versions = np.full(len(federation.names), -1)
 
     def fill(self, scores: Scores, state: State) -> None:
-        tallies = {
-            name: Tally(chunks, name, self._federation.test.sizes if name == "personal" else None)
-            for name, chunks in self._sets.items()
-        }
-        with self.worker.world.together(self.listen):
-            for clients, models, buffers, which in self._models(state):
-                for name, chunks in self._sets.items():
-                    numbers, each = chunks.by_group.rows_of(clients), chunks.by_group.sizes[clients]
-                    tallies[name].add(numbers, models, buffers, np.repeat(which, each))
+        runner, world, versions = self.problem.runner, self.worker.world, self._clients.versions()
+        has_own = self.problem.federation.train.sizes > 0 if runner.adapts else versions > 0
+        own = np.flatnonzero(self._is_judged & has_own & (versions != self._scored_versions))
+        order = np.concatenate([own, np.flatnonzero(self._is_judged & ~has_own)])
+        chunks, metrics, tallies = {}, {}, {}
+        for name, groups in self._sets.items():
+            sizes = groups.sizes[order]
+            chunks[name] = Chunks(
+                self.worker, Groups(groups.rows_of(order), np.r_[sizes[: len(own)], sizes[len(own) :].sum()])
+            )
+            metrics[name] = Metrics(chunks[name], name, self._unmeasured)
+            tallies[name] = Tally(chunks[name], metrics[name], sizes)
+        with world.together(self.worker.listen):
+            for name, tally in tallies.items():
+                shared = chunks[name].by_group.rows_of(np.array([len(own)]))
+                tally.add_with(shared[world.rank :: world.size], state.weights)
+            for groups_of_block, models, buffers in self._models(state, own):
+                for name, tally in tallies.items():
+                    by_group = chunks[name].by_group
+                    which = np.repeat(np.arange(len(models)), by_group.sizes[groups_of_block])
+                    tally.add(by_group.rows_of(groups_of_block), models, buffers, which)
         for name, tally in tallies.items():
             tally.reduce()
-            scores.row[f"{name}_loss"], scores.row[f"{name}_accuracy"] = tally.loss(), tally.accuracy()
-            if (by_client := tally.accuracy_by_client()) is not None:
-                scores.by_client["personal_accuracy"] = by_client
-            scores.row.update(tally.metrics.row())
+            self._sums[name][:, order] = tally.by_client()
+            sums = Sums(*self._sums[name])
+            scores.row.update({key: float(mean) for key, mean in sums.total().means(name).items()})
+            scores.row.update(metrics[name].row())
+            scores.by_client.update(sums.means(name) if name == "personal" else {})
+        if runner.keeps_whole_models and not self.columns:
+            self._scored_versions = versions
 
-    def _models(self, state: State) -> Iterator[tuple[Array, Tensor, Buffers, Array]]:
-        """Some clients, some models, and the row of each client's. Without training samples, it is the global one."""
-        problem, federation = self.problem, self._federation
-        judged = np.flatnonzero(federation.test.sizes + federation.validation.sizes)
-        trains, at_home = federation.train.sizes[judged] > 0, self._clients.home(judged) == self.worker.world.rank
-        idle = judged[at_home & ~trains]
-        yield idle, state.weights.parameters[None], state.weights.buffers.repeated(1), np.zeros_like(idle)
-
-        jobs = problem.schedule.workload.assign(state.clock.round + 1, judged[trains])[at_home[trains]]
+    def _models(self, state: State, clients: Array) -> Iterator[tuple[Array, Tensor, Buffers]]:
+        """Of those at home here, some at a time, with their places among `clients`."""
+        problem, mine = self.problem, np.flatnonzero(self._clients.home(clients) == self.worker.world.rank)
+        jobs = problem.schedule.workload.assign(state.clock.round + 1, clients).take(mine)
         jobs["key"], jobs["steps"] = derive(jobs["key"], Purpose.PERSONAL), np.maximum(jobs["steps"], 1)
         found = normalizers(problem.experiment, problem.runner.algorithm, jobs)
         blocks = self.worker.blocks(state, jobs, found, np.arange(len(jobs)), self._clients.at_home)
         for block, models in problem.runner.personalize(blocks):
-            yield block.members.jobs["client"], models, block.personal_buffers(), np.arange(len(models))
+            yield mine[block.members.places], models, block.personal_buffers()

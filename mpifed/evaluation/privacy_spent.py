@@ -1,7 +1,5 @@
 """The epsilon that the rounds so far have spent."""
 
-from collections.abc import Callable
-
 from mpifed.aggregation.private import PrivateMean
 from mpifed.evaluation.measure import Measure, Scores
 from mpifed.rounds.state import State
@@ -10,8 +8,8 @@ from mpifed.storage.columns import Column
 
 
 class PrivacySpent(Measure):
-    def __init__(self, worker: Worker, listen: Callable[[], object], mean: PrivateMean) -> None:
-        super().__init__(worker, listen)
+    def __init__(self, worker: Worker, mean: PrivateMean) -> None:
+        super().__init__(worker)
         self._mean = mean
         self.columns = {"epsilon": Column(f"Epsilon so far at delta {mean.settings.delta:g}, {mean.budget.basis}")}
 

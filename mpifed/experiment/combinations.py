@@ -21,6 +21,7 @@ def check_combinations(experiment: Sections) -> None:
         _personal_problems,
         _upload_problems,
         _privacy_problems,
+        _run_problems,
     ):
         if problem := next(problems(experiment), None):
             raise BadInput(problem)
@@ -65,6 +66,8 @@ def _personal_problems(experiment: Sections) -> Iterator[str]:
     algorithm = experiment.algorithm
     if algorithm.kind == "local" and algorithm.finetune_steps:
         yield "Local-only training has a personal model already. Remove algorithm.finetune_steps."
+    if experiment.partition.unseen_fraction and experiment.has_only_personal_models:
+        yield "partition.unseen_fraction scores the global model, and this run has only personal ones. Remove it."
     if not (experiment.model.personal or algorithm.kind == "fedrep"):
         return
     if experiment.cohort.kind == "buffered":
@@ -181,3 +184,15 @@ def _privacy_problems(experiment: Sections) -> Iterator[str]:
         )
     if privacy.adds_noise and stop.by_validation:
         yield f"With stop.{stop.by_validation[0]}, the run's length would depend on the data. Use stop.epsilon instead."
+
+
+def _run_problems(experiment: Sections) -> Iterator[str]:
+    run = experiment.run
+    if run.precision != "full" and run.dtype != "float32":
+        yield f"run.precision = {run.precision} rounds float32, and run.dtype is {run.dtype}. Remove one of them."
+    if run.precision == "bfloat16" and run.engine not in ("auto", "single"):
+        yield f"The {run.engine} engine has no bfloat16. Set run.engine = auto, or another run.precision."
+    if run.keep_best and experiment.has_only_personal_models:
+        yield "run.keep_best keeps the global model, and this run has only personal ones. Use stop.patience."
+    if run.keep_best and experiment.privacy.adds_noise:
+        yield "run.keep_best would choose a model by the clients' data, which epsilon does not cover. Remove it."

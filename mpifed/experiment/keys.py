@@ -6,6 +6,7 @@ from typing import Any
 
 PATH_KEYS = ("data.path", "model.init", "clock.devices", "clock.availability")
 NAME_OR_FOLDER_KEYS = ("model.name", "data.tokenizer")
+ARITHMETIC_KEYS = ("run.dtype", "run.precision")
 _REFERENCE_KEYS = (
     "data.factory",
     "model.factory",
@@ -50,5 +51,5 @@ def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in flatten(config).items()
         if key not in ("rounds", "data.download", "clock.real_time", *PATH_KEYS)
         and value != {}
-        and (key == "run.dtype" or not key.startswith(("run.", "stop.")))
+        and (key in ARITHMETIC_KEYS or not key.startswith(("run.", "stop.")))
     }

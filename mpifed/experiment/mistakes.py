@@ -1,12 +1,13 @@
 """pydantic's errors, worded in the experiment file's own terms."""
 
+import types
 from collections.abc import Sequence
+from typing import get_args
 
 from pydantic_core import ErrorDetails
 
 from mpifed.errors import BadInput, abridged, suggestion
 from mpifed.experiment.fields import Section, kinds_of
-from mpifed.experiment.model import Lora
 
 
 def table_mistake(name: str, classes: Sequence[type[Section]], errors: Sequence[ErrorDetails]) -> BadInput:
@@ -19,9 +20,10 @@ def table_mistake(name: str, classes: Sequence[type[Section]], errors: Sequence[
     if len(place) <= bool(kinds):
         return BadInput(f"{name} is {given!r}, but should be a table. Set its keys, as in {name}.KEY=VALUE.")
     section, within = (kinds[str(place[0])], place[1:]) if kinds else (classes[0], place)
-    if within[0] == "lora" and len(within) > 1:
-        return table_mistake(f"{name}.lora", (Lora,), [error | {"loc": within[1:]}])
     if (key := str(within[0])) in section.model_fields:
+        match get_args(section.model_fields[key].annotation):
+            case (type() as inner, types.NoneType) if issubclass(inner, Section) and len(within) > 1:
+                return table_mistake(f"{name}.{key}", (inner,), [error | {"loc": within[1:]}])
         return value_mistake(f"{name}.", section, error | {"loc": within})
     if owners := [kind for kind, owner in kinds.items() if key in owner.model_fields]:
         return BadInput(

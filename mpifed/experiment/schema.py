@@ -6,21 +6,37 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import PrivateAttr, ValidationError
 
 from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.combinations import check_combinations
 from mpifed.experiment.fields import with_default_kind
 from mpifed.experiment.mistakes import table_mistake, value_mistake
+from mpifed.experiment.passed import Objects, with_names
 from mpifed.experiment.sections import SECTIONS, Sections
 from mpifed.files.references import reference_to
 
 
 class Experiment(Sections):
-    """Takes the experiment file's keys, as in `Experiment(rounds=10, local={"lr": 0.1})`."""
+    """The settings of one run, checked when it is made and frozen afterwards.
+
+    It takes the keys of [the experiment file](experiment.md), with a dict for each section, and gives them back as
+    attributes with their defaults filled in. A loss, a metric or a factory may be the function itself.
+
+    Raises:
+        BadInput: For a key that is unknown, a value out of range, or settings that have no meaning together.
+
+    Examples:
+        >>> experiment = mpifed.Experiment(rounds=10, local={"lr": 0.1})
+        >>> experiment.local.lr, experiment.local.batch_size, experiment.algorithm.kind
+        (0.1, 32, 'fednova')
+    """
+
+    _objects: Objects = PrivateAttr()
 
     def __init__(self, /, **settings: Any) -> None:
-        settings = plain(settings)
+        objects: Objects = {}
+        settings = with_names(plain(settings), objects)
         for key in settings:
             if key not in Experiment.model_fields:
                 raise BadInput(f"{key} is not a known key. {_where_it_belongs(key)}")
@@ -31,6 +47,7 @@ class Experiment(Sections):
             super().__init__(**settings)
         except ValidationError as error:
             raise _first_mistake(error) from None
+        self._objects = objects
         check_combinations(self)
 
     @property
@@ -50,6 +67,11 @@ class Experiment(Sections):
 
     def as_json(self) -> str:
         return json.dumps(self.model_dump(), default=_described)
+
+
+def objects_of(experiment: Experiment) -> Objects:
+    """Those that were passed in place of references, by the names that they got."""
+    return experiment._objects
 
 
 def _first_mistake(failure: ValidationError) -> BadInput:

@@ -13,6 +13,7 @@ from typing import Any
 from mpifed.errors import BadInput
 from mpifed.experiment.keys import flatten
 from mpifed.experiment.loading import Draft, parse_overrides, read_toml
+from mpifed.experiment.passed import name_of
 from mpifed.experiment.schema import Experiment
 
 MAX_RUNS = 10_000
@@ -29,7 +30,13 @@ class SweepRun:
 
 
 def read_sweep(file: Path, overrides: Iterable[str] = ()) -> list[SweepRun]:
-    base, command_line = read_toml(file), parse_overrides(overrides)
+    return runs_of(read_toml(file), file.absolute().parent, str(file), parse_overrides(overrides))
+
+
+def runs_of(
+    base: dict[str, Any], folder: Path, file: str, command_line: dict[str, Any], passed: Mapping[str, Any] | None = None
+) -> list[SweepRun]:
+    """`passed` lies on the base, under the cases. `file` is for messages."""
     if "sweep" not in base and "cases" not in base:
         raise BadInput(f"{file} has neither [sweep] nor [cases.NAME]. Add one, or use `mpifed run`.")
     fixed = flatten(command_line) | command_line
@@ -52,8 +59,8 @@ def read_sweep(file: Path, overrides: Iterable[str] = ()) -> list[SweepRun]:
             name, draft = _folder_name(case, point), Draft()
             if name in runs:
                 raise BadInput(f"{file} holds the run {name} twice. Remove the repeated value.")
-            for layer in (base, cases[case], point):
-                draft.apply(layer, file.absolute().parent)
+            for layer in (base, passed or {}, cases[case], point):
+                draft.apply(layer, folder)
             draft.apply(command_line, Path.cwd())
             try:
                 runs[name] = SweepRun(name, case, draft.finish(), draft.notes)
@@ -86,10 +93,14 @@ def _grid(table: Any) -> dict[str, list[Any]]:
     return grid
 
 
+def _worded(value: Any) -> str:
+    return name_of(value) if callable(value) else str(value)
+
+
 def _folder_name(case: str, point: Mapping[str, Any]) -> str:
     words = [case] if case else []
     for key, value in sorted(point.items()):
-        words.append(f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}")
+        words.append(f"{key}={value if isinstance(value, str) else json.dumps(value, default=_worded)}")
     exact = ",".join(words) or "run"
     safe = re.sub(r"[^A-Za-z0-9_.,=+-]+", "_", exact).lstrip(".-")[:_LONGEST_NAME]
     # The digest keeps names apart that differ only in what had to be replaced.

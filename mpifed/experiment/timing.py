@@ -217,8 +217,12 @@ class Stop(Section):
 
 
 class Run(Section):
-    device: Literal["auto", "cpu", "cuda"] = setting("`auto`, `cpu` or `cuda`", "auto")
+    device: Literal["auto", "cpu", "cuda", "xpu"] = setting("`auto`, `cpu`, `cuda` or `xpu`", "auto")
     dtype: Literal["float32", "float64"] = setting("`float32` or `float64`", "float32")
+    precision: Literal["full", "tf32", "bfloat16"] = setting(
+        "Of the model's arithmetic: `full`, `tf32` (on GPUs) or `bfloat16`. Weights and sums keep `dtype`", "full"
+    )
+    memory_gib: Positive | None = setting("For a rank's blocks and data on its device; its free share if unset", None)
     threads: Annotated[int, Field(ge=1, le=1024)] = setting("Threads a rank", 1)
     engine: Literal["auto", "compiled", "stacked", "single"] = setting(
         "`auto`, `compiled`, `stacked` or `single`", "auto"
@@ -226,6 +230,8 @@ class Run(Section):
     eval_every: Annotated[int, Field(ge=0)] = setting("Rounds between evaluations; 0 for first and last", 1)
     eval_batch_size: Count | None = setting("Samples evaluated at once; from their size if unset", None)
     gradient_norm: bool = setting("Also measure the true objective's gradient when evaluating", False)
+    keep_best: bool = setting("Also keep the model of the best round on the validation samples", False)
+    tensorboard: bool = setting("Also write TensorBoard's event files into the run's folder", False)
     checkpoint_seconds: NonNegative = setting("Real time between checkpoints", 300.0)
     checkpoint_rounds: Count | None = setting("Also checkpoint every this many rounds", None)
     cuda_aware: bool = setting("Hand GPU memory straight to a CUDA-aware MPI", False)

@@ -3,19 +3,42 @@
 import hashlib
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, reduce
 from pathlib import Path
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import Any
 
 from mpifed.errors import BadInput, blamed_on
 from mpifed.files.text import existing
 
+_LENT: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("lent", default=MappingProxyType({}))
+
+
+@contextmanager
+def lending(objects: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
+    """Within this, those references stand for the objects that a caller in Python has passed."""
+    token = _LENT.set({**lent(), **objects})
+    try:
+        yield
+    finally:
+        _LENT.reset(token)
+
+
+def lent() -> Mapping[str, Callable[..., Any]]:
+    return _LENT.get()
+
 
 def resolve(reference: str) -> Callable[..., Any]:
+    if reference in lent():
+        return lent()[reference]
     source, _, name = reference.rpartition(":")
-    with blamed_on(f"Cannot load {reference}", "Check the reference and the code it names."):
+    cure = "Check the reference and the code it names."
+    if source == "__main__":
+        cure = 'It was passed from Python. Put it in a file, and name it as "file.py:name".'
+    with blamed_on(f"Cannot load {reference}", cure):
         if source.endswith(".py"):
             module = _run_file(source, existing(source).read_bytes())
         else:
@@ -27,7 +50,7 @@ def resolve(reference: str) -> Callable[..., Any]:
     return function
 
 
-def reference_to(function: Callable[..., Any]) -> str:
+def reference_to(function: Any) -> str:
     """How a factory that was passed as an object is recorded in the experiment."""
     return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
 

@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them. pandas splits the cells, and the rules here decide what they mean.
+"""CSV files as spreadsheets save them. NumPy or pandas splits the cells, and the rules here decide what they mean.
 
 The separator may be a comma, semicolon, tab or bar. Titles above the header, empty rows, empty
 columns, padding and letter case are passed over. Anything doubtful is refused by line.
@@ -10,6 +10,7 @@ import io
 import math
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -26,7 +27,7 @@ from mpifed.ragged import Array
 PLAIN_NUMBER = "Write a plain one there."
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE, _ROWS_IN_CACHE = 2**20, 2**11
 
 
 def column_key(name: str) -> str:
@@ -69,14 +70,9 @@ class Sheet:
         `maybe_numbers` are among `text`, and come as numbers if they hold nothing else.
         """
         number_places, text_places = [self._place(name) for name in numbers], [self._place(name) for name in text]
-        parts = []
-        for lines, cells in self._body():
-            self._check_widths(lines, cells, [name for name in optional if name in numbers])
-            values = self._numbers.read(cells[:, number_places], lines)
-            for row, column in np.argwhere(np.isnan(values)).tolist():
-                if (cell := cells[row, number_places[column]].strip()) or numbers[column] not in optional:
-                    raise self.error(lines[row], f"{numbers[column]} is {cell[:40]!r}, not a finite number. {cure}")
-            words = np.strings.strip(cells[:, text_places].astype(str))
+        parts, tidy = [], self._tidy_body(number_places, text_places)
+        for lines, values, cells in [tidy] if tidy else self._checked_body(numbers, text_places, optional, cure):
+            words = np.strings.strip(cells.astype(str))
             if (empty := (words == "") & ~np.isin(text, optional)).any():
                 row, column = np.argwhere(empty)[0]
                 raise self.error(lines[row], f"{text[column]} is empty. Fill it in or remove the row.")
@@ -90,6 +86,40 @@ class Sheet:
                 found[name] = self._numbers.read(found[name][:, None], lines)[:, 0]
         self._numbers.check_decimal_marks()
         return Cells(lines, values, found)
+
+    def _tidy_body(self, number_places: list[int], text_places: list[int]) -> tuple[Array, Array, Array] | None:
+        """Lines, numbers and text, many times faster, if all rows are full, unquoted and of plain, finite numbers."""
+        body, places = self._lines[self._header_line :], range(len(self._header))
+        marks = '"' if self._separator == "," else '",'
+        if not (body and number_places and all(self._header[1:])) or {*number_places} & {*text_places}:
+            return None
+        if any(mark in line for mark in marks for line in body):
+            return None
+        fields = [(str(place), float if place in number_places else object) for place in places]
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                rows = np.loadtxt(body, fields, comments=None, delimiter=self._separator, ndmin=1)
+        except ValueError:
+            return None
+        values, cells = np.empty((len(number_places), len(rows))), np.empty((len(text_places), len(rows)), object)
+        for columns, chosen in ((values, number_places), (cells, text_places)):
+            for first in range(0, len(rows), _ROWS_IN_CACHE):
+                for column, place in zip(columns, chosen, strict=True):
+                    column[first : first + _ROWS_IN_CACHE] = rows[str(place)][first : first + _ROWS_IN_CACHE]
+        lines = self._header_line + 1 + np.flatnonzero([line != "\n" for line in body])
+        return (lines, values.T, cells.T) if 0 < len(lines) == len(rows) and np.isfinite(values).all() else None
+
+    def _checked_body(
+        self, numbers: Sequence[str], text_places: list[int], optional: Sequence[str], cure: str
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        number_places = [self._place(name) for name in numbers]
+        for lines, cells in self._body():
+            self._check_widths(lines, cells, [name for name in optional if name in numbers])
+            values = self._numbers.read(cells[:, number_places], lines)
+            for row, column in np.argwhere(np.isnan(values)).tolist():
+                if (cell := cells[row, number_places[column]].strip()) or numbers[column] not in optional:
+                    raise self.error(lines[row], f"{numbers[column]} is {cell[:40]!r}, not a finite number. {cure}")
+            yield lines, values, cells[:, text_places]
 
     def _body(self) -> Iterator[tuple[Array, Array]]:
         """The rows that hold anything, some at a time, with their line numbers."""

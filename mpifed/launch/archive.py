@@ -1,13 +1,14 @@
-"""Keeping a run on disk. A trace is published before each checkpoint, so it always reaches that far."""
+"""Keeping a run on disk. A round's rows are written before its checkpoint, so they always reach that far."""
 
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from mpifed.launch import client_files
+from mpifed.launch.best import BestModel
 from mpifed.launch.fingerprints import Fingerprints
 from mpifed.launch.recorder import Recorder
 from mpifed.models.huggingface import describe_adapter
@@ -18,18 +19,9 @@ from mpifed.simulation import Simulation
 from mpifed.storage.checkpoint import Checkpoint, write_checkpoint
 from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT, RunFolder
 
-_PUBLICATION_SPACING = 100
-"""Times as long as the last publication took, which bounds their share of the run."""
-_SHORTEST_SPACING_SECONDS = 1.0
-
-
-def restore(simulation: Simulation, checkpoint: Checkpoint) -> None:
-    simulation.state = State.from_checkpoint(checkpoint, simulation.problem)
-    simulation.clients.restore(checkpoint.client_state() if simulation.world.rank == 0 else iter(()))
-
 
 class Archive:
-    """All ranks call its methods together."""
+    """All ranks make it, and call its methods, together. With `saved`, it puts the simulation where that left off."""
 
     def __init__(
         self,
@@ -41,10 +33,16 @@ class Archive:
     ) -> None:
         self._simulation, self._world, self._folder, self._recorder = (simulation, simulation.world, folder, recorder)
         self._fingerprints, self._settings = fingerprints, simulation.problem.experiment.run
+        self._client_files = client_files.ClientFiles(simulation.clients, folder, self._world)
+        self.best = BestModel(simulation.problem, saved)
+        if saved:
+            simulation.state = State.from_checkpoint(saved, simulation.problem)
+            self._client_files.restore(saved)
         # A damaged checkpoint must not push aside the spare that the run resumed from.
-        self._saved_round = saved.round if saved and saved.path.name == CHECKPOINT else None
-        self._saved_at, self._publish_at = time.monotonic(), 0.0
-        self.saving_seconds = 0.0
+        is_sound = saved and saved.path.name == CHECKPOINT
+        self._saved = (saved.round, saved.attributes.get("best_round", -1)) if saved and is_sound else None
+        self._saved_parts = saved.attributes.get("parts", "") if saved else ""
+        self._saved_at, self._votes, self.saving_seconds = time.monotonic(), np.zeros(2, np.int64), 0.0
         self._adapter, self._adapter_constants = describe_adapter(simulation.problem.model)
 
     def on_root(self, action: Callable[[], object]) -> None:
@@ -52,61 +50,52 @@ class Archive:
             if self._world.rank == 0:
                 action()
 
+    def votes(self) -> Array:
+        """For a checkpoint and for writing the trace, by this rank's clock. The round adds them up."""
+        self._votes[:] = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds, self._recorder.is_due
+        return self._votes
+
     def keep_up(self, before_writing: Callable[[], None]) -> None:
-        """After each round: write whatever has become due, by rank 0's clock."""
-        now, settings = time.monotonic(), self._settings
-        due = np.array(
-            [now - self._saved_at >= settings.checkpoint_seconds, now >= self._publish_at, self._recorder.is_full]
-        )
-        due = due.astype(np.int64) * (self._world.rank == 0)
-        self._world.reduce(due)
-        checkpoint_due, publication_due, is_full = due.tolist()
-        if settings.checkpoint_rounds and self._simulation.state.clock.round % settings.checkpoint_rounds == 0:
-            checkpoint_due = True
-        if checkpoint_due or publication_due or is_full:
+        """After each round: write whatever some rank has voted for."""
+        (for_checkpoint, for_trace), every = self._votes.tolist(), self._settings.checkpoint_rounds
+        if for_checkpoint or (every and self._simulation.state.clock.round % every == 0):
             before_writing()
-        if checkpoint_due:
             self.save()
-        elif publication_due or is_full:
-            self._write_trace("running", publish=publication_due)
+        elif for_trace:
+            before_writing()
+            self._start_writing()
 
     def save(self) -> None:
-        started = time.monotonic()
-        self._write_trace("running")
-        if self._saved_round != self._simulation.state.clock.round:
-            self._write_checkpoint()
-        self._saved_at = time.monotonic()
+        started, now = time.monotonic(), (self._simulation.state.clock.round, self.best.round)
+        self._start_writing()
+        if now == self._saved:
+            self.on_root(self._recorder.finish_writing)
+        else:
+            listing = self._client_files.save(now[0])
+            self.on_root(lambda: self._write_checkpoint(listing))
+        self._saved, self._saved_at = now, time.monotonic()
         self.saving_seconds = self._saved_at - started
 
     def close(self, status: str, reason: str) -> None:
-        self._write_trace(status, reason)
+        self._start_writing(status, reason)
+        self.on_root(self._recorder.finish_writing)
 
-    def _write_trace(self, status: str, reason: str = "", publish: bool = True) -> None:
-        started, timings = time.monotonic(), self._recorder.collect_timings()
+    def _start_writing(self, status: str = "running", reason: str = "") -> None:
+        timings = self._recorder.collect_timings()
+        self.on_root(lambda: self._recorder.start_writing(timings, status, reason))
 
-        def write() -> None:
-            self._recorder.write(timings, status, reason)
-            if publish:
-                self._recorder.publish(last=status != "running")
-
-        self.on_root(write)
-        if publish:
-            now = time.monotonic()
-            self._publish_at = now + max(_PUBLICATION_SPACING * (now - started), _SHORTEST_SPACING_SECONDS)
-
-    def _write_checkpoint(self) -> None:
-        with (
-            self._world.together(),
-            self._folder.reporting_faults(),
-            _drained(self._simulation.clients.stored()) as client_state,
-        ):
-            if self._world.rank == 0:
-                write_checkpoint(draft := self._folder.draft(), self._attributes(), self._arrays(), client_state)
-                self._folder.publish(draft, CHECKPOINT, None if self._saved_round is None else PREVIOUS_CHECKPOINT)
-        self._saved_round = self._simulation.state.clock.round
+    def _write_checkpoint(self, listing: client_files.Listing) -> None:
+        attributes, arrays = self._attributes() | listing.attributes, self._arrays() | listing.arrays
+        write_checkpoint(draft := self._folder.draft(), attributes, arrays, listing.rows)
+        self._recorder.finish_writing()
+        self._folder.publish(draft, CHECKPOINT, PREVIOUS_CHECKPOINT if self._saved else None)
+        before, self._saved_parts = self._saved_parts, listing.attributes.get("parts", "")
+        self._folder.remove_parts(client_files.PATTERN, but=(before, self._saved_parts))
 
     def _attributes(self) -> dict[str, Any]:
         problem, clock = self._simulation.problem, self._simulation.state.clock
+        corpus = problem.federation.corpus
+        samples = {"task": corpus.task, "outputs": corpus.outputs, "shapes": corpus.shapes}
         return {
             "round": clock.round,
             "sim_time": clock.time,
@@ -114,25 +103,17 @@ class Archive:
             "fingerprints": json.dumps(self._fingerprints.inputs),
             "sources": json.dumps(self._fingerprints.sources),
             "module": describe_extras(problem.model.module),
-            "labels": json.dumps(problem.federation.corpus.classes),
-            "encoding": json.dumps(problem.federation.corpus.encoding),
+            "labels": json.dumps(corpus.classes),
+            "encoding": json.dumps(corpus.encoding),
+            "samples": json.dumps(samples),
             "places": json.dumps(problem.model.layout.places),
             "adapter": json.dumps(self._adapter),
-            "input_scale": problem.federation.corpus.scale,
+            "input_scale": corpus.scale,
+            **self.best.attributes(),
         }
 
     def _arrays(self) -> dict[str, Array]:
         problem = self._simulation.problem
         mean, deviation = problem.federation.standardization
         constants = {"input_mean": mean, "input_deviation": deviation, **self._adapter_constants}
-        return self._simulation.state.to_arrays(problem.model) | constants
-
-
-@contextmanager
-def _drained(parts: Iterator[Any]) -> Iterator[Iterator[Any]]:
-    """Every rank must go through all parts, even if rank 0 can no longer write them."""
-    try:
-        yield parts
-    finally:
-        for _ in parts:
-            pass
+        return self.best.arrays() | self._simulation.state.to_arrays(problem.model) | constants

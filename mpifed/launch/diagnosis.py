@@ -1,5 +1,6 @@
 """The checks behind `mpifed doctor`. Each tries the real thing."""
 
+import contextlib
 import os
 import platform
 import shutil
@@ -14,15 +15,24 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from mpifed.data.cache import cache_folder
 from mpifed.errors import BadInput, in_bytes
-from mpifed.parallel.devices import choose_device, visible_gpus
+from mpifed.files.drafts import cache_folder
+from mpifed.parallel.devices import choose_device, device_name, visible_accelerators
 from mpifed.parallel.launcher import launched
 from mpifed.parallel.world import World, mpi_vendor
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 
 _LITTLE_ROOM = 10**8
 _COUNT_RANKS = "from mpi4py import MPI; print('world', MPI.COMM_WORLD.size)"
+_ADD_ON_DEVICE = """
+import torch
+from mpifed.parallel import devices, reducer, world
+ranks = world.World.start()
+device = devices.choose_device("auto", ranks.local_rank, *devices.visible_accelerators())
+values = torch.ones(2**20, dtype=torch.int64, device=device)
+reducer.Reducer(ranks, cuda_aware=True).add_up([values])
+print("added" * bool((values == 2).all()))
+"""
 
 
 @dataclass(frozen=True)
@@ -58,22 +68,22 @@ def _mpi(world: World) -> Iterator[Finding]:
     if world.crowded:
         yield Finding("cores", "Ranks outnumber cores, so they wait by polling. One rank a core is faster.")
     if launched()[0] == 1:
-        yield _launcher()
+        yield (launcher := _launcher())
+        if visible_accelerators()[1] and shutil.which("mpirun") and not launcher.is_fault:
+            yield _device_memory()
 
 
 def _launcher() -> Finding:
     beside = Path(sys.executable).with_name("mpirun")
     cure = f"Put {beside.parent} first on PATH." if beside.exists() else f"Put the mpirun of {mpi_vendor()} on PATH."
     if not (mpirun := shutil.which("mpirun")):
+        if shutil.which("srun") and not beside.exists():
+            return Finding(
+                "launcher", "There is srun and no mpirun. Check it with `srun -n 2 --mpi=pmix mpifed doctor`."
+            )
         return Finding("launcher", f"There is no mpirun on PATH. {cure}", not beside.exists())
     try:
-        trial = subprocess.run(
-            [mpirun, "-n", "2", sys.executable, "-c", _COUNT_RANKS],
-            capture_output=True,
-            text=True,
-            timeout=60,
-            stdin=subprocess.DEVNULL,
-        )
+        trial = _on_two_ranks(_COUNT_RANKS)
     except subprocess.TimeoutExpired:
         return Finding("launcher", f"{mpirun} hangs. Try it inside a job, or use srun.", True)
     if trial.stdout.count("world") == 2 and trial.stdout.count("2") >= 2 and not trial.returncode:
@@ -86,11 +96,24 @@ def _launcher() -> Finding:
     return Finding("launcher", f"{mpirun} does not work with {mpi_vendor()}: {symptom}. {cure}", True)
 
 
+def _device_memory() -> Finding:
+    """In a job of its own, since an MPI that cannot take it usually crashes."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        if _on_two_ranks(_ADD_ON_DEVICE).stdout.count("added") == 2:
+            return Finding("GPU sums", f"{mpi_vendor()} takes device memory, so run.cuda_aware = true works")
+    return Finding("GPU sums", f"{mpi_vendor()} does not take device memory, so leave run.cuda_aware off")
+
+
+def _on_two_ranks(script: str) -> subprocess.CompletedProcess[str]:
+    command = ["mpirun", "-n", "2", sys.executable, "-c", script]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60, stdin=subprocess.DEVNULL)
+
+
 def _devices(world: World) -> Finding:
-    device = choose_device("auto", world.local_rank, visible_gpus())
+    device = choose_device("auto", world.local_rank, *visible_accelerators())
     name, fault = "cpu", ""
-    if device.type == "cuda":
-        name = torch.cuda.get_device_name(device)
+    if device.type != "cpu":
+        name = device_name(device)
         try:
             torch.ones(1, device=device).sum().item()
         except RuntimeError as error:

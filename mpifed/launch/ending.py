@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 
-from mpifed.aggregation.private import PrivateMean
 from mpifed.ragged import Array
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
@@ -11,18 +10,24 @@ from mpifed.schedule.availability import SAME_INSTANT
 from mpifed.schedule.jobs import ClockState
 
 
+def merit(row: Mapping[str, float], prefix: str) -> float:
+    """Higher is better: the accuracy on that set, or the loss negated where there is none."""
+    accuracy = row.get(f"{prefix}_accuracy", math.nan)
+    return -row.get(f"{prefix}_loss", math.nan) if math.isnan(accuracy) else accuracy
+
+
 class Ending:
     """It knows nothing that the checkpoint and the trace do not, so `[stop]` may change on resuming."""
 
     def __init__(self, problem: Problem, state: State) -> None:
         self._experiment, self._stop = problem.experiment, problem.experiment.stop
-        prefix = "personal_validation" if problem.experiment.has_only_personal_models else "validation"
-        self.columns = f"{prefix}_accuracy", f"{prefix}_loss"
+        self._prefix = "personal_validation" if problem.experiment.has_only_personal_models else "validation"
+        self.columns = f"{self._prefix}_accuracy", f"{self._prefix}_loss"
         self._best, self._evaluations_since, self._reached = -math.inf, 0, ""
         self._last_round, self._spent = self._experiment.rounds, ""
         budgets = {"stop.epsilon": self._stop.epsilon, "privacy.epsilon": self._experiment.privacy.epsilon}
         for key, epsilon in budgets.items():
-            if epsilon and isinstance(mean := problem.aggregator, PrivateMean):
+            if epsilon and (mean := problem.privacy):
                 affordable = mean.budget.affordable_rounds(epsilon, mean.noise(state.server))
                 if affordable < self._last_round:
                     self._last_round, self._spent = affordable, f"another round would pass {key}"
@@ -35,7 +40,7 @@ class Ending:
         if number % (self._experiment.run.eval_every or 1):  # only for being the last, which a longer run would not do
             return
         accuracy, loss = (row.get(name, math.nan) for name in self.columns)
-        if math.isnan(score := -loss if math.isnan(accuracy) else accuracy):
+        if math.isnan(score := merit(row, self._prefix)):
             return
         self._evaluations_since = 0 if score > self._best else self._evaluations_since + 1
         self._best, stop = max(self._best, score), self._stop

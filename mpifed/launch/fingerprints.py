@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from mpifed.experiment.keys import flatten, is_reference
+from mpifed.files.references import lent
 from mpifed.models.layout import Role
 from mpifed.models.starting_weights import starting_file
 from mpifed.rounds.problem import Problem
-from mpifed.rounds.setting_up import Factories
 
 CODE = "code"
 
@@ -32,7 +32,7 @@ class Fingerprints:
     """Of the user's modules and functions."""
 
 
-def take_fingerprints(problem: Problem, factories: Factories) -> Fingerprints:
+def take_fingerprints(problem: Problem) -> Fingerprints:
     experiment, federation, model = problem.experiment, problem.federation, problem.model
     shapes = [(key, list(value.shape)) for key, value in model.tensors(problem.initial, Role.SHARED).items()]
     constants = model.tensors(problem.initial, Role.CONSTANT).values()
@@ -47,7 +47,7 @@ def take_fingerprints(problem: Problem, factories: Factories) -> Fingerprints:
         "the model's frozen part": _digest(tensor.cpu().contiguous().numpy().data for tensor in constants),
         CODE: _code_digest(problem, references),
     }
-    return Fingerprints(inputs, _imported_modules() | _interactive_functions(problem, factories) if references else {})
+    return Fingerprints(inputs, _imported_modules() | _interactive_functions(problem) if references else {})
 
 
 def _code_digest(problem: Problem, references: list[str]) -> str:
@@ -64,17 +64,23 @@ def _imported_modules() -> dict[str, str]:
     libraries.append(str(Path(__file__).parents[1]))
     found = {}
     for name, module in sys.modules.copy().items():
-        file = inspect.getattr_static(module, "__file__", None)  # a lazy module would load at a plain look
+        # A lazy module would load at a plain look.
+        file: Any = type(module).__dictoffset__ and object.__getattribute__(module, "__dict__").get("__file__")
         is_own = isinstance(file, str) and file.endswith(".py") and not file.startswith(tuple(libraries))
         if is_own and not name.startswith("_") and Path(file).is_file():
             found[f"the module {name}"] = _file_digest(file)
     return found
 
 
-def _interactive_functions(problem: Problem, factories: Factories) -> dict[str, str]:
+def _interactive_functions(problem: Problem) -> dict[str, str]:
     """What a notebook defines has no file."""
-    factory = factories.model.func if isinstance(factories.model, partial) else factories.model
-    owners = {factory, *map(type, problem.model.module.modules())}
+    passed = [one.func if isinstance(one, partial) else one for one in lent().values()]
+    owners = [
+        *passed,
+        *map(type, passed),
+        type(problem.runner.algorithm),
+        *set(map(type, problem.model.module.modules())),
+    ]
     functions = [member for owner in owners for member in (vars(owner).values() if inspect.isclass(owner) else [owner])]
     found = {}
     for function in filter(inspect.isfunction, functions):

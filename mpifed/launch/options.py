@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mpifed.launch.stopping import Stopper
-from mpifed.rounds.setting_up import Factories
+from mpifed.rounds.worker import Worker
 
 
 @dataclass(frozen=True)
 class Options:
     stopper: Stopper
-    factories: Factories = field(default_factory=Factories)
     on_round: Callable[[dict[str, float]], object] | None = None
     stop_after: int | None = None
     overwrite: bool = False
     case: str = ""
+    entries: dict[str, Path] = field(default_factory=dict)
+    """The cached data of a sweep's runs so far, so that a factory is called once for all."""
+    worker: type[Worker] = Worker
 
 
 @dataclass(frozen=True)

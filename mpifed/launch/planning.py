@@ -1,27 +1,57 @@
 """What an experiment will do, worked out from its schedule alone."""
 
+import logging
 import math
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
-from mpifed.aggregation.private import PrivateMean
-from mpifed.algorithms.weighting import MEASURES
-from mpifed.engine.feed import padded_widths
+from mpifed.algorithms.weighting import LARGE_STEP_SCALE, MEASURES, step_scale_warning
+from mpifed.experiment.schema import Experiment, objects_of
+from mpifed.files.references import lending
+from mpifed.launch import memory
 from mpifed.launch.ending import Ending
+from mpifed.launch.forecast import forecast
+from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.world import World
+from mpifed.randomness import streams_set_aside
 from mpifed.rounds.problem import Problem
+from mpifed.rounds.setting_up import set_up
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
 from mpifed.schedule.jobs import DROPPED, LATE, durations
 
-_BLOCK_COPIES = 6
-"""The models, a velocity, a correction, and the terms of the exact sum with their 64-bit form."""
+log = logging.getLogger(__name__)
 
 
-def plan_summary(problem: Problem) -> dict[str, Any]:
+def make_plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
+    """With `ranks`, it also trains one rank's share of a few rounds."""
+    with lending(objects_of(experiment)), streams_set_aside():
+        return _plan(experiment, ranks)
+
+
+def _plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
+    libraries, entries = psutil.Process().memory_info().rss, dict[str, Path]()
+    problem = set_up(experiment, World(), device="cpu", entries=entries)
+    summary, load = _summary(problem)
+    wanted = experiment.run.device
+    on_gpu = wanted != "cpu" and (wanted != "auto" or visible_accelerators()[1] > 0)
+    parts = memory.estimate(Worker(problem, World()), load, ranks or 1, on_gpu)
+    summary |= {
+        "ranks": ranks or 1,
+        "memory": parts | {"peak_bytes": memory.peak_bytes(parts, load, ranks or 1, libraries)},
+    }
+    del problem
+    if (summary["max_step_scale"] or 0) > LARGE_STEP_SCALE:
+        log.warning(f"At its largest, {step_scale_warning(summary['max_step_scale'])}")
+    return summary | {"round": forecast(experiment, ranks, entries) if ranks else None}
+
+
+def _summary(problem: Problem) -> tuple[dict[str, Any], memory.Load]:
     shares, costs = problem.federation.shares, problem.schedule.workload.costs
     influence, trained = np.zeros(len(shares)), np.zeros(len(shares), bool)
     steps: Counter[int] = Counter()
@@ -42,7 +72,7 @@ def plan_summary(problem: Problem) -> dict[str, Any]:
         idle, busy, sim_time = (idle + plan.idle_seconds.sum(), busy + durations(plan.jobs).sum(), plan.end.time)
         old_models = max(old_models, len(set(plan.end.in_flight["started"].tolist())))
     by_name = {name: [row[name] for row in measures if not math.isnan(row[name])] for name in MEASURES}
-    return {
+    summary = {
         "clients": len(shares),
         "rounds": len(measures),
         "empty_rounds": len(measures) - len(by_name["step_scale"]),
@@ -60,12 +90,12 @@ def plan_summary(problem: Problem) -> dict[str, Any]:
         "joules": None if math.isnan(joules) else float(joules),
         **_privacy(problem, state, len(measures)),
         "is_estimate": problem.experiment.cohort.needs_training or bool(problem.experiment.stop.by_validation),
-        "memory": _memory(problem, int(trained.sum()), old_models, most_updates),
     }
+    return summary, memory.Load(int(trained.sum()), most_updates, int(statuses.sum()), old_models)
 
 
 def _privacy(problem: Problem, state: State, rounds: int) -> dict[str, Any]:
-    if not isinstance(mean := problem.aggregator, PrivateMean):
+    if not (mean := problem.privacy):
         return dict.fromkeys(("epsilon", "epsilon_basis", "delta", "noise_multiplier", "correlation"))
     noise = mean.noise(state.server)
     epsilon = mean.budget.epsilon(rounds, noise)
@@ -85,18 +115,3 @@ def _spread(steps: Counter[int]) -> dict[str, int] | None:
     cumulative = np.cumsum([steps[value] for value in values])
     places = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
     return {name: values[np.searchsorted(cumulative, share * cumulative[-1])] for name, share in places.items()}
-
-
-def _memory(problem: Problem, trained_clients: int, old_models: int, updates: int) -> dict[str, int]:
-    """An estimate of the arrays. The libraries and the single engine's activations come on top."""
-    federation, model = problem.federation, problem.initial.parameters.nbytes
-    width = int(padded_widths(federation.train.sizes.max(keepdims=True), problem.experiment.local.batch_size)[0])
-    block = min(Worker(problem, World()).engine.block_size(width), max(trained_clients, 1))
-    vectors = 8 + 3 * sum(len(part.summed) for part in problem.parts) + old_models + _BLOCK_COPIES * block
-    indexes = 8 * (len(federation.corpus.y) + 10 * len(federation.names))
-    return {
-        "rank_bytes": vectors * model + indexes,
-        "data_bytes": federation.corpus.x.nbytes + federation.corpus.y.nbytes,
-        "update_bytes": problem.aggregator.copies_of_each_update * updates * model,
-        "client_state_bytes": sum(len(part.client_state) for part in problem.parts) * trained_clients * model,
-    }

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from mpifed.launch.reproducibility import float32_precision
+from mpifed.parallel.devices import device_name
 from mpifed.parallel.world import World, mpi_vendor
 from mpifed.rounds.problem import Problem
 from mpifed.version import __version__
@@ -18,7 +19,7 @@ from mpifed.version import __version__
 def describe_launch(problem: Problem, world: World, after_round: int, startup_seconds: float) -> dict[str, Any]:
     """On all ranks. Only rank 0 gets the others' hosts and devices."""
     device = problem.model.device
-    name = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else "cpu"
+    name = "cpu" if device.type == "cpu" else f"{device} ({device_name(device)})"
     ranks = world.gather((platform.node(), name))
     return {
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),

@@ -1,8 +1,11 @@
-"""Collecting rows in memory, and writing them to the trace in batches. Only rank 0 touches the file."""
+"""Collecting rows in memory, and writing them to the trace in batches: on rank 0, beside the rounds that follow."""
 
 import json
 import math
+import time
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,35 +15,50 @@ from mpifed.launch.rows import client_rows, round_row, update_rows
 from mpifed.ragged import Array
 from mpifed.rounds.pool import FinishedRound
 from mpifed.simulation import Simulation
+from mpifed.storage import unpublished
 from mpifed.storage.columns import EVALUATED, TABLES
 from mpifed.storage.folder import RunFolder
 from mpifed.storage.trace_writer import Tables, TraceWriter
 
-_MOST_ROUNDS_HELD, _MOST_UPDATES_HELD = 1024, 2**17
+_MOST_ROUNDS_HELD, _MOST_UPDATES_HELD = 1024, 2**18
+_PUBLICATION_SPACING = 100
+"""Times as long as the last publication took, which bounds their share of the run."""
+_SHORTEST_SPACING_SECONDS = 1.0
+
+
+@dataclass
+class _Batch:
+    rounds: list[FinishedRound] = field(default_factory=list)
+    rows: list[dict[str, float]] = field(default_factory=list)
+    by_client: dict[str, Array] = field(default_factory=dict)
+    updates: int = 0
 
 
 class Recorder:
-    def __init__(self, simulation: Simulation, folder: RunFolder, launches: list[Any], case: str) -> None:
+    def __init__(
+        self, simulation: Simulation, folder: RunFolder, launches: list[Any], case: str, inputs: Mapping[str, Any]
+    ) -> None:
         self._simulation, self._problem, self._world = simulation, simulation.problem, simulation.world
-        self._writer, self._launch = TraceWriter(folder), len(launches) - 1
+        self._folder, self._writer, self._launch = folder, TraceWriter(folder), len(launches) - 1
         self._attributes = {
             "config": self._problem.experiment.as_json(),
             "launches": json.dumps(launches),
             "case": case,
+            "fingerprints": json.dumps(inputs),
         }
         self._columns = TABLES["rounds"] | simulation.evaluator.columns
         for part in self._problem.parts:
             self._columns |= part.columns
         self._blank_row = dict.fromkeys(self._columns, math.nan) | {"round": 0, "sim_time": 0.0, "participants": 0}
-        self._rounds: list[FinishedRound] = []
-        self._rows: list[dict[str, float]] = []
-        self._timings: list[tuple[float, ...]] = []
-        self._by_client: dict[str, Array] = {}
-        self._updates_held = 0
+        self._batch, self._timings, self._publish_at = _Batch(), list[tuple[float, ...]](), 0.0
+        self._background = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
 
     @property
-    def is_full(self) -> bool:
-        return len(self._rows) >= _MOST_ROUNDS_HELD or self._updates_held >= _MOST_UPDATES_HELD
+    def is_due(self) -> bool:
+        is_full = len(self._batch.rows) >= _MOST_ROUNDS_HELD or self._batch.updates >= _MOST_UPDATES_HELD
+        is_idle = self._writing is None or self._writing.done()
+        return is_full or (is_idle and self._world.rank == 0 and time.monotonic() >= self._publish_at)
 
     def begin(self, scores: Scores) -> None:
         """A new trace, with the untrained model's row."""
@@ -62,11 +80,12 @@ class Recorder:
 
     def add(self, finished: FinishedRound, scores: Scores) -> dict[str, float]:
         """On rank 0. Returns the round's row."""
-        self._rounds.append(finished)
-        self._rows.append(self._blank_row | round_row(self._problem, finished, self._simulation.state) | scores.row)
-        self._by_client |= scores.by_client
-        self._updates_held += len(finished.plan.jobs)
-        return dict(self._rows[-1])
+        batch, row = self._batch, round_row(self._problem, finished, self._simulation.state)
+        batch.rounds.append(finished)
+        batch.rows.append(self._blank_row | row | scores.row)
+        batch.by_client |= scores.by_client
+        batch.updates += len(finished.plan.jobs)
+        return dict(batch.rows[-1])
 
     def time(self, round_number: int, reading: tuple[float, ...]) -> None:
         """A round may be timed again, once the writing that it caused is over."""
@@ -76,32 +95,46 @@ class Recorder:
 
     def collect_timings(self) -> Array:
         """On all ranks. Rank 0 gets everyone's, by round and then rank."""
-        parts, self._timings = self._world.gather(np.array(self._timings)), []
-        return np.stack(parts, axis=1).reshape(-1, len(TABLES["timings"])) if parts else np.zeros(0)
+        own, self._timings = np.array(self._timings), []
+        return (self._world.stacked(own).swapaxes(0, 1) if len(own) else own).reshape(-1, len(TABLES["timings"]))
 
-    def write(self, timings: Array, status: str, reason: str = "") -> None:
+    def start_writing(self, timings: Array, status: str = "running", reason: str = "") -> None:
+        """Once `finish_writing` returns, all rows so far are safe on disk."""
+        self.finish_writing()
+        batch, self._batch = self._batch, _Batch()
+        self._writing = self._background.submit(self._write, batch, timings, status, reason)
+
+    def finish_writing(self) -> None:
+        """Raises what the writing did."""
+        if self._writing:
+            self._writing.result()
+
+    def close(self) -> None:
+        self._background.shutdown()
+
+    def _write(self, batch: _Batch, timings: Array, status: str, reason: str) -> None:
+        started, rows = time.monotonic(), {"timings": dict(zip(TABLES["timings"], timings.T, strict=True))}
+        if batch.rows:
+            rows["rounds"] = {name: np.array([row[name] for row in batch.rows]) for name in batch.rows[0]}
+            rows |= {"updates": update_rows(self._problem, batch.rounds), "clients": batch.by_client}
         with self._writer.editing() as tables:
             tables.attributes.update(self._attributes, status=status, reason=reason)
-            if self._rows:
-                _write(tables, "rounds", {name: np.array([row[name] for row in self._rows]) for name in self._rows[0]})
-                tables.write_from("updates", int(self._rows[0]["round"]), update_rows(self._problem, self._rounds))
-            if len(timings):
-                _write(tables, "timings", dict(zip(TABLES["timings"], timings.T, strict=True)))
-            tables.overwrite("clients", self._by_client)
-        self._rounds, self._rows, self._by_client, self._updates_held = [], [], {}, 0
-
-    def publish(self, last: bool) -> None:
-        self._writer.publish(last)
+            tables.add(rows)
+        if started >= self._publish_at or status != "running":
+            self._writer.publish(last=status != "running")
+            now = time.monotonic()
+            self._publish_at = now + max(_PUBLICATION_SPACING * (now - started), _SHORTEST_SPACING_SECONDS)
+        elif batch.rows:
+            unpublished.keep(self._folder, rows)
 
     def _declare(self, tables: Tables, first_round: Mapping[str, Array]) -> None:
-        experiment, clients = self._problem.experiment, len(self._problem.federation.names)
+        experiment, federation = self._problem.experiment, self._problem.federation
+        clients, of_clients = len(federation.names), dict(TABLES["clients"])
+        counts, shape = of_clients.pop("label_counts"), (clients, len(federation.corpus.classes or ()))
         tables.declare("rounds", self._columns, experiment.rounds + 1, first_round)
         tables.declare(
             "updates", TABLES["updates"], int(experiment.rounds * experiment.cohort.updates_a_round(clients)), {}
         )
-        tables.declare("clients", TABLES["clients"], clients, client_rows(self._problem))
+        tables.declare("clients", of_clients, clients, client_rows(self._problem))
+        tables.declare_matrix("clients", "label_counts", counts, shape, federation.label_counts)
         tables.declare("timings", TABLES["timings"], experiment.rounds * self._world.size, {})
-
-
-def _write(tables: Tables, table: str, rows: Mapping[str, Array]) -> None:
-    tables.write_from(table, int(rows["round"][0]), rows)

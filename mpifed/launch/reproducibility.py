@@ -1,12 +1,16 @@
 """torch's global settings, which a run sets for itself whatever its caller had, and gives back afterwards."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from mpifed.experiment.schema import Experiment
+from mpifed.experiment.schema import Experiment, objects_of
+from mpifed.files.references import lending
+from mpifed.parallel.devices import backend, choose_device, visible_accelerators
+from mpifed.parallel.world import World
 from mpifed.randomness import seeded_globally
 
 _BACKENDS: Any = torch.backends
@@ -22,32 +26,57 @@ def float32_precision() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def reproducibly(experiment: Experiment) -> Iterator[None]:
+def reproducibly(experiment: Experiment, world: World) -> Iterator[None]:
+    """On all ranks together."""
+    with world.together():
+        device = choose_device(experiment.run.device, world.local_rank, *visible_accelerators())
     with contextlib.ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(experiment.run.threads)
-        for name, value in (("deterministic", True), ("benchmark", False)):
-            stack.callback(setattr, _BACKENDS.cudnn, name, getattr(_BACKENDS.cudnn, name))
-            setattr(_BACKENDS.cudnn, name, value)
-        stack.enter_context(_full_precision())
+        _set_for_now(stack, _BACKENDS.cudnn, deterministic=True, benchmark=False)
+        if device.type != "cpu":
+            _take_over(device, stack)
+        stack.enter_context(_precision(device.type if experiment.run.precision == "tf32" else ""))
         stack.enter_context(torch.inference_mode(False))
-        for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            stack.enter_context(torch.autocast(device, enabled=False))
+        for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        stack.enter_context(lending(objects_of(experiment)))
         stack.enter_context(seeded_globally(experiment.seed))
         yield
 
 
+def _take_over(device: torch.device, stack: contextlib.ExitStack) -> None:
+    """torch warns of each operation that has no deterministic form."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without it, cuBLAS is not deterministic
+    stack.callback(backend(device).set_device, backend(device).current_device())
+    backend(device).set_device(device)
+    was_on, only_warned = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    stack.callback(torch.use_deterministic_algorithms, was_on, warn_only=only_warned)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    _set_for_now(stack, torch.utils.deterministic, fill_uninitialized_memory=False)
+
+
+def _set_for_now(stack: contextlib.ExitStack, owner: object, **values: bool) -> None:
+    for name, value in values.items():
+        stack.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+
 @contextlib.contextmanager
-def _full_precision() -> Iterator[None]:
-    """torch also keeps two older switches, and refuses to read them while they disagree with the operations'."""
+def _precision(with_tf32: str) -> Iterator[None]:
+    """Full, but on that kind of device. torch's two older switches must agree with the operations' own."""
     before, cudnn_tf32 = float32_precision(), True
-    _set_precision(full := dict.fromkeys(_OPERATIONS, "ieee"))
+    _set_precision(dict.fromkeys(_OPERATIONS, "ieee"))
     matmul = torch.get_float32_matmul_precision()
     with contextlib.suppress(RuntimeError):
         cudnn_tf32 = _BACKENDS.cudnn.allow_tf32
     torch.set_float32_matmul_precision("highest")
-    _BACKENDS.cudnn.allow_tf32 = False
-    _set_precision(full)
+    _BACKENDS.cuda.matmul.allow_tf32 = _BACKENDS.cudnn.allow_tf32 = with_tf32 == "cuda"
+    libraries = {"cuda": ("cuda", "cudnn"), "xpu": ("mkldnn",)}.get(with_tf32, ())
+    _set_precision({name: "tf32" if name.startswith(libraries) else "ieee" for name in _OPERATIONS})
     try:
         yield
     finally:

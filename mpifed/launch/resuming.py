@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ from mpifed.experiment.keys import defining_settings, differing_keys
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
 from mpifed.launch.fingerprints import CODE, Fingerprints
+from mpifed.parallel.world import World
 from mpifed.rounds.problem import Problem
-from mpifed.storage.checkpoint import Checkpoint, latest_checkpoint
+from mpifed.storage import unpublished
+from mpifed.storage.checkpoint import Checkpoint, damage_among, latest_checkpoint
 from mpifed.storage.folder import TRACE
 from mpifed.storage.header import Header, verified_header
 
@@ -36,19 +39,40 @@ class Earlier:
         return header.status == "finished" and is_whole and (header.last_round == experiment.rounds or would_stop_again)
 
 
-def find_earlier(folder: Path, experiment: Experiment, fingerprints: Fingerprints, overwrite: bool) -> Earlier | None:
-    if overwrite and not written_before_requeue(folder):
+def find_earlier(
+    folder: Path, experiment: Experiment, fingerprints: Fingerprints, overwrite: bool, world: World
+) -> Earlier | None:
+    """On all ranks together, since they share the work of checking a checkpoint's parts."""
+    if overwrite and not world.on_root(lambda: written_before_requeue(folder)):
         return None
+    damaged: dict[Path, str] = {}
+    while earlier := world.on_root(lambda: _found(folder, experiment, fingerprints, damaged)):
+        checkpoint = earlier.checkpoint
+        if not (parts := checkpoint.files_of(checkpoint.holders[:, 0]) if "parts" in checkpoint.attributes else []):
+            break
+        with world.together():
+            suspects = [part for part in parts[world.rank :: world.size] if damage_among([part])]
+        # Rank 0 has the last word, since another's node may just lack the folder.
+        suspects = [part for some in world.gather(suspects) for part in some]
+        if not (damage := world.on_root(partial(damage_among, suspects))):
+            break
+        damaged[checkpoint.path] = damage
+    return earlier
+
+
+def _found(
+    folder: Path, experiment: Experiment, fingerprints: Fingerprints, damaged: dict[Path, str]
+) -> Earlier | None:
     header = verified_header(folder / TRACE) if (folder / TRACE).exists() else None
     if header:
         _check_settings(folder, header.config, experiment)
-    checkpoint = latest_checkpoint(folder)
+    checkpoint = latest_checkpoint(folder, damaged)
     if checkpoint is None:
         if header and header.last_round:
             raise BadInput(f"{folder} holds a trace but no checkpoint, so it cannot resume. {_CURE}")
         return None
     _check_settings(folder, json.loads(checkpoint.attributes["config"]), experiment)
-    if header is None or header.last_round < checkpoint.round:
+    if header is None or unpublished.reach(folder, header.last_round) < checkpoint.round:
         raise BadInput(
             f"{folder} lacks the trace up to its checkpoint of round {checkpoint.round}. Restore {TRACE}. {_CURE}"
         )
@@ -70,9 +94,9 @@ def written_before_requeue(out: Path) -> bool:
         return False
 
 
-def with_earlier_engine(problem: Problem, earlier: Earlier) -> Problem:
+def with_earlier_engine(problem: Problem, header: Header) -> Problem:
     """Engines round differently, so `auto` stays with the one that the run had, if that can still take it."""
-    name = earlier.header.launches[-1]["engine"]
+    name = header.launches[-1]["engine"]
     if problem.experiment.run.engine != "auto" or name == problem.engine.name:
         return problem
     try:

@@ -1,6 +1,10 @@
 """Round after round, until something ends the launch."""
 
 import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from mpifed.algorithms.weighting import LARGE_STEP_SCALE, step_scale_warning
 from mpifed.errors import BadInput, Diverged, Interrupted
@@ -13,10 +17,20 @@ from mpifed.simulation import Simulation
 log = logging.getLogger(__name__)
 
 
-def run_rounds(
-    simulation: Simulation, recorder: Recorder, archive: Archive, ending: Ending, options: Options
-) -> Outcome:
-    stopwatch, first, warned = simulation.stopwatch, simulation.state.clock.round, set[str]()
+class Launch(NamedTuple):
+    simulation: Simulation
+    recorder: Recorder
+    archive: Archive
+    ending: Ending
+    listeners: list[Callable[[dict[str, float]], object]]
+    """They get each round's row, on rank 0."""
+
+
+def run_rounds(launch: Launch, options: Options) -> Outcome:
+    simulation, recorder, archive, ending, listeners = launch
+    stopwatch, first, stopper = simulation.stopwatch, simulation.state.clock.round, options.stopper
+    listeners = [partial(_warn, warned=set()), *listeners, *filter(None, [options.on_round])]
+    stopwatch.met_at = time.perf_counter()
     number, status, reason = first, "finished", ""
     callback_error: Exception | None = None
 
@@ -28,18 +42,22 @@ def run_rounds(
         while (finished_by := ending.reason(simulation.state.clock)) is None:
             if number - first == options.stop_after:
                 raise Interrupted("--stop-after")
-            options.stopper.saving_seconds = archive.saving_seconds
+            stopper.saving_seconds = archive.saving_seconds
             stopwatch.restart()
-            finished, scores = simulation.advance(ending.evaluates)
+            finished, scores = simulation.advance(ending.evaluates, archive.votes)
             number += 1
             ending.note(number, scores.row)
+            archive.best.note(simulation.state, scores.row)
             if simulation.world.rank == 0:
                 try:
-                    _announce(recorder.add(finished, scores), options, warned)
+                    row = recorder.add(finished, scores)
+                    for listener in listeners:
+                        listener(row)
                 except Exception as error:  # raised again below, once all ranks have saved
                     callback_error = error
-                    options.stopper.request("an error in on_round")
-            archive.keep_up(time_round)
+                    stopper.request("an error in on_round")
+            with stopper.excused():
+                archive.keep_up(time_round)
             time_round()
         reason = finished_by
     except Interrupted as stop:
@@ -47,20 +65,22 @@ def run_rounds(
     except Diverged as divergence:
         status, reason = "diverged", str(divergence)
     except BadInput as refusal:
-        archive.save()
-        archive.close("stopped", str(refusal))
+        with stopper.excused():
+            archive.save()
+            archive.close("stopped", str(refusal))
         raise
-    archive.save()
-    if status == "finished" and number > first:
-        time_round()
-    archive.close(status, reason)
+    with stopper.excused():
+        archive.save()
+        if status == "finished" and number > first:
+            time_round()
+        archive.close(status, reason)
     with simulation.world.together():
         if callback_error:
             raise callback_error
     return Outcome(status, reason, number, number - first)
 
 
-def _announce(row: dict[str, float], options: Options, warned: set[str]) -> None:
+def _warn(row: dict[str, float], warned: set[str]) -> None:
     if row["step_scale"] > LARGE_STEP_SCALE and "step_scale" not in warned:
         warned.add("step_scale")
         log.warning(f"In round {row['round']}, {step_scale_warning(row['step_scale'])}")
@@ -69,5 +89,3 @@ def _announce(row: dict[str, float], options: Options, warned: set[str]) -> None
         log.warning(
             f"Round {row['round']} used no update: none was drawn, or none arrived. `mpifed plan` shows how often."
         )
-    if options.on_round:
-        options.on_round(row)

@@ -9,7 +9,7 @@ from mpifed.ragged import Array
 from mpifed.rounds.pool import FinishedRound
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
-from mpifed.schedule.jobs import USED
+from mpifed.schedule.jobs import USED, joined
 from mpifed.stages.attacks import byzantine_clients
 
 
@@ -32,12 +32,13 @@ def round_row(problem: Problem, finished: FinishedRound, state: State) -> dict[s
 
 
 def update_rows(problem: Problem, rounds: Sequence[FinishedRound]) -> dict[str, Array]:
-    # Joining records goes field by field, and joining their bytes is many times faster.
-    jobs = np.frombuffer(b"".join(done.plan.jobs.tobytes() for done in rounds), rounds[0].plan.jobs.dtype)
+    jobs = joined([done.plan.jobs for done in rounds])
     numbers = np.repeat([done.plan.end.round for done in rounds], [len(done.plan.jobs) for done in rounds])
     used, costs = jobs["status"] == USED, problem.schedule.workload.costs
 
     def of_the_used(pieces: list[Array], otherwise: float) -> Array:
+        if used.all():
+            return np.concatenate(pieces)
         column = np.full(len(jobs), otherwise, np.float64)
         column[used] = np.concatenate(pieces)
         return column
@@ -64,7 +65,6 @@ def update_rows(problem: Problem, rounds: Sequence[FinishedRound]) -> dict[str, 
 
 def client_rows(problem: Problem) -> dict[str, Array]:
     federation = problem.federation
-    unmeasured = np.broadcast_to(math.nan, len(federation.names))
     return {
         "name": federation.names,
         "samples": federation.train.sizes,
@@ -73,7 +73,5 @@ def client_rows(problem: Problem) -> dict[str, Array]:
         "weight": federation.shares,
         "step_seconds": problem.schedule.workload.speeds.step_seconds,
         "byzantine": byzantine_clients(problem.experiment, federation),
-        "label_counts": federation.label_counts(),
-        "test_accuracy": unmeasured,
-        "personal_accuracy": unmeasured,
+        "unseen": federation.unseen.sizes > 0,
     }

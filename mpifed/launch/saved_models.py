@@ -6,26 +6,28 @@ import math
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from mpifed.algorithms.block import OWN_BUFFERS, PERSONAL_LAYERS
 from mpifed.errors import BadInput, abridged, blamed_on, suggestion
 from mpifed.files import hub
 from mpifed.models.state_dicts import state_dict_of
-from mpifed.storage.checkpoint import Checkpoint
+from mpifed.storage.checkpoint import Checkpoint, damage_among
 from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns
 
 log = logging.getLogger(__name__)
-_HOLDERS = {
-    "parameters": ("personal", "model.parameters"),
-    "floats": ("buffers.floats", "model.floats"),
-    "integers": ("buffers.integers", "model.integers"),
-}
+_HOLDERS = dict(
+    zip(
+        ("parameters", "floats", "integers"), zip(("personal", *OWN_BUFFERS), PERSONAL_LAYERS, strict=True), strict=True
+    )
+)
 """The client state that holds each whole vector under Ditto and local training, or else its personal end."""
 
 
 def save_model(checkpoint: Checkpoint, client: str | None, file: Path) -> None:
-    state, arrays, attributes = _state(checkpoint, client), checkpoint.arrays, checkpoint.attributes
+    state, arrays, attributes = saved_state(checkpoint, client), checkpoint.arrays, checkpoint.attributes
     inputs = {
         "input_scale": float(attributes["input_scale"]),
         "input_mean": arrays["input_mean"].tolist(),
@@ -51,7 +53,7 @@ def save_model(checkpoint: Checkpoint, client: str | None, file: Path) -> None:
 def save_adapter(checkpoint: Checkpoint, client: str | None, folder: Path) -> None:
     if not (adapter := json.loads(checkpoint.attributes["adapter"])):
         raise BadInput(f"The model in {checkpoint.path} has no adapter of peft's. Use --model.")
-    state, constants = _state(checkpoint, client), checkpoint.group("adapter")
+    state, constants = saved_state(checkpoint, client), checkpoint.group("adapter")
     tensors = {name: state[key].clone() for name, key in adapter["keys"].items()}
     tensors |= {name: torch.tensor(values) for name, values in constants.items()}
     save_file = hub.library("safetensors.torch").save_file
@@ -62,7 +64,7 @@ def save_adapter(checkpoint: Checkpoint, client: str | None, folder: Path) -> No
     log.info(f"Saved the adapter of round {checkpoint.round} in {folder}.")
 
 
-def _state(checkpoint: Checkpoint, client: str | None) -> dict[str, Any]:
+def saved_state(checkpoint: Checkpoint, client: str | None = None) -> dict[str, Any]:
     state, config = state_dict_of(checkpoint), json.loads(checkpoint.attributes["config"])
     kind, places = config["algorithm"]["kind"], json.loads(checkpoint.attributes["places"])
     has_personal_layers = bool(config["model"].get("personal")) or kind == "fedrep"
@@ -77,11 +79,9 @@ def _state(checkpoint: Checkpoint, client: str | None) -> dict[str, Any]:
     if not places:
         raise BadInput(f"{checkpoint.path} is of mpifed 1.0, which cannot export clients. Run it for one more round.")
     number = _client_number(checkpoint.path.with_name(TRACE), client)
-    kept = {
-        rows.name: rows.values[rows.clients == number][0]
-        for rows in checkpoint.client_state()
-        if number in rows.clients
-    }
+    if damage := damage_among(checkpoint.files_of(wanted := np.array([number]))):
+        raise BadInput(damage)
+    kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(wanted)}
     if not kept:
         log.warning(f"Client {client} has not trained yet, so it has the global model.")
     for key, (vector, from_end) in places.items():

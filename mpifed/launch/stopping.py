@@ -1,19 +1,20 @@
 """Reasons to stop early: signals and the time limit. Light, so that it is in place before torch loads."""
 
+import os
 import re
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 
 from mpifed.errors import BadInput, Interrupted
+from mpifed.launch.watchdog import SIGNALS, Watchdog
 
 WALLTIME = "the time limit"
 OUT_OF_TIME = (WALLTIME, "SIGUSR1")
 """Reasons that would come again at the same point of a requeued job."""
-_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _LONGEST_MARGIN_SECONDS = 60
 
 
@@ -22,7 +23,8 @@ class Stopper:
         self.saving_seconds = 0.0
         """How long the last checkpoint took."""
         self._started, self._deadline = time.monotonic(), float("inf")
-        self._requested, self._at_once = "", False
+        self._requested, self._at_once, self._is_guest, self._gives_up = "", False, False, False
+        self._watchdog: Watchdog | None = None
 
     def allow(self, seconds: float) -> None:
         self._deadline = self._started + seconds - min(seconds / 10, _LONGEST_MARGIN_SECONDS)
@@ -41,7 +43,7 @@ class Stopper:
             raise Interrupted(self._requested)
 
     def listen(self) -> None:
-        for number in _SIGNALS:
+        for number in SIGNALS:
             signal.signal(number, self._note)
 
     @contextmanager
@@ -50,7 +52,8 @@ class Stopper:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        handlers = {number: signal.getsignal(number) for number in _SIGNALS}
+        handlers = {number: signal.getsignal(number) for number in SIGNALS}
+        self._is_guest = True
         self.listen()
         try:
             yield
@@ -68,7 +71,27 @@ class Stopper:
         finally:
             self._at_once = False
 
+    def watched(self, who: str, has_company: bool) -> AbstractContextManager[None]:
+        """Within this, a rank that ignores a request to stop ends the job. A lone Python caller gets Ctrl-C."""
+
+        def end() -> None:
+            if has_company or not self._is_guest:
+                time.sleep(0.2)  # a launcher drops what it has not forwarded yet
+                os._exit(1)
+            self._gives_up = True
+            os.kill(os.getpid(), signal.SIGINT)
+
+        if threading.current_thread() is not threading.main_thread():
+            return nullcontext()
+        self._watchdog = Watchdog(who, lambda: bool(self.reason()), end)
+        return self._watchdog.watching()
+
+    def excused(self) -> AbstractContextManager[None]:
+        return self._watchdog.excused() if self._watchdog else nullcontext()
+
     def _note(self, number: int, frame: FrameType | None) -> None:
+        if self._gives_up:
+            raise KeyboardInterrupt
         self.request(signal.Signals(number).name)
         if self._at_once:
             self._at_once = False

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
-from mpifed.launch.execution import execute, inspect_folder
+from mpifed.launch.execution import execute, inspect_folder, prepared
 from mpifed.launch.options import Options, Outcome
 from mpifed.launch.reproducibility import reproducibly
 from mpifed.launch.resuming import written_before_requeue
 from mpifed.parallel.world import World
-from mpifed.rounds.setting_up import set_up
 from mpifed.storage.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -58,11 +57,18 @@ def run_sweep(
     return [outcome for part in world.allgather(outcomes if group.rank == 0 else []) for outcome in part]
 
 
+def group_of(world: World, ranks_per_run: int | None) -> World:
+    if world.size % (size := ranks_per_run or world.size):
+        raise BadInput(f"--ranks-per-run is {size}, which does not divide the {world.size} ranks. Change either.")
+    return world.split(size)
+
+
 def _check(run: SweepRun, folder: Path, group: World, options: Options) -> None:
     """All that can be refused is refused now, and not after the runs before it."""
-    with _named(run), reproducibly(run.experiment), suppress(Interrupted):
-        problem = set_up(run.experiment, group, options.factories, loading=options.stopper.at_once)
-        group.on_root(lambda: bool(inspect_folder(folder, problem, options)))
+    with _named(run), reproducibly(run.experiment, group), suppress(Interrupted):
+        with options.stopper.watched(group.name, has_company=group.size > 1):
+            problem = prepared(run.experiment, group, options)
+        inspect_folder(folder, problem, group, options)
 
 
 def _clear(path: Path) -> None:

@@ -12,7 +12,7 @@ from torch import nn
 
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
-from mpifed.errors import BadInput, blamed_on, in_bytes
+from mpifed.errors import BadInput, blamed_on, fitting_in_memory, in_bytes
 from mpifed.experiment.model import Convolutional, HuggingFace, Linear, Lstm, Mlp, ModelSettings, Torchvision, UserModel
 from mpifed.experiment.schema import Experiment
 from mpifed.files.references import resolve
@@ -30,17 +30,16 @@ log = logging.getLogger(__name__)
 _MOST_TOKENS = 10**7
 
 
-def build_model(
-    experiment: Experiment, federation: Federation, device: torch.device, factory: Callable[..., Any] | None = None
-) -> Model:
+def build_model(experiment: Experiment, federation: Federation, device: torch.device) -> Model:
     settings, dtype, task = experiment.model, getattr(torch, experiment.run.dtype), make_task(experiment, federation)
     calling = Calling(_fields(settings, federation.corpus), dtype)
     with seeded_globally(derive(experiment.seed, Purpose.MODEL)):
-        module = task.own_module() or _module(settings, federation.corpus, calling, factory)
+        module = task.own_module() or _module(settings, federation.corpus, calling)
         _refuse_shared_memory(module)
         for part in (module, task.loss):
             if isinstance(part, nn.Module):
-                part.to(device, dtype)
+                with fitting_in_memory("The model", "Choose a smaller one in [model], or another run.device."):
+                    part.to(device, dtype)
         tolerate_single_samples(module)
         input_dtype = find_input_dtype(module, calling, federation, device)  # its forward pass also shapes lazy layers
         if settings.init:
@@ -48,7 +47,8 @@ def build_model(
         _check_tensors(module)
         personal = matching(module, settings.personal, "model.personal")
         personal = personal or (last_layer(module) if experiment.algorithm.kind == "fedrep" else personal)
-        model = Model(module, task, dtype, input_dtype, device, settings.send, personal, calling)
+        autocasts = experiment.run.precision == "bfloat16"
+        model = Model(module, task, dtype, input_dtype, device, settings.send, personal, calling, autocasts)
         if not model.layout.shared_parameters:
             raise BadInput("Every trained layer is personal. Narrow model.personal, or use algorithm.kind = local.")
         try_training(model, federation)
@@ -71,7 +71,7 @@ def _fields(settings: ModelSettings, corpus: Corpus) -> Sequence[tuple[str, Sequ
     return [("0", shape, kind if takes_tokens else "f")]
 
 
-def _module(settings: ModelSettings, corpus: Corpus, calling: Calling, factory: Callable[..., Any] | None) -> nn.Module:
+def _module(settings: ModelSettings, corpus: Corpus, calling: Calling) -> nn.Module:
     shape, outputs = calling.input_shape(corpus.x.shape[1:]), corpus.outputs
     shape = shape[0] if len(calling.fields) == 1 and not isinstance(settings, UserModel) else shape
     if "tokens" in corpus.encoding and not isinstance(settings, Lstm | HuggingFace | UserModel):
@@ -91,7 +91,7 @@ def _module(settings: ModelSettings, corpus: Corpus, calling: Calling, factory: 
         case Torchvision():
             make = partial(networks.from_torchvision, name=settings.name, args=settings.args)
         case UserModel():
-            make = partial(factory or resolve(settings.factory), **settings.args)
+            make = partial(resolve(settings.factory), **settings.args)
     with blamed_on(f"Cannot build the model for inputs of shape {shape} and {outputs} outputs", "Check [model]."):
         module = make(shape, outputs)
     if not isinstance(module, nn.Module):
@@ -100,10 +100,11 @@ def _module(settings: ModelSettings, corpus: Corpus, calling: Calling, factory: 
 
 
 def _lstm(settings: Lstm, corpus: Corpus) -> nn.Module:
-    if not corpus.all_integers or corpus.x.ndim != 2 or not 0 <= corpus.x.min() <= corpus.x.max() < _MOST_TOKENS:
+    least, greatest = corpus.span
+    if not corpus.all_integers or corpus.x.ndim != 2 or not 0 <= least <= greatest < _MOST_TOKENS:
         raise BadInput(f"lstm needs text, or rows of tokens from 0 to {_MOST_TOKENS:,}. Set data.text.")
     everywhere = corpus.task == "tokens"
-    tokens = corpus.encoding.get("tokens") or max(int(corpus.x.max()) + 1, corpus.outputs * everywhere)
+    tokens = corpus.encoding.get("tokens") or max(int(greatest) + 1, corpus.outputs * everywhere)
     return networks.Lstm(tokens, [settings.embedding, *settings.hidden], corpus.outputs, corpus.is_padded, everywhere)
 
 

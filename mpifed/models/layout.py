@@ -76,6 +76,15 @@ class Layout:
         self.sent_bytes = sum(tensors[key].nbytes for key in sent)
         self.frozen_bytes_sent = sum(tensors[key].nbytes for key in sent if key in frozen)
 
+    def views(self, flat: Tensor) -> list[Tensor]:
+        """Of the trainable parameters."""
+        return [slot.of(flat) for slot in self.parameters]
+
+    def named(self, rows: Tensor) -> dict[str, Tensor]:
+        """Likewise by name, for any leading axes and strides."""
+        lead = rows.shape[:-1]
+        return {slot.name: rows.narrow(-1, slot.offset, slot.size).view(lead + slot.shape) for slot in self.parameters}
+
     def keys(self, role: Role) -> list[str]:
         return [key for key, its_role in self.roles.items() if its_role is role]
 

@@ -1,7 +1,7 @@
 """A torch module as a function of flat vectors. What the module itself holds between two uses never matters."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,6 +44,8 @@ class Model:
     send: str = "all"
     personal: frozenset[str] = frozenset()
     calling: Calling = field(default_factory=Calling)
+    autocasts: bool = False
+    """Whether the forward pass is in bfloat16."""
     streamed: frozenset[str] = frozenset()
     """The metrics that give a sum and a count."""
 
@@ -56,14 +58,29 @@ class Model:
 
     def outputs(self, inputs: Tensor, module: Callable[..., Any] | None = None) -> Tensor:
         # A copy, since the module may write to its input and the batch may be used again.
-        outputs = self.calling(self.module if module is None else module, inputs.clone()).to(self.dtype)
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self.autocasts else nullcontext():
+            outputs = self.calling(self.module if module is None else module, inputs.clone()).to(self.dtype)
         # A module that ends in squeeze() drops the batch axis of a single sample.
         return outputs[None] if len(inputs) == 1 and outputs.shape[:1] != (1,) else outputs
 
     def bind(self, flat: Tensor) -> None:
-        """Make the module compute with `flat`, without copying it."""
-        for parameter, slot in zip(self.parameters, self.layout.parameters, strict=True):
-            parameter.data = slot.of(flat)
+        """Make the module compute with `flat`.
+
+        On a CPU nothing is copied. cuDNN and oneDNN need each tensor aligned, and a recurrent layer's in one piece, so
+        on an accelerator the parameters stay where torch has put them.
+        """
+        if flat.is_cpu:
+            for parameter, slot in zip(self.parameters, self.layout.parameters, strict=True):
+                parameter.data = slot.of(flat)
+        else:
+            torch._foreach_copy_([own.data for own in self.parameters], self.layout.views(flat))
+
+    def read_back(self, flat: Tensor) -> None:
+        """After `bind` and a forward pass, in which a module may change its parameters, as a max-norm layer does."""
+        pairs = zip(self.parameters, self.layout.parameters, strict=True)
+        start, size = flat.data_ptr(), flat.itemsize
+        if apart := [(own, slot) for own, slot in pairs if own.data_ptr() != start + slot.offset * size]:
+            torch._foreach_copy_([slot.of(flat) for _, slot in apart], [own.data for own, _ in apart])
 
     @contextmanager
     def updating(self, buffers: Buffers) -> Iterator[None]:

@@ -43,13 +43,14 @@ def pixel_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
 
 
 class Score(NamedTuple):
-    """Of some samples. The scores of a set's parts add up to the set's."""
+    """With an entry for each sample, so that the scores of a set's parts add up to the set's."""
 
-    loss_sum: float
+    losses: Array | None
+    """Summed over the sample's targets. None under a loss of the user's, which gives only means."""
     terms: Array
-    """For each sample: how many of its targets count."""
+    """How many of its targets count."""
     correct: Array
-    """For each sample. NaN where the task has no accuracy."""
+    """NaN where the task has no accuracy."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +83,16 @@ class Task:
         return self.loss(outputs, self.fitted(targets, outputs))
 
     def score(self, outputs: Tensor, targets: Tensor) -> Score:
-        terms, correct = self.counts(outputs, self.fitted(targets, outputs))
-        return Score(float(self.mean_loss(outputs, targets)) * int(terms.sum()), terms, correct)
+        fitted, losses = self.fitted(targets, outputs), None
+        if self.loss is type(self).usual_loss:
+            # Added up on the host, where a sample's sum does not depend on how many stand beside it.
+            by_target = self.losses(outputs, fitted).reshape(len(outputs), -1).cpu().numpy()
+            losses = np.ascontiguousarray(by_target, np.float64).sum(axis=1)
+        return Score(losses, *self.counts(outputs, fitted))
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The parts of the usual loss, before they are added up and divided by `Score.terms`."""
+        return (outputs - targets).square_().div_(outputs[0].numel())
 
     def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
         """As in `Score`."""
@@ -112,8 +121,11 @@ class Classification(Task):
     def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
         return targets
 
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(outputs, targets, reduction="none")
+
     def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
-        return _counted(outputs.cpu().numpy().argmax(1), targets)
+        return _counted(_largest(outputs, 1), targets)
 
     def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
         return samples, self.outputs
@@ -132,6 +144,10 @@ class Multilabel(Task):
 
     def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
         return targets.to(outputs.dtype)
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        counts = targets != UNLABELLED
+        return functional.binary_cross_entropy_with_logits(outputs, targets * counts, counts, reduction="none")
 
     def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
         return _counted(outputs.cpu().numpy() > 0, targets)
@@ -175,8 +191,11 @@ class Tokens(Segmentation):
             raise BadInput(f"The model gives {outputs.shape[1]} positions for longer targets. Give one for each.")
         return functional.pad(targets, (0, missing), value=UNLABELLED)
 
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")
+
     def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
-        return _counted(outputs.cpu().numpy().argmax(2), targets)
+        return _counted(_largest(outputs, 2), targets)
 
     def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
         positions, classes = shape[1:] if len(shape) == 3 else (*self.target_shape, 0)
@@ -185,6 +204,11 @@ class Tokens(Segmentation):
 
 class Quadratics(Task):
     """Each client has one sample, its own optimum."""
+
+    usual_loss = half_squared_distance
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square_().div_(2)
 
     def own_module(self) -> nn.Module:
         return Point(self.outputs)
@@ -212,6 +236,11 @@ def make_task(experiment: Experiment, federation: Federation) -> Task:
         raise BadInput("model.metrics needs test samples, and there are none. Set partition.test_fraction.")
     shape = tuple(corpus.target_shape) if kind is Task else corpus.y.shape[1:]
     return kind(loss, corpus.outputs, metrics, target_shape=shape)
+
+
+def _largest(outputs: Tensor, axis: int) -> Array:
+    """On a CPU, NumPy is several times as fast."""
+    return np.asarray(outputs.numpy().argmax(axis) if outputs.is_cpu else outputs.argmax(axis).cpu().numpy())
 
 
 def _counted(predicted: Array, targets: Tensor) -> tuple[Array, Array]:

@@ -39,11 +39,10 @@ def find_input_dtype(module: nn.Module, calling: Calling, federation: Federation
                 if not may_be_tokens:
                     raise
         dtype = torch.int64 if may_be_tokens else calling.dtype
-        extremes = np.array([corpus.x.argmin(), corpus.x.argmax()]) // corpus.x[0].size
         try:
-            calling(module, _inputs(federation, np.r_[rows, extremes], dtype, device))
+            calling(module, _inputs(federation, np.r_[rows, corpus.extreme_rows], dtype, device))
         except IndexError as error:
-            span = f"whole numbers from {corpus.x.min():g} to {corpus.x.max():g}"
+            span = f"whole numbers from {corpus.span[0]:g} to {corpus.span[1]:g}"
             raise IndexError(f"{error}; the inputs hold {span}, and one may be beyond its vocabulary") from error
     return dtype
 
@@ -75,6 +74,22 @@ def try_training(model: Model, federation: Federation) -> None:
             f"broadcasts: it gets outputs of shape {tuple(outputs.shape)} and targets of "
             f"{tuple(fitted.shape)}."
         )
+
+
+def saved_for_backward(model: Model, federation: Federation) -> float:
+    """The bytes that autograd keeps for each sample, and half as much again for their gradients."""
+    sizes, own = {}, {parameter.untyped_storage().data_ptr() for parameter in model.module.parameters()}
+
+    def noted(tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided and (storage := tensor.untyped_storage()).data_ptr() not in own:
+            sizes[storage.data_ptr()] = storage.nbytes()
+        return tensor
+
+    targets = torch.as_tensor(federation.corpus.y[_first_rows(federation)], device=model.device)
+    # torch.func refuses such hooks.
+    with contextlib.suppress(BadInput), torch.autograd.graph.saved_tensors_hooks(noted, lambda tensor: tensor):
+        _step(model, federation, targets)
+    return 1.5 * sum(sizes.values()) / _SAMPLES
 
 
 def _first_rows(federation: Federation) -> Array:
@@ -133,7 +148,8 @@ def _attributes(model: Model) -> attributes.Snapshot:
 
 def _is_a_mean(task: Task, outputs: Tensor, targets: Tensor) -> bool:
     try:
-        each = [task.score(outputs[[row]], targets[[row]]).loss_sum for row in range(len(outputs))]
+        each = [float(task.mean_loss(outputs[[row]], targets[[row]])) for row in range(len(outputs))]
     except Exception:
         return False
-    return bool(np.isclose(sum(each), task.score(outputs, targets).loss_sum, rtol=1e-4, equal_nan=True))
+    mean = np.average(each, weights=task.score(outputs, targets).terms)
+    return bool(np.isclose(mean, float(task.mean_loss(outputs, targets)), rtol=1e-4, equal_nan=True))

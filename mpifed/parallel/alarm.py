@@ -16,7 +16,7 @@ class Alarm:
 
     def __init__(self, world: World, reason_here: Callable[[], str]) -> None:
         self._reason_here, self._reason, self._listen_at = reason_here, "", 0.0
-        self._comm = world.comm.Dup() if world.size > 1 else None
+        self._comm = world.comm.Dup() if world.comm is not None else None
         relatives = ((world.rank - 1) // 2, 2 * world.rank + 1, 2 * world.rank + 2)
         self._inbox = {rank: bytearray(_MESSAGE_BYTES) for rank in relatives if 0 <= rank < world.size}
         self._receives = (

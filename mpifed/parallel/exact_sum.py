@@ -11,7 +11,7 @@ from mpifed.ragged import Array
 
 _UNIT = 2.0**-48
 _NORM_ERROR = 1.01
-_VALUES_AT_ONCE = {False: 2**17, True: 2**26}  # by whether on a GPU
+_VALUES_AT_ONCE = {True: 2**17, False: 2**24}  # by whether on a CPU
 
 
 Adder = Callable[[Tensor, Tensor, Tensor], None]
@@ -19,7 +19,7 @@ Adder = Callable[[Tensor, Tensor, Tensor], None]
 
 def add_truncated(total: Tensor, rows: Tensor, scales: Tensor) -> None:
     """Add the whole part of each row times its scale."""
-    width = max(_VALUES_AT_ONCE[rows.is_cuda] // len(rows), 1)
+    width = max(_VALUES_AT_ONCE[rows.is_cpu] // len(rows), 1)
     for first in range(0, rows.shape[1], width):
         columns = slice(first, first + width)
         total[columns].add_((rows[:, columns] * scales[:, None]).long().sum(0))

@@ -2,6 +2,8 @@
 
 import os
 
+import psutil
+
 # SLURM_NTASKS is no guide: under MPICH's mpirun it describes the proxy.
 _SIZE_AND_RANK = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
@@ -19,6 +21,12 @@ def launched_local_rank() -> int | None:
 def launched() -> tuple[int, int]:
     """How many processes were started together, and which of them this is."""
     for size, rank in _SIZE_AND_RANK:
-        if os.environ.get(size, "").isdigit():
+        if os.environ.get(size, "").isdigit() and not (size.startswith("SLURM") and _is_typed_into_a_shell()):
             return int(os.environ[size]), int(os.environ.get(rank, 0))
     return 1, 0
+
+
+def _is_typed_into_a_shell() -> bool:
+    """After `srun -n4 --pty bash`, the step's tasks are shells. A further srun gives its tasks no terminal."""
+    is_a_task = os.environ.get("SLURM_TASK_PID") == str(os.getpid())
+    return "SLURM_PTY_PORT" in os.environ and not is_a_task and psutil.Process().terminal() is not None

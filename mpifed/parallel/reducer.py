@@ -1,6 +1,6 @@
 """Allreduce for tensors, wherever they live."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 from mpifed.parallel.devices import synchronize
 from mpifed.parallel.world import World
 
-_MOST_VALUES_JOINED = 2**16
+_MOST_VALUES_JOINED = 2**18
 """A longer tensor travels by itself, since copying it would cost more than another message."""
 
 
@@ -19,25 +19,28 @@ class Reducer:
 
     world: World
     cuda_aware: bool = False
+    listen: Callable[[], object] = lambda: None
+    """Called while this rank waits for the others."""
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
         """They must be of one type."""
         if self.world.size == 1:
             return
+        if short := [tensor for tensor in tensors if len(tensor) <= _MOST_VALUES_JOINED]:
+            joined = torch.cat([tensor.cpu() for tensor in short])
+            self.world.reduce(joined.numpy(), meanwhile=self.listen)
+            for tensor, total in zip(short, joined.split([len(tensor) for tensor in short]), strict=True):
+                tensor.copy_(total)
         for tensor in tensors:
             if len(tensor) > _MOST_VALUES_JOINED:
                 self._reduce(tensor, "SUM")
-        if short := [tensor for tensor in tensors if len(tensor) <= _MOST_VALUES_JOINED]:
-            self._reduce(joined := torch.cat([tensor.cpu() for tensor in short]), "SUM")
-            for tensor, total in zip(short, joined.split([len(tensor) for tensor in short]), strict=True):
-                tensor.copy_(total)
 
     def keep_largest(self, tensor: Tensor) -> None:
         if self.world.size > 1:
             self._reduce(tensor, "MAX")
 
     def _reduce(self, values: Tensor, operation: str) -> None:
-        if not values.is_cuda:
+        if values.is_cpu:
             self.world.reduce(values.numpy(), operation)
         elif self.cuda_aware:
             synchronize(values.device)  # MPI knows nothing of torch's stream

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -26,20 +27,22 @@ class Slices:
         """Each rank's part of some whole rows. They are copies, so that each can be freed by itself."""
         return [rows[:, self._bounds[first] : self._bounds[end]].copy() for first, end in pairwise(self._firsts)]
 
-    def exchanged(self, parcels: list[tuple[Array, list[Array]]], rows: int) -> list[Array]:
+    def exchanged(self, parcels: list[tuple[Array, list[Array]]], rows: int, dtype: np.dtype[Any]) -> list[Array]:
         """On all ranks together: this rank's slices of all rows, from everyone's (row numbers, parcels).
 
-        It empties `parcels`.
+        It frees the parcels as they go.
         """
-        sent = [[(numbers, parts[rank]) for numbers, parts in parcels] for rank in range(self.world.size)]
-        parcels.clear()
-        received = [pair for pairs in self.world.exchange(sent) for pair in pairs]
-        del sent
-        slices = [np.empty((rows, columns.stop - columns.start), received[0][1].dtype) for columns in self.columns]
-        while received and slices:
-            (numbers, part), offset = received.pop(), self.columns[0].start
-            for columns, values in zip(self.columns, slices, strict=True):
-                values[numbers] = part[:, columns.start - offset : columns.stop - offset]
+        slices = [np.zeros((rows, columns.stop - columns.start), dtype) for columns in self.columns]
+        me, ranks = self.world.rank, self.world.size
+        for to in range(me, me + ranks):
+            sent = {to % ranks: [(numbers, parts[to % ranks]) for numbers, parts in parcels]}
+            for _, parts in parcels:
+                parts[to % ranks] = np.zeros(0)
+            for pairs in self.world.exchange(sent, [(2 * me - to) % ranks]):
+                for numbers, part in pairs:
+                    for columns, values in zip(self.columns, slices, strict=True):
+                        first = columns.start - self.columns[0].start
+                        values[numbers] = part[:, first : first + values.shape[1]]
         return slices
 
     def joined(self, pieces: Sequence[Array]) -> Array:

@@ -33,16 +33,20 @@ class _Panel:
 
 def curve_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     shown = comparison.ranked[:MOST_LINES]
-    lines = [line for line in comparison.lines if any(line is other for other in shown)]
+    lines = [line for line in comparison.lines if line in shown]
     left_out = f" Only the best {MOST_LINES} series are drawn." * (len(lines) < len(comparison.lines))
     over_both = {
         "accuracy": ("Accuracy", "test_accuracy", "personal_accuracy"),
         "loss": ("Test loss", "test_loss", "personal_loss"),
         "perplexity": ("Perplexity", "test_perplexity", "personal_perplexity"),
+        "unseen_accuracy": ("Accuracy on unseen clients", "unseen_accuracy", None),
         "training_loss": ("Training loss", "train_loss", None),
         "distance": ("Distance to the optimum", "distance", None),
         "gradient_norm": ("Norm of the true gradient", "gradient_norm", None),
     }
+    if comparison.kind.startswith("validation"):
+        column = comparison.kind.replace(" ", "_")
+        over_both = {column: (comparison.kind.capitalize(), column, None), **over_both}
     columns = {name.removeprefix("personal_") for line in lines for run in line.series.runs for name in run.rounds}
     metrics = {name for name in columns if name.startswith("metric_")}
     over_both |= {
@@ -126,7 +130,7 @@ def _finish(panel: Axes, spec: _Panel) -> None:
     panel.xaxis.set_major_locator(MaxNLocator(5, integer=spec.x == "round"))
     panel.grid(alpha=0.25)
     least, most = panel.dataLim.intervaly
-    if spec.y == "test_accuracy":
+    if spec.y.endswith("_accuracy") and "metric" not in spec.y:
         panel.yaxis.set_major_formatter(PercentFormatter(1))
     elif spec.y in ("chi2", "step_scale"):
         top = max(1.1 * most, 0.01 if spec.y == "chi2" else 1.1)  # or rounding noise would fill the panel

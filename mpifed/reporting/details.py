@@ -1,8 +1,10 @@
 """Figures with one panel for each of a few runs: its clients, and its ranks."""
 
+import bisect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import h5py
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -13,7 +15,8 @@ from mpifed.ragged import Array
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.runs import Run
 from mpifed.reporting.style import COLOURS, Exhibit, add_legend, as_text, line_style, panels
-from mpifed.storage.reading import read_columns
+from mpifed.storage.header import header_of
+from mpifed.storage.reading import columns_of, in_stretches, read_columns, read_with
 
 _MOST_RUNS, _MOST_BARS, _MOST_COLUMNS, _TIMELINE_ROUNDS = 6, 20, 100, 3
 _ACTIVITIES = {"computing": COLOURS[0], "sending": COLOURS[3], "idle": "#DDDDDD", "late or dropped": COLOURS[6]}
@@ -32,8 +35,21 @@ def detail_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
             )
 
 
-def _table(run: Run, table: str, *columns: str) -> dict[str, Array]:
-    return read_columns(run.path, {table: columns or None})[1][table]
+def _table(run: Run, table: str, *columns: str, rows: slice = slice(None)) -> dict[str, Array]:
+    return read_columns(run.path, {table: columns or None}, rows)[1][table]
+
+
+def _first_updates(file: h5py.File) -> dict[str, Array]:
+    return columns_of(file["updates"], rows=slice(bisect.bisect_right(file["updates/round"], _TIMELINE_ROUNDS)))
+
+
+def _seconds_by_rank(file: h5py.File) -> dict[str, Array]:
+    ranks = max(launch["ranks"] for launch in header_of(file).launches)
+    sums = {f"{phase}_seconds": np.zeros(ranks) for phase in (*_PHASES, "total")}
+    for timings in in_stretches(file["timings"], ["rank", *sums]):
+        for name, seconds in sums.items():
+            np.add.at(seconds, timings["rank"], timings[name])
+    return sums
 
 
 def _evenly(count: int, most: int) -> Array:
@@ -68,11 +84,10 @@ def _timeline(runs: Runs) -> Iterator[Exhibit]:
         return
     figure, axes = panels(list(runs), across=2, height=3)
     for panel, run in zip(axes, runs.values(), strict=True):
-        updates = _table(run, "updates")
-        early = updates["round"] <= _TIMELINE_ROUNDS
-        clients = np.unique(updates["client"][early])
+        updates = read_with(run.path, _first_updates)
+        clients = np.unique(updates["client"])
         clients = clients[_evenly(len(clients), _MOST_BARS)]
-        shown = early & np.isin(updates["client"], clients)
+        shown = np.isin(updates["client"], clients)
         _draw_jobs(panel, {name: values[shown] for name, values in updates.items()}, clients)
         for end in run.rounds["sim_time"][1 : _TIMELINE_ROUNDS + 1]:
             panel.axvline(end, color=COLOURS[7], linewidth=0.6)
@@ -103,19 +118,18 @@ def _name_clients(axis: Any, run: Run, clients: Array) -> None:
 
 
 def _labels(runs: Runs) -> Iterator[Exhibit]:
-    distinct: dict[bytes, tuple[str, Array]] = {}
+    distinct: dict[bytes, tuple[str, Array, int]] = {}
     for name, run in runs.items():
-        if (counts := _table(run, "clients", "label_counts")["label_counts"]).size:
-            distinct.setdefault(counts.tobytes(), (name, counts))
+        if (counts := _table(run, "clients", "label_counts", rows=slice(_MOST_COLUMNS))["label_counts"]).size:
+            distinct.setdefault(counts.tobytes(), (name, counts, len(run.intended)))
     if not distinct:
         return
-    figure, axes = panels([name if len(distinct) > 1 else "" for name, _ in distinct.values()], across=2, height=2.3)
-    for panel, (_, counts) in zip(axes, distinct.values(), strict=True):
-        shown = counts[:_MOST_COLUMNS]
+    figure, axes = panels([name if len(distinct) > 1 else "" for name, *_ in distinct.values()], across=2, height=2.3)
+    for panel, (_, shown, clients) in zip(axes, distinct.values(), strict=True):
         image = panel.imshow(shown.T, aspect="auto", cmap="Blues", vmin=0, interpolation="nearest", origin="lower")
         figure.colorbar(image, label="training samples", ticks=MaxNLocator(5, integer=True))
         panel.set(
-            xlabel="client" if len(shown) == len(counts) else f"client (the first {len(shown)} of {len(counts):,})",
+            xlabel="client" if len(shown) == clients else f"client (the first {len(shown)} of {clients:,})",
             ylabel="class",
         )
         for axis in (panel.xaxis, panel.yaxis):
@@ -147,15 +161,15 @@ def _accuracies(runs: Runs) -> Iterator[Exhibit]:
 
 
 def _real_time(runs: Runs) -> Iterator[Exhibit]:
-    tables = {name: _table(run, "timings") for name, run in runs.items()}
-    if not (tables := {name: table for name, table in tables.items() if len(table["rank"])}):
+    tables = {name: read_with(run.path, _seconds_by_rank) for name, run in runs.items()}
+    if not (tables := {name: table for name, table in tables.items() if table["total_seconds"].any()}):
         return
     figure, axes = panels(list(tables), across=3, height=2.1)
     for panel, table in zip(axes, tables.values(), strict=True):
-        total = np.bincount(table["rank"], table["total_seconds"])
+        total = table["total_seconds"]
         ranks, bottom = np.arange(len(total)), np.zeros(len(total))
         for phase, colour in zip(_PHASES, COLOURS, strict=False):
-            seconds = np.bincount(table["rank"], table[f"{phase}_seconds"])
+            seconds = table[f"{phase}_seconds"]
             panel.bar(ranks, seconds, bottom=bottom, color=colour, linewidth=0)
             bottom = bottom + seconds
         panel.bar(ranks, total - bottom, bottom=bottom, color=COLOURS[7], linewidth=0)

@@ -20,9 +20,13 @@ def write_csv(folder: Path, table: str, stream: TextIO) -> None:
     if "label_counts" in frame:
         counts = pd.DataFrame(frame.pop("label_counts").tolist(), dtype="Int64")
         frame = pd.concat([frame, counts.add_prefix("label_counts_")], axis=1)
+    without_formulas(frame).to_csv(stream, index=False, lineterminator="\n")
+
+
+def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         frame[name] = frame[name].map(_as_text)
-    frame.to_csv(stream, index=False, lineterminator="\n")
+    return frame
 
 
 def _as_text(cell: Any) -> Any:

@@ -10,29 +10,23 @@ from pathlib import Path
 import jinja2
 import matplotlib
 
-from mpifed.errors import BadInput
-from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.curves import curve_exhibits
 from mpifed.reporting.details import detail_exhibits
 from mpifed.reporting.style import SETTINGS, Exhibit
+from mpifed.reporting.table import Table
 
 
-def write_page(comparison: Comparison, faults: Sequence[str], page: Path, figures: Path | None) -> None:
+def write_page(table: Table, faults: Sequence[str], page: Path, figures: Path | None) -> None:
     template = jinja2.Template(resources.files("mpifed.reporting").joinpath("page.html").read_text(), autoescape=True)
-    try:
-        with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
-            exhibits = [
-                (exhibit, _saved(exhibit, figures))
-                for draw in (curve_exhibits, detail_exhibits)
-                for exhibit in draw(comparison)
-            ]
-        page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_text(template.render(comparison=comparison, exhibits=exhibits, faults=faults), "utf-8", "replace")
-    except OSError as error:
-        raise BadInput(
-            f"Cannot write {error.filename or page}: {error.strerror}. Choose another --out or --figures."
-        ) from None
+    with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
+        exhibits = [
+            (exhibit, _saved(exhibit, figures))
+            for draw in (curve_exhibits, detail_exhibits)
+            for exhibit in draw(table.comparison)
+        ]
+    page.parent.mkdir(parents=True, exist_ok=True)
+    page.write_text(template.render(table=table, exhibits=exhibits, faults=faults), "utf-8", "replace")
 
 
 def _saved(exhibit: Exhibit, folder: Path | None) -> str:

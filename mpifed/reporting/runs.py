@@ -1,5 +1,6 @@
 """Runs as a report needs them, grouped into series that differ only in their seed."""
 
+import contextlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,14 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
-from mpifed.experiment.keys import differing_keys, flatten
+from mpifed.errors import BadInput
+from mpifed.experiment.keys import ARITHMETIC_KEYS, PATH_KEYS, differing_keys, flatten, is_reference
 from mpifed.ragged import Array
-from mpifed.storage.header import Header
-from mpifed.storage.reading import read_columns, read_each
+from mpifed.storage.folder import CHECKPOINT
+from mpifed.storage.header import Header, header_of
+from mpifed.storage.reading import columns_of, in_stretches, read_each, read_with
 
 _UPDATE_COLUMNS = ("round", "client", "normalizer", "coefficient", "bytes_up", "bytes_down", "joules")
+_BY_CLIENT = ("test_accuracy", "personal_accuracy", "test_loss", "personal_loss")
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class Run:
     intended: Array
     effective: Array
     """Each client's share of sum c A over all rounds."""
+    worst_tenth: Mapping[str, float]
+    """By the column of /clients: its mean over the tenth of the clients that do worst."""
+    fingerprints: Mapping[str, str | None]
 
     @property
     def weight_gap(self) -> float:
@@ -51,39 +59,77 @@ class Series:
 def load_series(places: Sequence[Path]) -> tuple[list[Series], list[str]]:
     """And what was wrong with the places that could not be read."""
     found, faults = read_each(places, _load)
+    flat = dict(zip(found, _where_first_found(list(found.values())), strict=True))
     groups: dict[tuple[str, str, int], list[Run]] = {}
     repeats: Counter[tuple[str, str, int]] = Counter()
     for run in found.values():
-        same = (run.header.case, json.dumps(_settings(run), sort_keys=True))
+        same = (run.header.case, json.dumps(flat[run.path], sort_keys=True))
         repeats[seeded := (*same, run.header.config["seed"])] += 1  # a copy of a run is not another seed
         groups.setdefault((*same, repeats[seeded]), []).append(run)
     members = [sorted(runs, key=lambda run: run.header.config["seed"]) for runs in groups.values()]
-    return [Series(*pair) for pair in zip(_names([runs[0] for runs in members]), members, strict=True)], faults
+    names = _names([runs[0] for runs in members], [flat[runs[0].path] for runs in members])
+    return [Series(*pair) for pair in zip(names, members, strict=True)], faults
 
 
 def _load(path: Path) -> Run:
-    header, tables = read_columns(path, {"rounds": None, "updates": _UPDATE_COLUMNS, "clients": ["weight"]})
-    rounds, updates, intended = tables["rounds"], tables["updates"], tables["clients"]["weight"]
-    traffic = np.bincount(updates["round"], updates["bytes_up"] + updates["bytes_down"], len(rounds["round"]))
-    influence = np.bincount(updates["client"], updates["coefficient"] * updates["normalizer"], len(intended))
-    joules = (
-        np.bincount(updates["round"], updates["joules"], len(traffic)) if len(updates.get("joules", ())) else [np.nan]
+    return read_with(path, lambda file: _summed_up(path, file))
+
+
+def _summed_up(path: Path, file: h5py.File) -> Run:
+    header, rounds, clients = (
+        header_of(file),
+        columns_of(file["rounds"]),
+        columns_of(file["clients"], ["weight", *_BY_CLIENT]),
     )
-    rounds["joules"] = np.cumsum(joules) if np.isfinite(joules).all() else np.full(len(traffic), np.nan)
+    totals = {name: np.zeros(len(rounds["round"])) for name in ("bytes_up", "bytes_down", "joules")}
+    intended, influence = clients.pop("weight"), np.zeros(file["clients/weight"].shape)
+    for updates in in_stretches(file["updates"], _UPDATE_COLUMNS):
+        np.add.at(influence, updates["client"], updates["coefficient"] * updates["normalizer"])
+        for name, total in totals.items():
+            np.add.at(total, updates["round"], np.asarray(updates.get(name, np.nan), np.float64))
+    has_joules = len(file["updates/round"]) and np.isfinite(totals["joules"]).all()
+    rounds["joules"] = totals["joules"].cumsum() + (0 if has_joules else np.nan)
+    rounds["bytes_up"] = totals["bytes_up"].cumsum()
     for prefix in ("test", "personal") if header.config["model"]["task"] == "tokens" else ():
         rounds[f"{prefix}_perplexity"] = np.exp(rounds[f"{prefix}_loss"].clip(max=700))
-    rounds["bytes_up"] = np.bincount(updates["round"], updates["bytes_up"], len(traffic)).cumsum()
-    return Run(path, header, rounds, traffic.cumsum(), intended, influence / (influence.sum() or np.nan))
+    worst = {name: _worst_tenth(values, name.endswith("loss")) for name, values in clients.items()}
+    traffic, effective = rounds["bytes_up"] + totals["bytes_down"].cumsum(), influence / (influence.sum() or np.nan)
+    return Run(path, header, rounds, traffic, intended, effective, worst, _fingerprints(path, file))
+
+
+def _worst_tenth(values: Array, highest_is_worst: bool) -> float:
+    ordered = np.sort(values[~np.isnan(values)])[:: -1 if highest_is_worst else 1]
+    return float(ordered[: -(-len(ordered) // 10)].mean()) if len(ordered) else np.nan
+
+
+def _fingerprints(path: Path, file: h5py.File) -> dict[str, str | None]:
+    """Format 1 has them only in the checkpoint."""
+    stored = file.attrs.get("fingerprints")
+    with contextlib.suppress(BadInput):
+        stored = stored or read_with(path.with_name(CHECKPOINT), lambda beside: beside.attrs["fingerprints"])
+    return dict(json.loads(stored or "{}"))
+
+
+def _where_first_found(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """Each run's settings, in which a file that has only been moved keeps its first place."""
+    places: dict[tuple[str, ...], str] = {}
+    settings = [_settings(run) for run in runs]
+    for run, flat in zip(runs, settings, strict=True):
+        for key, value in flat.items():
+            if key in PATH_KEYS and (digest := run.fingerprints.get("the data" if key == "data.path" else key)):
+                flat[key] = places.setdefault((key, digest), value)
+            elif is_reference(key) and (digest := run.fingerprints.get("code")):
+                flat[key] = places.setdefault((key, digest, Path(value).name), value)
+    return settings
 
 
 def _settings(run: Run) -> dict[str, Any]:
     """Without the seed, and without what only says how the run was carried out."""
     flat = flatten(run.header.config)
-    return {key: value for key, value in flat.items() if key == "run.dtype" or not key.startswith(("run.", "seed"))}
+    return {key: value for key, value in flat.items() if key in ARITHMETIC_KEYS or not key.startswith(("run.", "seed"))}
 
 
-def _names(runs: Sequence[Run]) -> list[str]:
-    settings = [_settings(run) for run in runs]
+def _names(runs: Sequence[Run], settings: Sequence[Mapping[str, Any]]) -> list[str]:
     cases, words = [run.header.case for run in runs], {}
     for case in set(cases):
         words[case] = _telling_keys([flat for flat, its in zip(settings, cases, strict=True) if its == case])

@@ -29,8 +29,14 @@ class BufferMerge:
 
     def result(self, reducer: Reducer) -> Buffers:
         """Held within the returned values, so that rounding keeps a variance positive and a constant the same."""
-        reducer.keep_largest(self._extremes.view(-1))
-        reducer.keep_largest(self._integers)
-        negated_least, greatest = self._extremes
+        both = torch.cat([_in_order(self._extremes.double().flatten().view(torch.int64)), self._integers])
+        reducer.keep_largest(both)
+        extremes, integers = both.split([self._extremes.numel(), len(self._integers)])
+        negated_least, greatest = _in_order(extremes).view(torch.float64).view_as(self._extremes).to(self._extremes)
         mean = self.sum.value().to(greatest.dtype).clamp_(-negated_least, greatest)
-        return Buffers(mean + 0.0, self._integers)  # which of -0 and 0 is the greater depends on the ranks' order
+        return Buffers(mean + 0.0, integers)  # which of -0 and 0 is the greater depends on the ranks' order
+
+
+def _in_order(bits: Tensor) -> Tensor:
+    """Floats' bits as integers that sort as the floats do, so that one maximum takes both. It is its own inverse."""
+    return bits ^ ((bits >> 63) & torch.iinfo(torch.int64).max)

@@ -1,6 +1,7 @@
 """What a round collects: on each rank from its clients, and then from all ranks."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from mpifed.ragged import Array
 from mpifed.rounds.buffers import BufferMerge
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
-from mpifed.schedule.jobs import RoundPlan
+from mpifed.schedule.jobs import ClockState, RoundPlan
 
 
 @dataclass(frozen=True)
@@ -78,12 +79,14 @@ class Pool:
         for name, values in self._records.items():
             values[places] = update.records[name].flatten().tolist() if name in update.records else np.nan
 
-    def reduce(self, reducer: Reducer) -> Totals:
-        """On all ranks together."""
+    def add_up(self, reducer: Reducer, beside: Sequence[Array]) -> None:
+        """The round's one Allreduce. The whole numbers `beside` are added up with it."""
         sums = [*self._aggregation.sums, *self._sums.values(), *([self._buffers.sum] if self._buffers else [])]
-        ExactSum.reduce(
-            sums, reducer, beside=[*map(_as_integers, (self._losses, self._norms, *self._records.values()))]
-        )
+        others = (self._losses, self._norms, *self._records.values(), *beside)
+        ExactSum.reduce(sums, reducer, beside=[*map(_as_integers, others)])
+
+    def totals(self, reducer: Reducer) -> Totals:
+        """On all ranks together."""
         if (unusable := np.isinf(self._norms)).any():
             raise Diverged(
                 f"In round {self._plan.end.round}, the update of client {self._plan.used['client'][unusable][0]} "
@@ -95,10 +98,12 @@ class Pool:
         }
         buffers = self._buffers.result(reducer) if self._buffers else self._state.weights.buffers
         update = self._aggregation.result(reducer, server)
-        finished = FinishedRound(self._plan, self._aggregation.weighting, self._losses, self._norms, self._records)
+        # The trace holds many rounds at once, and their jobs in flight may be far more than those that ended.
+        plan = replace(self._plan, end=ClockState(self._plan.end.round, self._plan.end.time))
+        finished = FinishedRound(plan, self._aggregation.weighting, self._losses, self._norms, self._records)
         return Totals(update, server, buffers, finished)
 
 
 def _as_integers(values: Array) -> Tensor:
-    """Each entry is 0 on all ranks but one, so its bits pass unchanged through a sum of integers."""
+    """A float is 0 on all ranks but one, so its bits pass unchanged through a sum of integers."""
     return torch.from_numpy(values.view(np.int64))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mpifed.aggregation.base import Aggregator
+from mpifed.aggregation.private import PrivateMean
 from mpifed.algorithms.parts import Part
 from mpifed.algorithms.runner import Runner
 from mpifed.data.federation import Federation
@@ -26,11 +27,21 @@ class Problem:
     runner: Runner
     pipeline: Pipeline
     aggregator: Aggregator
+    memory_bytes: float
+    """What a rank may use on its device, for blocks and data."""
 
     @property
     def shared_size(self) -> int:
         """The parameters that are not personal come first."""
         return self.model.layout.shared_sizes[0]
+
+    @property
+    def privacy(self) -> PrivateMean | None:
+        return self.aggregator if isinstance(self.aggregator, PrivateMean) else None
+
+    @property
+    def has_client_state(self) -> bool:
+        return any(part.client_state for part in self.parts)
 
     @property
     def parts(self) -> list[Part]:

@@ -3,28 +3,29 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable
+import time
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import torch
 
+from mpifed.aggregation.base import Aggregator
 from mpifed.aggregation.factory import make_aggregator
 from mpifed.algorithms.factory import make_runner
 from mpifed.algorithms.runner import Runner
-from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation, federate, with_partition_resolved
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.models.building import build_model
 from mpifed.models.layout import Role
-from mpifed.parallel.devices import choose_device, visible_gpus
+from mpifed.parallel.devices import choose_device, usable_bytes, visible_accelerators
 from mpifed.parallel.world import World
+from mpifed.ragged import Array
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.shared_data import Loading, shared_corpus
-from mpifed.schedule.factory import make_schedule, planned_rounds
+from mpifed.schedule.factory import Devices, Schedule, make_schedule, planned_rounds
 from mpifed.schedule.work import Costs
 from mpifed.stages.attacks import taught_labels
 from mpifed.stages.factory import make_pipeline
@@ -32,61 +33,77 @@ from mpifed.stages.factory import make_pipeline
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Factories:
-    """Passed from Python, in place of references."""
-
-    model: Callable[..., Any] | None = None
-    data: Callable[..., Any] | None = None
+_REHEARSAL_SECONDS = 1.0
 
 
 def set_up(
     experiment: Experiment,
     world: World,
-    factories: Factories,
     device: str | None = None,
     loading: Loading = nullcontext,
+    entries: dict[str, Path] | None = None,
 ) -> Problem:
     """Every refusal that needs the data or the model happens here, on all ranks together."""
     with world.together():
-        chosen = choose_device(device or experiment.run.device, world.local_rank, visible_gpus())
-        if chosen.type == "cuda":
-            torch.cuda.set_device(chosen)
-        elif experiment.run.cuda_aware and not device:
+        chosen = choose_device(device or experiment.run.device, world.local_rank, *visible_accelerators())
+        if chosen.type == "cpu" and experiment.run.cuda_aware and not device:
             raise BadInput("run.cuda_aware is on, but torch sees no GPU. Ask for one, or remove the setting.")
-    _, corpus = shared_corpus(experiment, world, factories.data, loading)
+    _, corpus = shared_corpus(experiment, world, loading, {} if entries is None else entries)
     with world.together():
-        problem = _assemble(with_partition_resolved(experiment, corpus), corpus, chosen, factories, world)
+        experiment = with_partition_resolved(experiment, corpus)
+        federation = federate(experiment, corpus)
+
+    def read_once() -> tuple[tuple[Array, Array], Devices]:
+        with loading():
+            return federation.measure_inputs(), Devices.read(experiment, len(federation.names))
+
+    standardization, devices = world.on_root(read_once)
+    with world.together():
+        problem = assemble(experiment, replace(federation, standardization=standardization), devices, chosen, world)
     if world.size > 1:
         _check_ranks_agree(problem, world)
     return problem
 
 
-def _assemble(
-    experiment: Experiment, corpus: Corpus, device: torch.device, factories: Factories, world: World
+def assemble(
+    experiment: Experiment, federation: Federation, devices: Devices, device: torch.device, world: World
 ) -> Problem:
-    federation, runner = federate(experiment, corpus), make_runner(experiment.algorithm, experiment.seed)
+    runner = make_runner(experiment.algorithm, experiment.seed)
     _check_algorithm(experiment, runner, federation)
     _check_stop(experiment, federation)
     _note_gaps(experiment, federation)
-    model = build_model(experiment, federation, device, factories.model)
+    model = build_model(experiment, federation, device)
     engine = choose_engine(experiment.run.engine, model, federation.input_shape)
     initial, labels = model.weights(), taught_labels(experiment, federation)
     shared = initial.parameters[: model.layout.shared_sizes[0]]
     pipeline = make_pipeline(experiment, federation, model.layout, shared)
     sent = runner.transfer_bytes(model.layout.sent_bytes, shared.nbytes)
     costs = Costs(runner.algorithm.gradients_per_step, sent, pipeline.upload_bytes(sent), runner.algorithm.extra_steps)
-    schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs)
+    schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs, devices)
     aggregator = make_aggregator(experiment, runner, schedule, model.layout, world)
     aggregator.initial_server_state(initial.parameters)
-    # Rehearsing finds the faults of a schedule now, and not hours into the run.
-    may_end_early = experiment.stop.epsilon or experiment.stop.by_validation
+    _rehearse(experiment, schedule, aggregator)
+    memory = math.inf if device.type == "cpu" else usable_bytes(device, world.local_size)
+    memory = (experiment.run.memory_gib or 0) * 2**30 or memory
+    return Problem(
+        experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator, memory
+    )
+
+
+def _rehearse(experiment: Experiment, schedule: Schedule, aggregator: Aggregator) -> None:
+    """It finds the faults of a schedule now, and not hours into the run, as far as a moment allows."""
+    may_end_early, until = (
+        experiment.stop.epsilon or experiment.stop.by_validation,
+        time.monotonic() + _REHEARSAL_SECONDS,
+    )
     can_run_out = schedule.population.availability.can_run_out and not may_end_early
     for plan in planned_rounds(schedule, experiment.rounds if can_run_out else 1):
         aggregator.weigh(plan)
         if plan.end.time >= (experiment.stop.sim_seconds or math.inf):
-            break
-    return Problem(experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator)
+            return
+        if can_run_out and time.monotonic() > until and plan.end.round < experiment.rounds:
+            log.info("clock.availability has no period, so clients may run out. `mpifed plan` goes through all rounds.")
+            return
 
 
 def _check_algorithm(experiment: Experiment, runner: Runner, federation: Federation) -> None:
@@ -111,9 +128,11 @@ def _check_algorithm(experiment: Experiment, runner: Runner, federation: Federat
 def _check_stop(experiment: Experiment, federation: Federation) -> None:
     is_personal = experiment.has_only_personal_models
     has_samples = len(federation.validation.rows) if is_personal else federation.has_validation_samples
-    if (keys := experiment.stop.by_validation) and not has_samples:
+    keys = [f"stop.{key}" for key in experiment.stop.by_validation] + ["run.keep_best"] * experiment.run.keep_best
+    if keys and not has_samples:
         raise BadInput(
-            f"stop.{keys[0]} is judged on validation samples, and there are none. Set partition.validation_fraction."
+            f"{keys[0]} is judged on validation samples, and there are none. Set partition.validation_fraction, "
+            "such as 0.1, or give the data a validation split."
         )
     if experiment.stop.accuracy and federation.corpus.task == "regression":
         raise BadInput("stop.accuracy needs classes, and this task has none. Use stop.loss.")
@@ -130,7 +149,7 @@ def _note_gaps(experiment: Experiment, federation: Federation) -> None:
         log.warning(
             f'Samples of shape {shape} are standardized as {reading}. If that is wrong, set data.normalize = "feature".'
         )
-    if empty := int((federation.train.sizes == 0).sum()):
+    if empty := int((federation.train.sizes + federation.unseen.sizes == 0).sum()):
         log.info(f"{empty:,} clients have no training samples, and are never asked to train.")
 
 

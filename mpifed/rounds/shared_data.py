@@ -4,10 +4,9 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 from mpifed.data import cache, integrity
-from mpifed.data.corpus import Corpus, open_corpus
+from mpifed.data.corpus import Corpus, Learned, open_corpus
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.parallel.world import World
@@ -18,13 +17,15 @@ Loading = Callable[[], AbstractContextManager[None]]
 
 
 def shared_corpus(
-    experiment: Experiment, world: World, factory: Callable[..., Any] | None, loading: Loading
+    experiment: Experiment, world: World, loading: Loading, entries: dict[str, Path], learned: Learned | None = None
 ) -> tuple[Path, Corpus]:
-    """And its entry in the cache. A damaged one is made again."""
+    """And its entry in the cache. A damaged one is made again. `entries` has those found so far, by their settings."""
 
     def prepared() -> Path:
-        with loading():
-            return cache.prepare(experiment, factory)
+        if (key := cache.settings_key(experiment)) not in entries or not entries[key].is_dir():
+            with loading():
+                entries[key] = cache.prepare(experiment, learned)
+        return entries[key]
 
     for _ in range(2):
         entry = world.on_root(prepared)
@@ -42,6 +43,7 @@ def shared_corpus(
             corpus.tell()
             return entry, corpus
         log.warning(f"The cached data in {entry} is damaged, so it is converted again.")
+        entries.clear()
         with world.together():
             if not intact:
                 cache.discard(entry, copy)

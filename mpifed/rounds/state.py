@@ -38,19 +38,10 @@ class State:
 
     def to_arrays(self, model: Model) -> dict[str, Array]:
         """By their paths in the checkpoint."""
-        groups = {
-            "model": model.tensors(self.weights, Role.SHARED),
-            "buffers": self.weights.buffers._asdict(),  # the state dict may omit some
-            "server": self.server,
-            "optimizer": self.optimizer,
-        }
+        groups = {"server": self.server, "optimizer": self.optimizer}
         for started, weights in self.older.items():
             groups[f"older/{started}"] = {"parameters": weights.parameters, **weights.buffers._asdict()}
-        arrays = {
-            f"{group}/{name}": tensor.detach().cpu().numpy()
-            for group, tensors in groups.items()
-            for name, tensor in tensors.items()
-        }
+        arrays = model_arrays(self.weights, model) | _as_arrays(groups)
         history = {f"history/{name}": values for name, values in self.history.items()}
         return arrays | history | {"in_flight": self.clock.in_flight, "resting": self.clock.resting}
 
@@ -59,8 +50,7 @@ class State:
         """What the checkpoint's release did not have yet starts as it does in a new run."""
 
         def group(name: str) -> dict[str, Tensor]:
-            arrays = checkpoint.group(name)
-            return {key: torch.tensor(values, device=problem.model.device) for key, values in arrays.items()}
+            return _tensors(checkpoint, name, problem.model)
 
         def older(started: int) -> Weights:
             tensors = group(f"older/{started}")
@@ -70,12 +60,31 @@ class State:
         resting = checkpoint.arrays.get("resting", ClockState().resting)
         return cls(
             ClockState(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight, resting),
-            Weights(problem.model.parameters_from(group("model")), Buffers(**group("buffers"))),
+            weights_in(checkpoint, problem.model),
             {**cls.initial(problem).server, **group("server")},
             group("optimizer"),
             {started: older(started) for started in set(in_flight["started"].tolist())},
             checkpoint.group("history"),
         )
+
+
+def model_arrays(weights: Weights, model: Model, prefix: str = "") -> dict[str, Array]:
+    """The buffers stand apart too, since the state dict may omit some."""
+    tensors = model.tensors(weights, Role.SHARED)
+    return _as_arrays({f"{prefix}model": tensors, f"{prefix}buffers": weights.buffers._asdict()})
+
+
+def weights_in(checkpoint: Checkpoint, model: Model, prefix: str = "") -> Weights:
+    tensors, buffers = (_tensors(checkpoint, prefix + name, model) for name in ("model", "buffers"))
+    return Weights(model.parameters_from(tensors), Buffers(**buffers))
+
+
+def _as_arrays(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Array]:
+    return {f"{group}/{name}": own.detach().cpu().numpy() for group in groups for name, own in groups[group].items()}
+
+
+def _tensors(checkpoint: Checkpoint, group: str, model: Model) -> dict[str, Tensor]:
+    return {key: torch.tensor(values, device=model.device) for key, values in checkpoint.group(group).items()}
 
 
 def _as_jobs(stored: Array) -> Array:

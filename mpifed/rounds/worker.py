@@ -9,7 +9,8 @@ import numpy as np
 from mpifed.algorithms.block import Block, ClientState, LocalTraining, Members
 from mpifed.engine.feed import Feed
 from mpifed.engine.store import Store
-from mpifed.parallel.placement import place
+from mpifed.parallel.alarm import Alarm
+from mpifed.parallel.placement import place, place_near_home
 from mpifed.parallel.reducer import Reducer
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
@@ -21,38 +22,51 @@ _NAP_SECONDS = 0.02
 
 
 class Worker:
-    def __init__(self, problem: Problem, world: World, poll: Callable[[], None] = lambda: None) -> None:
-        """`poll` is called often, and raises if the work should be abandoned."""
-        experiment, federation = problem.experiment, problem.federation
-        self.problem, self.world, self.reducer = problem, world, Reducer(world, experiment.run.cuda_aware)
-        self.feed = Feed(
-            Store(federation, problem.model, experiment.data.augments, problem.taught_labels), federation.train, poll
-        )
-        self.engine = problem.engine.start(self.feed)
+    def __init__(self, problem: Problem, world: World, alarm: Alarm | None = None) -> None:
+        experiment, federation, model = problem.experiment, problem.federation, problem.model
+        alarm = alarm or Alarm(World(), str)
+        self.problem, self.world, self.listen = problem, world, alarm.listen
+        self.reducer = Reducer(world, experiment.run.cuda_aware, alarm.listen)
+        store = Store(federation, model, experiment.data.augments, problem.taught_labels, problem.memory_bytes / 2)
+        self.feed = Feed(store, federation.train, alarm.check)
+        self.engine, self._room = problem.engine.start(self.feed), problem.memory_bytes - store.device_bytes
         pull = problem.runner.algorithm.pull
-        self._training = LocalTraining(problem.model, self.engine, self.feed, experiment.local, pull, federation.shares)
+        self._training = LocalTraining(model, self.engine, self.feed, experiment.local, pull, federation.shares)
+
+    def costs(self, jobs: Array) -> Array:
+        return np.asarray(jobs["steps"] * self.feed.widths(jobs) * (jobs["status"] == USED))
 
     def ranks_of(self, jobs: Array) -> Array:
-        costs = jobs["steps"] * self.feed.widths(jobs) * (jobs["status"] == USED)
-        return place(jobs["client"], costs, len(self.problem.federation.names), self.world.size)
+        if self.world.size == 1:
+            return np.zeros(len(jobs), np.int64)
+        rule = place_near_home if self.problem.has_client_state else place
+        return rule(jobs["client"], self.costs(jobs), len(self.problem.federation.names), self.world.size)
+
+    def client_bytes(self, width: int) -> int:
+        """What one more client adds to a block, at that batch width."""
+        values = vectors_a_client(self.problem) * self.problem.model.layout.size + width * self.engine.activations
+        return values * self.problem.model.dtype.itemsize
+
+    def block_size(self, width: int) -> int:
+        return max(int(min(self.engine.block_size(width), self._room / self.client_bytes(width))), 1)
 
     def blocks(
         self, state: State, jobs: Array, normalizers: Array, places: Array, kept: Callable[[int], ClientState]
     ) -> Iterator[Block]:
         """Of `jobs[places]`."""
-        for within in self._cut(jobs[places]):
+        for within in self._cut(jobs.take(places)):
             these = places[within]
-            chosen = jobs[these]
+            chosen = jobs.take(these)
             started = chosen["started"].tolist()
             versions = {number: state.downloaded_in(number) for number in set(started)}
             downloads = [versions[number] for number in started]
             states = list(map(kept, chosen["client"].tolist()))
             yield Block(self._training, Members(these, chosen, normalizers[these], downloads, states), state.server)
 
-    def wait_out_delays(self, jobs: Array) -> None:
+    def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
         """For `clock.real_time`. A rank's clients work side by side, so it waits for the slowest."""
         if fraction := self.problem.experiment.clock.real_time:
-            until = time.monotonic() + fraction * durations(jobs).max(initial=0)
+            until = time.monotonic() + fraction * durations(jobs)[ranks == self.world.rank].max(initial=0)
             while (left := until - time.monotonic()) > 0:
                 self.feed.poll()
                 time.sleep(min(left, _NAP_SECONDS))
@@ -65,5 +79,13 @@ class Worker:
         order = np.lexsort((-jobs["steps"], *traits))
         breaks = (np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1).tolist()
         for first, end in pairwise([0, *breaks, len(jobs)] if len(jobs) else ()):
-            blocks = -((first - end) // self.engine.block_size(int(widths[order[first]])))
+            blocks = -((first - end) // self.block_size(int(widths[order[first]])))
             yield from np.array_split(order[first:end], blocks) if blocks > 1 else [order[first:end]]
+
+
+def vectors_a_client(problem: Problem) -> int:
+    """Of the model's size, while it trains: the model, its gradient, the solver's own, and what the parts add."""
+    local = problem.experiment.local
+    solver = 0 if local.is_plain and not local.mu else 5 if local.kind == "adamw" else 2
+    parts = sum(3 * len(part.client_state) + 2 * len(part.summed) for part in problem.parts)
+    return 2 + solver + parts + 3 * problem.runner.personalizes + 3 * len(problem.experiment.sections_on_uploads)

@@ -21,9 +21,14 @@ class AlwaysOnline:
         """When each client goes offline, or infinity if it stays from `time` to its `finish`."""
         return np.full(len(clients), np.inf)
 
+    def next_changes(self, clients: Array, time: float) -> tuple[Array, Array]:
+        """Whether each client is online, and until when it stays so at least. If it is not, when it comes."""
+        return np.ones(len(clients), bool), np.full(len(clients), np.inf)
+
     def next_online(self, clients: Array, time: float) -> float:
         """The first moment from `time` on at which one of `clients` is online, or infinity."""
-        return time if len(clients) else np.inf
+        is_online, changes = self.next_changes(clients, time)
+        return time if is_online.any() else float(changes.min(initial=np.inf))
 
 
 class Availability(AlwaysOnline):
@@ -36,6 +41,14 @@ class Availability(AlwaysOnline):
     def online(self, clients: Array, time: float) -> Array:
         return self._covered_until(clients, np.full(len(clients), time)) > time
 
+    def next_changes(self, clients: Array, time: float) -> tuple[Array, Array]:
+        until, starts = self._covered_until(clients, np.full(len(clients), time)), np.full(len(clients), np.inf)
+        rows = self._intervals.rows_of(clients)
+        start, _ = self._latest(rows, np.full(len(rows), time))
+        start = np.where(start > time, start, start + self.period[rows])
+        np.minimum.at(starts, ragged.owners(self._intervals.sizes[clients])[start > time], start[start > time])
+        return until > time, np.where(until > time, until, starts)
+
     def leaves_at(self, clients: Array, time: float, finish: Array) -> Array:
         needed = finish * (1 - SAME_INSTANT)
         until = np.full(len(clients), time)
@@ -46,14 +59,6 @@ class Availability(AlwaysOnline):
             until[open_rows] = reached
             open_rows = open_rows[going_on]
         return np.where(until < needed, until, np.inf)
-
-    def next_online(self, clients: Array, time: float) -> float:
-        if self.online(clients, time).any():
-            return time
-        rows = self._intervals.rows_of(clients)
-        start, _ = self._latest(rows, np.full(len(rows), time))
-        start = np.where(start > time, start, start + self.period[rows])
-        return float(start[start > time].min(initial=np.inf))
 
     def _latest(self, rows: Array, time: Array) -> tuple[Array, Array]:
         """Each interval's last repetition that has begun by `time`, or its first."""

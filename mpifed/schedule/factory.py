@@ -1,6 +1,7 @@
 """The schedule that an experiment asks for."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from mpifed.errors import BadInput
 from mpifed.experiment import timing
@@ -12,16 +13,31 @@ from mpifed.schedule.availability import AlwaysOnline, Availability
 from mpifed.schedule.buffered import BufferedSchedule
 from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.schedule.population import Population
+from mpifed.schedule.speeds import Speeds, draw_speeds
 from mpifed.schedule.synchronous import SynchronousSchedule
 from mpifed.schedule.work import Costs, Workload
 
 Schedule = SynchronousSchedule | BufferedSchedule
 
 
-def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: Costs) -> Schedule:
-    path = experiment.clock.availability
-    population = Population(shares, Availability(path, len(samples)) if path else AlwaysOnline())
-    workload = Workload(experiment, samples, costs)
+class Devices(NamedTuple):
+    """What `[clock]` and its files say of the clients."""
+
+    speeds: Speeds
+    availability: AlwaysOnline
+
+    @classmethod
+    def read(cls, experiment: Experiment, clients: int) -> "Devices":
+        path = experiment.clock.availability
+        availability = Availability(path, clients) if path else AlwaysOnline()
+        return cls(draw_speeds(experiment.clock, clients, experiment.seed), availability)
+
+
+def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: Costs, devices: Devices) -> Schedule:
+    population, workload = (
+        Population(shares, devices.availability),
+        Workload(experiment, samples, costs, devices.speeds),
+    )
     cohort, members = experiment.cohort, len(population.members)
     if cohort.min_separation and members < cohort.min_separation * (size := cohort.updates_a_round(members)) - 1e-9:
         raise BadInput(

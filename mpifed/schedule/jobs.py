@@ -1,5 +1,6 @@
 """The records that a schedule is made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -29,6 +30,11 @@ JOB = np.dtype(
 
 def durations(jobs: Array) -> Array:
     return np.asarray(jobs["download_seconds"] + jobs["compute_seconds"] + jobs["upload_seconds"])
+
+
+def joined(pieces: Sequence[Array]) -> Array:
+    """NumPy joins records field by field, and their bytes many times faster."""
+    return np.concatenate([jobs.view(np.uint8) for jobs in pieces]).view(pieces[0].dtype)
 
 
 def cut_short(jobs: Array, after: Array, status: int) -> None:
@@ -71,4 +77,4 @@ class RoundPlan:
 
     @cached_property
     def used(self) -> Array:
-        return np.asarray(self.jobs[self.jobs["status"] == USED])
+        return self.jobs.compress(self.jobs["status"] == USED)

@@ -11,7 +11,7 @@ from mpifed.experiment.timing import EpochsWork, Range, StepsWork, TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, integers, normal, uniform
 from mpifed.schedule.jobs import DROPPED, JOB, LATE, USED, cut_short, durations
-from mpifed.schedule.speeds import draw_speeds, one_a_client
+from mpifed.schedule.speeds import Speeds, one_a_client
 
 _LUCKIEST_JITTER = 3  # standard deviations
 
@@ -27,9 +27,8 @@ class Costs:
 
 
 class Workload:
-    def __init__(self, experiment: Experiment, samples: Array, costs: Costs) -> None:
-        self.samples, self.costs = samples, costs
-        self.speeds = draw_speeds(experiment.clock, len(samples), experiment.seed)
+    def __init__(self, experiment: Experiment, samples: Array, costs: Costs, speeds: Speeds) -> None:
+        self.samples, self.costs, self.speeds = samples, costs, speeds
         self._work, self._clock, self._seed = experiment.work, experiment.clock, experiment.seed
         self._batch_size = experiment.local.batch_size
         if isinstance(self._work, TimedWork):

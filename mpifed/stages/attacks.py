@@ -59,17 +59,22 @@ class Attack(Stage):
     def __init__(self, experiment: Experiment, is_byzantine: Array) -> None:
         self.experiment, self.is_byzantine = experiment, is_byzantine
 
-    def forged(self, u: Tensor, key: int) -> Tensor:
+    def forged(self, u: Tensor, keys: Array) -> Tensor:
+        """For some clients, with a row and a key for each."""
         return -u
 
     def client(self, update: Update, block: Block) -> Update:
-        if not (rows := np.flatnonzero(self.is_byzantine[block.clients]).tolist()):
+        if not len(rows := np.flatnonzero(self.is_byzantine[block.clients])):
             return update
-        delta, scales = update.delta.clone(), divisors(self.experiment, block.members.normalizers).tolist()
-        for row in rows:
-            key = derive(int(block.members.jobs["key"][row]), Purpose.BYZANTINE)
-            delta[row] = self.forged(delta[row] / scales[row], key) * scales[row]
+        delta, scales = update.delta.clone(), self.divisors(block)[rows]
+        forged = self.forged(
+            delta[rows] / scales.to(delta.dtype), derive(block.members.jobs["key"][rows], Purpose.BYZANTINE)
+        )
+        delta[rows] = (forged * scales.to(forged.dtype)).to(delta.dtype)
         return replace(update, delta=delta)
+
+    def divisors(self, block: Block) -> Tensor:
+        return torch.tensor(divisors(self.experiment, block.members.normalizers)[:, None], device=block.start.device)
 
 
 class Gaussian(Attack):
@@ -77,8 +82,9 @@ class Gaussian(Attack):
         super().__init__(experiment, is_byzantine)
         self._sigma = sigma
 
-    def forged(self, u: Tensor, key: int) -> Tensor:
-        return torch.from_numpy(generator(key).standard_normal(len(u))) * self._sigma
+    def forged(self, u: Tensor, keys: Array) -> Tensor:
+        noise = np.array([generator(key).standard_normal(u.shape[1]) for key in keys.tolist()])
+        return torch.from_numpy(noise * self._sigma).to(u.device)
 
 
 class Collusion(Attack):
@@ -105,15 +111,14 @@ class Collusion(Attack):
             self._forged.fill_(torch.inf)
         yield places[lies[places]]
 
-    def forged(self, u: Tensor, key: int) -> Tensor:
+    def forged(self, u: Tensor, keys: Array) -> Tensor:
         return self._forged
 
     def client(self, update: Update, block: Block) -> Update:
         if not self.is_byzantine[block.clients].any():
-            scales = torch.tensor(divisors(self.experiment, block.members.normalizers), device=update.delta.device)
-            for u in (update.delta / scales[:, None]).split(1):  # one by one, so that an overflow loses no other
-                for exact, terms in zip(self._sums, (u, u * u), strict=True):
-                    self._overflows += int(np.isinf(exact.add(terms, np.array([_MAGNIFIED])))[0])
+            u = update.delta / self.divisors(block)
+            for exact, terms in zip(self._sums, (u, u * u), strict=True):
+                self._overflows += int(np.isinf(exact.add(terms, np.full(len(u), _MAGNIFIED))).any())
         return super().client(update, block)
 
 

@@ -1,9 +1,13 @@
-"""checkpoint.h5. Its first bytes, which HDF5 leaves to the user, hold a SHA-256 of all the rest."""
+"""checkpoint.h5. Its first bytes, which HDF5 leaves to the user, hold a SHA-256 of all the rest.
+
+The clients' state is in it if one rank wrote it. Otherwise each rank's is in a part, and it names their folder.
+"""
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +21,7 @@ from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT
 
 log = logging.getLogger(__name__)
 _USER_BLOCK = 512
-_CLIENT_STATE = "client_state"
+_CLIENT_STATE, HOLDERS = "client_state", "holders"
 _CURE = "Restore it from a backup, or start again with --overwrite."
 
 
@@ -35,6 +39,8 @@ class Checkpoint:
     path: Path
     attributes: Mapping[str, Any]
     arrays: Mapping[str, Array]
+    holders: Array
+    """A row for each client with state: its number, and that of its part."""
 
     @property
     def round(self) -> int:
@@ -48,17 +54,37 @@ class Checkpoint:
         prefix = f"{name}/"
         return {path.removeprefix(prefix): values for path, values in self.arrays.items() if path.startswith(prefix)}
 
-    def client_state(self) -> Iterator[StateRows]:
-        with hdf5.reading(self.path, "checkpoint", _CURE) as file:
-            for stored_name, parts in file.get(_CLIENT_STATE, {}).items():
-                name = migrations.current_state_name(stored_name, self.version)
-                for part in parts.values():
-                    yield StateRows(name, part["clients"][()], part["values"][()])
+    def best(self) -> "Checkpoint":
+        """With the model that `run.keep_best` has kept, and its round."""
+        if (number := self.attributes.get("best_round")) is None:
+            raise BadInput(f"{self.path} holds no best model. Run the experiment with run.keep_best = true.")
+        arrays = {**self.arrays, **(self.group("best") if number != self.round else {})}
+        return replace(self, attributes={**self.attributes, "round": number}, arrays=arrays)
+
+    def client_state(self, clients: Array) -> Iterator[StateRows]:
+        """It opens only the files that hold some of those clients."""
+        for path in self.files_of(clients):
+            with hdf5.reading(path, "checkpoint", _CURE) as file:
+                for name, piece in _pieces(file):
+                    if (wanted := np.isin(held := piece["clients"][()], clients)).any():
+                        current = migrations.current_state_name(name, self.version)
+                        yield StateRows(current, held[wanted], piece["values"][()][wanted])
+
+    def files_of(self, clients: Array) -> list[Path]:
+        """The checkpoint itself, or its parts."""
+        numbers = np.unique(self.holders[np.isin(self.holders[:, 0], clients), 1]).tolist()
+        parts = self.attributes.get("parts")
+        return [self.path.parent / part_name(parts, number) if parts else self.path for number in numbers]
+
+
+def part_name(parts: str, number: int) -> str:
+    return f"{parts}/{number}.h5"
 
 
 def write_checkpoint(
     path: Path, attributes: Mapping[str, Any], arrays: Mapping[str, Array], client_state: Iterable[StateRows]
 ) -> None:
+    """A part is written likewise, with client state alone."""
     with hdf5.writing(path, userblock_size=_USER_BLOCK) as file:
         file.attrs.update(attributes)
         for name, values in arrays.items():
@@ -69,8 +95,17 @@ def write_checkpoint(
     checksum = _checksum(path)
     with path.open("r+b") as stream:
         stream.write(checksum)
+        stream.flush()
+        os.fsync(stream.fileno())
 
 
+def damage_among(parts: Iterable[Path]) -> str:
+    """A message about the first that is missing or damaged, or nothing."""
+    faulty = next((part for part in parts if not (part.is_file() and _is_intact(part))), None)
+    return f"{faulty}, which holds clients' state, is missing or damaged. {_CURE}" if faulty else ""
+
+
+@hdf5.retried
 def read_checkpoint(path: Path, cure: str = _CURE) -> Checkpoint:
     intact = _is_intact(path)
     # The version comes first, since another format may keep its checksum elsewhere.
@@ -80,20 +115,20 @@ def read_checkpoint(path: Path, cure: str = _CURE) -> Checkpoint:
         if not intact:
             raise BadInput(f"{path} is truncated or corrupted: its checksum does not match. {cure}")
         attributes, arrays = migrations.current_attributes(file.attrs), {}
-
-        def collect(name: str, item: Any) -> None:
-            if isinstance(item, h5py.Dataset) and not name.startswith(f"{_CLIENT_STATE}/"):
-                arrays[migrations.current_path(name, attributes["format_version"])] = np.asarray(item[()])
-
-        file.visititems(collect)
-        return Checkpoint(path, attributes, arrays)
+        for name, item in _datasets(file, leaving_out=_CLIENT_STATE):
+            arrays[migrations.current_path(name, attributes["format_version"])] = np.asarray(item[()])
+        inside = np.unique(np.concatenate([np.zeros(0, int), *(piece["clients"][()] for _, piece in _pieces(file))]))
+        holders = arrays.pop(HOLDERS, np.stack([inside, 0 * inside], axis=1))
+        return Checkpoint(path, attributes, arrays, holders)
 
 
-def latest_checkpoint(folder: Path) -> Checkpoint | None:
-    """The newest intact one, or None if there has never been any."""
+def latest_checkpoint(folder: Path, with_bad_parts: Mapping[Path, str] | None = None) -> Checkpoint | None:
+    """The newest intact one, or None if there has never been any. Checking the parts is left to the caller."""
     damage = []
     for path in filter(Path.exists, (folder / CHECKPOINT, folder / PREVIOUS_CHECKPOINT)):
         try:
+            if with_bad_parts and path in with_bad_parts:
+                raise BadInput(with_bad_parts[path])
             found = read_checkpoint(path)
         except Unreadable:
             raise
@@ -108,6 +143,26 @@ def latest_checkpoint(folder: Path) -> Checkpoint | None:
     if damage:
         raise damage[0]
     return None
+
+
+def checkpoint_in(place: Path, best: bool = False) -> Checkpoint:
+    """From a run's folder, or the file itself."""
+    checkpoint = read_checkpoint(place, "Name a run's folder.") if place.is_file() else latest_checkpoint(place)
+    if checkpoint is None:
+        raise BadInput(f"{place} holds no {CHECKPOINT}. Name one run's folder.")
+    return checkpoint.best() if best else checkpoint
+
+
+def _datasets(group: h5py.Group, leaving_out: str = "") -> Iterator[tuple[str, h5py.Dataset]]:
+    for name, item in group.items():
+        if isinstance(item, h5py.Dataset):
+            yield item.name[1:], item
+        elif name != leaving_out:
+            yield from _datasets(item)
+
+
+def _pieces(file: h5py.File) -> Iterator[tuple[str, h5py.Group]]:
+    return ((name, piece) for name, pieces in file.get(_CLIENT_STATE, {}).items() for piece in pieces.values())
 
 
 def _is_intact(path: Path) -> bool:

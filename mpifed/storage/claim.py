@@ -46,6 +46,11 @@ class Claim:
         if not self._is_mine():
             raise Failure(f"Another job has taken over {self._file.parent}, so this one stops. Let that one finish.")
 
+    def owner(self) -> str | None:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return self._read()[0].get("token")
+        return None
+
     def release(self) -> None:
         self._released.set()
         if self._is_mine():
@@ -96,9 +101,7 @@ class Claim:
         return {}, touched
 
     def _is_mine(self) -> bool:
-        with contextlib.suppress(FileNotFoundError):
-            return self._read()[0].get("token") == self._me["token"]
-        return False
+        return self.owner() == self._me["token"]
 
     def _beat(self) -> None:
         while not self._released.wait(_BEAT_SECONDS):

@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from mpifed.errors import BadInput, Failure
 from mpifed.storage.claim import Claim
 
 TRACE, CHECKPOINT, PREVIOUS_CHECKPOINT = "trace.h5", "checkpoint.h5", "checkpoint.previous.h5"
+PARTS, EVENTS_SUFFIX = "checkpoint.parts", ".mpifed"
 _CLAIM, _DRAFTS = ".mpifed-claim", ".mpifed-*.draft"
 
 
@@ -17,12 +19,14 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self._claim, self._token = path, Claim(path / _CLAIM), uuid.uuid4().hex[:12]
         self._created: list[Path] = []
+        self._is_claimed = False
 
     def claim(self) -> None:
         try:
             self._created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
             self.path.mkdir(parents=True, exist_ok=True)
             self._claim.acquire()
+            self._is_claimed = True
         except OSError as error:
             self._remove_if_empty()
             raise BadInput(
@@ -34,6 +38,8 @@ class RunFolder:
     def release(self) -> None:
         for draft in self.path.glob(_DRAFTS.replace("*", f"{self._token}-*")):
             draft.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            (self.path / PARTS).rmdir()
         self._claim.release()
         self._remove_if_empty()
 
@@ -48,21 +54,35 @@ class RunFolder:
             with contextlib.suppress(OSError):  # a file system without hard links goes without the spare
                 os.link(self.path / name, spare := self.draft())
                 spare.replace(self.path / keep_old_as)
-        draft.replace(self.path / name)
-        with contextlib.suppress(OSError):
-            _flush(self.path)
+        (target := self.path / name).parent.mkdir(exist_ok=True)
+        draft.replace(target)
+        flush_folders(target.parent)
+
+    def owner(self) -> str | None:
+        """The same on all nodes that really share the folder."""
+        return self._claim.owner()
+
+    def remove_parts(self, pattern: str, but: Collection[str] = ()) -> None:
+        """`but` has paths within the run's folder."""
+        for part in (self.path / PARTS).glob(pattern):
+            if f"{PARTS}/{part.name}" not in but:
+                shutil.rmtree(part, ignore_errors=True) if part.is_dir() else part.unlink(missing_ok=True)
 
     def clear(self) -> None:
         """Remove mpifed's own files, and nothing else."""
         for name in (PREVIOUS_CHECKPOINT, CHECKPOINT, TRACE):
             (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.path / PARTS, ignore_errors=True)
+        for events in self.path.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}"):
+            events.unlink()
 
     @contextlib.contextmanager
     def reporting_faults(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            self._claim.check()
+            if self._is_claimed:
+                self._claim.check()
             raise Failure(
                 f"Cannot write to {self.path}: {error.strerror or error}. What was saved there is intact. "
                 "Make room or restore access, and the same command resumes."
@@ -72,6 +92,17 @@ class RunFolder:
         for folder in self._created:
             with contextlib.suppress(OSError):
                 folder.rmdir()
+
+
+def refuse_to_replace(file: Path, flag: str) -> None:
+    if file.is_dir() or (file.suffix == ".h5" and file.exists()):
+        raise BadInput(f"{flag} is {file}, which is a folder or a run's own file. Name a new file.")
+
+
+def flush_folders(*folders: Path) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):  # some file systems cannot
+            _flush(folder)
 
 
 def _flush(path: Path) -> None:

@@ -1,16 +1,46 @@
 """Opening HDF5 files without locks, which fail on many cluster file systems."""
 
+import errno
+import functools
 import io
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import h5py
 
 from mpifed.errors import Unreadable
 from mpifed.files.hdf5 import open_hdf5
 from mpifed.storage.columns import FORMAT_VERSION
+
+T = TypeVar("T")
+P = ParamSpec("P")
+_PAUSES = (0.1, 0.5, 2)
+
+
+def retried(read: Callable[P, T]) -> Callable[P, T]:
+    """On NFS, a file that another node replaces goes stale under its reader. The new one is whole."""
+
+    @functools.wraps(read)
+    def patiently(*args: P.args, **kwargs: P.kwargs) -> T:
+        for pause in _PAUSES:
+            try:
+                return read(*args, **kwargs)
+            except Unreadable as fault:
+                if getattr(fault.__cause__, "errno", None) != errno.ESTALE:
+                    raise
+            time.sleep(pause)
+        return read(*args, **kwargs)
+
+    return patiently
+
+
+def stretches(dataset: h5py.Dataset) -> Iterator[slice]:
+    """Of its rows, each a few megabytes."""
+    rows = max(2**19 // max(sum(dataset.shape[1:]), 1), 1)
+    return (slice(first, min(first + rows, len(dataset))) for first in range(0, len(dataset), rows))
 
 
 @contextmanager

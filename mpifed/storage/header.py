@@ -11,8 +11,6 @@ from mpifed.experiment.sections import with_defaults
 from mpifed.storage import hdf5
 from mpifed.storage.columns import TABLES
 
-_ROWS_AT_ONCE = 2**20
-
 
 @dataclass(frozen=True)
 class Header:
@@ -33,11 +31,12 @@ def header_of(file: h5py.File) -> Header:
     )
 
 
+@hdf5.retried
 def verified_header(path: Path) -> Header:
     """Also reads every value once, which tests the checksums of the chunks."""
     with hdf5.reading(path, "trace", "Restore it from a backup, or start again with --overwrite.") as file:
         for table in TABLES:
             for dataset in file[table].values():
-                for first in range(0, len(dataset), _ROWS_AT_ONCE):
-                    dataset[first : first + _ROWS_AT_ONCE]
+                for rows in hdf5.stretches(dataset):
+                    dataset[rows]
         return header_of(file)

@@ -17,7 +17,7 @@ def current_attributes(stored: Mapping[str, Any]) -> dict[str, Any]:
         attributes["fingerprints"] = json.dumps(unnamed | json.loads(attributes["fingerprints"]))
         attributes["module"] = json.dumps({"versions": {}, "extra_state": {}, "lost": []})
         attributes |= {"sources": "{}", "encoding": "{}", "places": "{}", "adapter": "null"}
-    return attributes
+    return {"samples": "{}"} | attributes
 
 
 def current_path(path: str, version: int) -> str:

@@ -3,8 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,31 +21,24 @@ from mpifed.storage.header import Header, header_of
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-_SINCE_VERSION_2 = ("joules",)
+_SINCE_VERSION_2 = ("joules", "test_loss", "personal_loss")
 _CURE = "Name a run's folder or its trace.h5."
 
 
-@dataclass(frozen=True, eq=False)
-class Trace:
-    status: str
-    config: dict[str, Any] = field(repr=False)
-    launches: list[dict[str, Any]] = field(repr=False)
-    rounds: pd.DataFrame = field(repr=False)
-    updates: pd.DataFrame = field(repr=False)
-    clients: pd.DataFrame = field(repr=False)
-    timings: pd.DataFrame = field(repr=False)
-
-
-def read_trace(path: str | os.PathLike[str]) -> Trace:
-    """The trace of one run, from its folder or its file."""
-    header, tables = read_columns(Path(path), dict.fromkeys(TABLES))
-    return Trace(header.status, header.config, header.launches, *map(as_frame, tables.values()))
-
-
 def read_runs(folder: str | os.PathLike[str], table: str = "rounds") -> pd.DataFrame:
-    """One table of all runs under `folder`, with `run`, `case` and the settings that differ as columns.
+    """One table of all runs under a folder. A damaged run is named in a warning and left out.
 
-    A damaged run is named in a warning and left out.
+    Args:
+        folder: A sweep's folder, or any that has runs below it.
+        table: `rounds`, `updates`, `clients` or `timings`.
+
+    Returns:
+        That table's columns, after `run`, `case` and the settings in which the runs differ.
+
+    Examples:
+        >>> _ = mpifed.sweep({"rounds": 2, "sweep": {"seed": [0, 1]}}, out="runs/seeds")
+        >>> mpifed.read_runs("runs/seeds").groupby("seed")["round"].max().to_dict()
+        {0: 2, 1: 2}
     """
     folder = Path(folder)
     check_table(table)
@@ -100,25 +92,45 @@ def warn_of(faults: Iterable[str]) -> None:
         log.warning(f"Left out: {fault}")
 
 
-def read_columns(path: Path, wanted: Mapping[str, Iterable[str] | None]) -> tuple[Header, dict[str, dict[str, Array]]]:
+def read_columns(
+    path: Path, wanted: Mapping[str, Iterable[str] | None], rows: slice = slice(None)
+) -> tuple[Header, dict[str, dict[str, Array]]]:
     """The named columns of each table, or all of them."""
+    return read_with(
+        path,
+        lambda file: (
+            header_of(file),
+            {table: columns_of(file[table], names, rows) for table, names in wanted.items()},
+        ),
+    )
+
+
+@hdf5.retried
+def read_with(path: Path, read: Callable[[h5py.File], T]) -> T:
+    """`path` is a run's folder or its trace."""
     if existing(path).is_dir():
         if not (path / TRACE).exists():
             raise BadInput(f"{path} holds no {TRACE}. {_CURE}")
         path /= TRACE
     with hdf5.reading(path, "trace", _CURE) as file:
-        return header_of(file), {table: _columns(file[table], names) for table, names in wanted.items()}
+        return read(file)
 
 
-def _columns(group: h5py.Group, names: Iterable[str] | None) -> dict[str, Array]:
-    columns = {
-        name: group[name][()]
+def columns_of(group: h5py.Group, names: Iterable[str] | None = None, rows: slice = slice(None)) -> dict[str, Array]:
+    """Those that the trace's release did not have yet are left out."""
+    datasets = {
+        name: group[name]
         for name in (group if names is None else names)
         if name in group or name not in _SINCE_VERSION_2
     }
-    if len({len(values) for values in columns.values()}) > 1:
+    if len(set(map(len, datasets.values()))) > 1:
         raise ValueError(f"the columns of {group.name} differ in length")
-    return columns
+    return {name: dataset[rows] for name, dataset in datasets.items()}
+
+
+def in_stretches(group: h5py.Group, names: Iterable[str]) -> Iterator[dict[str, Array]]:
+    """A table that grows with the rounds, a little at a time."""
+    return (columns_of(group, names, rows) for rows in hdf5.stretches(group["round"]))
 
 
 def as_frame(columns: Mapping[str, Array]) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from mpifed.errors import BadInput, abridged
 from mpifed.files.hdf5 import open_hdf5
 from mpifed.files.text import read_text
 
+_SENT140_FIELDS = 5
 _JSON = "[!.]*.[jJ][sS][oO][nN]"
 
 
@@ -59,6 +60,8 @@ def _leaf_samples(file: Path, part: int) -> Iterator[Samples]:
 def _with_text(samples: Samples) -> Samples:
     """Sent140 has a list of strings that ends with the text. Shakespeare has a string, and its next character."""
     if samples.x.ndim > 1:
+        if samples.x.shape[1:] != (_SENT140_FIELDS,):
+            raise samples.error(0, "x has rows that hold text. Give numbers, or one string a sample.")
         return replace(samples, x=samples.x[:, -1], usual_tokenizer="words")
     goes_on = samples.y.dtype.kind == "U" and bool((np.strings.str_len(samples.y) == 1).all())
     return replace(samples, usual_tokenizer="characters" if goes_on else "words", label_goes_on=goes_on)

@@ -15,6 +15,7 @@ from mpifed.data.samples import Samples, Source
 from mpifed.data.splits import TEST, TRAIN
 from mpifed.errors import BadInput, blamed_on, reading_file
 from mpifed.experiment.data import Images
+from mpifed.files.drafts import one_at_a_time
 from mpifed.files.plain_pickle import read_plain_pickle
 from mpifed.ragged import Array
 
@@ -40,7 +41,9 @@ def image_source(settings: Images, downloads: Path) -> Source:
         folder = _DEBIAN_FASHION_MNIST
     found = _find(settings, folder)
     if None in found.values() and settings.download:
-        _download(settings, folder)
+        with one_at_a_time(downloads.with_name(f"{settings.kind}.lock")):
+            if None in _find(settings, folder).values():
+                _download(settings, folder)
         found = _find(settings, folder)
     if missing := [name for name, file in found.items() if file is None]:
         raise BadInput(f"{folder} lacks {missing[0]}. Check data.path, or set data.download = true.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mpifed.data.columns import encoded
-from mpifed.data.samples import Samples, Source
+from mpifed.data.samples import Samples, Source, as_fields
 from mpifed.data.splits import TRAIN, parts_named, parts_of_files
 from mpifed.errors import BadInput, abridged, suggestion
 from mpifed.experiment.data import Tabular
@@ -62,6 +62,7 @@ class Columns:
             client=values[settings.client] if settings.client else blank.client,
             part=parts_named(values[settings.split], blank.error) if settings.split else blank.part,
             notes=self._notes,
+            encoding={} if settings.text else {"inputs": self.inputs},
             warnings=self._id_warnings(inputs.items()) if self._is_new and not settings.text else (),
         )
         self._is_new = False
@@ -70,7 +71,7 @@ class Columns:
                 raise BadInput(f"{blank.origin}: {settings.text} holds no text. Name another data.text.")
             return dataclasses.replace(samples, x=inputs[settings.text], usual_tokenizer="words")
         if settings.encodes:
-            return samples.with_fields(inputs)
+            return dataclasses.replace(samples, x=as_fields(inputs))
         if text := [name for name, column in inputs.items() if column.dtype.kind not in "biuf"]:
             raise BadInput(f"{blank.origin}: {abridged(text)} is not numeric. {NO_INPUT}")
         return dataclasses.replace(samples, x=_side_by_side(list(inputs.values())) if x is None else x)

@@ -35,7 +35,7 @@ def add_compiled(total: Tensor, rows: Tensor, scales: Tensor) -> None:
 class CompiledEngine:
     def __init__(self, program: Program, model: Model, feed: Feed) -> None:
         self._program, self._feed, self._dtype, self._parameters = program, feed, model.dtype, model.layout.size
-        self._threads = torch.get_num_threads()
+        self._threads, self.activations = torch.get_num_threads(), program.inputs + program.masks
         self._spaces: dict[int, Workspace] = {}
         mean = torch.zeros(program.inputs + SLACK, dtype=model.dtype).numpy()
         self._identity = mean, mean + 1
@@ -45,7 +45,7 @@ class CompiledEngine:
         )
 
     def block_size(self, width: int) -> int:
-        fitting = _BLOCK_VALUES // (self._parameters + width * (self._program.inputs + self._program.masks))
+        fitting = _BLOCK_VALUES // (self._parameters + width * self.activations)
         return self._threads * max(1, min(fitting, _MOST_CLIENTS))
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
@@ -86,11 +86,11 @@ class CompiledEngine:
         )
         return gradients
 
-    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
+    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
         outputs, space = y.new_empty(*batch.weights.shape, self._program.outputs), self._space(0, PREDICTED_AT_ONCE)
         samples, counts = arguments.batch_samples(batch, self._identity), np.ascontiguousarray(batch.counts)
         self._kernels.predict(self._program, space, samples, counts, arguments.rows_of(y), outputs.numpy())
-        return [rows[:count] for rows, count in zip(outputs, counts.tolist(), strict=True)]
+        return batch.unpadded(outputs)
 
     @cached_property
     def _kernels(self) -> SimpleNamespace:

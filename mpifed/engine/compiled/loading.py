@@ -1,13 +1,11 @@
 """The compiled kernels, from the cache. For each kind of CPU one process compiles them, while the others wait."""
 
-import contextlib
 import hashlib
 import logging
 import os
 import shutil
 import sys
 import tempfile
-import uuid
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +13,7 @@ from typing import Any
 
 import torch
 
-from mpifed.data.cache import cache_folder, one_at_a_time
+from mpifed.files.drafts import cache_folder, drafting, one_at_a_time
 
 log = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parents[2]
@@ -30,8 +28,6 @@ def load_kernels(precision: torch.dtype) -> SimpleNamespace:
     with tempfile.TemporaryDirectory(prefix="mpifed-") as private:
         if not _unpacked(archive, private):
             log.info(f"Compiling the {dtype} kernels for this kind of CPU. It is done once, and takes under a minute.")
-            with contextlib.suppress(OSError):
-                archive.parent.mkdir(parents=True, exist_ok=True)
             with one_at_a_time(archive.with_suffix(".lock")):
                 if not _unpacked(archive, private):
                     kernels = _through_numba(dtype, private)
@@ -79,11 +75,8 @@ def _unpacked(archive: Path, folder: str) -> bool:
 
 
 def _pack(folder: str, archive: Path) -> None:
-    draft = archive.with_name(f"draft-{uuid.uuid4().hex}.zip")
     try:
-        shutil.make_archive(str(draft.with_suffix("")), "zip", folder)
-        draft.replace(archive)
+        with drafting(archive.parent) as draft:
+            Path(shutil.make_archive(str(draft), "zip", folder)).replace(archive)
     except OSError as error:
         log.info(f"They cannot be kept in {archive.parent}: {error.strerror}. MPIFED_CACHE names another folder.")
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
-
 from mpifed.engine.stacked import layers
 from mpifed.engine.stacked.convolution import Convolution
 from mpifed.engine.stacked.layers import Layer
@@ -19,12 +17,13 @@ class Chain:
     """The backward pass ends at this layer."""
     activations: int
     """Values held for each sample."""
+    patches: int
+    """Those that a GPU holds beside them for a moment, in the largest convolution and its backward pass."""
 
 
 def stack(calls: Sequence[Call]) -> Chain:
     first = next(call for call in calls if "bias" in call.kwargs)
-    first_dropout = next((call for call in calls if call.name == "dropout"), None)
-    generators: list[torch.Generator] = []
+    masks = layers.Masks()
     found: list[Layer] = []
     first_trained, activations = 0, math.prod(calls[0].before)
     for call in calls:
@@ -34,10 +33,17 @@ def stack(calls: Sequence[Call]) -> Chain:
         if call.name == "conv2d":
             activations += call.kwargs["weight"].shape[3] * math.prod(call.before)
         if call.name == "dropout":
-            found.append(layers.Dropout(call.kwargs["p"], generators, call is first_dropout))
+            found.append(layers.Dropout(masks, len(masks.layers)))
+            masks.layers.append((math.prod(call.before), 1 - call.kwargs["p"]))
         else:
             found += _pooling(call) if call.name == "max_pool2d" else [_layer(call, call is first)]
-    return Chain(found, first_trained, activations)
+    patches = (
+        math.prod(call.kwargs["weight"].shape[2:]) * math.prod(call.before)
+        + call.after[1] * call.kwargs["weight"].size // 4
+        for call in calls
+        if call.name == "conv2d"
+    )
+    return Chain(found, first_trained, activations, 2 * max(patches, default=0))
 
 
 def _layer(call: Call, first: bool) -> Layer:

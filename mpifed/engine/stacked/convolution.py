@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from mpifed.engine.base import Batch, empty_block
 from mpifed.engine.recognition import Pair
-from mpifed.engine.stacked.layers import Pullback
+from mpifed.engine.stacked.layers import Pullback, matrix_products
 from mpifed.models.layout import Slot
 
 
@@ -72,7 +72,9 @@ def _slabs(rows: Tensor, height: int, stride: int) -> Tensor:
 
 
 def _products(left: Tensor, right: Tensor) -> Tensor:
-    """Like matmul for [clients, slabs] stacks, or one left matrix a client, but without copying the slabs."""
+    """Like matmul for [clients, slabs] stacks, or one left matrix a client, but on a CPU without copying the slabs."""
+    if not left.is_cpu:
+        return matrix_products(left.unsqueeze(1) if left.dim() == 3 else left, right).contiguous()
     if left.dim() == 3:
         left = left.contiguous().unsqueeze(1).expand(-1, right.shape[1], -1, -1)
     shape = (*left.shape[1:3], right.shape[3])

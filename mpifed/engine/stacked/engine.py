@@ -16,20 +16,20 @@ from mpifed.models.model import Buffers, Model
 StackedLoss = Callable[[Tensor, Batch, Tensor | None], Tensor]
 """Takes outputs [clients, outputs, batch], adds each client's mean loss, and returns each sample's gradient."""
 
-# A CPU is fastest while a block stays in its cache, and a GPU when it is kept full.
-_BLOCK_VALUES = {"cpu": 3 * 2**19, "cuda": 2**28}
-_MOST_CLIENTS = {"cpu": 256, "cuda": 4096}
+_CACHED_VALUES, _MOST_ON_A_CPU, _MOST_ON_A_GPU = 3 * 2**19, 256, 4096
 
 
 class StackedEngine:
-    def __init__(self, chain: Chain, model: Model, feed: Feed) -> None:
+    def __init__(self, chain: Chain, model: Model, on_cpu: bool, feed: Feed) -> None:
         self._chain, self._feed, self._loss = chain, feed, _LOSSES[model.task.loss]
-        self._parameters, self._device = model.layout.size, "cuda" if model.device.type == "cuda" else "cpu"
+        self._parameters, self._on_cpu = model.layout.size, on_cpu
+        self.activations = chain.activations + (0 if self._on_cpu else chain.patches)
 
     def block_size(self, width: int) -> int:
+        """A CPU is fastest while a block stays in its cache, and a GPU when it is kept full."""
         # Only a layer or two of the activations are in use at once.
-        fitting = _BLOCK_VALUES[self._device] // (self._parameters + width * self._chain.activations // 4)
-        return max(1, min(fitting, _MOST_CLIENTS[self._device]))
+        cached = _CACHED_VALUES // (self._parameters + width * self.activations // 4)
+        return max(1, min(cached, _MOST_ON_A_CPU)) if self._on_cpu else _MOST_ON_A_GPU
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
         descend_stepwise(y, descent, self._add_gradient, self._feed)
@@ -37,11 +37,11 @@ class StackedEngine:
     def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
         return evaluated(regularized(self._add_gradient, solver), y, (batch,))
 
-    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> list[Tensor]:
+    def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
         x = batch.inputs.movedim(1, -1)
         for layer in self._chain.layers:
             x, _ = layer(x, y, batch)
-        return [outputs[:count] for outputs, count in zip(x.mT, batch.counts.tolist(), strict=True)]
+        return batch.unpadded(x.mT)
 
     @torch.inference_mode()  # spares each small operation its bookkeeping
     def _add_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float) -> None:

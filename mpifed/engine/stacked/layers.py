@@ -19,6 +19,7 @@ from torch.nn import functional
 from mpifed.engine.base import Batch
 from mpifed.engine.recognition import Pair
 from mpifed.models.layout import Slot
+from mpifed.ragged import Array
 
 Pullback = Callable[[Tensor, Tensor], Tensor]
 Layer = Callable[[Tensor, Tensor, Batch], tuple[Tensor, Pullback]]
@@ -62,7 +63,12 @@ class Dense:
 
 def _product(left: Tensor, right: Tensor, transposed: bool) -> Tensor:
     """The same values either way, but laid out by columns if `transposed`."""
-    return torch.bmm(right.mT, left.mT).mT if transposed else torch.bmm(left, right)
+    return matrix_products(right.mT, left.mT).mT if transposed else matrix_products(left, right)
+
+
+def matrix_products(left: Tensor, right: Tensor) -> Tensor:
+    """On a GPU torch compiles a kernel for an inner size of 1, which needs a C compiler on the node."""
+    return left * right if left.shape[-1] == 1 and not left.is_cpu else torch.matmul(left, right)
 
 
 @dataclass(frozen=True)
@@ -123,25 +129,40 @@ class Reshape:
         return x.reshape(x.shape[0], *self.shape, x.shape[-1]), lambda grad, into: grad.reshape(x.shape)
 
 
+class Masks:
+    """For all of a network's dropout layers. Each client's come from its own key, as torch would draw them on a CPU.
+
+    They are drawn on the host and sent in one piece, so a GPU meets the same masks and launches nothing for a client.
+    """
+
+    def __init__(self) -> None:
+        self.layers: list[tuple[int, float]] = []
+        """Each one's values for a sample, and the chance that one is kept."""
+        self.drawn: list[Tensor] = []
+        self._generator = torch.Generator()
+
+    def draw(self, keys: Array, counts: Array, width: int, device: torch.device) -> None:
+        sizes = [width * size for size, _ in self.layers]
+        flags = torch.zeros(len(keys), sum(sizes), dtype=torch.bool)
+        for row, key, count in zip(flags, keys.tolist(), counts.tolist(), strict=True):
+            self._generator.manual_seed(key)
+            for mask, (size, kept) in zip(row.split(sizes), self.layers, strict=True):
+                mask[: count * size].bernoulli_(kept, generator=self._generator)
+        self.drawn = list(flags.to(device, non_blocking=True).split(sizes, 1))
+
+
 @dataclass(frozen=True)
 class Dropout:
-    """Draws each client's mask from its own key, in the way that torch would for that client alone."""
-
-    probability: float
-    generators: list[torch.Generator]
-    """Shared by the network's dropout layers, of which the first seeds them."""
-    first: bool
+    masks: Masks
+    number: int
 
     def __call__(self, x: Tensor, y: Tensor, batch: Batch) -> tuple[Tensor, Pullback]:
         if batch.keys is None:
             return x, lambda grad, into: grad
-        if self.first:
-            device = "cpu" if x.is_meta else x.device
-            self.generators[:] = [torch.Generator(device).manual_seed(key) for key in batch.keys.tolist()]
-        masks, kept = x.new_zeros(x.movedim(-1, 1).shape), 1 - self.probability
-        for mask, count, generator in zip(masks, batch.counts.tolist(), self.generators, strict=True):
-            mask[:count].bernoulli_(kept, generator=generator)
-        masks = masks.div_(kept).movedim(1, -1)
+        if self.number == 0:
+            self.masks.draw(batch.keys, batch.counts, x.shape[-1], x.device)
+        flags = self.masks.drawn[self.number].unflatten(1, (x.shape[-1], *x.shape[1:-1]))
+        masks = flags.to(x.dtype).div_(self.masks.layers[self.number][1]).movedim(1, -1)
         return x * masks, lambda grad, into: grad * masks
 
 

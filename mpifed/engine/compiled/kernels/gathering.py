@@ -83,6 +83,7 @@ def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key
     down, across = np.int64(derive(key, 0) % shifts) - CROP_PADDING, np.int64(derive(key, 1) % shifts) - CROP_PADDING
     flips = derive(key, 2) & np.uint64(1)
     # The columns that show the image, and the one of the image that column 0 would show.
+    blank: Any
     blank, origin = (across, across + columns - 1) if flips else (-across, across)
     first, last, direction = max(blank, 0), min(columns + blank, columns), -1 if flips else 1
     for i in range(size):

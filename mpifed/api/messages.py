@@ -7,8 +7,14 @@ from contextlib import ExitStack, contextmanager
 
 from mpifed.errors import Failure
 
-_ARGUMENTS = {"--overwrite": "overwrite=True", "--out": "out="}
-_FLAG = re.compile(rf"(?<= )({'|'.join(_ARGUMENTS)})(?=[ ,.]|$)")
+_ARGUMENTS = {
+    **{f"--{name}": f"{name}=True" for name in ("overwrite", "tuned")},
+    **{
+        f"--{name}": f"{name.replace('-', '_')}="
+        for name in ("out", "ranks-per-run", "ranks", "table", "target", "figures")
+    },
+}
+_FLAG = re.compile(rf"(?<![^ ])({'|'.join(_ARGUMENTS)})(?=[ ,.]|$)")
 
 
 @contextmanager

@@ -1,0 +1,124 @@
+"""mpifed beside a plain PyTorch loop, in turns on one device: python gpu.py [--out FILE] [WORKLOAD ...]
+
+Both train FedAvg on the same noise, which is on the device already. It needs no network and no MPI.
+"""
+
+import argparse
+import json
+import logging
+import statistics
+import tempfile
+import time
+from copy import deepcopy
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from peers import common
+from torch import nn
+from torchvision.models import resnet18
+
+import mpifed
+from mpifed.models import networks
+from mpifed.parallel.devices import device_name, synchronize
+
+CIFAR, MNIST = (3, 32, 32), (1, 28, 28)
+
+
+class Workload(NamedTuple):
+    make: object
+    shape: tuple
+    clients: int
+    samples: int
+    batch: int
+
+
+WORKLOADS = {
+    "linear": Workload(lambda: nn.Linear(60, 10), (60,), 100, 400, 20),
+    "mlp": Workload(lambda: networks.mlp(MNIST, 10, [100]), MNIST, 100, 120, 20),
+    "lenet": Workload(lambda: networks.lenet(MNIST, 10), MNIST, 20, 600, 32),
+    "pfl_cnn": Workload(common.pfl_cnn, CIFAR, 50, 50, 10),
+    "vgg11": Workload(lambda: networks.vgg11(CIFAR, 10), CIFAR, 16, 320, 32),
+    "resnet18": Workload(lambda: resnet18(num_classes=10), CIFAR, 16, 320, 32),
+}
+
+
+def plain_seconds(module, x, y, workload):
+    """In full precision, as mpifed is, but with cuDNN free to choose its algorithms."""
+    model, ends = deepcopy(module).to(given.device), []
+    clients = list(zip(*(values.to(given.device).split(workload.samples) for values in (x, y)), strict=True))
+    optimizer, state = torch.optim.SGD(model.parameters(), 0.01), deepcopy(model.state_dict())
+    for _ in range(given.rounds):
+        total = {key: torch.zeros_like(value, dtype=torch.float32) for key, value in state.items()}
+        for own in clients:
+            model.load_state_dict(state)
+            for inputs, labels in zip(*(values.split(workload.batch) for values in own), strict=True):
+                optimizer.zero_grad()
+                nn.functional.cross_entropy(model(inputs), labels).backward()
+                optimizer.step()
+            for key, value in model.state_dict().items():
+                total[key].add_(value, alpha=1 / len(clients))
+        state = total
+        synchronize(torch.device(given.device))
+        ends.append(time.perf_counter())
+    return (ends[-1] - ends[0]) / (len(ends) - 1)
+
+
+def own_seconds(module, x, y, workload, engine):
+    settings = {
+        "rounds": given.rounds,
+        "partition": {"kind": "iid", "clients": workload.clients},
+        "algorithm": {"kind": "fedavg"},
+        "local": {"batch_size": workload.batch},
+        "run": {"device": given.device, "engine": engine, "eval_every": 0},
+    }
+    ends = []
+    with tempfile.TemporaryDirectory() as out:
+        trace = mpifed.run(
+            settings,
+            model=module,
+            data={"x": x, "y": y},
+            out=out,
+            on_round=lambda row: ends.append(time.perf_counter()),
+        )
+    return (ends[-1] - ends[0]) / (len(ends) - 1), trace.launches[0]["engine"]
+
+
+def compared(name):
+    workload = WORKLOADS[name]
+    workload = workload._replace(clients=min(workload.clients, given.most_clients))
+    samples, module = workload.clients * workload.samples, workload.make()
+    problem = module, torch.randn(samples, *workload.shape), torch.randint(10, (samples,)), workload
+    times = {}
+    for _ in range(given.repeats):
+        times.setdefault("plain", []).append(plain_seconds(*problem))
+        seconds, chosen = own_seconds(*problem, "auto")
+        times.setdefault(chosen, []).append(seconds)
+        if chosen == "single" and name != "resnet18":
+            times.setdefault("stacked", []).append(own_seconds(*problem, "stacked")[0])
+    ratios = {
+        engine: [plain / own for plain, own in zip(times["plain"], its, strict=True)] for engine, its in times.items()
+    }
+    return {
+        "auto": chosen,
+        "seconds": times,
+        "speed_up": {engine: statistics.median(ratios[engine]) for engine in times},
+    }
+
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD")
+parser.add_argument("--out", type=Path, default=Path("runs/gpu.json"))
+parser.add_argument("--device", default="cuda")
+parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=3, help="the first is not timed")
+parser.add_argument("--most-clients", type=int, default=1000)
+given = parser.parse_args()
+logging.getLogger("mpifed").setLevel(logging.WARNING)
+torch.backends.cudnn.allow_tf32 = False
+figures = {"device": device_name(torch.device(given.device)), "torch": torch.__version__}
+given.out.parent.mkdir(parents=True, exist_ok=True)
+for name in given.workloads:
+    figures[name] = compared(name)
+    given.out.write_text(json.dumps(figures, indent=2))
+    print(name, ", ".join(f"{engine} {ratio:.2f}x" for engine, ratio in figures[name]["speed_up"].items()), flush=True)

@@ -1,0 +1,72 @@
+"""`mpifed plan`'s memory against the measured peak, and the copies of client state: python memory.py [JOB ...]"""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+from workloads import SCRATCH, as_words, run_mpifed
+
+GIB = 2**30
+
+
+def noise(samples, *shape):
+    if not (file := SCRATCH / f"{'x'.join(map(str, (samples, *shape)))}.npz").exists():
+        SCRATCH.mkdir(parents=True, exist_ok=True)
+        np.savez(file, x=np.random.default_rng(0).random((samples, *shape), np.float32), y=np.arange(samples) % 10)
+    return {"kind": "npz", "path": str(file)}
+
+
+def job(data, clients, model, **more):
+    steps = {"kind": "steps", "steps": 2}
+    return {
+        "rounds": 3,
+        "data": data,
+        "partition": {"kind": "iid", "clients": clients},
+        "model": model,
+        "work": steps,
+    } | more
+
+
+def with_state(kind="scaffold", **more):
+    return job(noise(2000, 784), 1000, {"kind": "mlp", "hidden": [500]}, algorithm={"kind": kind}, **more)
+
+
+JOBS = {
+    "small": lambda: ({"rounds": 3}, 1),
+    "activations": lambda: (
+        job(noise(512, 3, 64, 64), 2, {"kind": "torchvision", "name": "resnet18"}, local={"batch_size": 128}),
+        1,
+    ),
+    "model": lambda: (job(noise(64, 784), 2, {"kind": "mlp", "hidden": [8000, 8000]}, local={"momentum": 0.9}), 1),
+    "state": lambda: (with_state(), 2),
+    "data": lambda: (job(noise(750_000, 784), 100, {"kind": "linear"}, work={"epochs": 1}), 2),
+}
+
+
+def planned(settings, ranks):
+    command = [sys.executable, "-m", "mpifed", "plan", *as_words(settings), "--ranks", str(ranks), "--json"]
+    subprocess.run([*command[:3], "prepare", *as_words(settings)], check=True, capture_output=True)
+    return json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["memory"]
+
+
+def peak(settings, ranks):
+    return run_mpifed(settings, ranks).timings.peak_rss_bytes.max()
+
+
+def state_copies():
+    """Everyone trains, a checkpoint follows each round, and unequal work makes ranks lend clients to each other."""
+    settings = {"run": {"checkpoint_rounds": 1}, "work": {"kind": "steps", "steps": [4, 1] * 500}}
+    share = 1000 / 2 * 4 * (785 * 500 + 501 * 10)
+    return (peak(with_state(**settings), 2) - peak(with_state("fedavg", **settings), 2)) / share
+
+
+for name in sys.argv[1:] or (*JOBS, "copies"):
+    if name == "copies":
+        print(f"A rank holds {state_copies():.2f} copies of its share of the clients' state.")
+    else:
+        expected, measured = planned(*JOBS[name]())["peak_bytes"], peak(*JOBS[name]())
+        print(
+            f"{name}: planned {expected / GIB:.2f} GiB, measured {measured / GIB:.2f} ({expected / measured - 1:+.0%})",
+            flush=True,
+        )

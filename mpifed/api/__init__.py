@@ -1,0 +1,1 @@
+"""What Python callers use. The package gives each name of it out."""

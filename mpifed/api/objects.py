@@ -1,0 +1,93 @@
+"""A model, data or an algorithm that is passed as it is, as the settings of a factory that gives it."""
+
+import copy
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+from torch.utils.data import Dataset
+
+from mpifed.algorithms.base import Algorithm
+from mpifed.errors import BadInput, blamed_on
+from mpifed.experiment.loading import Draft, read_toml
+from mpifed.experiment.passed import digest_of
+from mpifed.experiment.schema import Experiment
+from mpifed.parallel.world import World
+
+_WANTED = {
+    "model": "a torch.nn.Module",
+    "data": "a mapping with x and y, a Dataset",
+    "algorithm": "an mpifed.Algorithm",
+}
+
+
+def as_settings(world: World, **passed: Any) -> dict[str, Any]:
+    """On all ranks together. They may have drawn different starting weights, so all take rank 0's."""
+    if isinstance(module := passed["model"], nn.Module) and world.size > 1:
+        state = world.share(_tensors(module) if world.rank == 0 else {})
+        with world.together(), blamed_on("The ranks passed different models", "Pass the same on each."):
+            passed["model"] = copy.deepcopy(module)
+            passed["model"].load_state_dict(state, strict=False)
+    with world.together():
+        return {name: {"kind": "python", **_table(name, one)} for name, one in passed.items() if one is not None}
+
+
+def table_of(given: object) -> tuple[dict[str, Any], Path]:
+    """An experiment's or a sweep's settings, and the folder that their paths start from."""
+    if isinstance(given, Path):
+        return read_toml(given), given.absolute().parent
+    if isinstance(given, Experiment):
+        return given.model_dump(exclude_unset=True), Path.cwd()
+    if not isinstance(given, Mapping):
+        raise BadInput(f"The experiment is a {type(given).__name__}. Pass a path, a mapping or an Experiment.")
+    return dict(given), Path.cwd()
+
+
+def drafted(given: object, passed: Mapping[str, Any]) -> Draft:
+    draft = Draft()
+    draft.apply(*table_of(given))
+    draft.apply(passed, Path.cwd())
+    return draft
+
+
+def _table(section: str, one: Any) -> dict[str, Any]:
+    """The arguments only record what tells this object from others of its class."""
+    match section, one:
+        case "model", nn.Module():
+            layers = digest_of([re.sub(r" at 0x[0-9a-f]+", "", repr(one)), _plain_attributes(one)])
+            return {"factory": _giving(one, copy.deepcopy), "args": {"layers": layers}}
+        case "algorithm", Algorithm():
+            args = {name: value if _is_plain(value) else digest_of(value) for name, value in vars(one).items()}
+            return {"factory": _giving(one, copy.deepcopy), "args": args}
+        case "data", Mapping() | Dataset():
+            return {"factory": _giving(one if isinstance(one, Mapping) else {"train": one}, dict)}
+    if not callable(one) or isinstance(one, nn.Module):
+        raise BadInput(f"{section} is a {type(one).__name__}. Pass {_WANTED[section]}, or a function that makes one.")
+    return {"factory": one, **({"args": one.keywords} if isinstance(one, partial) and one.keywords else {})}
+
+
+def _giving(one: Any, copied: Callable[[Any], Any]) -> Callable[..., Any]:
+    def factory(*shapes: Any, **args: Any) -> Any:
+        return copied(one)
+
+    factory.__module__, factory.__qualname__ = "__main__", type(one).__qualname__
+    return factory
+
+
+def _plain_attributes(module: nn.Module) -> list[Any]:
+    return [
+        [value for name, value in vars(layer).items() if name != "training" and _is_plain(value)]
+        for layer in module.modules()
+    ]
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, bool | int | float | str)
+
+
+def _tensors(module: nn.Module) -> dict[str, Tensor]:
+    state = module.state_dict().items()
+    return {key: value.cpu() for key, value in state if isinstance(value, Tensor) and not nn.parameter.is_lazy(value)}

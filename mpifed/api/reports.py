@@ -1,0 +1,52 @@
+"""`mpifed.report`."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from mpifed.api.messages import speaking_to_python
+from mpifed.errors import BadInput
+from mpifed.parallel.launcher import launched
+from mpifed.reporting.report import Request, compared, write_files
+
+Place = str | os.PathLike[str]
+
+
+def report(
+    *folders: Place | Iterable[Place],
+    out: Place | None = None,
+    target: float | None = None,
+    figures: Place | None = None,
+    table: Place | None = None,
+    tuned: bool = False,
+) -> pd.DataFrame:
+    """Compare runs in a table and on [one HTML page](commands.md#reports). Under `mpirun`, only rank 0 writes.
+
+    Args:
+        folders: Runs, or folders of runs.
+        out: The page. By default `report.html` in the folder, or here if there are several.
+        target: An accuracy, or a loss where there is none. It adds the rounds, time and bytes until that is reached.
+        figures: A folder for each figure as PDF and PNG.
+        table: A `.tex`, `.csv` or `.md` file for the table.
+        tuned: Keep only each case's best settings, as validation samples judge them.
+
+    Returns:
+        A row for each series, with the means over its seeds, and their standard deviations in the columns ending `sd`.
+
+    Examples:
+        >>> grid = {"algorithm.kind": ["fedavg", "fednova"], "seed": [0, 1]}
+        >>> _ = mpifed.sweep({"rounds": 3, "sweep": grid}, out="runs/pair")
+        >>> mpifed.report("runs/pair", table="table.tex")[["series", "seeds"]].to_numpy().tolist()
+        [['fedavg', 2], ['fednova', 2]]
+    """
+    places = [Path(one) for some in folders for one in ([some] if isinstance(some, str | os.PathLike) else some)]
+    if not places:
+        raise BadInput("report needs a folder of runs. Name one.")
+    page, figures, table = (None if file is None else Path(file).expanduser() for file in (out, figures, table))
+    with speaking_to_python(rank := launched()[1]):
+        found, faults = compared(request := Request(places, page, target, figures, table, tuned))
+        if rank == 0:
+            write_files(found, faults, request)
+    return found.frame()

@@ -1,0 +1,206 @@
+"""`mpifed.run`, `mpifed.sweep` and `mpifed.plan`."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mpifed.api.messages import speaking_to_python
+from mpifed.api.objects import as_settings, drafted, table_of
+from mpifed.api.traces import Trace, shared_trace
+from mpifed.errors import EXIT_STATUS, BadInput
+from mpifed.experiment.loading import default_folder
+from mpifed.experiment.schema import Experiment, objects_of, plain
+from mpifed.experiment.sweep import SweepRun, runs_of
+from mpifed.files.references import lending, lent
+from mpifed.launch.execution import execute
+from mpifed.launch.options import Options, Outcome
+from mpifed.launch.planning import make_plan
+from mpifed.launch.stopping import Stopper
+from mpifed.launch.sweeping import group_of, run_sweep
+from mpifed.parallel.world import World
+from mpifed.storage.reading import read_runs
+
+log = logging.getLogger(__name__)
+Place = str | os.PathLike[str]
+
+
+def run(
+    experiment: Place | Mapping[str, Any] | Experiment,
+    *,
+    out: Place | None = None,
+    model: Any = None,
+    data: Any = None,
+    algorithm: Any = None,
+    comm: Any = None,
+    on_round: Callable[[dict[str, float]], object] | None = None,
+    overwrite: bool = False,
+) -> Trace:
+    """Run an experiment, or resume it. Under `mpirun`, every rank makes the same call.
+
+    A run that diverges or is stopped returns its trace too, so check `status`. Ctrl-C, or an exception in `on_round`,
+    saves the run and is then raised. On several ranks, any other exception aborts the MPI job.
+
+    Args:
+        experiment: A TOML file, a mapping with its keys, or an `Experiment`. In the last two, a loss, a metric or a
+            factory may be the function itself.
+        out: The run's folder. By default `runs/` and the file's stem, or `runs/default`.
+        model: A `torch.nn.Module`, or a factory of one. A module is copied, and the run starts from rank 0's weights.
+        data: A mapping with `x`, `y` and [their kin](data.md), a torch `Dataset`, or a factory.
+        algorithm: An `Algorithm`, or its class.
+        comm: An mpi4py communicator, if not all ranks are to take part.
+        on_round: Gets each finished round's row of `/rounds`, on rank 0.
+        overwrite: Start again in a folder that holds a run.
+
+    Returns:
+        The run's trace, on every rank.
+
+    Raises:
+        BadInput: On every rank, for what the command line reports with status 2.
+        SystemExit: With 75, if SIGTERM or SIGUSR1 comes before the run has started, so that there is no trace.
+
+    Examples:
+        >>> import torch
+        >>> x = torch.randn(400, 5)
+        >>> trace = mpifed.run(
+        ...     {"rounds": 20, "partition": {"clients": 4, "test_fraction": 0.2}, "local": {"lr": 0.5}},
+        ...     model=torch.nn.Linear(5, 2),
+        ...     data={"x": x, "y": x[:, 0] > 0},
+        ...     out="runs/signs",
+        ... )
+        >>> trace.status, bool(trace.rounds.test_accuracy.iloc[-1] > 0.9)
+        ('finished', True)
+    """
+    stopper, world = Stopper(), World.start(comm)
+    with stopper.listening(), _calling(experiment, world) as given:
+        folder, passed = _folder(out, given), as_settings(world, model=model, data=data, algorithm=algorithm)
+        with world.together():
+            settings = _checked(given, passed)
+        outcome = execute(settings, folder, world, Options(stopper, on_round, overwrite=overwrite))
+        _tell(str(folder), settings, outcome)
+        if outcome.started and outcome.reason != "SIGINT":
+            return shared_trace(folder, world)
+    raise _stopped([outcome])
+
+
+def sweep(
+    sweep: Place | Mapping[str, Any],
+    *,
+    out: Place | None = None,
+    model: Any = None,
+    data: Any = None,
+    algorithm: Any = None,
+    comm: Any = None,
+    ranks_per_run: int | None = None,
+    overwrite: bool = False,
+) -> pd.DataFrame:
+    """Run or resume every run of [a sweep](commands.md#sweeps), each in a folder of its own.
+
+    `model`, `data` and `algorithm` are as in `run`, and a case may still choose others.
+
+    Args:
+        sweep: A TOML file, or a mapping with its keys, `sweep` or `cases` among them.
+        out: The folder of the runs' folders.
+        ranks_per_run: Run side by side on groups of that many ranks.
+        overwrite: Start every run again.
+
+    Returns:
+        What `read_runs` gives for that folder, on every rank.
+
+    Raises:
+        SystemExit: With 75, if SIGTERM or SIGUSR1 stops it. The same call resumes.
+
+    Examples:
+        >>> grid = {"algorithm.kind": ["fedavg", "fednova"], "seed": [0, 1]}
+        >>> rounds = mpifed.sweep({"rounds": 3, "sweep": grid}, out="runs/both")
+        >>> rounds.query("round == 3").groupby("algorithm.kind").test_accuracy.count().to_dict()
+        {'fedavg': 2, 'fednova': 2}
+    """
+    stopper, world = Stopper(), World.start(comm)
+    with stopper.listening(), _calling(sweep, world) as given:
+        folder, passed = _folder(out, given), as_settings(world, model=model, data=data, algorithm=algorithm)
+        with world.together():
+            table, start = table_of(given)
+            runs = runs_of(plain(table), start, str(given) if isinstance(given, Path) else "The sweep", {}, passed)
+
+        def ended(one: SweepRun, outcome: Outcome) -> None:
+            _tell(one.name, one.experiment, outcome)
+
+        group = group_of(world, _count("ranks_per_run", ranks_per_run))
+        outcomes = run_sweep(runs, folder, world, group, Options(stopper, overwrite=overwrite), ended)
+        if all(outcome.status != "stopped" for outcome in outcomes):
+            return world.on_root(lambda: read_runs(folder))
+    raise _stopped(outcomes)
+
+
+def plan(
+    experiment: Place | Mapping[str, Any] | Experiment,
+    *,
+    model: Any = None,
+    data: Any = None,
+    algorithm: Any = None,
+    ranks: int | None = None,
+) -> dict[str, Any]:
+    """Work out the steps, simulated time, bias, traffic and memory of an experiment, without running it.
+
+    The other arguments are as in `run`.
+
+    Args:
+        ranks: Also predict a round's real time on that many ranks, by training one rank's share for a few seconds.
+
+    Returns:
+        What `mpifed plan --json` prints.
+
+    Examples:
+        >>> found = mpifed.plan({"rounds": 10, "work": {"kind": "steps", "steps": 5}})
+        >>> found["clients"], found["total_steps"], found["sim_time"]
+        (30, 1500, 50.0)
+    """
+    with _calling(experiment, World()) as given:
+        settings = _checked(given, as_settings(World(), model=model, data=data, algorithm=algorithm))
+        return make_plan(settings, _count("ranks", ranks))
+
+
+@contextmanager
+def _calling(given: object, world: World) -> Iterator[object]:
+    objects = objects_of(given) if isinstance(given, Experiment) else {}
+    with speaking_to_python(world.rank), world.aborting_on_crash(), lending(objects):
+        yield Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
+
+
+def _folder(out: Place | None, given: object) -> Path:
+    return default_folder(given if isinstance(given, Path) else None) if out is None else Path(out).expanduser()
+
+
+def _checked(given: object, passed: Mapping[str, Any]) -> Experiment:
+    draft = drafted(given, passed)
+    for note in draft.notes:
+        log.info(note)
+    return draft.finish()
+
+
+def _count(name: str, value: Any) -> int | None:
+    if value is not None and not (hasattr(value, "__index__") and value > 0):
+        raise BadInput(f"{name} is {value!r}. Give a whole number from 1.")
+    return None if value is None else int(value)
+
+
+def _tell(name: str, experiment: Experiment, outcome: Outcome) -> None:
+    if outcome.status == "diverged":
+        log.warning(f"{name} diverged. {outcome.reason}")
+    elif outcome.status == "finished" and not outcome.rounds_run and (objects_of(experiment) or lent()):
+        log.warning(
+            f"{name} was finished already, so nothing was trained. If what you passed differs, "
+            "pass overwrite=True or another out=."
+        )
+    elif not outcome.started:
+        log.warning(f"{name}: stopped by {outcome.reason} before it started, and wrote nothing.")
+
+
+def _stopped(outcomes: Sequence[Outcome]) -> BaseException:
+    is_ctrl_c = any(outcome.reason == "SIGINT" for outcome in outcomes)
+    return KeyboardInterrupt() if is_ctrl_c else SystemExit(EXIT_STATUS["stopped"])

@@ -1,0 +1,117 @@
+"""`mpifed.Trace`. Reading one needs neither torch nor MPI."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+import pandas as pd
+
+from mpifed.errors import BadInput
+from mpifed.parallel.world import World
+from mpifed.storage.checkpoint import checkpoint_in
+from mpifed.storage.columns import TABLES
+from mpifed.storage.folder import TRACE
+from mpifed.storage.reading import as_frame, read_columns
+
+_MOST_BYTES_SENT = 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """What a run recorded. [A run's files](files.md) explains the columns.
+
+    Attributes:
+        status: `running`, `stopped`, `finished` or `diverged`.
+        config: The experiment, with every default filled in.
+        launches: For each launch, its versions, ranks, devices and engine.
+        rounds: A row for each round, from 0.
+        updates: A row for each client that was asked to train.
+        clients: A row for each client.
+        timings: A row for each round and rank.
+
+    Examples:
+        >>> trace = mpifed.run({"rounds": 2}, out="runs/two")
+        >>> trace.rounds.participants.tolist(), len(trace.updates), len(trace.clients)
+        ([0, 30, 30], 60, 30)
+    """
+
+    status: str
+    config: dict[str, Any] = field(repr=False)
+    launches: list[dict[str, Any]] = field(repr=False)
+    rounds: pd.DataFrame = field(repr=False)
+    updates: pd.DataFrame = field(repr=False)
+    clients: pd.DataFrame = field(repr=False)
+    timings: pd.DataFrame = field(repr=False)
+    _file: Path = field(default=Path(TRACE), repr=False)
+
+    def state_dict(self, best: bool = False) -> dict[str, Any]:
+        """The global model, read from the checkpoint beside the trace.
+
+        Args:
+            best: Give the model that `run.keep_best` has kept, and not the last.
+
+        Examples:
+            >>> import torch
+            >>> model = torch.nn.Linear(60, 10)
+            >>> model.load_state_dict(mpifed.run({"rounds": 2}, model=model, out="runs/own").state_dict())
+            <All keys matched successfully>
+        """
+        from mpifed.launch.saved_models import saved_state
+
+        self._read({})
+        return saved_state(checkpoint_in(self._file.parent, best))
+
+    def _read(self, wanted: dict[str, None]) -> dict[str, Any]:
+        header, tables = read_columns(self._file, wanted)
+        if header.launches != self.launches:
+            raise BadInput(f"{self._file.parent} has been run again since this trace was read. Use read_trace.")
+        return tables
+
+
+class _LargeTrace(Trace):
+    """It reads the tables that it was not given when they are first used."""
+
+    def __getattr__(self, table: str) -> pd.DataFrame:
+        if table not in TABLES:
+            raise AttributeError(table)
+        frame = vars(self)[table] = as_frame(self._read({table: None})[table])
+        return frame
+
+
+def read_trace(path: str | os.PathLike[str]) -> Trace:
+    """The trace of one run, also while that is still going.
+
+    Args:
+        path: The run's folder, or its `trace.h5`.
+
+    Examples:
+        >>> _ = mpifed.run({"rounds": 3}, out="runs/three")
+        >>> mpifed.read_trace("runs/three").rounds["round"].tolist()
+        [0, 1, 2, 3]
+    """
+    header, tables = read_columns(Path(path), dict.fromkeys(TABLES))
+    place = Path(path).absolute()
+    frames = {name: as_frame(columns) for name, columns in tables.items()}
+    return Trace(
+        header.status, header.config, header.launches, **frames, _file=place / TRACE if place.is_dir() else place
+    )
+
+
+def shared_trace(folder: Path, world: World) -> Trace:
+    """On all ranks together. Of a large one, the others get only the rounds, if they can read the rest themselves."""
+    with world.together():
+        trace = read_trace(folder) if world.rank == 0 else None
+    sent = trace
+    if not world.any(not (folder / TRACE).exists()) and trace and world.size > 1 and _bytes(trace) > _MOST_BYTES_SENT:
+        sent = object.__new__(_LargeTrace)
+        vars(sent).update(
+            {name: value for name, value in vars(trace).items() if name == "rounds" or name not in TABLES}
+        )
+    received = world.share(sent)
+    return cast(Trace, trace or received)
+
+
+def _bytes(trace: Trace) -> int:
+    counts = len(trace.clients) * len(trace.clients.label_counts[0])
+    return int(8 * (trace.updates.size + trace.timings.size + trace.clients.size + counts))

@@ -1,0 +1,52 @@
+"""Working in the cache, which many jobs share. Where locks fail, work may be done twice, but renames keep it safe."""
+
+import contextlib
+import fcntl
+import os
+import platform
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+_ABANDONED_SECONDS = 7 * 86400
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mpifed"
+    return Path(os.environ.get("MPIFED_CACHE") or default).expanduser().absolute()
+
+
+@contextlib.contextmanager
+def one_at_a_time(lock: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context(lock.open("a")), fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def drafting(root: Path) -> Iterator[Path]:
+    """A free name for a file or folder, which is removed afterwards. So is what killed jobs have left."""
+    root.mkdir(parents=True, exist_ok=True)
+    prefix = f"draft-{platform.node()}@"
+    for other in root.glob("draft-*"):
+        with contextlib.suppress(OSError):
+            # Some file systems keep their locks to each host.
+            if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS or other.name.startswith(prefix):
+                _remove_unless_locked(other)
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=root))
+    try:
+        with one_at_a_time(folder / "locking"):
+            (folder / "locking").rename(folder / "lock")  # so that nobody finds it before it is held
+            yield folder / "draft"
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_unless_locked(folder: Path) -> None:
+    with (folder / "lock").open("r+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder)

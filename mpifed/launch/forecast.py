@@ -1,0 +1,90 @@
+"""A round's time on many ranks, from one rank's share of it against a stand-in world."""
+
+import logging
+import tempfile
+import time
+from copy import copy
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpifed.errors import Failure
+from mpifed.experiment.schema import Experiment
+from mpifed.launch.execution import execute
+from mpifed.launch.options import Options
+from mpifed.launch.stopping import Stopper
+from mpifed.parallel.stand_in import StandIn, Traffic
+from mpifed.ragged import Array
+from mpifed.rounds.worker import Worker
+from mpifed.storage.reading import read_columns
+
+BYTES_A_SECOND, SECONDS_A_MESSAGE = 1e9, 20e-6
+TRIAL_SECONDS = 5.0
+
+
+class _Mark(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    traffic: Traffic
+
+
+def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> dict[str, Any]:
+    """The rank that it times has the most to train, and also keeps the trace, so no real one has more to do."""
+    world, stopper, marks, evenness = StandIn(size=ranks), Stopper(), list[_Mark](), list[float]()
+
+    class Busiest(Worker):
+        def ranks_of(self, jobs: Array) -> Array:
+            loads = np.bincount(found := super().ranks_of(jobs), self.costs(jobs), ranks)
+            evenness.append(loads.mean() / loads.max() if loads.any() else 1)
+            return np.where(found == loads.argmax(), 0, np.where(found == 0, loads.argmax(), found))
+
+    def mark(row: dict[str, float]) -> None:
+        marks.append(_Mark(time.perf_counter(), time.process_time(), copy(world.traffic)))
+        if marks[-1].seconds - marks[0].seconds > TRIAL_SECONDS:
+            stopper.request("the end of the trial")
+
+    with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"):
+        logging.disable()
+        try:
+            options = Options(stopper, on_round=mark, entries=entries, worker=Busiest)
+            outcome = execute(_for_a_trial(experiment), Path(folder), world, options)
+        finally:
+            logging.disable(logging.NOTSET)
+        header, tables = read_columns(Path(folder), {"timings": None})
+    if len(marks) < 2:
+        raise Failure(f"The trial for --ranks ended too soon to be timed. {outcome.reason}")
+    # The first round warms up.
+    (first, last), rounds = (marks[0], marks[-1]), len(marks) - 1
+    sent = {name: (count - vars(first.traffic)[name]) / rounds for name, count in vars(last.traffic).items()}
+    # CPU time is steadier on a busy login node, but it adds up threads and misses a GPU.
+    is_serial = experiment.run.threads == 1 and header.launches[0]["devices"][0] == "cpu"
+    compute = (last.cpu_seconds - first.cpu_seconds if is_serial else last.seconds - first.seconds) / rounds
+    network = sent["messages"] * SECONDS_A_MESSAGE + sent["bytes"] / BYTES_A_SECOND
+    timings = tables["timings"]
+    timed = timings["round"] > 1
+    training = compute * timings["train_seconds"][timed].sum() / timings["total_seconds"][timed].sum()
+    return {
+        "device": header.launches[0]["devices"][0],
+        "seconds": compute + network,
+        "compute_seconds": compute,
+        "train_seconds": float(training),
+        "network_seconds": network,
+        "efficiency": float(training * np.mean(evenness[1:]) / (compute + network)),
+        **sent,
+    }
+
+
+def _for_a_trial(experiment: Experiment) -> Experiment:
+    """Without what needs the other ranks' real results, or waits."""
+    changes: dict[str, dict[str, Any]] = {
+        "model": {"metrics": {}},
+        "clock": {"real_time": 0.0},
+        "run": {
+            "device": "auto" if experiment.run.device != "cpu" else "cpu",
+            "tensorboard": False,
+            "cuda_aware": False,
+        },
+    }
+    sections = {name: getattr(experiment, name).model_copy(update=keys) for name, keys in changes.items()}
+    return Experiment(**dict(experiment) | sections | {"stop": {}, "rounds": max(experiment.rounds, 2)})

@@ -1,0 +1,182 @@
+"""The comparison as a table of means and spreads over seeds, with the notes that go under it."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from mpifed.errors import in_bytes
+from mpifed.reporting.comparison import Comparison, Line
+
+Values = Sequence[float]
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    values: Callable[[Line], Values]
+    """One for each of the line's runs that has one."""
+    worded: Callable[[Values], str]
+    when_empty: str = "-"
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """To that many significant digits, but never coarser than to a whole number."""
+    if not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.{digits}g}"
+    text = f"{value:,.{_decimals(value, digits)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+class Table:
+    def __init__(self, comparison: Comparison, for_a_paper: bool = False) -> None:
+        """A paper gets no figure of a round that was chosen on the test set."""
+        self.comparison, self._has_best = comparison, comparison.validated or not for_a_paper
+        self._columns = list(self._all_columns())
+
+    def header(self) -> list[str]:
+        return ["series", "seeds", *(column.name for column in self._columns)]
+
+    def cells(self) -> list[list[str]]:
+        starred = self.comparison.starred()
+        return [self._cells(line, line in starred) for line in self.comparison.lines]
+
+    def frame(self) -> pd.DataFrame:
+        """Unrounded, with accuracies as fractions."""
+        rows = []
+        for line in self.comparison.lines:
+            row: dict[str, object] = {"series": line.label, "seeds": len(line.runs)}
+            for column in self._columns:
+                values = pd.Series(column.values(line), dtype=float)
+                row |= {column.name: values.mean(), f"{column.name} sd": values.std()}
+            if (target := self.comparison.target) is not None:
+                row["seeds at target"] = len(line.to_target(target))
+            statuses = Counter(run.header.status for run in line.series.runs)
+            rows.append(
+                row | {"diverged": statuses["diverged"], "unfinished": statuses["stopped"] + statuses["running"]}
+            )
+        return pd.DataFrame(rows)
+
+    def notes(self) -> list[str]:
+        comparison, counted = self.comparison, [line for line in self.comparison.lines if line.runs]
+        notes = ["Values are the mean ± standard deviation over seeds. Diverged runs are left out of them."]
+        unfinished = [
+            line.last_evaluated(run) for line in counted for run in line.runs if run.header.status != "finished"
+        ]
+        if unfinished:
+            notes.append(
+                f"An unfinished run's final value is its latest evaluation, as early as round {min(unfinished)}."
+            )
+        notes += self._on_choices(counted) if self._has_best else []
+        if any(column.name == "worst tenth" for column in self._columns):
+            notes.append("The worst tenth is the mean over that share of the clients, at the latest evaluation.")
+        if comparison.target is not None:
+            target = (_percent if comparison.is_accuracy else _number)([comparison.target])
+            notes.append(f"The target is {target}. Time is simulated, and bytes go both ways.")
+        return notes
+
+    def _on_choices(self, counted: Sequence[Line]) -> Iterator[str]:
+        comparison, kind = self.comparison, self.comparison.kind
+        if unvalidated := [line for line in counted if not line.validated]:
+            who = "" if len(unvalidated) == len(counted) else " of the series marked †"
+            source = "the test set, which flatters it" if comparison.is_on_test else f"the {kind} itself"
+            yield f"The best round{who} was chosen on {source}."
+        if len(unvalidated) < len(counted):
+            yield f"The best round{' of the others' * bool(unvalidated)} was chosen on validation samples."
+        source = (
+            "validation samples" if comparison.validated else "the test set" if comparison.is_on_test else f"the {kind}"
+        )
+        if comparison.is_tuned:
+            yield f"Each case or algorithm has its best settings, chosen on {source}."
+        elif len(comparison.lines) > 1 and (best := comparison.best_of_each_family()):
+            yield f"Best settings, chosen on {source}: {best[0].label}."
+            if comparison.starred():
+                yield "* marks the best settings of each case or algorithm, chosen likewise."
+
+    def _all_columns(self) -> Iterator[_Column]:
+        comparison, kind = self.comparison, self.comparison.kind
+        worded, runs = (
+            _percent if comparison.is_accuracy else _number,
+            [run for line in comparison.lines for run in line.runs],
+        )
+        yield _Column(f"final {kind}", lambda line: line.finals(line.measure.column), worded)
+        if self._has_best:
+            yield _Column(f"best {kind}", lambda line: line.at_best_round(line.measure.column), worded)
+        metrics = {name.removeprefix("personal_") for run in runs for name in run.rounds}
+        optional = [
+            _Column("final perplexity", partial(_finals, "test_perplexity", "personal_perplexity"), _number),
+            _Column("worst tenth", _worst_tenth, worded),
+            _Column(f"unseen {kind}", partial(_finals, f"unseen_{kind}", ""), worded),
+            *(
+                _Column(name.replace("_", " ", 1), partial(_finals, name, f"personal_{name}"), _number)
+                for name in sorted(metrics)
+                if name.startswith("metric_")
+            ),
+            _Column("epsilon", partial(_finals, "epsilon", "epsilon"), _epsilon),
+            _Column("energy", partial(_finals, "joules", "joules"), partial(_mean, unit=" J")),
+        ]
+        yield from (column for column in optional if any(column.values(line) for line in comparison.lines))
+        yield _Column("weight_gap", _weight_gaps, lambda values: f"{np.mean(values):.3f}")
+        if (target := comparison.target) is not None:
+            yield _Column("rounds to target", partial(_to_target, target, 0), _mean, when_empty="never")
+            yield _Column("time to target", partial(_to_target, target, 1), partial(_mean, unit=" s"))
+            yield _Column(
+                "bytes to target", partial(_to_target, target, 2), lambda values: in_bytes(float(np.mean(values)))
+            )
+
+    def _cells(self, line: Line, is_starred: bool) -> list[str]:
+        statuses = Counter(run.header.status for run in line.series.runs if run.header.status != "finished")
+        seeds = str(len(line.runs)) + "".join(f" ({count} {status})" for status, count in statuses.items())
+        is_mixed = (
+            bool(line.runs) and not line.validated and any(one.validated and one.runs for one in self.comparison.lines)
+        )
+        cells = [line.label + (" †" * is_mixed + " *" * is_starred) * self._has_best, seeds]
+        for column in self._columns:
+            cells.append(column.worded(values) if (values := column.values(line)) else column.when_empty)
+            if column.name == "rounds to target" and 0 < len(values) < len(line.runs):
+                cells[-1] += f" ({len(values)} of {len(line.runs)})"
+        return cells
+
+
+def _finals(of_the_global_model: str, of_personal_ones: str, line: Line) -> Values:
+    return line.finals(of_personal_ones if line.measure.model == "personal" else of_the_global_model)
+
+
+def _worst_tenth(line: Line) -> Values:
+    return [value for run in line.runs if not math.isnan(value := run.worst_tenth.get(line.measure.column, math.nan))]
+
+
+def _weight_gaps(line: Line) -> Values:
+    return [run.weight_gap for run in line.runs if math.isfinite(run.weight_gap)]
+
+
+def _to_target(target: float, cost: int, line: Line) -> Values:
+    return [costs[cost] for costs in line.to_target(target)]
+
+
+def _percent(values: Values) -> str:
+    return f"{100 * np.mean(values):.2f}%" + (f" ± {100 * np.std(values, ddof=1):.2f}" if len(values) > 1 else "")
+
+
+def _number(values: Values) -> str:
+    """The spread has as many decimals as the mean."""
+    mean = float(np.mean(values))
+    form = f".{_decimals(mean, 4)}f" if 1e-3 <= abs(mean) < 1e6 else ".3g"
+    return f"{mean:{form}}" + (f" ± {np.std(values, ddof=1):{form}}" if len(values) > 1 else "")
+
+
+def _mean(values: Values, unit: str = "") -> str:
+    return rounded(float(np.mean(values))) + unit
+
+
+def _epsilon(values: Values) -> str:
+    """The largest, rounded up, so that it never claims more than was earned."""
+    return f"{math.ceil(100 * max(values)) / 100:.2f}"
+
+
+def _decimals(value: float, digits: int) -> int:
+    return max(digits - 1 - math.floor(math.log10(abs(value))), 0)
