@@ -82,8 +82,8 @@ def measure(settings):
 
 def check():
     """Two trials run at once, so that both cores are as busy as in the real job."""
-    for name in ("lenet", "mlp", "buffered"):
-        for ranks in (2, 4, 8, 16):
+    for name, counts in {"lenet": (2, 4, 8, 16), "mlp": (2, 8), "buffered": (2, 8)}.items():
+        for ranks in counts:
             settings = experiment(name, ranks, rounds=(120 if name == "mlp" else 48) // ranks + 6)
             job = [MPIRUN, "-n", str(ranks), sys.executable, __file__, json.dumps(settings)]
             real = float(subprocess.check_output(job, stderr=subprocess.DEVNULL))

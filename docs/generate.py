@@ -1,6 +1,9 @@
 """Rewrite the parts of the manual that come from the code: `make docs`."""
 
 import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 from typing import get_args
 
@@ -12,6 +15,7 @@ from mpifed.experiment.timing import Distribution
 from mpifed.storage.columns import TABLES
 
 MARK = "<!-- The rest of this page is written by docs/generate.py. -->"
+STUDY = re.compile(r"(<!-- From analysis/studies/(\w+)\.csv, by docs/generate\.py\. -->\n\n)(?:\|.*\n)*")
 
 
 def table(header, rows):
@@ -66,10 +70,17 @@ def trace_columns():
         yield f"## `/{name}`\n\n" + table(("Column", "Unit", "Meaning"), rows)
 
 
+def study_table(name):
+    script = Path(__file__).parents[1] / "analysis/studies" / f"{name}.py"
+    return subprocess.check_output([sys.executable, script, script.with_suffix(".csv")], text=True).strip() + "\n"
+
+
 def pages():
     for name, parts in (("experiment.md", experiment_keys()), ("files.md", trace_columns())):
         page = Path(__file__).with_name(name)
         yield page, page.read_text().partition(MARK)[0] + "\n".join([f"{MARK}\n", *parts])
+    page = Path(__file__).with_name("studies.md")
+    yield page, STUDY.sub(lambda found: f"{found[1]}{study_table(found[2])}", page.read_text())
 
 
 if __name__ == "__main__":

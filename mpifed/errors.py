@@ -3,7 +3,7 @@
 import difflib
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -39,6 +39,12 @@ class BadInput(Failure):
 
 class Unreadable(BadInput):
     """A file that cannot be read here and now. It is not damaged, so nothing may replace it or pass it over."""
+
+
+class MissingColumns(BadInput):
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 class Diverged(Exception):

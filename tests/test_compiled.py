@@ -53,9 +53,10 @@ def test_samples_of_every_type(run, dtype):
     assert_equals_single(run, BLOBS, {"data": {"kind": "npz", "path": "data.npz"}, "local": {"lr": 1e-4}})
 
 
-def test_augmentation(run):
+@pytest.mark.parametrize("augment", [True, "reflect"])
+def test_augmentation(run, augment):
     write_idx_set("images", ["train", "t10k"], count=40)
-    images = {"kind": "mnist", "path": "images", "augment": True}
+    images = {"kind": "mnist", "path": "images", "augment": augment}
     assert_equals_single(run, BLOBS, {"data": images, "partition": {"kind": "iid", "clients": 3}})
 
 

@@ -132,15 +132,18 @@ def test_an_epoch_is_a_fresh_shuffle_with_a_short_last_batch(monkeypatch, window
     assert sorted(first) == sorted(second) == list(range(13)) and first != second
 
 
-def test_augmentation_is_a_padded_crop_and_a_flip():
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_augmentation_is_a_padded_crop_and_a_flip(mode):
     image = torch.arange(1.0, 201).view(2, 10, 10)
     problem = problem_of(
         {"local": {"batch_size": 3000}}, x=image.expand(3000, -1, -1, -1), y=np.arange(3000) % 2, client=np.zeros(3000)
     )
     store, rows = Worker(problem, World()).feed.store, torch.arange(3000)[None]
-    store.augments = True
+    store.augments, store.reflects = True, mode == "reflect"
     crops = [
-        functional.pad(image, (4,) * 4)[:, top : top + 10, left : left + 10] for top in range(9) for left in range(9)
+        functional.pad(image, (4,) * 4, mode)[:, top : top + 10, left : left + 10]
+        for top in range(9)
+        for left in range(9)
     ]
     expected = torch.stack([*crops, *(crop.flip(2) for crop in crops)])
     assert torch.equal(store.inputs(rows, np.array([5], np.uint64))[0].unique(dim=0), expected.unique(dim=0))

@@ -54,7 +54,7 @@ def test_clients_with_state_leave_home_only_to_even_the_load(jobs, ranks):
     clients, costs = map(np.array, zip(*sorted(jobs.items()), strict=True))
     chosen, homes = place_near_home(clients, costs, 80, ranks), clients % ranks
     at_home = np.bincount(homes, costs, ranks)
-    assert np.bincount(chosen[chosen != homes], minlength=1).max() <= 80 / ranks / 4
+    assert np.bincount(chosen[chosen != homes], minlength=1).max() <= 80 / ranks / 8
     assert (at_home[homes[chosen != homes]] > at_home.mean()).all()
     assert np.bincount(chosen, costs).max() <= max(at_home.max(), at_home.mean() + costs.max())
 

@@ -31,12 +31,20 @@ def test_studies(study):
         clients = read_toml(study)["partition"].get("clients", 0)
         write_idx_set("images", ["train", "t10k"], count=max(400, 4 * clients), classes=10)
         shortened.append("data.path=images")
+    elif read_toml(study)["data"]["kind"] == "cifar10":
+        write_cifar("images", rows=40)
+        shortened.append("data.path=images")
     assert main(["sweep", str(study), *shortened]) == 0
     rates, distances = plant_accuracies(Path("runs", study.stem))
     table = call([sys.executable, ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}"]).stdout
     if study.stem == "quadratics":
         rows = [line.split(" | ")[1:4] for line in table.splitlines() if line.startswith("| Fed")]
         assert len(rows) == 3 and {cell for row in rows for cell in row} == distances
+        return
+    if (saved := Path("runs", study.stem, "results.csv")).exists():
+        assert call([sys.executable, ANALYSIS / f"studies/{study.stem}.py", saved]).stdout == table
+        planted = [cell for cell in re.findall(r"([\d.]+) \[1\]", table) if float(cell) >= 10]
+        assert len(set(planted)) >= 12 and set(planted) <= rates.keys() and "not run" not in table
         return
     cells = re.findall(r"([\d.]+) ± nan(?: \(([\d.e-]+)\))?", table)
     assert len({accuracy for accuracy, _ in cells}) > 1

@@ -365,3 +365,38 @@ def test_plan_from_python_is_the_commands_json(capsys):
     assert main(["plan", *words(SMALL), "--json"]) == 0
     printed, found = json.loads(capsys.readouterr().out), mpifed.plan(SMALL)
     assert printed.pop("memory").keys() == found.pop("memory").keys() and printed == found
+
+
+def test_two_functions_of_one_name_are_two_data_sets():
+    cases = {f"shift{n}": {"data": {"kind": "python", "factory": lambda n=n: blobs(test_shift=n)}} for n in (0, 1)}
+    finals = mpifed.sweep({"rounds": 5, "cases": cases}, out="out").groupby("case").test_loss.last()
+    assert finals.shift0 < finals.shift1
+
+
+def test_a_case_takes_an_object_and_args_cannot_change_one():
+    cases = {f"carry{carry}": {"algorithm": Remembering(carry)} for carry in (0, 1)}
+    assert mpifed.sweep(SMALL | {"cases": cases}, out="out").groupby("case").test_loss.last().nunique() == 2
+    with pytest.raises(BadInput, match=r"algorithm\.args cannot change an object"):
+        mpifed.sweep(SMALL | {"sweep": {"algorithm.args.carry": [0.0, 1.0]}}, algorithm=Remembering(0.5), out="other")
+
+
+def test_another_value_in_a_closure_is_noticed_on_resuming(caplog):
+    def scaled(factor):
+        return {"model": {"loss": lambda outputs, targets: factor * functional.cross_entropy(outputs, targets)}}
+
+    for rounds, factor in ((1, 1), (2, 1), (3, 2)):
+        mpifed.run(SMALL | scaled(factor) | {"rounds": rounds}, out="out")
+        assert ("Your code has changed" in caplog.text) == (factor == 2)
+
+
+def test_resuming_without_the_key_loses_no_best_model(run):
+    run(BLOBS, VALIDATED, {"rounds": 2}, out="out")
+    assert_same_bits(run(BLOBS, {"partition": VALIDATED["partition"]}, out="out").folder, run(BLOBS, VALIDATED).folder)
+
+
+def test_another_table_needs_no_clients_or_splits(run, evaluate):
+    table = patients(40, 0).drop(columns="ward")
+    table.assign(site=np.arange(40) % 2, part="train").to_csv("old.csv", index=False)
+    table.to_csv("new.csv", index=False)
+    result = run({"rounds": 1, "data": {"kind": "csv", "path": "old.csv", "client": "site", "split": "part"}})
+    assert evaluate(result.folder, "data.path=new.csv").keys() == {"round", "test_loss", "test_accuracy"}

@@ -13,6 +13,7 @@ NAMES = {
     "fedavg": "FedAvg",
     "fedprox": "FedProx",
     "fednova": "FedNova",
+    "scaffold": "SCAFFOLD",
     "local": "Local only",
     "perfedavg": "Per-FedAvg",
     "pfedme": "pFedMe",

@@ -43,7 +43,7 @@ def table_of(given: object) -> tuple[dict[str, Any], Path]:
         return given.model_dump(exclude_unset=True), Path.cwd()
     if not isinstance(given, Mapping):
         raise BadInput(f"The experiment is a {type(given).__name__}. Pass a path, a mapping or an Experiment.")
-    return dict(given), Path.cwd()
+    return _with_tables(given), Path.cwd()
 
 
 def drafted(given: object, passed: Mapping[str, Any]) -> Draft:
@@ -54,27 +54,41 @@ def drafted(given: object, passed: Mapping[str, Any]) -> Draft:
 
 
 def _table(section: str, one: Any) -> dict[str, Any]:
-    """The arguments only record what tells this object from others of its class."""
     match section, one:
         case "model", nn.Module():
             layers = digest_of([re.sub(r" at 0x[0-9a-f]+", "", repr(one)), _plain_attributes(one)])
-            return {"factory": _giving(one, copy.deepcopy), "args": {"layers": layers}}
+            return _giving(section, type(one).__qualname__, partial(copy.deepcopy, one), {"layers": layers})
         case "algorithm", Algorithm():
             args = {name: value if _is_plain(value) else digest_of(value) for name, value in vars(one).items()}
-            return {"factory": _giving(one, copy.deepcopy), "args": args}
+            return _giving(section, type(one).__qualname__, partial(copy.deepcopy, one), args)
         case "data", Mapping() | Dataset():
-            return {"factory": _giving(one if isinstance(one, Mapping) else {"train": one}, dict)}
+            return _giving(section, section, partial(dict, one if isinstance(one, Mapping) else {"train": one}), {})
     if not callable(one) or isinstance(one, nn.Module):
         raise BadInput(f"{section} is a {type(one).__name__}. Pass {_WANTED[section]}, or a function that makes one.")
     return {"factory": one, **({"args": one.keywords} if isinstance(one, partial) and one.keywords else {})}
 
 
-def _giving(one: Any, copied: Callable[[Any], Any]) -> Callable[..., Any]:
-    def factory(*shapes: Any, **args: Any) -> Any:
-        return copied(one)
+def _giving(section: str, name: str, copied: Callable[[], Any], recorded: dict[str, Any]) -> dict[str, Any]:
+    """The arguments only record what tells this object from others of its class."""
 
-    factory.__module__, factory.__qualname__ = "__main__", type(one).__qualname__
-    return factory
+    def factory(*shapes: Any, **args: Any) -> Any:
+        if args != recorded:
+            raise BadInput(f"{section}.args cannot change an object that is made already. Pass its class or a factory.")
+        return copied()
+
+    factory.__module__, factory.__qualname__ = "__main__", name
+    return {"factory": factory, **({"args": recorded} if recorded else {})}
+
+
+def _with_tables(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A model or an algorithm may stand in place of its section, also in a sweep's case."""
+    found = dict(settings)
+    for name, one in settings.items():
+        if name in ("model", "algorithm") and (callable(one) or isinstance(one, Algorithm)):
+            found[name] = {"kind": "python", **_table(name, one)}
+        elif name == "cases" and isinstance(one, Mapping):
+            found[name] = {case: _with_tables(its) if isinstance(its, Mapping) else its for case, its in one.items()}
+    return found
 
 
 def _plain_attributes(module: nn.Module) -> list[Any]:

@@ -100,7 +100,7 @@ def sweep(
 ) -> pd.DataFrame:
     """Run or resume every run of [a sweep](commands.md#sweeps), each in a folder of its own.
 
-    `model`, `data` and `algorithm` are as in `run`, and a case may still choose others.
+    `model`, `data` and `algorithm` are as in `run`. A case may have its own, as in `{"algorithm": Mine(0.5)}`.
 
     Args:
         sweep: A TOML file, or a mapping with its keys, `sweep` or `cases` among them.

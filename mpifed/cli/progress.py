@@ -40,14 +40,18 @@ def _described(values: Row) -> str:
 @contextlib.contextmanager
 def _lines(rounds: int) -> Iterator[Callable[[int, Row], None]]:
     due = 0.0
+    unsaid: tuple[int, Row] | None = None
 
-    def show(number: int, values: Row) -> None:
-        nonlocal due
-        if time.monotonic() >= due or number == rounds:
-            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+    def show(number: int, values: Row, is_last: bool = False) -> None:
+        nonlocal due, unsaid
+        unsaid = number, values
+        if time.monotonic() >= due or is_last:
+            due, unsaid = time.monotonic() + _SECONDS_BETWEEN_LINES, None
             say(f"round {number}/{rounds}  {_described(values)}", sys.stdout)
 
     yield show
+    if unsaid:
+        show(*unsaid, is_last=True)
 
 
 @contextlib.contextmanager

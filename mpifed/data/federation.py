@@ -137,9 +137,11 @@ def _check_inputs(experiment: Experiment, corpus: Corpus) -> None:
     data = experiment.data
     if data.normalize != "none" and (corpus.fields or "tokens" in corpus.encoding):
         raise BadInput("data.normalize is for one input of numbers, and these are text or several. Remove it.")
-    if data.augments and (corpus.x.ndim not in (3, 4) or corpus.is_padded):
+    if data.augmentation and (corpus.x.ndim not in (3, 4) or corpus.is_padded):
         raise BadInput(f"data.augment is for images, and a sample has shape {corpus.x.shape[1:]}. Remove it.")
-    if data.augments and len(corpus.target_shape) > 1:
+    if data.augmentation == "reflect" and min(corpus.x.shape[-2:]) < 5:
+        raise BadInput("data.augment = reflect needs images of at least 5 x 5. Set it to true.")
+    if data.augmentation and len(corpus.target_shape) > 1:
         raise BadInput("data.augment would move the images away from their targets. Remove it.")
 
 

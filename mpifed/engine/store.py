@@ -17,11 +17,13 @@ CROP_PADDING = 4
 
 
 class Store:
-    def __init__(self, federation: Federation, model: Model, augment: bool, taught_labels: Array, room: float) -> None:
+    def __init__(
+        self, federation: Federation, model: Model, augment: bool | str, taught_labels: Array, room: float
+    ) -> None:
         """Samples that need more than `room` bytes stay on the host, and go to the device a batch at a time."""
         corpus = federation.corpus
         self.device, self.dtype = model.device, model.dtype
-        self._input_dtype, self.augments = model.input_dtype, augment
+        self._input_dtype, self.augments, self.reflects = model.input_dtype, bool(augment), augment == "reflect"
         size = corpus.x.nbytes + corpus.y.nbytes + taught_labels.nbytes * (taught_labels is not corpus.y)
         self._home = self.device if size <= room else torch.device("cpu")
         self.device_bytes = size * (self._home.type != "cpu")
@@ -73,6 +75,6 @@ class Store:
         flipped = integers(derive(keys, 2), 2)[:, None] == 1
         rows = self.put(top + np.arange(height))
         columns = self.put(left + np.where(flipped, np.arange(width)[::-1], np.arange(width)))
-        padded = functional.pad(images, (CROP_PADDING,) * 4)
+        padded = functional.pad(images, (CROP_PADDING,) * 4, "reflect" if self.reflects else "constant")
         pixels = (rows[:, :, None] * padded.shape[3] + columns[:, None, :]).view(count, 1, -1)
         return padded.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view_as(images)

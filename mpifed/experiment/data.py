@@ -20,8 +20,17 @@ from mpifed.experiment.fields import (
 
 Normalize = Literal["none", "channel", "feature"]
 _NORMALIZE = "Standardize by `channel` or by `feature`, from training samples only, or `none`"
-_AUGMENT = "Pad by 4, crop at random and flip half of the training images"
+_AUGMENT = "Pad training images by 4 (with 0 if `true`, or by `reflect`), crop at random and flip half"
 _Side = Annotated[int, Field(ge=1, le=4096)]
+
+
+def _checked_augment(value: Any) -> Any:
+    if type(value) is bool or value == "reflect":
+        return value
+    raise ValueError("should be true, false or reflect")
+
+
+_Augment = Annotated[bool | str, BeforeValidator(_checked_augment)]
 
 
 class _Data(Section):
@@ -32,8 +41,8 @@ class _Data(Section):
     """Set if the data brings a task of its own."""
 
     @property
-    def augments(self) -> bool:
-        return False
+    def augmentation(self) -> bool | str:
+        return getattr(self, "augment", False)
 
 
 class Synthetic(_Data):
@@ -73,15 +82,11 @@ class Images(_Data):
     normalize: Normalize = setting(_NORMALIZE, "channel")
     path: FilePath | None = setting("Folder of the files; the cache's `downloads` if unset", None)
     download: bool = setting("Fetch missing files", True)
-    augment: bool = setting(_AUGMENT, False)
+    augment: _Augment = setting(_AUGMENT, False)
     pool: bool = setting("Merge the official test set into the rest before partitioning", False)
     split: Literal["balanced", "byclass", "bymerge", "digits", "letters", "mnist"] | None = setting(
         "Which EMNIST; `balanced` if unset", None
     )
-
-    @property
-    def augments(self) -> bool:
-        return self.augment
 
 
 _Names = Annotated[list[str], Field(min_length=1)]
@@ -99,11 +104,7 @@ class _Brought(_Data):
     classes: Annotated[int | list[int] | list[str], BeforeValidator(_checked_classes)] | None = setting(
         "A count or a list of labels, if not those that occur", None
     )
-    augment: bool = setting(_AUGMENT, False)
-
-    @property
-    def augments(self) -> bool:
-        return self.augment
+    augment: _Augment = setting(_AUGMENT, False)
 
 
 class _MaybeText(_Brought):

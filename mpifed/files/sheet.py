@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from mpifed import ragged
-from mpifed.errors import BadInput, abridged, blamed_on
+from mpifed.errors import BadInput, MissingColumns, abridged, blamed_on
 from mpifed.files.numbers import NumberReader, as_number
 from mpifed.files.text import read_text
 from mpifed.ragged import Array
@@ -183,9 +183,8 @@ class Sheet:
             candidates, key=lambda row: (len(wanted & set(map(column_key, row[2]))), len(row[2]))
         )
         if missing := [name for name in required if column_key(name) not in map(column_key, header)]:
-            raise self.error(
-                line, f"no column is named {abridged(missing)}. Add or rename it; found {abridged(header)}."
-            )
+            problem = f"no column is named {abridged(missing)}. Add or rename it; found {abridged(header)}."
+            raise MissingColumns(str(self.error(line, problem)), missing)
         return separator, line, header
 
     def _place(self, name: str) -> int:

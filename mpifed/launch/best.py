@@ -20,7 +20,8 @@ class BestModel:
     def __init__(self, problem: Problem, checkpoint: Checkpoint | None) -> None:
         self._problem, self._is_kept = problem, problem.experiment.run.keep_best
         self._weights, self._regular_round, self._merit = problem.initial, -1, -math.inf
-        if self._is_kept and checkpoint and "best_merit" in checkpoint.attributes:
+        if checkpoint and "best_merit" in checkpoint.attributes:
+            self._is_kept = True  # or leaving the key out on resuming would lose it
             self._weights = weights_in(checkpoint, problem.model, "best/")
             self._regular_round, self._merit = (
                 checkpoint.attributes[f"best_{key}"] for key in ("regular_round", "merit")

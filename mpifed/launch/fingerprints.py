@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from mpifed.experiment.keys import flatten, is_reference
+from mpifed.experiment.passed import digest_of
 from mpifed.files.references import lent
 from mpifed.models.layout import Role
 from mpifed.models.starting_weights import starting_file
@@ -82,12 +83,20 @@ def _interactive_functions(problem: Problem) -> dict[str, str]:
         *set(map(type, problem.model.module.modules())),
     ]
     functions = [member for owner in owners for member in (vars(owner).values() if inspect.isclass(owner) else [owner])]
-    found = {}
+    found = {f"what {name} holds": digest_of(_captured(one)) for name, one in lent().items()}
     for function in filter(inspect.isfunction, functions):
         if function.__module__ == "__main__":
             with contextlib.suppress(OSError):
                 found[function.__qualname__] = _digest([inspect.getsource(function).encode()])
     return found
+
+
+def _captured(one: Any) -> list[Any]:
+    """The values that are bound into a function, and that its source does not show."""
+    if isinstance(one, partial):
+        return [one.args]
+    cells = [*inspect.getclosurevars(one).nonlocals.values()] if inspect.isfunction(one) else []
+    return [cells, getattr(one, "__defaults__", None), getattr(one, "__kwdefaults__", None)]
 
 
 def _file_digest(path: str | Path) -> str:

@@ -14,34 +14,48 @@ from mpifed.experiment.schema import Experiment
 from mpifed.launch.execution import execute
 from mpifed.launch.options import Options
 from mpifed.launch.stopping import Stopper
+from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.stand_in import StandIn, Traffic
 from mpifed.ragged import Array
 from mpifed.rounds.worker import Worker
-from mpifed.storage.reading import read_columns
 
 BYTES_A_SECOND, SECONDS_A_MESSAGE = 1e9, 20e-6
 TRIAL_SECONDS = 5.0
 
 
 class _Mark(NamedTuple):
+    wall: float
     seconds: float
-    cpu_seconds: float
+    train_seconds: float
     traffic: Traffic
 
 
 def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> dict[str, Any]:
     """The rank that it times has the most to train, and also keeps the trace, so no real one has more to do."""
     world, stopper, marks, evenness = StandIn(size=ranks), Stopper(), list[_Mark](), list[float]()
+    on_gpu = experiment.run.device != "cpu" and visible_accelerators()[1] > 0
+    # CPU time is steadier on a busy login node, but it adds up threads and misses a GPU.
+    is_serial = experiment.run.threads == 1 and not on_gpu
+    whole_clock, own_clock = (time.process_time, time.thread_time) if is_serial else (time.perf_counter,) * 2
+    trained = [0.0]
 
     class Busiest(Worker):
+        """Training lies between its two methods."""
+
         def ranks_of(self, jobs: Array) -> Array:
             loads = np.bincount(found := super().ranks_of(jobs), self.costs(jobs), ranks)
             evenness.append(loads.mean() / loads.max() if loads.any() else 1)
-            return np.where(found == loads.argmax(), 0, np.where(found == 0, loads.argmax(), found))
+            swapped = np.arange(ranks)
+            swapped[[0, loads.argmax()]] = loads.argmax(), 0
+            self._started = own_clock()
+            return swapped[found]
+
+        def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
+            trained[0] += own_clock() - self._started
 
     def mark(row: dict[str, float]) -> None:
-        marks.append(_Mark(time.perf_counter(), time.process_time(), copy(world.traffic)))
-        if marks[-1].seconds - marks[0].seconds > TRIAL_SECONDS:
+        marks.append(_Mark(time.monotonic(), whole_clock(), trained[0], copy(world.traffic)))
+        if marks[-1].wall - marks[0].wall > TRIAL_SECONDS:
             stopper.request("the end of the trial")
 
     with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"):
@@ -51,24 +65,18 @@ def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> di
             outcome = execute(_for_a_trial(experiment), Path(folder), world, options)
         finally:
             logging.disable(logging.NOTSET)
-        header, tables = read_columns(Path(folder), {"timings": None})
     if len(marks) < 2:
         raise Failure(f"The trial for --ranks ended too soon to be timed. {outcome.reason}")
     # The first round warms up.
     (first, last), rounds = (marks[0], marks[-1]), len(marks) - 1
     sent = {name: (count - vars(first.traffic)[name]) / rounds for name, count in vars(last.traffic).items()}
-    # CPU time is steadier on a busy login node, but it adds up threads and misses a GPU.
-    is_serial = experiment.run.threads == 1 and header.launches[0]["devices"][0] == "cpu"
-    compute = (last.cpu_seconds - first.cpu_seconds if is_serial else last.seconds - first.seconds) / rounds
+    compute, training = (last.seconds - first.seconds) / rounds, (last.train_seconds - first.train_seconds) / rounds
     network = sent["messages"] * SECONDS_A_MESSAGE + sent["bytes"] / BYTES_A_SECOND
-    timings = tables["timings"]
-    timed = timings["round"] > 1
-    training = compute * timings["train_seconds"][timed].sum() / timings["total_seconds"][timed].sum()
     return {
-        "device": header.launches[0]["devices"][0],
+        "device": "GPU" if on_gpu else "cpu",
         "seconds": compute + network,
         "compute_seconds": compute,
-        "train_seconds": float(training),
+        "train_seconds": training,
         "network_seconds": network,
         "efficiency": float(training * np.mean(evenness[1:]) / (compute + network)),
         **sent,
@@ -76,10 +84,9 @@ def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> di
 
 
 def _for_a_trial(experiment: Experiment) -> Experiment:
-    """Without what needs the other ranks' real results, or waits."""
+    """Without what needs the other ranks' real results."""
     changes: dict[str, dict[str, Any]] = {
         "model": {"metrics": {}},
-        "clock": {"real_time": 0.0},
         "run": {
             "device": "auto" if experiment.run.device != "cpu" else "cpu",
             "tensorboard": False,

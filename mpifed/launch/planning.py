@@ -15,6 +15,7 @@ from mpifed.files.references import lending
 from mpifed.launch import memory
 from mpifed.launch.ending import Ending
 from mpifed.launch.forecast import forecast
+from mpifed.launch.reproducibility import on_threads
 from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.randomness import streams_set_aside
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 def make_plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
     """With `ranks`, it also trains one rank's share of a few rounds."""
-    with lending(objects_of(experiment)), streams_set_aside():
+    with lending(objects_of(experiment)), streams_set_aside(), on_threads(experiment.run.threads):
         return _plan(experiment, ranks)
 
 

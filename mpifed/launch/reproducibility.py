@@ -31,8 +31,7 @@ def reproducibly(experiment: Experiment, world: World) -> Iterator[None]:
     with world.together():
         device = choose_device(experiment.run.device, world.local_rank, *visible_accelerators())
     with contextlib.ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(experiment.run.threads)
+        stack.enter_context(on_threads(experiment.run.threads))
         _set_for_now(stack, _BACKENDS.cudnn, deterministic=True, benchmark=False)
         if device.type != "cpu":
             _take_over(device, stack)
@@ -43,6 +42,16 @@ def reproducibly(experiment: Experiment, world: World) -> Iterator[None]:
         stack.enter_context(lending(objects_of(experiment)))
         stack.enter_context(seeded_globally(experiment.seed))
         yield
+
+
+@contextlib.contextmanager
+def on_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _take_over(device: torch.device, stack: contextlib.ExitStack) -> None:

@@ -74,6 +74,8 @@ def run_rounds(launch: Launch, options: Options) -> Outcome:
         if status == "finished" and number > first:
             time_round()
         archive.close(status, reason)
+    if archive.best.round >= 0:
+        log.info(f"The best model is that of round {archive.best.round}.")
     with simulation.world.together():
         if callback_error:
             raise callback_error

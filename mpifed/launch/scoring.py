@@ -15,10 +15,11 @@ from mpifed.data.columns import fitted_like
 from mpifed.data.corpus import Corpus, Learned
 from mpifed.data.federation import Federation
 from mpifed.data.splits import TEST, TRAIN, VALIDATION
-from mpifed.errors import BadInput, blamed_on
+from mpifed.errors import BadInput, MissingColumns, blamed_on
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.global_model import GlobalModel
 from mpifed.evaluation.measure import Scores
+from mpifed.experiment.data import Tabular
 from mpifed.experiment.loading import Draft, parse_overrides
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
@@ -78,8 +79,20 @@ def _as_the_run_saw_it(experiment: Experiment, checkpoint: Checkpoint) -> Corpus
         settings["data"] = experiment.data.model_copy(update={"features": encoding["inputs"], "exclude": []})
     by_position = samples.get("outputs") if task in ("tokens", "segmentation") else None
     learned = Learned(labels or getattr(experiment.data, "classes", None) or by_position, encoding.get("vocabulary"))
-    corpus = shared_corpus(Experiment(**settings), World(), nullcontext, {}, learned)[1]
-    return fitted_like(corpus, encoding)
+    return fitted_like(_converted(settings, learned), encoding)
+
+
+def _converted(settings: dict[str, Any], learned: Learned) -> Corpus:
+    """Another table need not have the run's columns of clients and of splits."""
+    data = settings["data"]
+    if isinstance(data, Tabular) and not Path(data.path).is_dir():
+        data = data.model_copy(update={"client_per_file": False})
+    try:
+        return shared_corpus(Experiment(**settings | {"data": data}), World(), nullcontext, {}, learned)[1]
+    except MissingColumns as lack:
+        if not (unneeded := [key for key in ("client", "split") if getattr(data, key, None) in lack.names]):
+            raise
+        return _converted(settings | {"data": data.model_copy(update=dict.fromkeys(unneeded))}, learned)
 
 
 def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:

@@ -2,10 +2,12 @@
 
 import dataclasses
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from mpifed.data import corpus
 from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
 from mpifed.launch.execution import execute, inspect_folder, prepared
@@ -43,7 +45,7 @@ def run_sweep(
             for run in mine if group.rank == 0 else ():
                 _clear(out / run.name)
         options = dataclasses.replace(options, overwrite=False)
-    with world.together():
+    with world.together(), _without_repeats(logging.getLogger(corpus.__name__)):
         for run in mine:
             if reason := _reason_to_stop(group, options):
                 outcomes.append(Outcome.before_start(reason))
@@ -88,6 +90,21 @@ def _named(run: SweepRun) -> Iterator[None]:
         yield
     except Failure as failure:
         raise (BadInput if isinstance(failure, BadInput) else Failure)(f"Run {run.name}: {failure}") from None
+
+
+@contextmanager
+def _without_repeats(logger: logging.Logger) -> Iterator[None]:
+    said: Counter[str] = Counter()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        said[record.getMessage()] += 1
+        return said[record.getMessage()] == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 @contextmanager

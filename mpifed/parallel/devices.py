@@ -1,5 +1,6 @@
 """Each rank's device."""
 
+import os
 from typing import Any
 
 import torch
@@ -38,7 +39,8 @@ def device_name(device: torch.device) -> str:
 def usable_bytes(device: torch.device, local_ranks: int) -> int:
     """A rank's share of what is free on an accelerator, counting what torch holds and does not use."""
     own = backend(device)
-    free = own.mem_get_info(device)[0] / -(-local_ranks // own.device_count())
+    sharers = 1 if os.environ.get("SLURM_GPUS_PER_TASK") else -(-local_ranks // own.device_count())
+    free = own.mem_get_info(device)[0] / sharers
     return int(_FREE_SHARE * (free + own.memory_reserved(device) - own.memory_allocated(device)))
 
 

@@ -8,7 +8,7 @@ from mpifed import ragged
 from mpifed.ragged import Array
 
 _FEWEST_RANKS_IN_PASSES = 64
-_GUESTS_A_RESIDENT = 0.25
+_GUESTS_A_RESIDENT = 0.125
 
 
 def place(clients: Array, costs: Array, population: int, ranks: int) -> Array:

@@ -92,7 +92,7 @@ class Comparison:
         self.target, self.lines = target, [line for one in series for line in _lines(one, self.kind)]
         self.validated = all(line.validated for line in self.lines if line.runs)
         self.ranked = sorted(self.lines, key=lambda line: -line.merit(self.validated))
-        self.is_tuned = tuned
+        self.is_tuned, self.at_an_edge = tuned, list[str]()
         if tuned:
             self._keep_the_best()
 
@@ -117,6 +117,12 @@ class Comparison:
             )
         # A family in which all diverged keeps a line too, so that the table shows it.
         best = {line.family: line for line in reversed(self.ranked)}
+        for family, winner in best.items():
+            rivals = [line.series.settings for line in self.lines if line.family == family]
+            for key, value in winner.series.settings.items():
+                tried = {one[key] for one in rivals if type(one.get(key)) in (int, float)}
+                if len(tried) > 1 and value in (min(tried), max(tried)):
+                    self.at_an_edge.append(f"{key} of {winner.series.family}")
         self.lines, self.ranked = (
             [line for line in some if best[line.family] is line] for some in (self.lines, self.ranked)
         )

@@ -126,7 +126,7 @@ def draw_band(panel: Axes, runs: Sequence[Run], x: str, y: str, style: dict[str,
 
 
 def _finish(panel: Axes, spec: _Panel) -> None:
-    panel.set(xlabel=_X_LABELS[spec.x], ylabel=spec.y.removeprefix("test_"))
+    panel.set(xlabel=_X_LABELS[spec.x], ylabel=spec.y.removeprefix("test_").removeprefix("metric_").replace("_", " "))
     panel.xaxis.set_major_locator(MaxNLocator(5, integer=spec.x == "round"))
     panel.grid(alpha=0.25)
     least, most = panel.dataLim.intervaly

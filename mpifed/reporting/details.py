@@ -95,6 +95,7 @@ def _timeline(runs: Runs) -> Iterator[Exhibit]:
         panel.set(xlabel="simulated time (s)", ylabel="client", ylim=(len(clients) - 0.4, -0.6))
     add_legend(figure, [Patch(color=colour) for colour in _ACTIVITIES.values()], list(_ACTIVITIES))
     caption = f"The first {_TIMELINE_ROUNDS} rounds, each ended by a line, for up to {_MOST_BARS} of their clients."
+    caption += " A number is the local steps."
     yield Exhibit("timeline", "What clients do", caption, figure)
 
 
@@ -105,7 +106,12 @@ def _draw_jobs(panel: Axes, jobs: Mapping[str, Array], clients: Array) -> None:
     for seconds, activity in zip(phases, ("sending", "computing", "sending", "idle"), strict=True):
         wasted = (jobs["status"] != 0) & (activity != "idle")
         colours = np.where(wasted, _ACTIVITIES["late or dropped"], _ACTIVITIES[activity])
-        panel.barh(rows, seconds, left=start, color=colours.tolist(), height=0.7, linewidth=0)
+        bars = panel.barh(rows, seconds, left=start, color=colours.tolist(), height=0.7, linewidth=0)
+        if activity == "computing":
+            is_wide = seconds > 0.06 * (jobs["start_time"] + sum(phases)).max()
+            panel.bar_label(
+                bars, np.where(is_wide, jobs["steps"].astype(str), ""), label_type="center", color="white", size=5
+            )
         start = start + seconds
     panel.set_xlim(0, 1.02 * start.max() or 1)
 

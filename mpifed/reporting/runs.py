@@ -48,6 +48,7 @@ class Run:
 class Series:
     name: str
     runs: Sequence[Run]
+    settings: Mapping[str, Any]
 
     @property
     def family(self) -> str:
@@ -68,7 +69,7 @@ def load_series(places: Sequence[Path]) -> tuple[list[Series], list[str]]:
         groups.setdefault((*same, repeats[seeded]), []).append(run)
     members = [sorted(runs, key=lambda run: run.header.config["seed"]) for runs in groups.values()]
     names = _names([runs[0] for runs in members], [flat[runs[0].path] for runs in members])
-    return [Series(*pair) for pair in zip(names, members, strict=True)], faults
+    return [Series(name, runs, flat[runs[0].path]) for name, runs in zip(names, members, strict=True)], faults
 
 
 def _load(path: Path) -> Run:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from mpifed.errors import in_bytes
+from mpifed.errors import abridged, in_bytes
 from mpifed.reporting.comparison import Comparison, Line
 
 Values = Sequence[float]
@@ -73,7 +73,11 @@ class Table:
             )
         notes += self._on_choices(counted) if self._has_best else []
         if any(column.name == "worst tenth" for column in self._columns):
-            notes.append("The worst tenth is the mean over that share of the clients, at the latest evaluation.")
+            notes.append("The worst tenth is the mean over that share of the clients.")
+        notes.append(
+            "Metrics are of the last evaluation. weight_gap is the share of the weight that went to other clients "
+            "than it should."
+        )
         if comparison.target is not None:
             target = (_percent if comparison.is_accuracy else _number)([comparison.target])
             notes.append(f"The target is {target}. Time is simulated, and bytes go both ways.")
@@ -91,7 +95,9 @@ class Table:
             "validation samples" if comparison.validated else "the test set" if comparison.is_on_test else f"the {kind}"
         )
         if comparison.is_tuned:
-            yield f"Each case or algorithm has its best settings, chosen on {source}."
+            yield f"Each case or algorithm has the settings whose best round did best on {source}."
+            if edges := dict.fromkeys(comparison.at_an_edge):
+                yield f"These are at an edge of their grid, so a wider one may do better: {abridged(edges)}."
         elif len(comparison.lines) > 1 and (best := comparison.best_of_each_family()):
             yield f"Best settings, chosen on {source}: {best[0].label}."
             if comparison.starred():
@@ -165,7 +171,8 @@ def _percent(values: Values) -> str:
 def _number(values: Values) -> str:
     """The spread has as many decimals as the mean."""
     mean = float(np.mean(values))
-    form = f".{_decimals(mean, 4)}f" if 1e-3 <= abs(mean) < 1e6 else ".3g"
+    size = max(abs(mean), 10 * float(np.std(values)))
+    form = f".{_decimals(size, 4)}f" if 1e-3 <= size < 1e6 else ".3g"
     return f"{mean:{form}}" + (f" ± {np.std(values, ddof=1):{form}}" if len(values) > 1 else "")
 
 

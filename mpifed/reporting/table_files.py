@@ -39,6 +39,7 @@ def _latex_cell(text: str) -> str:
         return _IN_LATEX.get(character) or (character if is_known or character == "ß" else f"U+{ord(character):04X}")
 
     cell = "".join(map(typeset, " ".join(unicodedata.normalize("NFC", text).split())))
+    cell = re.sub(r"^-(?=\d)", "$-$", cell)
     return f"{{{cell}}}" if cell.startswith(("[", "*")) else cell  # or the line break before would take it
 
 

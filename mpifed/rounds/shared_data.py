@@ -9,6 +9,7 @@ from mpifed.data import cache, integrity
 from mpifed.data.corpus import Corpus, Learned, open_corpus
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
+from mpifed.files.references import lent
 from mpifed.parallel.world import World
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,9 @@ def shared_corpus(
     """And its entry in the cache. A damaged one is made again. `entries` has those found so far, by their settings."""
 
     def prepared() -> Path:
-        if (key := cache.settings_key(experiment)) not in entries or not entries[key].is_dir():
+        # Two functions that were passed from Python may have one name.
+        key = f"{cache.settings_key(experiment)} {id(lent().get(getattr(experiment.data, 'factory', '')))}"
+        if key not in entries or not entries[key].is_dir():
             with loading():
                 entries[key] = cache.prepare(experiment, learned)
         return entries[key]

@@ -10,7 +10,7 @@ import numpy as np
 from mpifed.data.columns import encoded
 from mpifed.data.samples import Samples, Source, as_fields
 from mpifed.data.splits import TRAIN, parts_named, parts_of_files
-from mpifed.errors import BadInput, abridged, suggestion
+from mpifed.errors import BadInput, MissingColumns, abridged, suggestion
 from mpifed.experiment.data import Tabular
 from mpifed.files.sheet import column_key
 from mpifed.files.text import existing
@@ -39,7 +39,7 @@ class Columns:
     def meet(self, file: Path, names: Sequence[str]) -> None:
         settings, keys = self.settings, set(map(column_key, names))
         if missing := [name for name in (*self.required, *self.inputs) if column_key(name) not in keys]:
-            raise BadInput(f"{file} has no column {abridged(missing)}. Name one of {abridged(names)}.")
+            raise MissingColumns(f"{file} has no column {abridged(missing)}. Name one of {abridged(names)}.", missing)
         if self.inputs:
             return
         if strays := [name for name in settings.exclude if column_key(name) not in keys]:

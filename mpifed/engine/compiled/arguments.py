@@ -72,14 +72,22 @@ def stored_samples(store: Store) -> Samples:
     floats, pixels = (x, np.zeros(0, np.uint8)) if x.dtype.kind == "f" else (mean[:0], x.view(np.uint8))
     rows, columns = shape[-2:] if store.augments else (0, 0)
     return Samples(
-        floats, pixels, x.itemsize * (x.dtype.kind == "i"), mean, gain, rows, columns, *_targets(store.taught)
+        floats,
+        pixels,
+        x.itemsize * (x.dtype.kind == "i"),
+        mean,
+        gain,
+        rows,
+        columns,
+        int(store.reflects),
+        *_targets(store.taught),
     )
 
 
 def batch_samples(batch: Batch, identity: tuple[Array, Array]) -> Samples:
     """`identity` is the mean and the gain that change nothing."""
     floats = batch.inputs.numpy().ravel()
-    return Samples(floats, np.zeros(0, np.uint8), 0, *identity, 0, 0, *_targets(batch.targets))
+    return Samples(floats, np.zeros(0, np.uint8), 0, *identity, 0, 0, 0, *_targets(batch.targets))
 
 
 def dropout_masks(program: Program, space: Workspace, keys: Iterable[int], counts: Array) -> Array:

@@ -102,6 +102,7 @@ class Samples(NamedTuple):
     image_rows: int
     image_columns: int
     """If not 0, the samples are images, and are augmented."""
+    reflects: int
     labels: Array
     targets: Array
 

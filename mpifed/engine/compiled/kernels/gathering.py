@@ -89,8 +89,13 @@ def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key
     for i in range(size):
         target[i] = 0
     for line in range(size // columns):
-        if 0 <= line % rows + down < rows:
-            shown, source = at(target, line * columns), start + (line + down) * columns + origin
+        row = line % rows
+        if samples.reflects or 0 <= row + down < rows:
+            shown, left = at(target, line * columns), start + (line - row + _mirrored(row + down, rows)) * columns
+            source = left + origin
+            for edge in range(abs(blank) * samples.reflects):
+                column = edge if blank > 0 else last + edge
+                shown[column] = _value(samples, left + _mirrored(origin + direction * column, columns))
             if len(samples.floats) or samples.integer_bytes:
                 for column in range(first, last):
                     shown[column] = _value(samples, source + direction * column)
@@ -98,6 +103,11 @@ def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key
                 pixels = at(pointer(samples.pixels), source)
                 for column in range(first, last):
                     shown[column] = pixels[direction * column]
+
+
+@inlined
+def _mirrored(place: Any, size: int) -> Any:
+    return size - 1 - abs(size - 1 - abs(place))
 
 
 @inlined
