@@ -48,7 +48,7 @@ def noise_files(samples):
 def predicted(settings, ranks, at_once=1):
     command = [sys.executable, "-m", "mpifed", "plan", *as_words(settings), "--ranks", str(ranks), "--json"]
     jobs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(at_once)]
-    return [json.loads(job.communicate()[0])["round"] for job in jobs].pop()
+    return max((json.loads(job.communicate()[0])["round"] for job in jobs), key=lambda found: found["seconds"])
 
 
 def measure(settings):
@@ -81,13 +81,13 @@ def measure(settings):
 
 
 def check():
-    """Two trials run at once, so that both cores are as busy as in the real job."""
+    """As many trials run at once as the job has ranks, to crowd the cores alike. Of both, the slowest counts."""
     for name, counts in {"lenet": (2, 4, 8, 16), "mlp": (2, 8), "buffered": (2, 8)}.items():
         for ranks in counts:
             settings = experiment(name, ranks, rounds=(120 if name == "mlp" else 48) // ranks + 6)
             job = [MPIRUN, "-n", str(ranks), sys.executable, __file__, json.dumps(settings)]
             real = float(subprocess.check_output(job, stderr=subprocess.DEVNULL))
-            model = predicted(settings | {"rounds": 100}, ranks, at_once=2)["compute_seconds"]
+            model = predicted(settings | {"rounds": 100}, ranks, at_once=ranks)["compute_seconds"]
             print(
                 f"{name} on {ranks}: {real * 1000:.1f} ms, predicted {model * 1000:.1f} ({model / real - 1:+.0%})",
                 flush=True,

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 import timeit
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -167,12 +166,9 @@ def personal():
 def csv():
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 20)).round(6)).add_prefix("x").assign(label=1)
     table.to_csv(file := SCRATCH / "table.csv", index=False)
-    reads = (
-        lambda: Sheet(file, ["label"]).read(list(table)[:-1], ["label"], ["label"]),
-        *(partial(pd.read_csv, file, float_precision=how) for how in (None, "round_trip")),
-    )
-    ours, usual, exact = np.array([[timeit.timeit(read, number=1) for read in reads] for _ in range(5)]).T
-    return f"{summarized(ours / usual)} as long as pandas, and {summarized(ours / exact)} as long as its exact parser"
+    reads = (lambda: Sheet(file, ["label"]).read(list(table)[:-1], ["label"], ["label"]), lambda: pd.read_csv(file))
+    pairs = [[timeit.timeit(read, number=1) for read in reads] for _ in range(7)]
+    return f"{summarized([ours / theirs for ours, theirs in pairs])} as long as pandas"
 
 
 CASES = (population, long_run, cohort, start_up, plan, buffered_memory, few_online, checkpoints, classes, personal, csv)

@@ -338,7 +338,9 @@ def test_a_sweep_calls_its_data_factory_once():
     assert calls == [1]
 
 
-CELLS = st.sampled_from(["1", " 2.5", "-1e3", "0.1 ", "7", "", "nan", "1_0", "1,5", "x", '"3"', "0x1", "1e999", "٣"])
+CELLS = st.sampled_from(
+    ["1", " 2.5", "-1e3", "0.1 ", "7", "", "nan", "1_0", "1,5", "x", '"3"', "0x1", "True", "1e999", "٣"]
+)
 
 
 @given(

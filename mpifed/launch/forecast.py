@@ -46,7 +46,7 @@ def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> di
             loads = np.bincount(found := super().ranks_of(jobs), self.costs(jobs), ranks)
             evenness.append(loads.mean() / loads.max() if loads.any() else 1)
             swapped = np.arange(ranks)
-            swapped[[0, loads.argmax()]] = loads.argmax(), 0
+            swapped[0], swapped[loads.argmax()] = loads.argmax(), 0
             self._started = own_clock()
             return swapped[found]
 
