@@ -47,7 +47,10 @@ def plain_seconds(module, x, y, workload):
     """In full precision, as mpifed is, but with cuDNN free to choose its algorithms."""
     model, ends = deepcopy(module).to(given.device), []
     clients = list(zip(*(values.to(given.device).split(workload.samples) for values in (x, y)), strict=True))
-    optimizer, state = torch.optim.SGD(model.parameters(), 0.01), deepcopy(model.state_dict())
+    optimizer, state = (
+        torch.optim.SGD(model.parameters(), 0.01),
+        {key: value.clone() for key, value in model.state_dict().items()},
+    )
     for _ in range(given.rounds):
         total = {key: torch.zeros_like(value, dtype=torch.float32) for key, value in state.items()}
         for own in clients:

@@ -1,14 +1,16 @@
 """The GPU path, on a device that keeps CUDA's rules. It cannot show speed, or a fault of a real kernel."""
 
+import json
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from cases import ALGORITHMS, BLOBS, CHOICES, EVERY_CASE, FLOAT64, MODELS, NINE, PERSONAL, TASKS, UPLOADS
 from emulated_gpu import emulated_gpu
-from helpers import TESTS, assert_close, assert_same_bits, call, checkpointed, datasets, layered, on_ranks, words
+from helpers import ROOT, TESTS, assert_close, assert_same_bits, call, checkpointed, datasets, layered, on_ranks, words
 
 import mpifed
 
@@ -169,3 +171,12 @@ def test_two_ranks_reduce_through_the_host_and_resume(run):
     with emulated_gpu():
         resumed = run(*settings, CUDA, out="out")
     assert_close(resumed.model, run(*settings).model, 1e-9)
+
+
+@pytest.mark.slow
+def test_the_benchmark_for_a_real_gpu_runs():
+    script = "import runpy, emulated_gpu\nwith emulated_gpu.emulated_gpu(): runpy.run_module('gpu')"
+    briefly = ["lenet", "pfl_cnn", "--repeats=1", "--rounds=2", "--most-clients=2"]
+    call([sys.executable, "-c", script, *briefly], PYTHONPATH=f"{TESTS}:{ROOT / 'benchmarks'}")
+    figures = json.loads(Path("runs/gpu.json").read_text())
+    assert figures["device"] == "emulated" and figures["pfl_cnn"]["speed_up"]["stacked"] > 0
