@@ -17,7 +17,9 @@ from mpifed.reporting.table import Table
 
 
 def write_page(table: Table, faults: Sequence[str], page: Path, figures: Path | None) -> None:
-    template = jinja2.Template(resources.files("mpifed.reporting").joinpath("page.html").read_text(), autoescape=True)
+    template = jinja2.Template(
+        resources.files("mpifed.reporting").joinpath("page.html").read_text("utf-8"), autoescape=True
+    )
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
         exhibits = [
