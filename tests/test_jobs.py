@@ -233,3 +233,20 @@ def test_two_hosts_over_tcp_give_the_same_bits(run):
     assert int(sent) > 4 * 8 * 45_000, "the sums really crossed the link"
     assert len(mpifed.read_trace("out").launches[0]["hosts"]) == 2
     assert_same_bits("out", run(*settings).folder)
+
+
+def test_a_users_forked_processes_neither_stop_a_run_nor_hold_it_up():
+    script = f"""
+import multiprocessing, time, torch, mpifed
+from mpifed.launch import watchdog
+watchdog.PATIENCE_SECONDS = 0.1
+def model(shape, outputs):
+    fork = multiprocessing.get_context("fork")
+    ended, outliving = (fork.Process(target=time.sleep, args=[600], daemon=True) for _ in "ab")
+    ended.start(), outliving.start(), time.sleep(1)
+    ended.terminate(), ended.join(), time.sleep(1)
+    return torch.nn.Linear(shape[0], outputs)
+print(mpifed.run({SMALL}, model=model, out="out").status)
+"""
+    with started([sys.executable, "-c", script]) as job:
+        assert "finished" in ended(job, 0, within=90).stdout

@@ -98,6 +98,16 @@ class Stopper:
             self.check_requests()
 
 
+def _leave_a_forked_process_alone() -> None:
+    """A user's pool ends its workers with SIGTERM. They must die of it, and the watchdog must not hear of it."""
+    if isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), Stopper):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+
+
+os.register_at_fork(after_in_child=_leave_a_forked_process_alone)
+
+
 def parse_walltime(text: str) -> int:
     """SLURM's formats: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text.strip())

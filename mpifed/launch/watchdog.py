@@ -19,6 +19,8 @@ _HEAD_START_SECONDS = 5.0
 _ECHO_SECONDS = 0.5
 """A terminal and a launcher may each deliver the same Ctrl-C."""
 _LOOK_EVERY_SECONDS = 0.5
+_OVER = b"\0"
+"""No signal's number. Closing the pipe would go unseen while a forked process holds it too."""
 
 
 class Watchdog:
@@ -35,9 +37,10 @@ class Watchdog:
         os.set_blocking(writer, False)
         with ExitStack() as stack:
             stack.callback(os.close, reader)
+            stack.callback(os.close, writer)
             (thread := threading.Thread(target=self._watch, args=[reader], daemon=True)).start()
             stack.callback(thread.join)
-            stack.callback(os.close, writer)
+            stack.callback(os.write, writer, _OVER)
             stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer, warn_on_full_buffer=False))
             yield
 
@@ -55,7 +58,7 @@ class Watchdog:
         while True:
             is_ready, now = select.select([reader], [], [], _LOOK_EVERY_SECONDS)[0], time.monotonic()
             numbers = os.read(reader, 64) if is_ready else b""
-            if is_ready and not numbers:
+            if _OVER in numbers:
                 return
             is_signalled |= any(number in SIGNALS for number in numbers)
             if signal.SIGINT in numbers:
