@@ -1,7 +1,6 @@
 """A model, data or an algorithm that is passed as it is, as the settings of a factory that gives it."""
 
 import copy
-import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch.utils.data import Dataset
 from mpifed.algorithms.base import Algorithm
 from mpifed.errors import BadInput, blamed_on
 from mpifed.experiment.loading import Draft, read_toml
-from mpifed.experiment.passed import digest_of
+from mpifed.experiment.passed import digest_of, without_addresses
 from mpifed.experiment.schema import Experiment
 from mpifed.parallel.world import World
 
@@ -56,7 +55,7 @@ def drafted(given: object, passed: Mapping[str, Any]) -> Draft:
 def _table(section: str, one: Any) -> dict[str, Any]:
     match section, one:
         case "model", nn.Module():
-            layers = digest_of([re.sub(r" at 0x[0-9a-f]+", "", repr(one)), _plain_attributes(one)])
+            layers = digest_of([without_addresses(repr(one)), _plain_attributes(one)])
             return _giving(section, type(one).__qualname__, partial(copy.deepcopy, one), {"layers": layers})
         case "algorithm", Algorithm():
             args = {name: value if _is_plain(value) else digest_of(value) for name, value in vars(one).items()}

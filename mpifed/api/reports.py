@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from mpifed.api import Place
 from mpifed.api.messages import speaking_to_python
 from mpifed.errors import BadInput
 from mpifed.parallel.launcher import launched
 from mpifed.reporting.report import Request, compared, write_files
-
-Place = str | os.PathLike[str]
 
 
 def report(

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from mpifed.api import Place
 from mpifed.api.messages import speaking_to_python
 from mpifed.api.objects import as_settings, drafted, table_of
 from mpifed.api.traces import Trace, shared_trace
@@ -26,7 +27,6 @@ from mpifed.parallel.world import World
 from mpifed.storage.reading import read_runs
 
 log = logging.getLogger(__name__)
-Place = str | os.PathLike[str]
 
 
 def run(

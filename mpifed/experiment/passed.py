@@ -1,6 +1,7 @@
 """Functions and classes that a caller in Python gives in place of references. Each is recorded under a name."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -40,6 +41,11 @@ def name_of(function: Any) -> str:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(repr(attributes.content(value)).encode()).hexdigest()[:8]
+
+
+def without_addresses(description: str) -> str:
+    """They differ from one process to the next."""
+    return re.sub(r" at 0x[0-9a-f]+", "", description)
 
 
 def _factory_name(factory: Any) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.combinations import check_combinations
 from mpifed.experiment.fields import with_default_kind
 from mpifed.experiment.mistakes import table_mistake, value_mistake
-from mpifed.experiment.passed import Objects, with_names
+from mpifed.experiment.passed import Objects, with_names, without_addresses
 from mpifed.experiment.sections import SECTIONS, Sections
 from mpifed.files.references import reference_to
 
@@ -62,8 +61,7 @@ class Experiment(Sections):
         return getattr(self.data, "tokenizer", None) or (self.model.name if self.model.kind == "huggingface" else None)
 
     def evaluates(self, round_number: int) -> bool:
-        every = self.run.eval_every
-        return round_number in (0, self.rounds) or bool(every and round_number % every == 0)
+        return round_number == self.rounds or self.run.is_regular(round_number)
 
     def as_json(self) -> str:
         return json.dumps(self.model_dump(), default=_described)
@@ -97,7 +95,7 @@ def _described(value: Any) -> Any:
     """An argument passed from Python, in a form that is the same in every process."""
     if hasattr(value, "tolist"):
         return value.tolist()
-    return reference_to(value) if hasattr(value, "__qualname__") else re.sub(r" at 0x[0-9a-f]+", "", str(value))
+    return reference_to(value) if hasattr(value, "__qualname__") else without_addresses(str(value))
 
 
 def _refuse_keys_of_other_sections(name: str, table: object) -> None:

@@ -235,3 +235,7 @@ class Run(Section):
     checkpoint_seconds: NonNegative = setting("Real time between checkpoints", 300.0)
     checkpoint_rounds: Count | None = setting("Also checkpoint every this many rounds", None)
     cuda_aware: bool = setting("Hand GPU memory straight to a CUDA-aware MPI", False)
+
+    def is_regular(self, round_number: int) -> bool:
+        """Whether a run of any length evaluates that round, and not only one that ends with it."""
+        return not (round_number % self.eval_every if self.eval_every else round_number)

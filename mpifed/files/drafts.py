@@ -5,8 +5,8 @@ import fcntl
 import os
 import platform
 import shutil
-import tempfile
 import time
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def drafting(root: Path) -> Iterator[Path]:
             # Some file systems keep their locks to each host.
             if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS or other.name.startswith(prefix):
                 _remove_unless_locked(other)
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=root))
+    (folder := root / f"{prefix}{uuid.uuid4().hex}").mkdir()  # with the umask's mode, so that a group can clear it
     try:
         with one_at_a_time(folder / "locking"):
             (folder / "locking").rename(folder / "lock")  # so that nobody finds it before it is held

@@ -32,8 +32,8 @@ class BestModel:
 
     def note(self, state: State, row: Mapping[str, float]) -> None:
         if self._is_kept and (found := merit(row, "validation")) > self._merit:
-            self.round, every = state.clock.round, self._problem.experiment.run.eval_every
-            if not self.round or (every and self.round % every == 0):
+            self.round = state.clock.round
+            if self._problem.experiment.run.is_regular(self.round):
                 self._weights, self._regular_round, self._merit = state.weights, self.round, found
 
     def attributes(self) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Ending:
             self.note(number, {name: float(rounds[name][number]) for name in self.columns})
 
     def note(self, number: int, row: Mapping[str, float]) -> None:
-        if number % (self._experiment.run.eval_every or 1):  # only for being the last, which a longer run would not do
+        if not self._experiment.run.is_regular(number):
             return
         accuracy, loss = (row.get(name, math.nan) for name in self.columns)
         if math.isnan(score := merit(row, self._prefix)):

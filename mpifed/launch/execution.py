@@ -78,7 +78,8 @@ def inspect_folder(out: Path, problem: Problem, world: World, options: Options) 
     return fingerprints, find_earlier(out, problem.experiment, fingerprints, options.overwrite, world)
 
 
-def _traced(folder: RunFolder, earlier: Earlier, columns: Sequence[str]) -> dict[str, Array]:
+def _recovered_rounds(folder: RunFolder, earlier: Earlier, columns: Sequence[str]) -> dict[str, Array]:
+    """It first publishes the rows that a killed job left beside the trace."""
     from mpifed.storage.reading import read_columns  # it brings pandas, which is slow to import
 
     if earlier.header.last_round < earlier.checkpoint.round:
@@ -105,7 +106,7 @@ def _open(
         archive = Archive(simulation, folder, recorder, fingerprints, earlier.checkpoint if earlier else None)
     launch = Launch(simulation, recorder, archive, ending := Ending(problem, simulation.state), [])
     if earlier and problem.experiment.stop.by_validation:
-        ending.recall(world.on_root(lambda: _traced(folder, earlier, ending.columns)), number)
+        ending.recall(world.on_root(lambda: _recovered_rounds(folder, earlier, ending.columns)), number)
     scores = _opening_scores(simulation, ending, earlier)
     if scores:
         archive.best.note(simulation.state, scores.row)

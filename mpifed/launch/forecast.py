@@ -1,6 +1,5 @@
 """A round's time on many ranks, from one rank's share of it against a stand-in world."""
 
-import logging
 import tempfile
 import time
 from copy import copy
@@ -13,6 +12,7 @@ from mpifed.errors import Failure
 from mpifed.experiment.schema import Experiment
 from mpifed.launch.execution import execute
 from mpifed.launch.options import Options
+from mpifed.launch.quiet import silenced
 from mpifed.launch.stopping import Stopper
 from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.stand_in import StandIn, Traffic
@@ -58,13 +58,9 @@ def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> di
         if marks[-1].wall - marks[0].wall > TRIAL_SECONDS:
             stopper.request("the end of the trial")
 
-    with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"):
-        logging.disable()
-        try:
-            options = Options(stopper, on_round=mark, entries=entries, worker=Busiest)
-            outcome = execute(_for_a_trial(experiment), Path(folder), world, options)
-        finally:
-            logging.disable(logging.NOTSET)
+    with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"), silenced():
+        options = Options(stopper, on_round=mark, entries=entries, worker=Busiest)
+        outcome = execute(_for_a_trial(experiment), Path(folder), world, options)
     if len(marks) < 2:
         raise Failure(f"The trial for --ranks ended too soon to be timed. {outcome.reason}")
     # The first round warms up.

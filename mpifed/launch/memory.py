@@ -11,12 +11,13 @@ import psutil
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.feed import padded_widths
 from mpifed.errors import in_bytes
+from mpifed.launch.recorder import MOST_UPDATES_HELD
 from mpifed.models.trial import saved_for_backward
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.worker import Worker
 
 log = logging.getLogger(__name__)
-_KERNELS_BYTES, _TRACE_BYTES_AN_UPDATE, _MOST_UPDATES_HELD = 110 * 10**6, 500, 2**18
+_KERNELS_BYTES, _TRACE_BYTES_AN_UPDATE = 110 * 10**6, 500
 _BYTES_A_SAMPLE, _BYTES_A_CLIENT, _BYTES_A_STATE = 50, 150, 500
 
 
@@ -28,7 +29,7 @@ class Load:
     most_updates: int
     """In a round."""
     updates: int
-    old_models: int = 0
+    old_models: int
 
 
 def estimate(worker: Worker, load: Load, ranks: int, on_gpu: bool) -> dict[str, int]:
@@ -39,14 +40,14 @@ def estimate(worker: Worker, load: Load, ranks: int, on_gpu: bool) -> dict[str, 
         worker = Worker(problem := replace(problem, engine=choice), worker.world)
     data, arrays = federation.corpus.x.nbytes + federation.corpus.y.nbytes, _arrays(worker, load, ranks)
     indexes = _BYTES_A_SAMPLE * len(federation.corpus.y) + _BYTES_A_CLIENT * len(federation.names)
-    others: float = indexes + _TRACE_BYTES_AN_UPDATE * min(load.updates, _MOST_UPDATES_HELD)
+    others: float = indexes + _TRACE_BYTES_AN_UPDATE * min(load.updates, MOST_UPDATES_HELD)
     others += _KERNELS_BYTES * (problem.engine.name == "compiled")
     return {
         "rank_bytes": int(others + (3 * problem.initial.parameters.nbytes if on_gpu else arrays)),
         "data_bytes": data,
         "update_bytes": int(problem.aggregator.copies_of_each_update * load.most_updates * _vector(problem)),
         "client_state_bytes": _state_bytes(problem) * load.trained_clients,
-        "device_bytes": int(arrays + data * (data <= problem.memory_bytes / 2)) * on_gpu,
+        "device_bytes": int(arrays + data * (data <= problem.room_for_data)) * on_gpu,
     }
 
 

@@ -20,7 +20,7 @@ from mpifed.storage.columns import EVALUATED, TABLES
 from mpifed.storage.folder import RunFolder
 from mpifed.storage.trace_writer import Tables, TraceWriter
 
-_MOST_ROUNDS_HELD, _MOST_UPDATES_HELD = 1024, 2**18
+_MOST_ROUNDS_HELD, MOST_UPDATES_HELD = 1024, 2**18
 _PUBLICATION_SPACING = 100
 """Times as long as the last publication took, which bounds their share of the run."""
 _SHORTEST_SPACING_SECONDS = 1.0
@@ -56,7 +56,7 @@ class Recorder:
 
     @property
     def is_due(self) -> bool:
-        is_full = len(self._batch.rows) >= _MOST_ROUNDS_HELD or self._batch.updates >= _MOST_UPDATES_HELD
+        is_full = len(self._batch.rows) >= _MOST_ROUNDS_HELD or self._batch.updates >= MOST_UPDATES_HELD
         is_idle = self._writing is None or self._writing.done()
         return is_full or (is_idle and self._world.rank == 0 and time.monotonic() >= self._publish_at)
 

@@ -13,7 +13,7 @@ from mpifed.algorithms.block import OWN_BUFFERS, PERSONAL_LAYERS
 from mpifed.errors import BadInput, abridged, blamed_on, suggestion
 from mpifed.files import hub
 from mpifed.models.state_dicts import state_dict_of
-from mpifed.storage.checkpoint import Checkpoint, damage_among
+from mpifed.storage.checkpoint import Checkpoint
 from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns
 
@@ -78,9 +78,8 @@ def saved_state(checkpoint: Checkpoint, client: str | None = None) -> dict[str, 
         raise BadInput(f"Under {kind}, no personal model is kept. Export the global model, and adapt it.")
     if not places:
         raise BadInput(f"{checkpoint.path} is of mpifed 1.0, which cannot export clients. Run it for one more round.")
-    number = _client_number(checkpoint.path.with_name(TRACE), client)
-    if damage := damage_among(checkpoint.files_of(wanted := np.array([number]))):
-        raise BadInput(damage)
+    wanted = np.array([_client_number(checkpoint.path.with_name(TRACE), client)])
+    checkpoint.check_parts_of(wanted)
     kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(wanted)}
     if not kept:
         log.warning(f"Client {client} has not trained yet, so it has the global model.")

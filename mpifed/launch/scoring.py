@@ -24,6 +24,7 @@ from mpifed.experiment.loading import Draft, parse_overrides
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
 from mpifed.launch.fingerprints import take_fingerprints
+from mpifed.launch.quiet import silenced
 from mpifed.launch.reproducibility import reproducibly
 from mpifed.launch.resuming import with_earlier_engine
 from mpifed.parallel.devices import choose_device, visible_accelerators
@@ -36,7 +37,7 @@ from mpifed.rounds.shared_data import shared_corpus
 from mpifed.rounds.state import State, weights_in
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import Devices
-from mpifed.storage.checkpoint import Checkpoint, checkpoint_in, damage_among
+from mpifed.storage.checkpoint import Checkpoint, checkpoint_in
 from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns
 
@@ -96,11 +97,8 @@ def _converted(settings: dict[str, Any], learned: Learned) -> Corpus:
 
 
 def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:
-    logging.disable(logging.WARNING)  # what there is to say of the data has just been said
-    try:
+    with silenced():  # what there is to say of the data has just been said
         problem = set_up(experiment, World())
-    finally:
-        logging.disable(logging.NOTSET)
     worker, holders = _worker(problem, checkpoint, "the data's split"), checkpoint.holders[:, 0]
     state, clients = (
         State.from_checkpoint(checkpoint, problem),
@@ -111,8 +109,7 @@ def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_lates
         GlobalModel(worker).fill(scores := Scores(), state)
         return scores
     if problem.runner.personalizes or problem.model.personal:
-        if "parts" in checkpoint.attributes and (damage := damage_among(checkpoint.files_of(holders))):
-            raise BadInput(damage)
+        checkpoint.check_parts_of(holders)
         clients.restore(holders, checkpoint.client_state(holders))
     return Evaluator(worker, clients).evaluate(state)
 

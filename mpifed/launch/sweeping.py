@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
 from mpifed.launch.execution import execute, inspect_folder, prepared
 from mpifed.launch.options import Options, Outcome
+from mpifed.launch.quiet import silenced, without_repeats
 from mpifed.launch.reproducibility import reproducibly
 from mpifed.launch.resuming import written_before_requeue
 from mpifed.parallel.world import World
@@ -31,7 +31,7 @@ def run_sweep(
     """The outcomes, on every rank. Each group of ranks takes its turn of the runs."""
     mine = runs[world.rank // group.size :: world.size // group.size]
     outcomes: list[Outcome] = []
-    with world.together(), _silenced():
+    with world.together(), silenced():  # each run will say its piece when it starts
         for run in mine:
             if not _reason_to_stop(group, options):
                 _check(run, out / run.name, group, options)
@@ -45,7 +45,7 @@ def run_sweep(
             for run in mine if group.rank == 0 else ():
                 _clear(out / run.name)
         options = dataclasses.replace(options, overwrite=False)
-    with world.together(), _without_repeats(logging.getLogger(corpus.__name__)):
+    with world.together(), without_repeats(logging.getLogger(corpus.__name__)):
         for run in mine:
             if reason := _reason_to_stop(group, options):
                 outcomes.append(Outcome.before_start(reason))
@@ -90,28 +90,3 @@ def _named(run: SweepRun) -> Iterator[None]:
         yield
     except Failure as failure:
         raise (BadInput if isinstance(failure, BadInput) else Failure)(f"Run {run.name}: {failure}") from None
-
-
-@contextmanager
-def _without_repeats(logger: logging.Logger) -> Iterator[None]:
-    said: Counter[str] = Counter()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        said[record.getMessage()] += 1
-        return said[record.getMessage()] == 1
-
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)
-
-
-@contextmanager
-def _silenced() -> Iterator[None]:
-    """Each run will say its piece when it starts."""
-    logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)

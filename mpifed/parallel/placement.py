@@ -13,7 +13,7 @@ _GUESTS_A_RESIDENT = 0.125
 
 def place(clients: Array, costs: Array, population: int, ranks: int) -> Array:
     """The rank of each job: a client's own if each has one, or else the least loaded, longest job first."""
-    if ranks >= population or ranks == 1:
+    if ranks >= population:
         return np.asarray(clients % ranks)
     if not len(costs) or costs.min() == costs.max():
         return np.arange(len(costs)) % ranks
@@ -26,7 +26,7 @@ def place_near_home(clients: Array, costs: Array, population: int, ranks: int) -
     A rank takes few guests for its own number of clients, since it must hold their state too.
     """
     chosen: Array = clients % ranks
-    if ranks >= population or ranks == 1 or not len(costs):
+    if ranks >= population or not len(costs):
         return chosen
     order = np.lexsort((-costs, chosen))
     counts, loads = np.bincount(chosen, minlength=ranks), np.bincount(chosen, costs, ranks).astype(np.int64)

@@ -22,13 +22,15 @@ class _Column:
     """One for each of the line's runs that has one."""
     worded: Callable[[Values], str]
     when_empty: str = "-"
+    counts_runs: bool = False
+    """If only some have a value."""
 
 
-def rounded(value: float, digits: int = 3) -> str:
-    """To that many significant digits, but never coarser than to a whole number."""
+def rounded(value: float) -> str:
+    """To three significant digits, but never coarser than to a whole number."""
     if not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.{digits}g}"
-    text = f"{value:,.{_decimals(value, digits)}f}"
+        return f"{value:.3g}"
+    text = f"{value:,.{_decimals(value, 3)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
@@ -128,7 +130,9 @@ class Table:
         yield from (column for column in optional if any(column.values(line) for line in comparison.lines))
         yield _Column("weight_gap", _weight_gaps, lambda values: f"{np.mean(values):.3f}")
         if (target := comparison.target) is not None:
-            yield _Column("rounds to target", partial(_to_target, target, 0), _mean, when_empty="never")
+            yield _Column(
+                "rounds to target", partial(_to_target, target, 0), _mean, when_empty="never", counts_runs=True
+            )
             yield _Column("time to target", partial(_to_target, target, 1), partial(_mean, unit=" s"))
             yield _Column(
                 "bytes to target", partial(_to_target, target, 2), lambda values: in_bytes(float(np.mean(values)))
@@ -143,7 +147,7 @@ class Table:
         cells = [line.label + (" †" * is_mixed + " *" * is_starred) * self._has_best, seeds]
         for column in self._columns:
             cells.append(column.worded(values) if (values := column.values(line)) else column.when_empty)
-            if column.name == "rounds to target" and 0 < len(values) < len(line.runs):
+            if column.counts_runs and 0 < len(values) < len(line.runs):
                 cells[-1] += f" ({len(values)} of {len(line.runs)})"
         return cells
 

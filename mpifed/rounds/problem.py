@@ -31,6 +31,11 @@ class Problem:
     """What a rank may use on its device, for blocks and data."""
 
     @property
+    def room_for_data(self) -> float:
+        """Data of more bytes stays on the host, and is streamed."""
+        return self.memory_bytes / 2
+
+    @property
     def shared_size(self) -> int:
         """The parameters that are not personal come first."""
         return self.model.layout.shared_sizes[0]

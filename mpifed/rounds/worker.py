@@ -27,7 +27,7 @@ class Worker:
         alarm = alarm or Alarm(World(), str)
         self.problem, self.world, self.listen = problem, world, alarm.listen
         self.reducer = Reducer(world, experiment.run.cuda_aware, alarm.listen)
-        store = Store(federation, model, experiment.data.augmentation, problem.taught_labels, problem.memory_bytes / 2)
+        store = Store(federation, model, experiment.data.augmentation, problem.taught_labels, problem.room_for_data)
         self.feed = Feed(store, federation.train, alarm.check)
         self.engine, self._room = problem.engine.start(self.feed), problem.memory_bytes - store.device_bytes
         pull = problem.runner.algorithm.pull

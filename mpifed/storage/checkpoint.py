@@ -70,6 +70,10 @@ class Checkpoint:
                         current = migrations.current_state_name(name, self.version)
                         yield StateRows(current, held[wanted], piece["values"][()][wanted])
 
+    def check_parts_of(self, clients: Array) -> None:
+        if "parts" in self.attributes and (damage := damage_among(self.files_of(clients))):
+            raise BadInput(damage)
+
     def files_of(self, clients: Array) -> list[Path]:
         """The checkpoint itself, or its parts."""
         numbers = np.unique(self.holders[np.isin(self.holders[:, 0], clients), 1]).tolist()

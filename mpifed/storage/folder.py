@@ -54,7 +54,9 @@ class RunFolder:
             with contextlib.suppress(OSError):  # a file system without hard links goes without the spare
                 os.link(self.path / name, spare := self.draft())
                 spare.replace(self.path / keep_old_as)
-        (target := self.path / name).parent.mkdir(exist_ok=True)
+        if not (target := self.path / name).parent.exists():
+            target.parent.mkdir(exist_ok=True)
+            flush_folders(self.path)
         draft.replace(target)
         flush_folders(target.parent)
 
