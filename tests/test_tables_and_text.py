@@ -191,12 +191,15 @@ def test_a_folder_of_images(run):
     assert resized.shape == (4, 3, 4, 7) and (resized[-1] == 9).all()
 
 
-@pytest.mark.parametrize(("dtype", "shape"), [("float64", (2, 9, 7)), ("int16", (9, 7))])
-def test_any_images_can_be_augmented(run, dtype, shape):
-    np.savez("images.npz", x=np.random.default_rng(0).normal(0, 3, (12, *shape)).astype(dtype), y=np.arange(12) % 2)
+@pytest.mark.parametrize("augment", [True, "reflect"])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("float64", (2, 9, 7)), ("int16", (9, 7)), ("uint8", (3, 5, 11)), ("uint8", (6, 37))]
+)
+def test_any_images_can_be_augmented(run, dtype, shape, augment):
+    np.savez("images.npz", x=np.random.default_rng(0).uniform(0, 9, (12, *shape)).astype(dtype), y=np.arange(12) % 2)
     settings = (ONE, FLOAT64, {"data": {"kind": "npz", "path": "images.npz"}})
     compiled, single = (
-        run(*settings, {"data": {"augment": True}, "run": {"engine": it}}) for it in ("compiled", "single")
+        run(*settings, {"data": {"augment": augment}, "run": {"engine": it}}) for it in ("compiled", "single")
     )
     assert_close(compiled.model, single.model)
     assert not np.allclose(compiled.model["weight"], run(*settings).model["weight"])

@@ -30,10 +30,10 @@ class Kind(IntEnum):
 _REGIONS = ("source", "target", "source_gradient", "target_gradient", "notes", "mask")
 """Where each starts, in values for one sample."""
 _SHAPES = ("inputs", "channels", "rows", "columns", "outputs", "out_channels", "out_rows", "out_columns")
-_WINDOW = ("kernel_rows", "kernel_columns", "row_stride", "column_stride", "row_padding", "column_padding")
+WINDOW = ("kernel_rows", "kernel_columns", "row_stride", "column_stride", "row_padding", "column_padding")
 LAYER = np.dtype(
     [
-        *((name, np.int64) for name in ("kind", *_REGIONS, *_SHAPES, *_WINDOW)),
+        *((name, np.int64) for name in ("kind", *_REGIONS, *_SHAPES, *WINDOW)),
         ("weight", np.int64),  # offset among the parameters
         ("weights", np.int64),  # how many
         ("bias", np.int64),  # offset, or -1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpifed.engine.base import SLACK
-from mpifed.engine.compiled.program import LAYER, PIECE_VALUES, Kind, Program
+from mpifed.engine.compiled.program import LAYER, PIECE_VALUES, WINDOW, Kind, Program
 from mpifed.engine.tracing import Call
 from mpifed.models import tasks
 from mpifed.models.model import Model
@@ -27,7 +27,7 @@ _Layer = dict[str, Any]
 
 
 def translate(calls: Sequence[Call], model: Model) -> Program:
-    layers = [layer for call in calls for layer in _layers(call)]
+    layers = _pooled_first([layer for call in calls for layer in _layers(call)])
     inputs, outputs = layers[0]["inputs"], layers[-1]["outputs"]
     used = [value for call in calls for value in call.kwargs.values()]
     for slot in (slot for slot in model.layout.parameters if slot not in used):
@@ -66,6 +66,15 @@ def translate(calls: Sequence[Call], model: Model) -> Program:
     )
 
 
+def _pooled_first(layers: list[_Layer]) -> list[_Layer]:
+    """ReLU and max-pooling commute, to the bit, and pooling leaves the ReLU fewer values."""
+    for number in range(1, len(layers)):
+        before, pool = layers[number - 1 : number + 1]
+        if (before["kind"], pool["kind"]) == (Kind.RELU, Kind.POOL):
+            layers[number - 1 : number + 1] = pool, _layer(Kind.RELU, (pool["outputs"],), (pool["outputs"],))
+    return layers
+
+
 def _layers(call: Call) -> list[_Layer]:
     options = call.kwargs
     parameters = {name: options[name].offset for name in ("weight", "bias") if options.get(name)}
@@ -99,8 +108,7 @@ def _layer(kind: Kind, before: Sequence[int], after: Sequence[int], **more: Any)
 
 
 def _window(kernel: Sequence[int], options: Any) -> dict[str, int]:
-    names = ("kernel_rows", "kernel_columns", "row_stride", "column_stride", "row_padding", "column_padding")
-    return dict(zip(names, (*kernel, *options["stride"], *options["padding"]), strict=True))
+    return dict(zip(WINDOW, (*kernel, *options["stride"], *options["padding"]), strict=True))
 
 
 def _patch(shape: Sequence[int], window: dict[str, int]) -> Array:

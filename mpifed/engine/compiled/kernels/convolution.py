@@ -14,7 +14,7 @@ from mpifed.engine.compiled.kernels.product import Left, Result, Rows, multiply
 from mpifed.engine.compiled.kernels.solver import Step, hand_over
 from mpifed.engine.compiled.kernels.vectors import at, inlined, kernel
 
-_FEW_CHANNELS = 12
+_FEW_CHANNELS, _ONE_VECTOR, _LONG_RUN = 12, 16, 192
 
 
 @inlined
@@ -34,6 +34,7 @@ def backward(layer: Any, run: Pass, step: Step) -> None:
     patch, length, table = layer.channels * taps, layer.out_columns * size, at(run.tables, layer.table)
     plane, out_plane, pitch = layer.rows * layer.columns * size, layer.out_rows * length, padded(channels, run.piece)
     transposed = at(run.piece, padded(channels * patch, run.piece))
+    takes_dots = channels <= (_ONE_VECTOR if length >= _LONG_RUN else _FEW_CHANNELS)
     if layer.passes_back:
         fill(region(run, layer.source_gradient), layer.inputs * size, 0.0)
     for row in range(layer.out_rows):
@@ -44,14 +45,14 @@ def backward(layer: Any, run: Pass, step: Step) -> None:
             weights = Left(at(run.parameters, layer.weight + tap), run.counting, taps, patch)
             multiply(before, weights, Rows(gradient, run.counting, out_plane), layer.channels, length, channels)
         source = at(region(run, layer.source), corner)
-        if channels <= _FEW_CHANNELS:
+        if takes_dots:
             by_channel, patches = Rows(gradient, run.counting, out_plane), Rows(source, table, size)
             dots(Result(run.piece, patch, row > 0, run.zeros), by_channel, patches, channels, patch, length)
         else:  # the weights' gradient sums along the run, so its vectors go along the channels
             transpose(run.scratch, pitch, gradient, out_plane, channels, length)
             sums, by_place = Result(transposed, pitch, row > 0, run.zeros), Rows(run.scratch, run.counting, pitch)
             multiply(sums, Left(source, table, size, 1), by_place, patch, pitch, length)
-    if channels > _FEW_CHANNELS:
+    if not takes_dots:
         transpose(run.piece, patch, transposed, pitch, patch, channels)
     hand_over(step, layer.weight, run.piece, channels * patch)
     bias_backward(layer, run, step, channels, out_plane, out_plane)

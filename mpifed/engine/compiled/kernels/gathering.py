@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from mpifed.engine.compiled.kernels.arrays import padded, transpose
+from mpifed.engine.compiled.kernels.arrays import fill, padded, transpose
 from mpifed.engine.compiled.kernels.dense import takes_dots
 from mpifed.engine.compiled.kernels.passes import Pass, region
 from mpifed.engine.compiled.kernels.shuffling import derive
@@ -16,10 +16,12 @@ from mpifed.engine.compiled.kernels.vectors import (
     at,
     inlined,
     intrinsic,
+    kernel,
     lanes,
     load,
     pointer,
     prefetch,
+    reverse,
     store,
 )
 from mpifed.engine.compiled.program import Program, Samples
@@ -77,32 +79,46 @@ def gather_targets(program: Program, samples: Samples, rows: Pointer, run: Pass)
                 targets[output * run.pitch + place] = values[rows[place] * program.outputs + output]
 
 
-@inlined
+@kernel
 def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key: Any) -> None:
     rows, columns, shifts = samples.image_rows, samples.image_columns, np.uint64(2 * CROP_PADDING + 1)
-    down, across = np.int64(derive(key, 0) % shifts) - CROP_PADDING, np.int64(derive(key, 1) % shifts) - CROP_PADDING
-    flips = derive(key, 2) & np.uint64(1)
-    # The columns that show the image, and the one of the image that column 0 would show.
-    blank: Any
-    blank, origin = (across, across + columns - 1) if flips else (-across, across)
-    first, last, direction = max(blank, 0), min(columns + blank, columns), -1 if flips else 1
-    for i in range(size):
-        target[i] = 0
-    for line in range(size // columns):
-        row = line % rows
-        if samples.reflects or 0 <= row + down < rows:
-            shown, left = at(target, line * columns), start + (line - row + _mirrored(row + down, rows)) * columns
-            source = left + origin
-            for edge in range(abs(blank) * samples.reflects):
-                column = edge if blank > 0 else last + edge
-                shown[column] = _value(samples, left + _mirrored(origin + direction * column, columns))
-            if len(samples.floats) or samples.integer_bytes:
-                for column in range(first, last):
-                    shown[column] = _value(samples, source + direction * column)
-            else:
-                pixels = at(pointer(samples.pixels), source)
-                for column in range(first, last):
-                    shown[column] = pixels[direction * column]
+    down: Any = np.int64(derive(key, 0) % shifts) - CROP_PADDING
+    across: Any = np.int64(derive(key, 1) % shifts) - CROP_PADDING
+    first, last = max(-across, 0), min(columns - across, columns)  # the columns that show the image
+    fill(target, 0 if samples.reflects else size, 0.0)
+    for plane in range(0, size, rows * columns):
+        for row in range(rows):
+            if samples.reflects or 0 <= row + down < rows:
+                shown, left = at(target, plane + row * columns), start + plane + _mirrored(row + down, rows) * columns
+                _copy_values(at(shown, first), samples, left + first + across, last - first)
+                for edge in range(abs(across) * samples.reflects):
+                    column = edge if across < 0 else last + edge
+                    shown[column] = _value(samples, left + _mirrored(column + across, columns))
+    for line in range(0, size if derive(key, 2) & np.uint64(1) else 0, columns):
+        _flip(at(target, line), columns)
+
+
+@inlined
+def _copy_values(target: Pointer, samples: Samples, start: int, size: int) -> None:
+    if len(samples.floats) or samples.integer_bytes:
+        for i in range(size):
+            target[i] = _value(samples, start + i)
+    else:
+        for i in range(0, size, lanes(target)):
+            store(target, i, size, _load_bytes(at(pointer(samples.pixels), start + i), size - i, target))
+
+
+@inlined
+def _flip(line: Pointer, size: int) -> None:
+    """Swaps the two ends, and works inward."""
+    side, left, right = lanes(line), 0, size
+    while right - left >= side:
+        one, other = load(line, left, size), load(line, right - side, size)
+        store(line, left, size, reverse(other))
+        store(line, right - side, size, reverse(one))
+        left, right = left + side, right - side
+    for i in range((right - left) // 2):
+        line[left + i], line[right - 1 - i] = line[right - 1 - i], line[left + i]
 
 
 @inlined

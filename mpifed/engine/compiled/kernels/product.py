@@ -9,6 +9,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
+from mpifed.engine.compiled.cpu import vector_bits
 from mpifed.engine.compiled.kernels.arrays import copy
 from mpifed.engine.compiled.kernels.vectors import (
     Emitter,
@@ -27,6 +28,7 @@ _DEPTH = 128
 """Terms are summed in runs of this many, whose vectors stay in the first cache."""
 _COUNTING = np.arange(_DEPTH)
 _MANY_ROWS = 48
+_HAS_32_REGISTERS = vector_bits() == 512
 
 
 class Left(NamedTuple):
@@ -58,7 +60,6 @@ class Result(NamedTuple):
 @kernel
 def multiply(result: Result, left: Left, right: Rows, rows: int, columns: int, depth: int) -> None:
     side, room = lanes(result.values), _room_for_a_panel(result.values)
-    suits_six = (rows + 5) // 6 * 6 < (rows + 3) // 4 * 4 and rows < _MANY_ROWS
     for first in range(0, depth, _DEPTH):
         terms, column = min(depth - first, _DEPTH), 0
         a = Left(at(left.values, first * left.step), left.rows, left.row_scale, left.step)
@@ -66,16 +67,27 @@ def multiply(result: Result, left: Left, right: Rows, rows: int, columns: int, d
             b = Rows(at(right.values, column), at(right.rows, first), right.row_scale)
             c = Result(at(result.values, column), result.pitch, result.adds or first > 0, result.bias)
             rest = columns - column
-            breadth = 1 if rest <= side else 2 if rest <= 2 * side or suits_six or 3 * side < rest <= 4 * side else 3
+            breadth = _breadth((rest + side - 1) // side, rows)
             if rows >= _MANY_ROWS:
                 b = _packed(room, b, terms, breadth * side)
             if breadth == 1:
                 _narrow_panel(c, a, b, rows, rest, terms)
             elif breadth == 2:
                 _middle_panel(c, a, b, rows, rest, terms)
+            elif breadth == 4 and _HAS_32_REGISTERS:
+                _widest_panel(c, a, b, rows, rest, terms)
             else:
                 _wide_panel(c, a, b, rows, rest, terms)
             column += breadth * side
+
+
+@inlined
+def _breadth(vectors: int, rows: int) -> int:
+    """Of the next panel, when that many vectors are left. It changes no bit of the result."""
+    if _HAS_32_REGISTERS and rows < _MANY_ROWS and vectors >= 4 and vectors != 5:
+        return 4
+    suits_six = (rows + 5) // 6 * 6 < (rows + 3) // 4 * 4 and rows < _MANY_ROWS
+    return 1 if vectors == 1 else 2 if vectors in (2, 4) or suits_six else 3
 
 
 @inlined
@@ -157,5 +169,5 @@ def at_most(builder: Any, row: Any, rows: Any) -> Any:
 
 
 _FACTORS = (Result, Left, Rows)
-# Twelve sums fit AVX2's sixteen registers, and are enough to keep any CPU's multipliers busy.
-_wide_panel, _middle_panel, _narrow_panel = _panel(4, 3), _panel(6, 2), _panel(8, 1)
+# Twelve sums fit AVX2's sixteen registers. With twice as many, a product needs fewer loads.
+_widest_panel, _wide_panel, _middle_panel, _narrow_panel = _panel(6, 4), _panel(4, 3), _panel(6, 2), _panel(8, 1)

@@ -211,6 +211,11 @@ def sqrt(typing: Any, x: Any) -> Any:
 
 
 @intrinsic
+def reverse(typing: Any, x: Any) -> Any:
+    return x(x), _lanewise(lambda emitter, x: emitter.shuffle(x, x, list(range(emitter.kind.lanes))[::-1]))
+
+
+@intrinsic
 def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     return _widest((a, b))(mask, a, b), _lanewise(lambda emitter, *vectors: emitter.builder.select(*vectors))
 
