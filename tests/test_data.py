@@ -48,6 +48,14 @@ def test_labels_gives_each_client_exactly_its_labels(clients, each, sigma, seed)
     assert ((counts > 0) == ((np.arange(10) - np.arange(clients)[:, None]) % 10 < each)).all()
 
 
+@given(st.integers(1, 4), st.integers(0, 99))
+def test_drawn_labels_are_the_clients_own_and_others_by_even_chances(each, seed):
+    holds = dealt(seed, kind="labels", clients=900, per_client=each, drawn=True) > 0
+    by_offset = np.take_along_axis(holds, (np.arange(900)[:, None] + np.arange(10)) % 10, 1).sum(0)
+    assert (holds.sum(1) == each).all() and by_offset[0] == 900
+    assert np.abs(by_offset[1:] - 100 * (each - 1)).max() < 70  # five standard deviations
+
+
 @given(CLIENTS, ALPHAS, st.integers(0, 99))
 def test_quantity_mixes_labels_evenly_and_iid_sizes(clients, alpha, seed):
     counts = dealt(seed, kind="quantity", clients=clients, alpha=alpha)

@@ -78,15 +78,25 @@ def _topped_up(owner: Array, rule: Dirichlet, random: RandomState) -> Array:
     return owner
 
 
-def _holders(rule: Labels, sizes: Array, random: RandomState) -> Array:
+def _labels_held(rule: Labels, sizes: Array, random: RandomState) -> Array:
+    """A row for each client."""
     classes = len(sizes)
     if rule.per_client > classes:
         raise BadInput(f"partition.per_client is {rule.per_client}, but there are {classes} classes. Lower it.")
     # Client u starts at label u, or where that would leave classes out, after the labels of client u - 1.
     leaves_some_out = sizes[rule.clients + rule.per_client - 1 :].any()
-    firsts, owners = np.arange(rule.clients) * (rule.per_client if leaves_some_out else 1), []
+    firsts = np.arange(rule.clients) * (rule.per_client if leaves_some_out else 1)
+    offsets = np.tile(np.arange(rule.per_client), (rule.clients, 1))
+    for own in offsets if rule.drawn else ():
+        own[1:] = 1 + random.permutation(classes - 1)[: rule.per_client - 1]
+    return np.asarray((firsts[:, None] + offsets) % classes)
+
+
+def _holders(rule: Labels, sizes: Array, random: RandomState) -> Array:
+    held, owners = _labels_held(rule, sizes, random), []
+    clients = np.repeat(np.arange(rule.clients), rule.per_client)
     for label, size in enumerate(sizes):
-        holders = np.flatnonzero((label - firsts) % classes < rule.per_client)
+        holders = clients[held.ravel() == label]
         if not size:
             continue
         if not len(holders):

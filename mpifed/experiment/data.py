@@ -186,6 +186,7 @@ class Labels(_Dealt):
     kind: Literal["labels"]
     per_client: Count = setting("Labels that each client holds")
     size_sigma: Annotated[float, Field(ge=0, le=50)] = setting("Lognormal spread of a label's shares", 0.0)
+    drawn: bool = setting("Draw each client's labels after its first at random, as NIID-Bench does", False)
 
 
 class Quantity(_Dealt):
