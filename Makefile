@@ -44,6 +44,9 @@ docs: install
 studies: $(addprefix study-,$(STUDIES))
 
 study-%: install jobs/studies/%.toml
-	"$(BIN)/mpirun" -n $(RANKS) mpifed sweep jobs/studies/$*.toml --ranks-per-run 1 $(SETTINGS)
+	start=$$(date +%s) && \
+	"$(BIN)/mpirun" -n $(RANKS) mpifed sweep jobs/studies/$*.toml --ranks-per-run 1 $(SETTINGS) && \
+	echo "The runs of $* took $$(($$(date +%s) - start)) seconds on $(RANKS) ranks."
 	"$(BIN)/python" analysis/studies/$*.py runs/$*
-	if [ -f runs/$*/results.csv ]; then cp runs/$*/results.csv analysis/studies/$*.csv && "$(BIN)/python" docs/generate.py; fi
+	cp runs/$*/results.csv analysis/studies/$*.csv
+	"$(BIN)/python" docs/generate.py

@@ -2,10 +2,12 @@
 
 import json
 import re
-import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import get_args
+
+import pandas as pd
 
 from mpifed.experiment.fields import kinds_of
 from mpifed.experiment.model import Lora
@@ -15,7 +17,11 @@ from mpifed.experiment.timing import Distribution
 from mpifed.storage.columns import TABLES
 
 MARK = "<!-- The rest of this page is written by docs/generate.py. -->"
-STUDY = re.compile(r"(<!-- From analysis/studies/(\w+)\.csv, by docs/generate\.py\. -->\n\n)(?:\|.*\n)*")
+STUDY = re.compile(r"(<!-- From analysis/studies/(\w+)\.csv, by docs/generate\.py\. -->\n\n)(?:\|.*\n|\n(?=\|))*")
+CLAIMS = re.compile(r"(<!-- From the studies' CSV files, by docs/generate\.py\. -->\n\n)(?:\|.*\n)*")
+CLAIMING = ("quadratics", "synthetic", "fednova_table", "niid_bench", "pfedme_synthetic", "pfedme_mnist")
+STUDIES = Path(__file__).parents[1] / "analysis/studies"
+sys.path.append(str(STUDIES))
 
 
 def table(header, rows):
@@ -70,9 +76,14 @@ def trace_columns():
         yield f"## `/{name}`\n\n" + table(("Column", "Unit", "Meaning"), rows)
 
 
-def study_table(name):
-    script = Path(__file__).parents[1] / "analysis/studies" / f"{name}.py"
-    return subprocess.check_output([sys.executable, script, script.with_suffix(".csv")], text=True).strip() + "\n"
+def from_results(study, part):
+    return getattr(import_module(study), part)(pd.read_csv(STUDIES / f"{study}.csv"))
+
+
+def studies(text):
+    claims = [claim for study in CLAIMING for claim in from_results(study, "claims")]
+    text = CLAIMS.sub(lambda found: found[1] + table(("Published claim", "Our figure", "Does it hold?"), claims), text)
+    return STUDY.sub(lambda found: found[1] + import_module("common").markdown(from_results(found[2], "tables")), text)
 
 
 def pages():
@@ -80,9 +91,11 @@ def pages():
         page = Path(__file__).with_name(name)
         yield page, page.read_text().partition(MARK)[0] + "\n".join([f"{MARK}\n", *parts])
     page = Path(__file__).with_name("studies.md")
-    yield page, STUDY.sub(lambda found: f"{found[1]}{study_table(found[2])}", page.read_text())
+    yield page, studies(page.read_text())
 
 
 if __name__ == "__main__":
     for page, text in pages():
         page.write_text(text)
+    for picture in Path(__file__).with_name("figures").glob("*.png"):
+        from_results(picture.stem, "figure").savefig(picture, dpi=130)

@@ -20,6 +20,10 @@ from mpifed.experiment.loading import read_toml
 from mpifed.experiment.sweep import read_sweep
 
 JOBS, ANALYSIS = ROOT / "jobs", ROOT / "analysis"
+CELLS = {"ablations": 7, "compressors": 7, "equal_time": 24, "fednova_table": 12, "niid_bench": 15, "privacy": 6}
+CELLS |= {"pfedme_mnist": 10, "pfedme_settings": 29, "pfedme_synthetic": 10, "robust": 8, "sensitivity": 48}
+CELLS |= {"solvers": 17, "solvers_lenet": 2, "synthetic": 9}
+"""The accuracies in each study's tables."""
 
 
 @pytest.mark.slow
@@ -36,20 +40,18 @@ def test_studies(study):
         shortened.append("data.path=images")
     assert main(["sweep", str(study), *shortened]) == 0
     rates, distances = plant_accuracies(Path("runs", study.stem))
-    table = call([sys.executable, ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}"]).stdout
+    table = call([sys.executable, script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}"]).stdout
+    assert call([sys.executable, script, f"runs/{study.stem}/results.csv"]).stdout == table
     if study.stem == "quadratics":
         rows = [line.split(" | ")[1:4] for line in table.splitlines() if line.startswith("| Fed")]
         assert len(rows) == 3 and {cell for row in rows for cell in row} == distances
         return
-    if (saved := Path("runs", study.stem, "results.csv")).exists():
-        assert call([sys.executable, ANALYSIS / f"studies/{study.stem}.py", saved]).stdout == table
-        planted = [cell for cell in re.findall(r"([\d.]+) \[1\]", table) if float(cell) >= 10]
-        assert len(set(planted)) >= 12 and set(planted) <= rates.keys() and "not run" not in table
-        return
-    cells = re.findall(r"([\d.]+) ± nan(?: \(([\d.e-]+)\))?", table)
-    assert len({accuracy for accuracy, _ in cells}) > 1
-    for accuracy, rate in cells:
-        assert accuracy in rates and rate in ("", rates[accuracy])
+    accuracies, cells = set(), [line.split("|")[2:] for line in table.splitlines()]
+    for cell in itertools.chain(*cells):
+        if found := re.fullmatch(r" (\d\d\.\d)(?: \[1\].*| \(([\d.e-]+).*| )", cell):
+            accuracies.add(found[1])
+            assert found[2] in (None, rates.get(found[1])), cell
+    assert len(accuracies & rates.keys()) >= CELLS[study.stem] and "not run" not in table
 
 
 def plant_accuracies(folder):

@@ -1,7 +1,7 @@
 """What FedNova's gain is made of, and whether its momentum correction matters."""
 
 import pandas as pd
-from common import evaluated, final, show, tuned, with_rate
+from common import evaluated, final, main, scored, tuned, with_rate
 
 CASES = {
     "fedavg": "FedAvg",
@@ -13,6 +13,16 @@ CASES = {
     "momentum_by_solver": "Momentum, FedNova with the solver's normalizer",
 }
 
-cases = tuned(final(evaluated()), by=["case"]).groupby("case")
-table = pd.DataFrame({"accuracy (rate)": cases.apply(with_rate), "step_scale": cases.step_scale.mean().round(2)})
-show(table.loc[list(CASES)].rename(CASES))
+
+def collect(folder):
+    return scored(final(evaluated(folder)), "case", "step_scale")
+
+
+def tables(results):
+    cases = tuned(results, by=["case"]).groupby("case")
+    table = pd.DataFrame({"accuracy (rate)": cases.apply(with_rate), "step_scale": cases.step_scale.mean().round(2)})
+    yield table.loc[list(CASES)].rename(CASES)
+
+
+if __name__ == "__main__":
+    main(collect, tables)

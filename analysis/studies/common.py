@@ -1,4 +1,8 @@
-"""What the studies' scripts share. Each takes its sweep's folder, prints Markdown and saves any figure there."""
+"""What the studies' scripts share.
+
+A study's `collect` turns its sweep's folder into a few rows of results, which are kept as a CSV. Its `tables`, `figure`
+and `claims` see only that CSV. A script takes the folder or the CSV, and prints Markdown.
+"""
 
 import sys
 from pathlib import Path
@@ -8,7 +12,6 @@ import pandas as pd
 
 import mpifed
 
-FOLDER = Path(sys.argv[1])
 NAMES = {
     "fedavg": "FedAvg",
     "fedprox": "FedProx",
@@ -18,17 +21,36 @@ NAMES = {
     "perfedavg": "Per-FedAvg",
     "pfedme": "pFedMe",
 }
+RATE = "local.lr"
+POINTS_ALLOWED = 2
+"""A published accuracy counts as reproduced within this many points."""
 plt.style.use(["tableau-colorblind10", {"font.size": 9, "legend.frameon": False, "pdf.fonttype": 42}])
 
 
-def evaluated(measure="test_loss"):
-    """Every evaluated round, with each run's status, and `method` as its algorithm's name."""
-    rounds = mpifed.read_runs(FOLDER).dropna(subset=measure)
-    rounds["method"] = rounds["algorithm.kind"].map(NAMES) if "algorithm.kind" in rounds else ""
-    rounds["status"] = rounds.run.map({run: mpifed.read_trace(FOLDER / run).status for run in rounds.run.unique()})
-    if rounds.status.isin(["running", "stopped"]).any():
-        sys.exit(f"Some runs in {FOLDER} are not over. Run the sweep again.")
-    return rounds
+def main(collect, tables, figure=None):
+    source = Path(sys.argv[1])
+    if source.is_dir():
+        collect(source).to_csv(source / "results.csv", index=False, float_format="%.6g")
+        source /= "results.csv"
+    results = pd.read_csv(source)
+    print(markdown(tables(results)))
+    if figure:
+        drawn = figure(results)
+        for suffix in ("png", "pdf"):
+            drawn.savefig(source.with_name(f"{Path(sys.argv[0]).stem}.{suffix}"), dpi=130)
+
+
+def evaluated(folder, measure="test_loss"):
+    """Every evaluated round, with its run's `status` and `seed`, and `method` as its algorithm's name."""
+    rounds = mpifed.read_runs(folder).dropna(subset=measure)
+    facts = pd.DataFrame({run: _facts(mpifed.read_trace(folder / run)) for run in rounds.run.unique()}).T
+    if facts.status.isin(["running", "stopped"]).any():
+        sys.exit(f"Some runs in {folder} are not over. Run the sweep again.")
+    return rounds.drop(columns="seed", errors="ignore").join(facts, on="run")
+
+
+def _facts(trace):
+    return {"status": trace.status, "seed": trace.config["seed"], "method": NAMES[trace.config["algorithm"]["kind"]]}
 
 
 def final(rounds):
@@ -38,26 +60,50 @@ def final(rounds):
     return rows
 
 
-def tuned(rows, by, over="local.lr", on="validation_accuracy"):
-    """Within each group `by`, the rows of the setting `over` with the best mean over seeds."""
-    merit = rows.groupby([*by, over], dropna=False)[on].mean()
-    best = merit.sort_values(kind="stable").reset_index().drop_duplicates(by, keep="last")
-    return rows.merge(best[[*by, over]])
+def scored(rows, *columns):
+    """What `tuned` and `with_rate` need, after the columns that name a cell."""
+    return rows[[*columns, RATE, "seed", "validation_accuracy", "test_accuracy"]]
 
 
-def percent(values):
-    return f"{100 * values.mean():.1f} ± {100 * values.std():.1f}"
+def tuned(rows, by, over=(RATE,)):
+    """Within each group `by`, the rows of the settings `over` with the best validation accuracy over the seeds."""
+    keys = [*by, *over]
+    grid = rows.groupby(keys, dropna=False).validation_accuracy.mean().reset_index()
+    ends = [grid[key] == grid.groupby(by)[key].transform(end) for key in over for end in ("min", "max")]
+    grid["at_edge"] = pd.concat(ends, axis=1).any(axis=1)
+    best = grid.sort_values("validation_accuracy", kind="stable").drop_duplicates(by, keep="last")
+    return rows.merge(best[[*keys, "at_edge"]])
 
 
-def with_rate(rows, column="test_accuracy"):
-    return f"{percent(rows[column])} ({rows['local.lr'].iloc[0]:g})"
+def percent(accuracies):
+    return f"{100 * accuracies.mean():.1f}" + f" ± {100 * accuracies.std():.1f}" * (len(accuracies) > 1)
 
 
-def show(table):
-    table = pd.DataFrame(table).reset_index().fillna("")
-    for cells in (table.columns, ["---"] * table.shape[1], *table.to_numpy()):
-        print("| " + " | ".join(map(str, cells)) + " |")
-    print()
+def with_seeds(accuracies):
+    return f"{percent(accuracies)} [{len(accuracies)}]"
+
+
+def with_rate(rows):
+    edge = ", the grid's edge" * bool(rows.at_edge.any())
+    return f"{percent(rows.test_accuracy)} ({rows[RATE].iloc[0]:g}{edge})"
+
+
+def span(points):
+    """The least and the most of some differences."""
+    return " to ".join(dict.fromkeys(f"{end:+.1f}" for end in (min(points), max(points))))
+
+
+def verdict(holds):
+    return "Yes" if holds else "No"
+
+
+def markdown(tables):
+    def lines(table):
+        table = pd.DataFrame(table).reset_index().fillna("")
+        for cells in (table.columns, ["---"] * table.shape[1], *table.to_numpy()):
+            yield "| " + " | ".join(map(str, cells)) + " |\n"
+
+    return "\n".join("".join(lines(table)) for table in tables)
 
 
 def band(panel, rows, x, y, **style):
@@ -65,9 +111,3 @@ def band(panel, rows, x, y, **style):
     values = rows.groupby(x)[y].agg(["mean", "min", "max"])
     (line,) = panel.plot(values["mean"], **style)
     panel.fill_between(values.index, values["min"], values["max"], color=line.get_color(), alpha=0.15, linewidth=0)
-    return line
-
-
-def save(figure):
-    for suffix in ("png", "pdf"):
-        figure.savefig(FOLDER / f"{Path(sys.argv[0]).stem}.{suffix}", dpi=130)

@@ -1,20 +1,30 @@
 """pFedMe against its settings, and against its rivals at an equal number of gradients."""
 
 import pandas as pd
-from common import evaluated, final, percent, show, tuned, with_rate
+from common import evaluated, final, main, percent, scored, tuned, with_rate
 
 VARIED = {"lam": "algorithm.lam", "server_lr": "server.lr", "sampling": "cohort.size"}
-MODELS = {"test_accuracy": "global", "personal_accuracy": "personal"}
+MODELS = {"global_accuracy": "global", "test_accuracy": "personal"}
 
-rows = final(evaluated())
-tables = [
-    rows[rows.case == case].groupby(key)[list(MODELS)].agg(percent).rename(f"`{key}` = {{:g}}".format)
-    for case, key in VARIED.items()
-]
-show(pd.concat(tables).rename(columns=MODELS).rename_axis("pFedMe with"))
 
-rivals = rows[rows.case == "equal_gradients"].copy()
-personal = rivals.method != "FedAvg"
-rivals["merit"] = rivals.personal_validation_accuracy.where(personal, rivals.validation_accuracy)
-rivals["test_accuracy"] = rivals.personal_accuracy.where(personal, rivals.test_accuracy)
-show(tuned(rivals, by=["method"], on="merit").groupby("method").apply(with_rate).rename("accuracy (rate)"))
+def collect(folder):
+    """A method that has personal models is scored by them."""
+    rows = final(evaluated(folder))
+    rows["global_accuracy"], personal = rows.test_accuracy, rows.method != "FedAvg"
+    rows["validation_accuracy"] = rows.personal_validation_accuracy.where(personal, rows.validation_accuracy)
+    rows["test_accuracy"] = rows.personal_accuracy.where(personal, rows.test_accuracy)
+    return scored(rows, "case", "method", *VARIED.values(), "global_accuracy")
+
+
+def tables(results):
+    parts = [
+        results[results.case == case].groupby(key)[list(MODELS)].agg(percent).rename(f"`{key}` = {{:g}}".format)
+        for case, key in VARIED.items()
+    ]
+    yield pd.concat(parts).rename(columns=MODELS).rename_axis("pFedMe with")
+    rivals = tuned(results[results.case == "equal_gradients"], by=["method"])
+    yield rivals.groupby("method").apply(with_rate).rename("accuracy (rate)")
+
+
+if __name__ == "__main__":
+    main(collect, tables)

@@ -1,7 +1,7 @@
 """pFedMe's table. As in its paper, a figure is the run's best test accuracy over its rounds."""
 
 import pandas as pd
-from common import evaluated, percent, show
+from common import POINTS_ALLOWED, evaluated, percent, span
 
 ROWS = {
     "FedAvg": ("FedAvg", "test_accuracy"),
@@ -12,11 +12,28 @@ ROWS = {
 }
 
 
-def show_beside(published):
-    rounds = evaluated()
-    best = rounds.groupby(["method", "model.kind", "run"])[["test_accuracy", "personal_accuracy"]].max()
-    table = pd.DataFrame(
-        {name: best.loc[method, column].groupby("model.kind").agg(percent) for name, (method, column) in ROWS.items()}
-    ).T
-    table.insert(1, "linear, published", [*published, ""])
-    show(table.rename_axis("method"))
+def collect(folder):
+    runs = evaluated(folder).groupby(["method", "model.kind", "seed"])
+    return runs[["test_accuracy", "personal_accuracy"]].max().reset_index()
+
+
+def cells(results, summary):
+    rows = {
+        name: results[results.method == method].groupby("model.kind")[score] for name, (method, score) in ROWS.items()
+    }
+    return pd.DataFrame({name: models.agg(summary) for name, models in rows.items()}).T.rename_axis("method")
+
+
+def tables_beside(published, results):
+    table = cells(results, percent)
+    table.insert(1, "linear, published", [*map("{:.2f}".format, published), ""])
+    yield table
+
+
+def claims_beside(published, data, results):
+    gaps = 100 * cells(results, "mean").linear.iloc[: len(published)] - published
+    yield (
+        f"[pFedMe's four accuracies](#pfedme) on {data}",
+        f"{span(gaps)} points from them",
+        f"For {sum(gaps.abs() <= POINTS_ALLOWED)} of {len(gaps)}",
+    )

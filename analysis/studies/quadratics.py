@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from common import FOLDER, band, evaluated, final, plt, save, show
+from common import band, evaluated, main, plt, verdict
 
 import mpifed
 from mpifed.data.readers.generated import quadratic
@@ -10,30 +10,56 @@ from mpifed.data.readers.generated import quadratic
 TITLES = {"equal": "30 steps each", "fixed": "Fixed steps in 1..96", "redrawn": "Steps redrawn each round"}
 
 
-def limit(run, rates):
+def limit(trace, rates):
     """How far sum c K e / sum c K is from the optimum, at each rate."""
-    trace = mpifed.read_trace(FOLDER / run)
     experiment, first = mpifed.Experiment(**trace.config), trace.updates.query("round == 1")
     optima, stiffness = next(quadratic(experiment.data, experiment.seed)).x, 1 + experiment.local.mu
     pull = first.coefficient.to_numpy() * (1 - (1 - np.c_[rates] * stiffness) ** first.steps.to_numpy())
     return np.linalg.norm(pull @ optima / pull.sum(1, keepdims=True) - optima.mean(0), axis=1)
 
 
-rounds = evaluated("distance").query("round > 0")
-rounds["steps"] = rounds.case.str.removesuffix("_proximal")
-for run, rows in rounds.query("steps == 'fixed'").groupby("run"):
-    rounds.loc[rows.index, "limit"] = limit(run, rows.lr)
+def collect(folder):
+    rounds = evaluated(folder, "distance").query("round > 0")
+    rounds["steps"] = rounds.case.str.removesuffix("_proximal")
+    for run, rows in rounds.query("steps == 'fixed'").groupby("run"):
+        rounds.loc[rows.index, "limit"] = limit(mpifed.read_trace(folder / run), rows.lr)
+    return rounds[["steps", "method", "seed", "round", "distance", "limit"]]
 
-figure, panels = plt.subplots(1, 3, figsize=(9, 2.8), layout="constrained")
-for panel, (steps, title) in zip(panels, TITLES.items(), strict=True):
-    for method, rows in rounds[rounds.steps == steps].groupby("method"):
-        band(panel, rows, "round", "distance", label=method, linewidth=1.5)
-    panel.set(title=title, xlabel="round", yscale="log")
-for number, (_, rows) in enumerate(rounds.query("steps == 'fixed'").groupby("method")):
-    panels[1].plot(rows.groupby("round").limit.mean(), "k:", linewidth=1, label=None if number else "closed form")
-panels[0].set_ylabel("distance to the optimum")
-figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-save(figure)
 
-means = final(rounds).groupby(["method", "steps"])[["distance", "limit"]].mean().map("{:.3g}".format).unstack()
-show(pd.concat([means.distance.rename(columns=TITLES), means.limit.fixed.rename("Closed form, fixed steps")], axis=1))
+def at_the_end(results):
+    last = results[results["round"] == results["round"].max()]
+    return last.groupby(["method", "steps"])[["distance", "limit"]].mean().unstack()
+
+
+def tables(results):
+    means = at_the_end(results).map("{:.3g}".format)
+    yield pd.concat(
+        [means.distance.rename(columns=TITLES), means.limit.fixed.rename("Closed form, fixed steps")], axis=1
+    )
+
+
+def claims(results):
+    distances = at_the_end(results).distance.fixed
+    ratio = distances.FedAvg / distances.FedNova
+    yield (
+        "[FedNova removes the bias of unequal steps](#quadratics)",
+        f"It ends {ratio:.0f} times as near the optimum as FedAvg",
+        verdict(ratio > 10),
+    )
+
+
+def figure(results):
+    drawn, panels = plt.subplots(1, 3, figsize=(9, 2.8), layout="constrained")
+    for panel, (steps, title) in zip(panels, TITLES.items(), strict=True):
+        for method, rows in results[results.steps == steps].groupby("method"):
+            band(panel, rows, "round", "distance", label=method, linewidth=1.5)
+        panel.set(title=title, xlabel="round", yscale="log")
+    for number, (_, rows) in enumerate(results.query("steps == 'fixed'").groupby("method")):
+        panels[1].plot(rows.groupby("round").limit.mean(), "k:", linewidth=1, label=None if number else "closed form")
+    panels[0].set_ylabel("distance to the optimum")
+    drawn.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return drawn
+
+
+if __name__ == "__main__":
+    main(collect, tables, figure)

@@ -1,7 +1,16 @@
 """Accuracy against the learning rate and mu."""
 
-from common import evaluated, final, percent, show
+from common import RATE, evaluated, final, main, percent
 
-rows = final(evaluated())
-rows["method"] += rows["local.mu"].map(lambda mu: f", mu {mu:g}" if mu else "")
-show(rows.groupby(["method", "local.lr"]).test_accuracy.agg(percent).unstack().add_prefix("rate "))
+
+def collect(folder):
+    return final(evaluated(folder))[["method", "local.mu", RATE, "seed", "test_accuracy"]]
+
+
+def tables(results):
+    method = results.method + results["local.mu"].map(lambda mu: f", mu {mu:g}" if mu else "")
+    yield results.groupby([method.rename("method"), RATE]).test_accuracy.agg(percent).unstack().add_prefix("rate ")
+
+
+if __name__ == "__main__":
+    main(collect, tables)

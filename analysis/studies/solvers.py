@@ -1,6 +1,6 @@
 """FedNova's Table 1. It also reads the runs of jobs/cifar10_vgg11.toml."""
 
-from common import evaluated, final, percent, show
+from common import evaluated, final, main, percent
 
 SOLVERS = {
     "plain": "plain",
@@ -13,10 +13,21 @@ SOLVERS = {
     "server_momentum": "server momentum",
     "hybrid_momentum": "server and local momentum",
 }
+COLUMNS = [f"{work}, {rule}" for work in ("2 epochs", "2..5 epochs") for rule in ("averaged", "FedNova")]
 
-rows = final(evaluated())
-rows["solver"] = rows.case.map(SOLVERS)
-epochs = rows["work.epochs.high"].notna().map({False: "2 epochs", True: "2..5 epochs"})
-rows["column"] = epochs + (rows.method == "FedNova").map({False: ", averaged", True: ", FedNova"})
-table = rows.groupby(["solver", "column"]).test_accuracy.agg(percent).unstack()
-show(table.reindex(dict.fromkeys(SOLVERS.values())).iloc[:, [1, 0, 3, 2]])
+
+def collect(folder):
+    rows = final(evaluated(folder))
+    rows["solver"] = rows.case.map(SOLVERS)
+    rows["work"] = rows["work.epochs.high"].notna().map({False: "2 epochs", True: "2..5 epochs"})
+    rows["rule"] = rows.method.where(rows.method == "FedNova", "averaged")
+    return rows[["solver", "work", "rule", "seed", "test_accuracy"]]
+
+
+def tables(results):
+    table = results.groupby(["solver", results.work + ", " + results.rule]).test_accuracy.agg(percent).unstack()
+    yield table.reindex(dict.fromkeys(SOLVERS.values()))[COLUMNS]
+
+
+if __name__ == "__main__":
+    main(collect, tables)
