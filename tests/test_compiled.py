@@ -1,6 +1,5 @@
 """What only the compiled engine has: its own batches, the same bits on any CPU, and a cache of kernels."""
 
-import os
 import shutil
 import signal
 import time
@@ -26,6 +25,8 @@ from helpers import (
 from test_formats import write_idx_set
 from users_code import blobs
 
+from mpifed.cli.main import main
+from mpifed.engine.compiled.cpu import vector_bits
 from mpifed.engine.compiled.loading import load_kernels
 
 COMPILES = "Compiling the float32 kernels"
@@ -76,53 +77,55 @@ def test_a_long_descent_can_be_stopped(threads):
         assert "stopped by SIGTERM" in ended(job, 75, within=30).stderr
 
 
+@pytest.fixture
+def archives(private_cache):
+    """The kernels for this CPU, in a cache of the test's own."""
+    for precision in (torch.float32, torch.float64):
+        load_kernels(precision)
+    Path("cache").mkdir()
+    return [Path(shutil.copy(archive, "cache")) for archive in private_cache.glob("kernels-*.zip")]
+
+
 @pytest.mark.slow
+@pytest.mark.usefixtures("archives")
 @pytest.mark.parametrize("bits", ["128", "256", "512"])
-def test_the_model_is_the_same_for_any_vector_width(bits):
+def test_each_vector_width_is_prepared_apart_and_gives_the_same_model(bits):
     """With 256 bits, everything else is also held to AVX2, as on an older node."""
     cases = COMPILED | {"every_layer": EVERY_LAYER, "every_layer_float64": EVERY_LAYER | FLOAT64}
     older = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "NUMBA_CPU_NAME": "haswell"}
     older |= {"NUMBA_CPU_FEATURES": "", "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR"}
-    is_older = bits == "256" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    node = {"MPIFED_CACHE": "cache", "MPIFED_VECTOR_BITS": bits}
+    if bits == "256" and torch.backends.cpu.get_cpu_capability() == "AVX512":
+        node |= older
+    assert (COMPILES in cli("prepare", *words(BLOBS), **node).stderr) == (int(bits) != vector_bits())
     sweep = write_sweep("sweep.toml", BLOBS, cases)
-    cli("sweep", sweep, "--out", "native")
-    cli("sweep", sweep, "--out", bits, MPIFED_VECTOR_BITS=bits, **(older if is_older else {}))
+    assert COMPILES not in cli("sweep", sweep, "--out", bits, **node).stderr
+    assert main(["sweep", str(sweep), "--out", "native"]) == 0
     for name in cases:
         assert_close(*(datasets(Path(folder, name, "checkpoint.h5"), "model") for folder in ("native", bits)), 0)
 
 
 @pytest.mark.slow
-def test_sixteen_ranks_compile_once(tmp_path):
-    cache = {"MPIFED_CACHE": str(tmp_path / "cache"), "NUMBA_DEBUG_CACHE": "1"}
+def test_sixteen_ranks_replace_a_damaged_cache_by_one_compilation(run, archives):
+    for archive in archives:
+        with archive.open("r+b") as file:
+            file.seek(archive.stat().st_size // 2)
+            file.write(bytes(50))
+    cache = {"MPIFED_CACHE": "cache", "NUMBA_DEBUG_CACHE": "1"}
     first = cli("run", *words(BLOBS), "--out", "first", ranks=16, **cache)
     assert first.stderr.count(COMPILES) == 1
     assert first.stdout.count("data saved to") == 4, "one for each entry point"
     again = cli("run", *words(BLOBS), "--out", "again", ranks=2, **cache)
     assert COMPILES not in again.stderr and "data saved to" not in again.stdout
     assert_same_bits("first", "again")
+    assert_same_bits("first", run(BLOBS).folder)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["damaged", "cannot be replaced"])
-def test_a_bad_cache_costs_a_compilation_and_nothing_else(run, private_cache, tmp_path, fault):
-    load_kernels(torch.float32)
-    (cache := tmp_path / "cache").mkdir()
-    for archive in private_cache.glob("kernels-float32-*.zip"):
-        if fault == "damaged":
-            os.pwrite(file := os.open(shutil.copy(archive, cache), os.O_WRONLY), bytes(50), archive.stat().st_size // 2)
-            os.close(file)
-        else:  # which also holds for root, unlike a lack of permission
-            (cache / archive.name / "in the way").mkdir(parents=True)
-    errors = cli("run", *words(BLOBS), "--out", "out", MPIFED_CACHE=str(cache)).stderr
-    assert COMPILES in errors and ("cannot be kept" in errors) == (fault != "damaged")
+def test_a_cache_that_cannot_be_replaced_costs_a_compilation_and_nothing_else(run, archives):
+    for archive in archives:  # which also holds for root, unlike a lack of permission
+        archive.unlink()
+        (archive / "in the way").mkdir(parents=True)
+    errors = cli("run", *words(BLOBS), "--out", "out", MPIFED_CACHE="cache").stderr
+    assert COMPILES in errors and "cannot be kept" in errors
     assert_same_bits("out", run(BLOBS).folder)
-    if fault == "damaged":
-        assert COMPILES not in cli("run", *words(BLOBS), "--out", "again", MPIFED_CACHE=str(cache)).stderr
-
-
-@pytest.mark.slow
-def test_prepare_compiles_and_another_cpus_kernels_are_not_used(tmp_path):
-    cache = {"MPIFED_CACHE": str(tmp_path / "cache")}
-    assert COMPILES in cli("prepare", *words(BLOBS), **cache).stderr
-    assert COMPILES not in cli("run", *words(BLOBS), **cache).stderr
-    assert COMPILES in cli("prepare", *words(BLOBS), MPIFED_VECTOR_BITS="128", **cache).stderr
