@@ -67,6 +67,7 @@ def test_threads_change_no_bit(run, name):
     assert_same_bits(one.folder, three.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_long_descent_can_be_stopped(threads):
     endless = {"work": {"kind": "steps", "steps": 10**7}, "local": {"lr": 1e-6}, "run": {"threads": threads}}

@@ -153,6 +153,7 @@ def test_text_in_an_unknown_encoding_is_refused(run):
         run(csv("a,label\n1,猫、\n2,犬。\n".encode("shift_jis")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [0, pytest.param(3, marks=pytest.mark.mpi)])
 @pytest.mark.parametrize("damaged", ["x.npy", "y.npy"])
 def test_a_zeroed_stretch_in_the_cache_is_noticed_on_resuming(tmp_path, ranks, damaged):

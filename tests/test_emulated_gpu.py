@@ -40,6 +40,7 @@ def test_the_device_keeps_cudas_rules():
         assert float((there * 2).sum()) == 18 and gpu.counts == Counter(launches=2, waits=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 def test_every_case_matches_the_cpu(run, name):
     with emulated_gpu():

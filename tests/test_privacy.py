@@ -66,6 +66,7 @@ def test_epsilon_from_a_schedule(case):
     close(accountant(counts).epsilon(6, PRIVACY["schedule"]["z"], case["lambda"]), case["epsilon"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", PRIVACY["correlation"]["cases"], ids=lambda case: case["rounds"])
 def test_the_best_correlation(plan, case):
     rounds, cohort = case["rounds"], {"kind": "uniform", "size": 1, "min_separation": case["separation"]}
@@ -94,7 +95,8 @@ def test_a_known_round(sending, monkeypatch):  # noqa: F811
     close(result({"privacy": {"clip_quantile": 0.5}, "rounds": 2}).rounds.clip_norm[1:], [2, adaptive["next_C"]])
 
 
-@pytest.mark.parametrize("ranks", [0, pytest.param(3, marks=[pytest.mark.mpi, pytest.mark.slow])])
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [0, pytest.param(3, marks=pytest.mark.mpi)])
 def test_the_noise_has_its_size_in_every_round_and_never_repeats(ranks):
     """Not noise from each rank, nor after the division, nor over the arrivals, nor none in an empty round."""
     settings, models = (STILL, NOISE, {"cohort": {"kind": "poisson", "rate": 0.25}}), [0]

@@ -102,6 +102,7 @@ def test_personal_regression_is_chosen_on_validation_samples(run):
     )
 
 
+@pytest.mark.slow
 def test_own_metrics_are_drawn_beside_runs_that_lack_them(run):
     folders = [str(run(BLOBS, layer).folder) for layer in (MODELS["own_loss"], {})]
     assert main(["report", *folders, "--figures", "figures"]) == 0

@@ -155,6 +155,7 @@ def test_refusals(run, settings, reason):
         run(BLOBS, settings)
 
 
+@pytest.mark.slow
 def test_a_report_draws_the_costs_that_runs_have(run):
     run(BLOBS, NINE, out="runs/plain")
     assert main(["report", "runs", "--figures", "without"]) == 0 and not Path("without/costs.png").exists()

@@ -80,6 +80,7 @@ def test_state_in_an_algorithms_attribute_is_named(run, caplog):
     assert caplog.text.count("train changes self.seen") == caplog.text.count("finish changes self.velocity") == 1
 
 
+@pytest.mark.slow
 def test_an_edit_of_an_imported_file_is_noticed():
     Path("layers.py").write_text("from torch.nn import Linear\nGAIN = 1\n")
     Path("mine.py").write_text("import layers\ndef make(shape, outputs): return layers.Linear(shape[0], outputs)\n")
