@@ -10,6 +10,7 @@ PUBLISHED = pd.DataFrame(
     ["FedAvg", "FedProx", "SCAFFOLD", "FedNova"],
 )
 VARIATIONS = {
+    ("mild", "FedAvg"): "Dirichlet(0.5), a draw as mild as the published one, FedAvg",
     ("consecutive", "FedAvg"): "Client u holds the labels u and u + 1, FedAvg",
     ("consecutive", "SCAFFOLD"): "Client u holds the labels u and u + 1, SCAFFOLD",
     ("quantity", "FedNova, harmonic"): 'Sizes by Dirichlet(0.5), FedNova with `tau_eff = "harmonic"`',
