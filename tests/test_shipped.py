@@ -20,7 +20,7 @@ from mpifed.experiment.loading import read_toml
 from mpifed.experiment.sweep import read_sweep
 
 JOBS, ANALYSIS = ROOT / "jobs", ROOT / "analysis"
-CELLS = {"ablations": 7, "compressors": 7, "equal_time": 24, "fednova_table": 12, "niid_bench": 16, "privacy": 6}
+CELLS = {"ablations": 7, "compressors": 7, "equal_time": 24, "fednova_table": 12, "niid_bench": 17, "privacy": 6}
 CELLS |= {"pfedme_mnist": 10, "pfedme_settings": 29, "pfedme_synthetic": 10, "robust": 8, "sensitivity": 48}
 CELLS |= {"solvers": 17, "solvers_lenet": 2, "synthetic": 9}
 """The accuracies in each study's tables."""

@@ -20,6 +20,7 @@ NAMES = {
     "local": "Local only",
     "perfedavg": "Per-FedAvg",
     "pfedme": "pFedMe",
+    "python": "Own",
 }
 RATE = "local.lr"
 POINTS_ALLOWED = 2

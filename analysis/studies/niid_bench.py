@@ -14,13 +14,15 @@ VARIATIONS = {
     ("consecutive", "FedAvg"): "Client u holds the labels u and u + 1, FedAvg",
     ("consecutive", "SCAFFOLD"): "Client u holds the labels u and u + 1, SCAFFOLD",
     ("quantity", "FedNova, harmonic"): 'Sizes by Dirichlet(0.5), FedNova with `tau_eff = "harmonic"`',
+    ("quantity", "SCAFFOLD, even"): "Sizes by Dirichlet(0.5), SCAFFOLD with an even mean of the control variates",
 }
+VARIED_METHODS = {"quantity_harmonic": "FedNova, harmonic", "quantity_even": "SCAFFOLD, even"}
 
 
 def collect(folder):
     rows = final(evaluated(folder))
     rows["split"] = rows.case.str.partition("_")[0]
-    rows["method"] = rows.method.where(~rows.case.str.endswith("harmonic"), "FedNova, harmonic")
+    rows["method"] = rows.case.map(VARIED_METHODS).fillna(rows.method)
     return rows[["split", "method", "seed", "test_accuracy", "step_scale"]]
 
 
