@@ -70,11 +70,11 @@ def test_generated_pages_are_current():
         assert page.read_text() == text, "run `make docs`"
 
 
-def test_every_study_is_shown_and_no_best_rate_is_at_its_grids_edge():
+def test_every_study_is_shown_whole_and_no_best_rate_is_at_its_grids_edge():
     page = (ROOT / "docs/studies.md").read_text()
     for job in (ROOT / "jobs/studies").glob("*.toml"):
         assert re.search(rf"`make study-{job.stem}`, \d+ minute", page) and f"studies/{job.stem}.csv, by" in page
-    assert "the grid's edge" not in page
+    assert "the grid's edge" not in page and "not run" not in page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

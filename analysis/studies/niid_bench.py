@@ -13,7 +13,7 @@ VARIATIONS = {
     ("mild", "FedAvg"): "Dirichlet(0.5), a draw as mild as the published one, FedAvg",
     ("consecutive", "FedAvg"): "Client u holds the labels u and u + 1, FedAvg",
     ("consecutive", "SCAFFOLD"): "Client u holds the labels u and u + 1, SCAFFOLD",
-    ("quantity", "FedNova, harmonic"): 'Sizes by Dirichlet(0.5), FedNova with `tau_eff = "harmonic"`',
+    ("quantity", "FedNova, harmonic"): 'Sizes by Dirichlet(0.5), FedNova with `tau_eff = "harmonic"`, after 10 rounds',
     ("quantity", "SCAFFOLD, even"): "Sizes by Dirichlet(0.5), SCAFFOLD with an even mean of the control variates",
 }
 VARIED_METHODS = {"quantity_harmonic": "FedNova, harmonic", "quantity_even": "SCAFFOLD, even"}
