@@ -4,6 +4,7 @@ import itertools
 import json
 import pickle
 import re
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -64,6 +65,18 @@ def plant_accuracies(folder):
                 column[:] = (planted := next(thousandths) / 1000) + 0 * column[()]
                 rates[f"{100 * planted:.1f}"] = f"{json.loads(file.attrs['config'])['local']['lr']:g}"
     return rates, distances
+
+
+@pytest.mark.parametrize(("index", "cell"), [(0, "2 epochs, averaged"), (7, "2..5 epochs, FedNova")])
+def test_a_table_of_solvers_shows_the_runs_that_are_there(monkeypatch, index, cell):
+    """The VGG-11 job is too long to wait for, and one run alone has no settings that differ."""
+    job = ["sweep", str(JOBS / "cifar10_vgg11.toml"), "--index", str(index), "--out", "runs"]
+    write_cifar("images")
+    assert main([*job, "rounds=1", "data.path=images", "model.kind=linear"]) == 0
+    monkeypatch.syspath_prepend(ANALYSIS / "studies")
+    script = runpy.run_path(ANALYSIS / "studies/solvers.py")
+    (table,) = script["tables"](script["collect"](Path("runs")))
+    assert table.stack().dropna().index.tolist() == [("plain", cell)]
 
 
 @pytest.mark.slow

@@ -2,6 +2,8 @@
 
 from common import evaluated, final, main, percent
 
+import mpifed
+
 SOLVERS = {
     "plain": "plain",
     "momentum": "momentum",
@@ -16,17 +18,22 @@ SOLVERS = {
 COLUMNS = [f"{work}, {rule}" for work in ("2 epochs", "2..5 epochs") for rule in ("averaged", "FedNova")]
 
 
+def work_of(run):
+    epochs = mpifed.read_trace(run).config["work"]["epochs"]
+    return "{low}..{high} epochs".format(**epochs) if isinstance(epochs, dict) else f"{epochs:g} epochs"
+
+
 def collect(folder):
     rows = final(evaluated(folder))
     rows["solver"] = rows.case.map(SOLVERS)
-    rows["work"] = rows["work.epochs.high"].notna().map({False: "2 epochs", True: "2..5 epochs"})
+    rows["work"] = [work_of(folder / run) for run in rows.run]
     rows["rule"] = rows.method.where(rows.method == "FedNova", "averaged")
     return rows[["solver", "work", "rule", "seed", "test_accuracy"]]
 
 
 def tables(results):
     table = results.groupby(["solver", results.work + ", " + results.rule]).test_accuracy.agg(percent).unstack()
-    yield table.reindex(dict.fromkeys(SOLVERS.values()))[COLUMNS]
+    yield table.reindex(dict.fromkeys(SOLVERS.values()), columns=COLUMNS)
 
 
 if __name__ == "__main__":
