@@ -27,7 +27,7 @@ _Layer = dict[str, Any]
 
 
 def translate(calls: Sequence[Call], model: Model) -> Program:
-    layers = _pooled_first([layer for call in calls for layer in _layers(call)])
+    layers = [layer for call in calls for layer in _layers(call)]
     inputs, outputs = layers[0]["inputs"], layers[-1]["outputs"]
     used = [value for call in calls for value in call.kwargs.values()]
     for slot in (slot for slot in model.layout.parameters if slot not in used):
@@ -64,15 +64,6 @@ def translate(calls: Sequence[Call], model: Model) -> Program:
         masks=masks,
         piece=max(PIECE_VALUES, widest, *pieces),
     )
-
-
-def _pooled_first(layers: list[_Layer]) -> list[_Layer]:
-    """ReLU and max-pooling commute, to the bit, and pooling leaves the ReLU fewer values."""
-    for number in range(1, len(layers)):
-        before, pool = layers[number - 1 : number + 1]
-        if (before["kind"], pool["kind"]) == (Kind.RELU, Kind.POOL):
-            layers[number - 1 : number + 1] = pool, _layer(Kind.RELU, (pool["outputs"],), (pool["outputs"],))
-    return layers
 
 
 def _layers(call: Call) -> list[_Layer]:
