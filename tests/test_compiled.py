@@ -46,6 +46,11 @@ def test_shuffles_and_masks_carry_on_from_one_call_to_the_next(run, monkeypatch)
     assert_equals_single(run, BLOBS, EVERY_LAYER, sizes, {"rounds": 2})
 
 
+def test_vgg11_whose_layers_are_wider_than_its_images(run):
+    few = {"data": {"args": {"shape": [3, 17, 18], "sizes": [7]}}, "cohort": {"kind": "all"}, "work": {"epochs": 1}}
+    assert_equals_single(run, BLOBS, few, {"model": {"kind": "vgg11"}, "rounds": 1})
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "int64", "float16", "float32"])
 def test_samples_of_every_type(run, dtype):
     data = blobs(shape=(19,), scale=20.0)
