@@ -97,19 +97,19 @@ def test_a_known_round(sending, monkeypatch):  # noqa: F811
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ranks", [0, pytest.param(3, marks=pytest.mark.mpi)])
-def test_the_noise_has_its_size_in_every_round_and_never_repeats(run, ranks):
+def test_the_noise_has_its_size_in_every_round_and_never_repeats(ranks):
     """Not noise from each rank, nor after the division, nor over the arrivals, nor none in an empty round."""
     settings, models = (STILL, NOISE, {"cohort": {"kind": "poisson", "rate": 0.25}}), [0]
     for rounds in range(1, 5):
-        command = ["run", *words(*settings, {"rounds": rounds}), "--out", "out"]
-        assert (cli(*command, ranks=ranks).returncode if ranks else main(command)) == 0
+        cli("run", *words(*settings, {"rounds": rounds}), "--out", "out", ranks=ranks)
         models += datasets("out/checkpoint.h5", "model").values()
     steps, trace = np.diff(np.broadcast_arrays(*models), axis=0), mpifed.read_trace("out")
     assert 0 in set(trace.rounds.participants[1:]) and trace.rounds.participants[1:].nunique() > 1
     assert steps.std(axis=1) == pytest.approx([2.0 * 0.5 / 1.5] * 4, rel=0.04)
     assert np.abs(np.corrcoef(steps) - np.eye(4)).max() < 0.06
     assert trace.rounds.epsilon[0] == 0 and (trace.rounds.epsilon.diff()[1:] > 0).all()
-    assert_same_bits("out", run(*settings, {"rounds": 4}).folder)
+    cli("run", *words(*settings, {"rounds": 4}), "--out", "whole")
+    assert_same_bits("out", "whole")
 
 
 def test_a_larger_cohorts_noise(run, plan):
