@@ -42,7 +42,7 @@ def main(collect, tables, figure=None):
 
 
 def evaluated(folder, measure="test_loss"):
-    """Every evaluated round, with its run's `status` and `seed`, and `method` as its algorithm's name."""
+    """Every evaluated round, with its run's `status`, `seed` and `epochs`, and `method` as its algorithm's name."""
     rounds = mpifed.read_runs(folder).dropna(subset=measure)
     facts = pd.DataFrame({run: _facts(mpifed.read_trace(folder / run)) for run in rounds.run.unique()}).T
     if facts.status.isin(["running", "stopped"]).any():
@@ -51,7 +51,12 @@ def evaluated(folder, measure="test_loss"):
 
 
 def _facts(trace):
-    return {"status": trace.status, "seed": trace.config["seed"], "method": NAMES[trace.config["algorithm"]["kind"]]}
+    return {
+        "status": trace.status,
+        "seed": trace.config["seed"],
+        "epochs": trace.config["work"].get("epochs"),
+        "method": NAMES[trace.config["algorithm"]["kind"]],
+    }
 
 
 def final(rounds):

@@ -2,8 +2,6 @@
 
 from common import evaluated, final, main, percent
 
-import mpifed
-
 SOLVERS = {
     "plain": "plain",
     "momentum": "momentum",
@@ -18,15 +16,14 @@ SOLVERS = {
 COLUMNS = [f"{work}, {rule}" for work in ("2 epochs", "2..5 epochs") for rule in ("averaged", "FedNova")]
 
 
-def work_of(run):
-    epochs = mpifed.read_trace(run).config["work"]["epochs"]
+def work_of(epochs):
     return "{low}..{high} epochs".format(**epochs) if isinstance(epochs, dict) else f"{epochs:g} epochs"
 
 
 def collect(folder):
     rows = final(evaluated(folder))
     rows["solver"] = rows.case.map(SOLVERS)
-    rows["work"] = [work_of(folder / run) for run in rows.run]
+    rows["work"] = rows.epochs.map(work_of)
     rows["rule"] = rows.method.where(rows.method == "FedNova", "averaged")
     return rows[["solver", "work", "rule", "seed", "test_accuracy"]]
 
