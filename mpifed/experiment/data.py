@@ -159,6 +159,9 @@ class _Partition(Section):
     test_fraction: Fraction = setting("Share of each client's samples held out for testing", 0.0)
     validation_fraction: Fraction = setting("Share held out for validation", 0.0)
     unseen_fraction: Fraction = setting("Share of the clients that never train, and are scored apart", 0.0)
+    hold_out: Literal["auto", "random", "last"] = setting(
+        "Which samples are held out: `random`, each client's `last`, or by `auto` the last of sliding windows", "auto"
+    )
     seed: Seed | None = setting("Seed of the partition and hold-out; the run's if unset", None)
 
 
