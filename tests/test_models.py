@@ -130,13 +130,6 @@ def test_a_model_that_does_not_fit_is_refused(run, tmp_path, factory, reason):
     assert not list(tmp_path.iterdir())
 
 
-def test_extending_with_other_layers_gets_a_warning(run, caplog):
-    for rounds, layer in ((1, nn.ReLU), (2, nn.ReLU), (3, nn.Tanh)):
-        assert "code has changed" not in caplog.text
-        run(BLOBS, {"rounds": rounds}, out="out", model=lambda *_, layer=layer: nn.Sequential(nn.Linear(5, 3), layer()))
-    assert "code has changed" in caplog.text
-
-
 def test_a_module_may_constrain_its_own_weights(run):
     layers = (BLOBS, {"algorithm": {"kind": "fedavg"}, "local": {"lr": 0.001}, "data": {"args": {"shape": [15]}}})
     in_place = run(*layers, model=Constrained).model

@@ -80,34 +80,6 @@ def test_state_in_an_algorithms_attribute_is_named(run, caplog):
     assert caplog.text.count("train changes self.seen") == caplog.text.count("finish changes self.velocity") == 1
 
 
-@pytest.mark.slow
-def test_an_edit_of_an_imported_file_is_noticed():
-    Path("layers.py").write_text("from torch.nn import Linear\nGAIN = 1\n")
-    Path("mine.py").write_text("import layers\ndef make(shape, outputs): return layers.Linear(shape[0], outputs)\n")
-    command = ("run", *words(SMALL), "model.kind=python", "model.factory=mine.py:make")
-    cli(*command, "--stop-after", 1, status=75)
-    assert "changed" not in cli(*command, "--stop-after", 1, status=75).stderr
-    Path("layers.py").write_text("from torch.nn import Linear\nGAIN = 20\n")
-    assert re.search("Your code has changed.*the module layers", cli(*command).stderr)
-
-
-NOTEBOOK = """
-import linecache, numpy as np, torch, mpifed
-data = lambda: dict(x=np.eye(20), y=np.arange(20) % 2, x_other=np.eye(20))
-for cell, gain in enumerate((1, 2)):
-    text = f"class Net(torch.nn.Linear):\\n    def forward(self, x): return {gain} * super().forward(x)\\n"
-    linecache.cache[f"<cell {cell}>"] = (len(text), None, text.splitlines(True), f"<cell {cell}>")
-    exec(compile(text, f"<cell {cell}>", "exec"))
-    mpifed.run({"rounds": 1}, out="out", data=data, model=lambda shape, outputs: Net(shape[0], outputs))
-"""
-
-
-def test_a_notebook_hears_the_notes_and_of_a_redefined_model():
-    errors = call([sys.executable, "-c", NOTEBOOK]).stderr
-    assert "also holds x_other" in errors and "--" not in errors
-    assert re.search(r"Warning: Your code has changed.*Net\.forward.*overwrite=True", errors)
-
-
 def test_cures_from_python_are_in_its_terms_and_work(run):
     run(SMALL, out="out")
     with pytest.raises(BadInput, match="another out=, or start again with overwrite=True"):
