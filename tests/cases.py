@@ -1,6 +1,6 @@
 """Every algorithm and solver as a layer of settings, for the tests that hold them all to one law."""
 
-from helpers import own
+from helpers import TESTS, own
 
 BLOBS = {
     "rounds": 4,
@@ -177,3 +177,44 @@ PERSONAL = {
     "personal_private": _FEDBN | {"privacy": _NOISE, "algorithm": {"kind": "fedavg"}},
     "own_loss_and_mask": {"algorithm": {"kind": "python", "factory": own("Contrasting")}},
 }
+
+STORED_FILES = TESTS / "release_3403a47"
+_SPEEDS = {"step_seconds": {"kind": "lognormal", "median": 1.0, "sigma": 0.7}, "jitter": 0.2}
+_LINKS = {"uplink_mbps": 0.01, "downlink_mbps": 0.02, "latency_seconds": 0.1}
+_ONLINE = {"availability": STORED_FILES / "online.csv"}
+CLOCKS = {
+    "links_and_energy": {"clock": _SPEEDS | _LINKS | {"compute_watts": 2.0, "radio_watts": 1.0}},
+    "deadline": {"clock": _SPEEDS | _LINKS, "work": {"kind": "deadline", "seconds": 6.0, "max_steps": 8}},
+    "first_arrivals": {"clock": _SPEEDS, "cohort": {"keep": 4}},
+    "devices_file": {"clock": {"devices": STORED_FILES / "devices.csv"}},
+    "online_deadline": {"clock": _SPEEDS | _ONLINE, "work": {"kind": "deadline", "seconds": 6.0}},
+    "online_buffered": {"clock": _SPEEDS | _ONLINE, "cohort": _BUFFERED["cohort"]},
+    "simulated_time_limit": {"rounds": 9, "clock": _SPEEDS, "stop": {"sim_seconds": 30.0}},
+}
+"""On top of `NINE`."""
+_VISITS = {"kind": "csv", "path": STORED_FILES / "visits.csv", "client": "site"}
+_TABLE = _VISITS | {"exclude": ["remark"], "categorical": "auto", "missing": "mean", "normalize": "feature"}
+_REMARKS = _VISITS | {"text": "remark", "split": "split"}
+_LSTM = {"kind": "lstm", "embedding": 3, "hidden": [4]}
+_HELD_OUT = {"test_fraction": 0.2, "validation_fraction": 0.1}
+_DEALT = _TABLE | {"client": None, "exclude": ["remark", "site", "split"]}
+BROUGHT = {
+    "table": {"data": _TABLE | {"split": "split"}},
+    "table_held_out": {"data": _DEALT | {"client": "site", "exclude": ["remark", "split"]}, "partition": _HELD_OUT},
+    "table_without_gaps": {"data": _DEALT | {"missing": "drop"}, "partition": _HELD_OUT | {"clients": 4}},
+    "unseen_clients": {"data": _TABLE | {"split": "split"}, "partition": {"unseen_fraction": 0.25}},
+    "by_dirichlet": {"data": _DEALT, "partition": _HELD_OUT | {"kind": "dirichlet", "alpha": 0.5, "clients": 4}},
+    "by_labels": {"data": _DEALT, "partition": _HELD_OUT | {"kind": "labels", "per_client": 2, "clients": 4}},
+    "by_quantity": {"data": _DEALT, "partition": _HELD_OUT | {"kind": "quantity", "alpha": 2.0, "clients": 4}},
+    "words": {"data": _REMARKS, "model": _LSTM},
+    "words_held_out": {"data": _VISITS | {"text": "remark"}, "model": _LSTM, "partition": _HELD_OUT},
+    "next_characters": {
+        "data": _REMARKS | {"tokenizer": "characters", "max_length": 12},
+        "model": _LSTM | {"task": "tokens"},
+    },
+}
+SINCE_THE_FIRST_RELEASE = {
+    **{name: (BLOBS, NINE, case) for name, case in (UPLOADS | CHOICES | CLOCKS).items()},
+    **{name: (BLOBS, case) for name, case in (TASKS | PERSONAL | BROUGHT).items()},
+}
+"""Each as its layers."""

@@ -1,12 +1,14 @@
 """What earlier releases computed and stored, against what this one does."""
 
 import shutil
+from fnmatch import fnmatch
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
-from cases import BLOBS, EVERY_CASE, FLOAT64
+from cases import BLOBS, EVERY_CASE, FLOAT64, SINCE_THE_FIRST_RELEASE, STORED_FILES
+from corrected import CORRECTED
 from helpers import TESTS, assert_close, checkpointed, datasets
 
 import mpifed
@@ -28,16 +30,29 @@ STORED = [
 ]
 
 
-def assert_as_released(result, name):
+def first_releases(name):
+    with np.load(RELEASE / "results.npz") as file:
+        return {path.partition("/")[2]: file[path] for path in file if path.startswith(f"{name}/")}
+
+
+def second_releases(name):
+    with np.load(STORED_FILES / "results.npz") as file:
+        paths, sizes = zip(*(line.decode().split() for line in file[f"{name}/listing"]), strict=True)
+        return dict(zip(paths, np.split(file[f"{name}/values"], np.cumsum(list(map(int, sizes)))[:-1]), strict=True))
+
+
+def assert_as_released(result, name, release=first_releases):
     found = datasets(result.folder / "trace.h5", "rounds", "updates")
     found |= {f"model/{key}": values for key, values in result.model.items()}
-    with np.load(RELEASE / "results.npz") as file:
-        pinned = {path.partition("/")[2]: file[path] for path in file if path.startswith(f"{name}/")}
+    pinned = release(name)
     assert result.status == "finished" and pinned.keys() >= SCHEDULE
     for path, values in pinned.items():
+        if any(fnmatch(path, pattern) for pattern in CORRECTED.get(name, ())):
+            continue
         tolerance = 0 if path in SCHEDULE else 1e-9
         scale = 1e-12 * bool(tolerance)  # one case has variances of 1e12
-        np.testing.assert_allclose(found[path], values, rtol=scale, atol=tolerance, err_msg=path)
+        scale = 1e-12 if release is second_releases else scale  # its random speeds go through the CPU's own exp
+        np.testing.assert_allclose(found[path].ravel(), values.ravel(), rtol=scale, atol=tolerance, err_msg=path)
 
 
 def settings_of(folder):
@@ -48,6 +63,19 @@ def settings_of(folder):
 @pytest.mark.parametrize("name", EVERY_CASE)
 def test_every_case_gives_the_releases_numbers(run, name):
     assert_as_released(run(BLOBS, EVERY_CASE[name], FLOAT64), name)
+
+
+@pytest.mark.parametrize("name", SINCE_THE_FIRST_RELEASE)
+def test_every_later_case_gives_the_second_releases_numbers(run, name):
+    assert_as_released(run(*SINCE_THE_FIRST_RELEASE[name], FLOAT64), name, second_releases)
+
+
+@pytest.mark.parametrize("name", ["table_held_out", "words_held_out", "next_characters"])
+def test_a_run_that_the_second_release_stopped_ends_as_it_did_there(run, name):
+    shutil.copytree(STORED_FILES / name, "out")
+    resumed = run(*SINCE_THE_FIRST_RELEASE[name], FLOAT64, out="out")
+    assert resumed.launches[-1]["after_round"] == 2
+    assert_as_released(resumed, name, second_releases)
 
 
 @pytest.mark.parametrize("name", WITH_BUFFERS)
