@@ -1,4 +1,5 @@
 # micromamba create -f environment.yml, from this folder. For GPUs, swap in pytorch-gpu.
+# A login node has no GPU, so there also name the compute nodes' CUDA version, as in CONDA_OVERRIDE_CUDA=12.9.
 name: mpifed
 channels:
   - conda-forge

@@ -2,6 +2,8 @@
 # A sweep with one run to each task of an array. A task that runs out of time requeues itself.
 #     runs=$(mpifed sweep jobs/demo.toml --list | wc -l)
 #     sbatch --array=0-$((runs - 1)) jobs/array.sbatch jobs/demo.toml
+# SLURM's MaxArraySize allows indexes up to 1000 by default. MPIFED_OFFSET is added to each, so runs 1000 to 1499 are:
+#     MPIFED_OFFSET=1000 sbatch --array=0-499 jobs/array.sbatch FILE
 #SBATCH --job-name=mpifed
 #SBATCH --ntasks=1
 #SBATCH --time=1:00:00
@@ -21,7 +23,8 @@ fi
 # SLURM warns only this shell (the B: above), and a trap runs only while the shell is in `wait`.
 trap 'woken=1; kill -USR1 "$child" 2> /dev/null' USR1
 trap 'woken=1 cancelled=1' TERM
-"${launcher[@]}" mpifed sweep "$@" --index "${SLURM_ARRAY_TASK_ID:?Submit this with sbatch --array}" &
+index=$((${SLURM_ARRAY_TASK_ID:?Submit this with sbatch --array} + ${MPIFED_OFFSET:-0}))
+"${launcher[@]}" mpifed sweep "$@" --index "$index" &
 child=$!
 while woken=; wait "$child"; status=$?; [[ $woken ]]; do :; done
 

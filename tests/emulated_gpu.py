@@ -4,9 +4,11 @@ python emulated_gpu.py run run.device=cuda ...
 """
 
 import contextlib
+import os
 import sys
 import weakref
 from collections import Counter
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -161,6 +163,7 @@ def emulated_gpu(capacity=2**33):
             torch.cuda,
             **members,
             default_generators=(torch.default_generator,),
+            get_device_properties=lambda device: SimpleNamespace(uuid=os.environ.get("EMULATED_UUID", "GPU-0")),
             mem_get_info=lambda device: (gpu.capacity - gpu.used, gpu.capacity),
             synchronize=lambda device=None: gpu.counts.update(waits=1),
         ),

@@ -17,9 +17,9 @@ import torch
 
 from mpifed.errors import BadInput, in_bytes
 from mpifed.files.drafts import cache_folder
-from mpifed.parallel.devices import choose_device, device_name, visible_accelerators
+from mpifed.parallel.devices import backend, choose_device, device_name, visible_accelerators
 from mpifed.parallel.launcher import launched
-from mpifed.parallel.world import World, mpi_vendor
+from mpifed.parallel.world import World, load_mpi_to_ask_its_name, mpi_vendor
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 
 _LITTLE_ROOM = 10**8
@@ -29,6 +29,7 @@ import torch
 from mpifed.parallel import devices, reducer, world
 ranks = world.World.start()
 device = devices.choose_device("auto", ranks.local_rank, *devices.visible_accelerators())
+devices.backend(device).set_device(device)
 values = torch.ones(2**20, dtype=torch.int64, device=device)
 reducer.Reducer(ranks, cuda_aware=True).add_up([values])
 print("added" * bool((values == 2).all()))
@@ -55,6 +56,7 @@ def diagnose(world: World) -> list[Finding]:
 
 
 def _mpi(world: World) -> Iterator[Finding]:
+    load_mpi_to_ask_its_name()
     if mpi_vendor() is None:
         yield Finding(
             "MPI", "No library, so only one process can run. Load an MPI module, or `pip install mpich`.", True
@@ -106,7 +108,11 @@ def _device_memory() -> Finding:
 
 def _on_two_ranks(script: str) -> subprocess.CompletedProcess[str]:
     command = ["mpirun", "-n", "2", sys.executable, "-c", script]
-    return subprocess.run(command, capture_output=True, text=True, timeout=60, stdin=subprocess.DEVNULL)
+    # Open MPI's MPI_Init sets variables that make its mpirun refuse to start. os.environ does not have them.
+    environment = dict(os.environ)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=60, stdin=subprocess.DEVNULL, env=environment
+    )
 
 
 def _devices(world: World) -> Finding:
@@ -115,6 +121,7 @@ def _devices(world: World) -> Finding:
     if device.type != "cpu":
         name = device_name(device)
         try:
+            backend(device).set_device(device)
             torch.ones(1, device=device).sum().item()
         except RuntimeError as error:
             fault = f"{name} on {platform.node()} fails: {str(error).splitlines()[0]}. Install a torch built for it."

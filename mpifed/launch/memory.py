@@ -90,8 +90,9 @@ def _arrays(worker: Worker, load: Load, ranks: int) -> float:
     block: float = min(worker.block_size(width), -(-load.most_updates // ranks)) * worker.client_bytes(width)
     if problem.engine.name == "single":
         block += width * saved_for_backward(problem.model, problem.federation)
+    old_vectors = load.old_models * (1 + len(problem.runner.summed))
     frozen = sum(one.nbytes for one in problem.model.module.parameters() if not one.requires_grad)
-    return float(frozen + (_server_vectors(problem) + load.old_models) * vector + block)
+    return float(frozen + (_server_vectors(problem) + old_vectors) * vector + block)
 
 
 def _server_vectors(problem: Problem) -> int:
@@ -114,9 +115,21 @@ def _vector(problem: Problem) -> int:
     return int(problem.initial.parameters.nbytes)
 
 
+def _granted_by_slurm() -> int:
+    """In bytes, or 0. A job asks with one of --mem, --mem-per-cpu and --mem-per-gpu."""
+
+    def number(name: str) -> int:
+        text = os.environ.get(f"SLURM_{name}", "")
+        return int(text) if text.isdigit() else 0
+
+    by_cpus = number("MEM_PER_CPU") * number("CPUS_ON_NODE")
+    by_gpus = number("MEM_PER_GPU") * number("GPUS_ON_NODE")
+    return (number("MEM_PER_NODE") or by_cpus or by_gpus) * 2**20
+
+
 def _node_limit() -> int:
     """The machine's memory, or less if SLURM or a container says so."""
-    limits = [psutil.virtual_memory().total, int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20]
+    limits = [psutil.virtual_memory().total, _granted_by_slurm()]
     with contextlib.suppress(OSError):
         own = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
         files = [file for group in (own, *own.parents) if (file := group / "memory.max").is_file()]

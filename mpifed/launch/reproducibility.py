@@ -13,6 +13,7 @@ from mpifed.parallel.devices import backend, choose_device, visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.randomness import seeded_globally
 
+_TORCHS_REFUSALS = ("does not have a deterministic implementation", "Deterministic behavior was enabled")
 _BACKENDS: Any = torch.backends
 _OPERATIONS = {
     "cuda.matmul": _BACKENDS.cuda.matmul,
@@ -26,15 +27,18 @@ def float32_precision() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def reproducibly(experiment: Experiment, world: World) -> Iterator[None]:
-    """On all ranks together."""
+def reproducibly(experiment: Experiment, world: World, strict: bool = False) -> Iterator[None]:
+    """On all ranks together. If `strict`, an operation that has no deterministic kernel on the GPU raises.
+
+    Only then does attention take its deterministic backward pass.
+    """
     with world.together():
         device = choose_device(experiment.run.device, world.local_rank, *visible_accelerators())
     with contextlib.ExitStack() as stack:
         stack.enter_context(on_threads(experiment.run.threads))
         _set_for_now(stack, _BACKENDS.cudnn, deterministic=True, benchmark=False)
         if device.type != "cpu":
-            _take_over(device, stack)
+            _take_over(device, stack, strict)
         stack.enter_context(_precision(device.type if experiment.run.precision == "tf32" else ""))
         stack.enter_context(torch.inference_mode(False))
         for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
@@ -42,6 +46,10 @@ def reproducibly(experiment: Experiment, world: World) -> Iterator[None]:
         stack.enter_context(lending(objects_of(experiment)))
         stack.enter_context(seeded_globally(experiment.seed))
         yield
+
+
+def lacks_deterministic_kernel(error: Exception) -> bool:
+    return any(words in str(error) for words in _TORCHS_REFUSALS)
 
 
 @contextlib.contextmanager
@@ -54,17 +62,19 @@ def on_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _take_over(device: torch.device, stack: contextlib.ExitStack) -> None:
-    """torch warns of each operation that has no deterministic form."""
+def _take_over(device: torch.device, stack: contextlib.ExitStack, strict: bool) -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without it, cuBLAS is not deterministic
-    stack.callback(backend(device).set_device, backend(device).current_device())
-    backend(device).set_device(device)
+    own = backend(device)
+    # Setting a device makes a context on it, so the caller's is set again only if the caller has used it.
+    if own.is_initialized() and own.memory_reserved(own.current_device()):
+        stack.callback(own.set_device, own.current_device())
+    own.set_device(device)
     was_on, only_warned = (
         torch.are_deterministic_algorithms_enabled(),
         torch.is_deterministic_algorithms_warn_only_enabled(),
     )
     stack.callback(torch.use_deterministic_algorithms, was_on, warn_only=only_warned)
-    torch.use_deterministic_algorithms(True, warn_only=True)
+    torch.use_deterministic_algorithms(True, warn_only=not strict)
     _set_for_now(stack, torch.utils.deterministic, fill_uninitialized_memory=False)
 
 

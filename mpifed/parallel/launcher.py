@@ -1,6 +1,7 @@
 """What the launcher says about the job, which holds even when MPI itself disagrees."""
 
 import os
+import sys
 
 import psutil
 
@@ -20,10 +21,31 @@ def launched_local_rank() -> int | None:
 
 def launched() -> tuple[int, int]:
     """How many processes were started together, and which of them this is."""
+    if not _is_under_mpirun() and _is_typed_into_a_shell():
+        return 1, 0
     for size, rank in _SIZE_AND_RANK:
-        if os.environ.get(size, "").isdigit() and not (size.startswith("SLURM") and _is_typed_into_a_shell()):
+        if os.environ.get(size, "").isdigit():
             return int(os.environ[size]), int(os.environ.get(rank, 0))
     return 1, 0
+
+
+def is_alone_in_a_step() -> bool:
+    """One process under srun must not start MPI: Open MPI 4 aborts in a step that lacks its PMI."""
+    return "SLURM_STEP_NUM_TASKS" in os.environ and launched()[0] == 1 and not _is_under_mpirun()
+
+
+def take_own_gpu_slice() -> None:
+    """CUDA shows a process only the first of the MIG slices that it is given, so each rank keeps another."""
+    slices = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    local_rank = launched_local_rank()
+    torch = sys.modules.get("torch")
+    is_too_late = torch is not None and torch.cuda.is_initialized()
+    if launched()[0] > 1 and local_rank is not None and slices[0].startswith("MIG-") and not is_too_late:
+        os.environ["CUDA_VISIBLE_DEVICES"] = slices[local_rank % len(slices)]
+
+
+def _is_under_mpirun() -> bool:
+    return "OMPI_COMM_WORLD_SIZE" in os.environ or "MPI_LOCALRANKID" in os.environ
 
 
 def _is_typed_into_a_shell() -> bool:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mpifed.errors import BadInput, Failure, Interrupted, lacks_memory, out_of_memory
-from mpifed.parallel.launcher import launched, launched_local_rank
+from mpifed.parallel.launcher import is_alone_in_a_step, launched, launched_local_rank, take_own_gpu_slice
 from mpifed.ragged import Array
 
 T = TypeVar("T")
@@ -30,14 +30,32 @@ _NO_LIBRARY = "Load the cluster's MPI module, or install one with `pip install m
 @cache
 def _mpi() -> Any:
     try:
+        import mpi4py
+
+        # Only one thread calls MPI. If more might, Open MPI would pass over a UCX that was built without threads.
+        if mpi4py.rc.thread_level == "multiple":
+            mpi4py.rc.thread_level = "funneled"
         from mpi4py import MPI
     except (ImportError, RuntimeError):
         return None
     return MPI
 
 
+def _does_without_mpi() -> bool:
+    return is_alone_in_a_step() and "mpi4py.MPI" not in sys.modules
+
+
+def load_mpi_to_ask_its_name() -> None:
+    """Where MPI must not start. Nobody in this process can start it by an import afterwards."""
+    if _does_without_mpi():
+        import mpi4py
+
+        mpi4py.rc.initialize = False
+        _mpi()
+
+
 def mpi_vendor() -> str | None:
-    if _mpi() is None:
+    if _does_without_mpi() or _mpi() is None:
         return None
     name, version = _mpi().get_vendor()
     return f"{name} {'.'.join(map(str, version))}"
@@ -54,10 +72,15 @@ class World:
     """Whether ranks outnumber cores on some node, so that a spinning rank would starve a working one."""
     local_size: int = 1
     """Ranks on this node."""
+    gpu_sharers: int | None = None
+    """Ranks that use this rank's GPU, once they have been counted."""
 
     @classmethod
     def start(cls, comm: Any = None) -> "World":
         """The ranks of `comm`, by default all that the launcher started."""
+        if comm is None and is_alone_in_a_step():
+            return cls()
+        take_own_gpu_slice()
         mpi, (expected, _) = _mpi(), launched()
         if mpi is None and expected > 1:
             raise BadInput(f"mpi4py finds no MPI library. {_NO_LIBRARY}")
