@@ -9,5 +9,5 @@ import mpifed
 
 rounds = mpifed.read_runs(sys.argv[1])
 final = rounds.dropna(subset="test_accuracy").groupby("run").tail(1)
-settings = [name for name in final if "." in name or name == "case"] or ["round"]
+settings = [name for name in final if "." in name or name in ("case", "variant")] or ["round"]
 print(final.groupby(settings, dropna=False).test_accuracy.agg(["mean", "std", "count"]).to_string())

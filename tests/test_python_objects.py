@@ -10,7 +10,6 @@ import torch
 from cases import BLOBS
 from helpers import SMALL, assert_close, assert_same_bits, call, on_ranks, words
 from torch import nn
-from torch.nn import functional
 from users_code import Remembering, blobs
 
 import mpifed
@@ -99,12 +98,3 @@ def test_a_case_takes_an_object_and_args_cannot_change_one():
     assert mpifed.sweep(SMALL | {"cases": cases}, out="out").groupby("case").test_loss.last().nunique() == 2
     with pytest.raises(BadInput, match=r"algorithm\.args cannot change an object"):
         mpifed.sweep(SMALL | {"sweep": {"algorithm.args.carry": [0.0, 1.0]}}, algorithm=Remembering(0.5), out="other")
-
-
-def test_another_value_in_a_closure_is_noticed_on_resuming(caplog):
-    def scaled(factor):
-        return {"model": {"loss": lambda outputs, targets: factor * functional.cross_entropy(outputs, targets)}}
-
-    for rounds, factor in ((1, 1), (2, 1), (3, 2)):
-        mpifed.run(SMALL | scaled(factor) | {"rounds": rounds}, out="out")
-        assert ("Your code has changed" in caplog.text) == (factor == 2)

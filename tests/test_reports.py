@@ -85,11 +85,6 @@ def test_the_table_equals_the_files(runs):
     assert "The best round was chosen on validation samples." in comparison.notes()
 
 
-def test_without_validation_samples_the_table_says_so(run):
-    notes = Table(Comparison(load_series([run({"rounds": 1}).folder])[0])).notes()
-    assert any("chosen on the test set" in note for note in notes)
-
-
 def test_the_table_says_how_old_a_stopped_runs_value_is():
     assert main(["run", "rounds=7", "run.eval_every=3", "--stop-after", "4"]) == 75
     assert any("as early as round 3" in note for note in Table(Comparison(load_series([Path("runs")])[0])).notes())

@@ -254,9 +254,3 @@ def test_mistakes_in_a_users_part(run, tmp_path, section, methods, reason):
     (tmp_path / "part.py").write_text(f"class Part: {methods}")
     with pytest.raises(BadInput, match=reason):
         run(BLOBS, {section: {"kind": "python", "factory": "part.py:Part"}})
-
-
-def test_state_on_a_users_part_gets_a_warning(run, tmp_path, caplog):
-    (tmp_path / "part.py").write_text("class Part:\n def select(self, choice): self.last = choice.round; return [0]")
-    run(BLOBS, {"cohort": {"kind": "python", "factory": "part.py:Part"}})
-    assert caplog.text.count("Part.select changes self.last") == 1

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from mpifed.errors import Failure
 
 _ARGUMENTS = {
-    **{f"--{name}": f"{name}=True" for name in ("overwrite", "tuned")},
+    **{f"--{name}": f"{name.replace('-', '_')}=True" for name in ("overwrite", "accept-changes", "tuned")},
     **{
         f"--{name}": f"{name.replace('-', '_')}="
         for name in ("out", "ranks-per-run", "ranks", "table", "target", "figures")

@@ -52,6 +52,11 @@ def drafted(given: object, passed: Mapping[str, Any]) -> Draft:
     return draft
 
 
+def has_passed_module(experiment: Experiment) -> bool:
+    model = experiment.model
+    return model.kind == "python" and model.factory.startswith("__main__:") and "layers" in model.args
+
+
 def _table(section: str, one: Any) -> dict[str, Any]:
     match section, one:
         case "model", nn.Module():

@@ -11,13 +11,13 @@ import pandas as pd
 
 from mpifed.api import Place
 from mpifed.api.messages import speaking_to_python
-from mpifed.api.objects import as_settings, drafted, table_of
+from mpifed.api.objects import as_settings, drafted, has_passed_module, table_of
 from mpifed.api.traces import Trace, shared_trace
 from mpifed.errors import EXIT_STATUS, BadInput
 from mpifed.experiment.loading import default_folder
 from mpifed.experiment.schema import Experiment, objects_of, plain
 from mpifed.experiment.sweep import SweepRun, runs_of
-from mpifed.files.references import lending, lent
+from mpifed.files.references import lending
 from mpifed.launch.execution import execute
 from mpifed.launch.options import Options, Outcome
 from mpifed.launch.planning import make_plan
@@ -39,6 +39,7 @@ def run(
     comm: Any = None,
     on_round: Callable[[dict[str, float]], object] | None = None,
     overwrite: bool = False,
+    accept_changes: bool = False,
 ) -> Trace:
     """Run an experiment, or resume it. Under `mpirun`, every rank makes the same call.
 
@@ -55,6 +56,7 @@ def run(
         comm: An mpi4py communicator, if not all ranks are to take part.
         on_round: Gets each finished round's row of `/rounds`, on rank 0.
         overwrite: Start again in a folder that holds a run.
+        accept_changes: Resume although [your code has changed](clusters.md#when-your-code-changes).
 
     Returns:
         The run's trace, on every rank.
@@ -80,7 +82,8 @@ def run(
         folder, passed = _folder(out, given), as_settings(world, model=model, data=data, algorithm=algorithm)
         with world.together():
             settings = _checked(given, passed)
-        outcome = execute(settings, folder, world, Options(stopper, on_round, overwrite=overwrite))
+        options = Options(stopper, on_round, overwrite=overwrite, accept_changes=accept_changes, file=_file(given))
+        outcome = execute(settings, folder, world, options)
         _tell(str(folder), settings, outcome)
         if outcome.started and outcome.reason != "SIGINT":
             return shared_trace(folder, world)
@@ -97,6 +100,7 @@ def sweep(
     comm: Any = None,
     ranks_per_run: int | None = None,
     overwrite: bool = False,
+    accept_changes: bool = False,
 ) -> pd.DataFrame:
     """Run or resume every run of [a sweep](commands.md#sweeps), each in a folder of its own.
 
@@ -107,6 +111,7 @@ def sweep(
         out: The folder of the runs' folders.
         ranks_per_run: Run side by side on groups of that many ranks.
         overwrite: Start every run again.
+        accept_changes: Resume although your code has changed.
 
     Returns:
         What `read_runs` gives for that folder, on every rank.
@@ -131,7 +136,8 @@ def sweep(
             _tell(one.name, one.experiment, outcome)
 
         group = group_of(world, _count("ranks_per_run", ranks_per_run))
-        outcomes = run_sweep(runs, folder, world, group, Options(stopper, overwrite=overwrite), ended)
+        options = Options(stopper, overwrite=overwrite, accept_changes=accept_changes, file=_file(given))
+        outcomes = run_sweep(runs, folder, world, group, options, ended)
         if all(outcome.status != "stopped" for outcome in outcomes):
             return world.on_root(lambda: read_runs(folder))
     raise _stopped(outcomes)
@@ -172,8 +178,12 @@ def _calling(given: object, world: World) -> Iterator[object]:
         yield Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
 
 
+def _file(given: object) -> Path | None:
+    return given if isinstance(given, Path) else None
+
+
 def _folder(out: Place | None, given: object) -> Path:
-    return default_folder(given if isinstance(given, Path) else None) if out is None else Path(out).expanduser()
+    return default_folder(_file(given)) if out is None else Path(out).expanduser()
 
 
 def _checked(given: object, passed: Mapping[str, Any]) -> Experiment:
@@ -192,9 +202,9 @@ def _count(name: str, value: Any) -> int | None:
 def _tell(name: str, experiment: Experiment, outcome: Outcome) -> None:
     if outcome.status == "diverged":
         log.warning(f"{name} diverged. {outcome.reason}")
-    elif outcome.status == "finished" and not outcome.rounds_run and (objects_of(experiment) or lent()):
+    elif outcome.status == "finished" and not outcome.rounds_run and has_passed_module(experiment):
         log.warning(
-            f"{name} was finished already, so nothing was trained. If what you passed differs, "
+            f"{name} was finished already, so nothing was trained. To start from the weights that you passed, "
             "pass overwrite=True or another out=."
         )
     elif not outcome.started:

@@ -113,6 +113,7 @@ def _add_running_flags(parser: argparse.ArgumentParser) -> None:
         help="save and stop before this time is up, in SLURM's formats",
     )
     parser.add_argument("--overwrite", action="store_true", help="start again, removing the trace and checkpoints")
+    parser.add_argument("--accept-changes", action="store_true", help="resume although your code has changed")
     parser.add_argument("--quiet", action="store_true", help="print only warnings and errors")
 
 

@@ -12,46 +12,73 @@ from pathlib import Path
 import psutil
 
 from mpifed.cli.terminal import say
+from mpifed.experiment.schema import Experiment
+from mpifed.experiment.scores import cross_entropy_column, perplexity
 
 Row = dict[str, float]
-_SHOWN = ("train_loss", "test_loss", "test_accuracy", "validation_accuracy", "personal_accuracy", "distance")
+_SHOWN = (
+    "train_loss",
+    "test_loss",
+    "test_accuracy",
+    "test_perplexity",
+    "validation_accuracy",
+    "validation_perplexity",
+    "personal_accuracy",
+    "personal_perplexity",
+    "distance",
+)
 _OWN = ("metric_", "personal_metric_", "validation_metric_", "algorithm_")
 _LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "prterun", "orterun")
 _SECONDS_BETWEEN_LINES = 10
 
 
 @contextlib.contextmanager
-def progress(rounds: int) -> Iterator[Callable[[Row], None]]:
-    with (_bar if _on_a_terminal() else _lines)(rounds) as show:
-        latest: Row = {}
+def progress(experiment: Experiment) -> Iterator[Callable[[Row], None]]:
+    with (_bar if _on_a_terminal() else _lines)(experiment.rounds) as show:
+        yield lambda row: show(int(row["round"]), _measured(row, experiment))
 
-        def on_round(row: Row) -> None:
-            shown = [*_SHOWN, *(name for name in row if name.startswith(_OWN))]
-            latest.update({name: row[name] for name in shown if not math.isnan(row[name])})
-            show(int(row["round"]), latest)
 
-        yield on_round
+def _measured(row: Row, experiment: Experiment) -> Row:
+    """What is shown of one round."""
+    values = dict(row)
+    for samples in ("test", "validation", "personal"):
+        column = cross_entropy_column(dict(experiment.model), samples)
+        if column in row:
+            values[f"{samples}_perplexity"] = float(perplexity(row[column]))
+    shown = [*_SHOWN, *(name for name in row if name.startswith(_OWN))]
+    return {name: values[name] for name in shown if not math.isnan(values.get(name, math.nan))}
+
+
+def _scores(values: Row) -> Row:
+    """Those that only an evaluated round has."""
+    return {name: value for name, value in values.items() if not name.startswith(("train_", "algorithm_"))}
 
 
 def _described(values: Row) -> str:
-    return "  ".join(f"{name} {values[name]:.4g}" for name in dict.fromkeys([*_SHOWN, *values]) if name in values)
+    return "  ".join(f"{name} {value:.4g}" for name, value in values.items())
 
 
 @contextlib.contextmanager
 def _lines(rounds: int) -> Iterator[Callable[[int, Row], None]]:
+    """A line has one round's values. The latest evaluation gets a line of its own if it has had none."""
     due = 0.0
-    unsaid: tuple[int, Row] | None = None
+    unsaid: dict[int, Row] = {}
 
-    def show(number: int, values: Row, is_last: bool = False) -> None:
-        nonlocal due, unsaid
-        unsaid = number, values
-        if time.monotonic() >= due or is_last:
-            due, unsaid = time.monotonic() + _SECONDS_BETWEEN_LINES, None
+    def say_the_rest() -> None:
+        for number, values in unsaid.items():
             say(f"round {number}/{rounds}  {_described(values)}", sys.stdout)
+        unsaid.clear()
+
+    def show(number: int, values: Row) -> None:
+        nonlocal due, unsaid
+        unsaid = {} if _scores(values) else {earlier: its for earlier, its in unsaid.items() if _scores(its)}
+        unsaid[number] = values
+        if time.monotonic() >= due:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            say_the_rest()
 
     yield show
-    if unsaid:
-        show(*unsaid, is_last=True)
+    say_the_rest()
 
 
 @contextlib.contextmanager
@@ -68,8 +95,16 @@ def _bar(rounds: int) -> Iterator[Callable[[int, Row], None]]:
     bar = bars.Progress(*columns, console=Console(force_terminal=True, soft_wrap=True), refresh_per_second=4)
     task = bar.add_task("", total=rounds)
 
+    evaluation = ""
+
     def show(number: int, values: Row) -> None:
-        bar.update(task, completed=number, description=_described(values))
+        nonlocal evaluation
+        description = _described(values)
+        if scores := _scores(values):
+            evaluation = f"  (round {number}: {_described(scores)})"
+        else:
+            description += evaluation
+        bar.update(task, completed=number, description=description)
         bar.start()
 
     try:

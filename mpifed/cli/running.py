@@ -61,7 +61,7 @@ def _run(arguments: Namespace, world: World) -> int:
     from mpifed.launch.execution import execute
 
     out = arguments.out or default_folder(arguments.file)
-    with contextlib.nullcontext() if arguments.quiet or world.rank else progress(experiment.rounds) as on_round:
+    with contextlib.nullcontext() if arguments.quiet or world.rank else progress(experiment) as on_round:
         outcome = execute(experiment, out, world, _options(arguments, on_round))
     _check_progress([outcome])
     if outcome.status == "diverged" and world.rank == 0:
@@ -106,7 +106,14 @@ def _runs(arguments: Namespace) -> list[SweepRun]:
 def _options(arguments: Namespace, on_round: Callable[[dict[str, float]], None] | None) -> "Options":
     from mpifed.launch.options import Options
 
-    return Options(arguments.stopper, on_round=on_round, stop_after=arguments.stop_after, overwrite=arguments.overwrite)
+    return Options(
+        arguments.stopper,
+        on_round=on_round,
+        stop_after=arguments.stop_after,
+        overwrite=arguments.overwrite,
+        accept_changes=arguments.accept_changes,
+        file=arguments.file,
+    )
 
 
 def _check_progress(outcomes: Sequence["Outcome"]) -> None:

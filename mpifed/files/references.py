@@ -1,18 +1,15 @@
 """Users' code, named as "package.module:name" or "file.py:name"."""
 
-import hashlib
-import importlib
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, reduce
+from functools import reduce
 from pathlib import Path
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType
 from typing import Any
 
 from mpifed.errors import BadInput, blamed_on
-from mpifed.files.text import existing
+from mpifed.files.modules import files_of_module, load
 
 _LENT: ContextVar[Mapping[str, Callable[..., Any]]] = ContextVar("lent", default=MappingProxyType({}))
 
@@ -39,10 +36,7 @@ def resolve(reference: str) -> Callable[..., Any]:
     if source == "__main__":
         cure = 'It was passed from Python. Put it in a file, and name it as "file.py:name".'
     with blamed_on(f"Cannot load {reference}", cure):
-        if source.endswith(".py"):
-            module = _run_file(source, existing(source).read_bytes())
-        else:
-            module = importlib.import_module(source)
+        module = load(source)
         found: Any = reduce(getattr, name.split("."), module)
     if not callable(found):
         raise BadInput(f"{reference} is not a function or a class. Name one.")
@@ -55,13 +49,8 @@ def reference_to(function: Any) -> str:
     return f"{function.__module__}:{getattr(function, '__qualname__', type(function).__name__)}"
 
 
-@cache
-def _run_file(path: str, source: bytes) -> ModuleType:
-    """Keyed by the source too, so that a notebook sees an edit."""
-    name = "_mpifed_" + hashlib.sha256(path.encode() + source).hexdigest()[:16]
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = path
-    if (folder := str(Path(path).parent)) not in sys.path:
-        sys.path.append(folder)  # the file may import its neighbours
-    exec(compile(source, path, "exec"), module.__dict__)
-    return module
+def files_of(reference: str) -> dict[Path, str]:
+    """The file that a reference names and the user's files that it imports, each with its module's name."""
+    source = reference.rpartition(":")[0]
+    with blamed_on(f"Cannot load {reference}", "Check the reference and the code it names."):
+        return files_of_module(load(source))

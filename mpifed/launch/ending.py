@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from mpifed.experiment.scores import cross_entropy_column
 from mpifed.ragged import Array
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
@@ -10,10 +11,19 @@ from mpifed.schedule.availability import SAME_INSTANT
 from mpifed.schedule.jobs import ClockState
 
 
-def merit(row: Mapping[str, float], prefix: str) -> float:
-    """Higher is better: the accuracy on that set, or the loss negated where there is none."""
-    accuracy = row.get(f"{prefix}_accuracy", math.nan)
-    return -row.get(f"{prefix}_loss", math.nan) if math.isnan(accuracy) else accuracy
+def merit(row: Mapping[str, float], samples: str, cross_entropy: str | None) -> float:
+    """Higher is better: the accuracy on that set, or the loss negated where there is none.
+
+    A language model is judged by the column `cross_entropy`.
+    """
+    if cross_entropy:
+        return -row.get(cross_entropy, math.nan)
+    accuracy = row.get(f"{samples}_accuracy", math.nan)
+    return -row.get(f"{samples}_loss", math.nan) if math.isnan(accuracy) else accuracy
+
+
+def row_of(rounds: Mapping[str, Array], number: int) -> dict[str, float]:
+    return {name: float(values[number]) for name, values in rounds.items() if "validation" in name}
 
 
 class Ending:
@@ -22,25 +32,26 @@ class Ending:
     def __init__(self, problem: Problem, state: State) -> None:
         self._experiment, self._stop = problem.experiment, problem.experiment.stop
         self._prefix = "personal_validation" if problem.experiment.has_only_personal_models else "validation"
-        self.columns = f"{self._prefix}_accuracy", f"{self._prefix}_loss"
+        self._cross_entropy = cross_entropy_column(dict(problem.experiment.model), self._prefix)
         self._best, self._evaluations_since, self._reached = -math.inf, 0, ""
         self._last_round, self._spent = self._experiment.rounds, ""
+        whose = " in the imagined, larger run" if self._experiment.privacy.noise_cohort else ""
         budgets = {"stop.epsilon": self._stop.epsilon, "privacy.epsilon": self._experiment.privacy.epsilon}
         for key, epsilon in budgets.items():
             if epsilon and (mean := problem.privacy):
                 affordable = mean.budget.affordable_rounds(epsilon, mean.noise(state.server))
                 if affordable < self._last_round:
-                    self._last_round, self._spent = affordable, f"another round would pass {key}"
+                    self._last_round, self._spent = affordable, f"another round would pass {key}{whose}"
 
     def recall(self, rounds: Mapping[str, Array], up_to: int) -> None:
         for number in range(up_to + 1):
-            self.note(number, {name: float(rounds[name][number]) for name in self.columns})
+            self.note(number, row_of(rounds, number))
 
     def note(self, number: int, row: Mapping[str, float]) -> None:
         if not self._experiment.run.is_regular(number):
             return
-        accuracy, loss = (row.get(name, math.nan) for name in self.columns)
-        if math.isnan(score := merit(row, self._prefix)):
+        accuracy, loss = (row.get(f"{self._prefix}_{name}", math.nan) for name in ("accuracy", "loss"))
+        if math.isnan(score := merit(row, self._prefix, self._cross_entropy)):
             return
         self._evaluations_since = 0 if score > self._best else self._evaluations_since + 1
         self._best, stop = max(self._best, score), self._stop

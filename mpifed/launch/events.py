@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from mpifed.errors import BadInput
+from mpifed.experiment.schema import Experiment
 from mpifed.storage.folder import EVENTS_SUFFIX
 
 _FLUSH_SECONDS = 10
@@ -17,10 +18,11 @@ def check_installed() -> None:
 
 
 class Events:
-    def __init__(self, folder: Path, first_round: int) -> None:
+    def __init__(self, folder: Path, first_round: int, experiment: Experiment) -> None:
         """TensorBoard forgets what an earlier launch wrote from that round on."""
         from torch.utils.tensorboard import SummaryWriter
 
+        self._tags = {"epsilon": "imagined_epsilon"} if experiment.privacy.noise_cohort else {}
         self._writer = SummaryWriter(
             str(folder), purge_step=first_round, flush_secs=_FLUSH_SECONDS, filename_suffix=EVENTS_SUFFIX
         )
@@ -28,7 +30,7 @@ class Events:
     def add(self, row: Mapping[str, float]) -> None:
         for name, value in row.items():
             if name != "round" and not math.isnan(value):
-                self._writer.add_scalar(name, value, int(row["round"]))
+                self._writer.add_scalar(self._tags.get(name, name), value, int(row["round"]))
 
     def close(self) -> None:
         self._writer.close()

@@ -1,11 +1,10 @@
 """One launch of one experiment: claiming its folder, and starting or resuming it there."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from mpifed.errors import Interrupted
+from mpifed.errors import BadInput, Interrupted
 from mpifed.evaluation.measure import Scores
 from mpifed.experiment.schema import Experiment
 from mpifed.launch import events
@@ -17,26 +16,46 @@ from mpifed.launch.memory import warn_if_short
 from mpifed.launch.options import Options, Outcome
 from mpifed.launch.provenance import describe_launch
 from mpifed.launch.recorder import Recorder
-from mpifed.launch.reproducibility import reproducibly
+from mpifed.launch.reproducibility import lacks_deterministic_kernel, reproducibly
 from mpifed.launch.resuming import Earlier, find_earlier, with_earlier_engine
 from mpifed.launch.round_loop import Launch, run_rounds
 from mpifed.parallel.alarm import Alarm
+from mpifed.parallel.devices import with_gpu_sharers
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.setting_up import set_up
 from mpifed.simulation import Simulation
 from mpifed.storage.folder import RunFolder
+from mpifed.storage.protection import Inputs, inputs_of, refuse_to_write_over
 from mpifed.storage.trace_writer import TraceWriter
 
 log = logging.getLogger(__name__)
 
 
 def execute(experiment: Experiment, out: Path, world: World, options: Options) -> Outcome:
+    """On a GPU it insists on deterministic kernels, unless the run needs one that torch lacks."""
     reuse_freed_memory()
+    world.on_root(lambda: refuse_to_write_over(out, files_read(experiment, options)))
+    world = with_gpu_sharers(world, [experiment.run.device])
+    try:
+        return _launch(experiment, out, world, options, strict=True)
+    except BadInput as failure:
+        if not lacks_deterministic_kernel(failure):
+            raise
+    log.warning("torch has no deterministic kernel for an operation of this run, so its last bits may vary.")
+    return _launch(experiment, out, world, options, strict=False)
+
+
+def files_read(experiment: Experiment, options: Options) -> Inputs:
+    own_file = [("The experiment", options.file)] if options.file else []
+    return inputs_of(experiment.model_dump()) + own_file
+
+
+def _launch(experiment: Experiment, out: Path, world: World, options: Options, strict: bool) -> Outcome:
     with ExitStack() as stack:
         stack.enter_context(options.stopper.watched(world.name, has_company=world.size > 1))
-        stack.enter_context(reproducibly(experiment, world))
+        stack.enter_context(reproducibly(experiment, world, strict))
         try:
             problem = prepared(experiment, world, options)
             folder = RunFolder(out)
@@ -46,6 +65,8 @@ def execute(experiment: Experiment, out: Path, world: World, options: Options) -
                     stack.callback(folder.release)
                 fingerprints, earlier = inspect_folder(out, problem, world, options)
             if earlier and earlier.is_over(experiment):
+                if earlier.changed_code:
+                    log.warning(f"{out} is finished, so its results are those of your earlier code.")
                 return Outcome(earlier.header.status, earlier.header.reason, earlier.header.last_round, 0)
             problem = with_earlier_engine(problem, earlier.header) if earlier else problem
             with world.together(), options.stopper.at_once():
@@ -75,10 +96,10 @@ def prepared(experiment: Experiment, world: World, options: Options) -> Problem:
 def inspect_folder(out: Path, problem: Problem, world: World, options: Options) -> tuple[Fingerprints, Earlier | None]:
     """On all ranks together."""
     fingerprints = world.on_root(lambda: take_fingerprints(problem))
-    return fingerprints, find_earlier(out, problem.experiment, fingerprints, options.overwrite, world)
+    return fingerprints, find_earlier(out, problem.experiment, fingerprints, options, world)
 
 
-def _recovered_rounds(folder: RunFolder, earlier: Earlier, columns: Sequence[str]) -> dict[str, Array]:
+def _recovered_rounds(folder: RunFolder, earlier: Earlier) -> dict[str, Array]:
     """It first publishes the rows that a killed job left beside the trace."""
     from mpifed.storage.reading import read_columns  # it brings pandas, which is slow to import
 
@@ -86,7 +107,7 @@ def _recovered_rounds(folder: RunFolder, earlier: Earlier, columns: Sequence[str
         with folder.reporting_faults():
             (writer := TraceWriter(folder)).continue_published()
             writer.publish(last=True)
-    return read_columns(folder.path, {"rounds": columns})[1]["rounds"]
+    return read_columns(folder.path, {"rounds": None})[1]["rounds"]
 
 
 def _open(
@@ -99,14 +120,17 @@ def _open(
 ) -> Launch:
     problem, world, number = simulation.problem, simulation.world, earlier.checkpoint.round if earlier else 0
     described = describe_launch(problem, world, number, options.stopper.elapsed())
+    described |= {"code": fingerprints.code, "accepted_changes": earlier.changed_code if earlier else []}
     launches = [*(earlier.header.launches if earlier else ()), described]
     recorder = Recorder(simulation, folder, launches, options.case, fingerprints.inputs)
     stack.callback(recorder.close)
     with options.stopper.excused():
         archive = Archive(simulation, folder, recorder, fingerprints, earlier.checkpoint if earlier else None)
     launch = Launch(simulation, recorder, archive, ending := Ending(problem, simulation.state), [])
-    if earlier and problem.experiment.stop.by_validation:
-        ending.recall(world.on_root(lambda: _recovered_rounds(folder, earlier, ending.columns)), number)
+    if earlier and (problem.experiment.stop.by_validation or archive.best.starts_late):
+        rounds = world.on_root(lambda: _recovered_rounds(folder, earlier))
+        ending.recall(rounds, number)
+        archive.best.recall(rounds, simulation.state)
     scores = _opening_scores(simulation, ending, earlier)
     if scores:
         archive.best.note(simulation.state, scores.row)
@@ -125,7 +149,7 @@ def _open(
             archive.on_root(folder.clear)
         archive.save()
     if problem.experiment.run.tensorboard and world.rank == 0:
-        stack.callback((writer := events.Events(folder.path, number + (not scores))).close)
+        stack.callback((writer := events.Events(folder.path, number + (not scores), problem.experiment)).close)
         writer.add({"round": number, **(scores or Scores()).row})
         launch.listeners.append(writer.add)
     log.info(

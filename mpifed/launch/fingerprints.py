@@ -4,23 +4,24 @@ import contextlib
 import hashlib
 import inspect
 import json
-import site
 import sys
-import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from mpifed.experiment.keys import flatten, is_reference
 from mpifed.experiment.passed import digest_of
-from mpifed.files.references import lent
+from mpifed.files.references import files_of, lent, resolve
+from mpifed.files.source_code import digest_of_file
+from mpifed.launch.passed_code import PassedCode
 from mpifed.models.layout import Role
 from mpifed.models.starting_weights import starting_file
 from mpifed.rounds.problem import Problem
 
 CODE = "code"
+_DIGITS = 16
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Fingerprints:
     inputs: dict[str, str | None]
     """A change in any but `CODE` makes it another run."""
     sources: dict[str, str]
-    """Of the user's modules and functions."""
+    """Of the user's modules and functions, byte for byte. Like `CODE`, they serve where a trace records no `code`."""
+    code: dict[str, str]
+    """Of the user's files, functions and variables that the run uses, without comments and layout."""
 
 
 def take_fingerprints(problem: Problem) -> Fingerprints:
@@ -48,7 +51,45 @@ def take_fingerprints(problem: Problem) -> Fingerprints:
         "the model's frozen part": _digest(tensor.cpu().contiguous().numpy().data for tensor in constants),
         CODE: _code_digest(problem, references),
     }
-    return Fingerprints(inputs, _imported_modules() | _interactive_functions(problem) if references else {})
+    files, passed = _users_code(settings)
+    modules = {f"the module {name}": _file_digest(file) for file, name in files.items() if not name.startswith("_")}
+    sources = modules | _interactive_functions(problem) if references else {}
+    return Fingerprints(inputs, sources, _by_name(files, passed))
+
+
+def _users_code(settings: Mapping[str, Any]) -> tuple[dict[Path, str], PassedCode]:
+    """A factory of data is left out, since the data that it gives has a digest."""
+    files: dict[Path, str] = {}
+    passed = PassedCode()
+    for key, value in settings.items():
+        if key == "data.factory" or key.startswith("data.args."):
+            continue
+        counts_weights = key != "model.factory" and not key.startswith("model.args.")
+        if is_reference(key) and (value in lent() or value.startswith("__main__:")):
+            passed.add(key, resolve(value), counts_weights)
+        elif is_reference(key) and ":" in value:
+            files |= files_of(value)
+        elif ".args." in key and not _is_plain(value):
+            passed.add(key, value, counts_weights)
+    return files | passed.files, passed
+
+
+def _is_plain(value: object) -> bool:
+    """Whether the settings that a run stores say all about it."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, bool | int | float | str | PurePath | None) or hasattr(value, "tolist")
+
+
+def _by_name(files: Mapping[Path, str], passed: PassedCode) -> dict[str, str]:
+    """A file goes by its name without its folder, so that it may be moved."""
+    digests = {name: {_digest([repr(one).encode()]) for one in part} for name, part in passed.parts.items()}
+    for file in files:
+        name = f"{file.parent.name}/{file.name}" if file.stem == "__init__" else file.name
+        digests.setdefault(name, set()).add(digest_of_file(file))
+    return {name: _digest(digest.encode() for digest in sorted(some))[:_DIGITS] for name, some in digests.items()}
 
 
 def _code_digest(problem: Problem, references: list[str]) -> str:
@@ -57,20 +98,6 @@ def _code_digest(problem: Problem, references: list[str]) -> str:
     if problem.experiment.model.kind == "python":  # a factory passed from Python may differ within one file
         code += [type(layer).__name__.encode() for layer in problem.model.module.modules()]
     return _digest(code)
-
-
-def _imported_modules() -> dict[str, str]:
-    """All that were not installed, which are those that the user may edit."""
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    libraries.append(str(Path(__file__).parents[1]))
-    found = {}
-    for name, module in sys.modules.copy().items():
-        # A lazy module would load at a plain look.
-        file: Any = type(module).__dictoffset__ and object.__getattribute__(module, "__dict__").get("__file__")
-        is_own = isinstance(file, str) and file.endswith(".py") and not file.startswith(tuple(libraries))
-        if is_own and not name.startswith("_") and Path(file).is_file():
-            found[f"the module {name}"] = _file_digest(file)
-    return found
 
 
 def _interactive_functions(problem: Problem) -> dict[str, str]:

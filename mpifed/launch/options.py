@@ -14,6 +14,9 @@ class Options:
     on_round: Callable[[dict[str, float]], object] | None = None
     stop_after: int | None = None
     overwrite: bool = False
+    accept_changes: bool = False
+    file: Path | None = None
+    """The experiment's, or the sweep's."""
     case: str = ""
     entries: dict[str, Path] = field(default_factory=dict)
     """The cached data of a sweep's runs so far, so that a factory is called once for all."""

@@ -1,7 +1,6 @@
 """Whether what a folder holds is this very experiment, and where it left off."""
 
 import json
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from mpifed.experiment.keys import defining_settings, differing_keys
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
 from mpifed.launch.fingerprints import CODE, Fingerprints
+from mpifed.launch.options import Options
 from mpifed.parallel.world import World
 from mpifed.rounds.problem import Problem
 from mpifed.storage import unpublished
@@ -22,28 +22,33 @@ from mpifed.storage.checkpoint import Checkpoint, damage_among, latest_checkpoin
 from mpifed.storage.folder import TRACE
 from mpifed.storage.header import Header, verified_header
 
-log = logging.getLogger(__name__)
 _CURE = "Choose another --out, or start again with --overwrite."
+_HINTS_FOR_EARLIER_RELEASES = {
+    "the data": " If the files are the same, the release that started the run misread them, as CHANGELOG.md explains.",
+    "the data's split": ' If it held out overlapping samples at random, partition.hold_out = "random" continues it.',
+}
 
 
 @dataclass(frozen=True)
 class Earlier:
     header: Header
     checkpoint: Checkpoint
+    changed_code: list[str]
+    """The user's files, functions and variables that are not as they were in the last launch."""
 
     def is_over(self, experiment: Experiment) -> bool:
         header, is_whole = self.header, self.checkpoint.round == self.header.last_round
         if header.status == "diverged":
-            return is_whole and experiment.rounds > header.last_round
+            return is_whole and experiment.rounds > header.last_round and not self.changed_code
         would_stop_again = bool(header.reason) and header.config["stop"] == experiment.stop.model_dump()
         return header.status == "finished" and is_whole and (header.last_round == experiment.rounds or would_stop_again)
 
 
 def find_earlier(
-    folder: Path, experiment: Experiment, fingerprints: Fingerprints, overwrite: bool, world: World
+    folder: Path, experiment: Experiment, fingerprints: Fingerprints, options: Options, world: World
 ) -> Earlier | None:
     """On all ranks together, since they share the work of checking a checkpoint's parts."""
-    if overwrite and not world.on_root(lambda: written_before_requeue(folder)):
+    if options.overwrite and not world.on_root(lambda: written_before_requeue(folder)):
         return None
     damaged: dict[Path, str] = {}
     while earlier := world.on_root(lambda: _found(folder, experiment, fingerprints, damaged)):
@@ -57,7 +62,20 @@ def find_earlier(
         if not (damage := world.on_root(partial(damage_among, suspects))):
             break
         damaged[checkpoint.path] = damage
+    if earlier and earlier.changed_code and not options.accept_changes:
+        raise _refusal_of_new_code(folder, earlier, experiment)
     return earlier
+
+
+def _refusal_of_new_code(folder: Path, earlier: Earlier, experiment: Experiment) -> BadInput:
+    if earlier.is_over(experiment):
+        state, choice = "finished", "keep the earlier code's results"
+    else:
+        state, choice = f"reached round {earlier.checkpoint.round}", "go on with the new code"
+    return BadInput(
+        f"Your code has changed since the run in {folder} {state}, in {abridged(earlier.changed_code, 5)}. "
+        f"Restore it, or {choice} with --accept-changes. {_CURE}"
+    )
 
 
 def _found(
@@ -80,8 +98,11 @@ def _found(
         raise BadInput(
             f"{folder} has reached round {checkpoint.round}, past rounds = {experiment.rounds}. Raise it. {_CURE}"
         )
-    _check_fingerprints(folder, checkpoint, fingerprints)
-    return Earlier(header, checkpoint)
+    _check_inputs(folder, checkpoint, fingerprints)
+    changed_code = _changed_code(header, checkpoint, fingerprints)
+    if changed_code and not checkpoint.round and not header.last_round:
+        return None  # the earlier code finished no round, so nothing is lost
+    return Earlier(header, checkpoint, changed_code)
 
 
 def written_before_requeue(out: Path) -> bool:
@@ -108,24 +129,27 @@ def with_earlier_engine(problem: Problem, header: Header) -> Problem:
 
 def _check_settings(folder: Path, stored: Mapping[str, Any], experiment: Experiment) -> None:
     there, here = (defining_settings(config) for config in (with_defaults(stored), json.loads(experiment.as_json())))
-    if keys := differing_keys([there, here]):
+    # The fingerprint of the split tells whether another way to hold out made a difference.
+    if keys := [key for key in differing_keys([there, here]) if key != "partition.hold_out"]:
         differences = (f"{key} is {there.get(key)!r:.40} there and {here.get(key)!r:.40} here" for key in keys)
         raise BadInput(f"{folder} holds a different experiment: {abridged(differences)}. {_CURE}")
 
 
-def _check_fingerprints(folder: Path, checkpoint: Checkpoint, fingerprints: Fingerprints) -> None:
+def _check_inputs(folder: Path, checkpoint: Checkpoint, fingerprints: Fingerprints) -> None:
     changed = _changed(json.loads(checkpoint.attributes["fingerprints"]), fingerprints.inputs)
     if inputs := [name for name in changed if name != CODE]:
-        misread = " If the files are the same, mpifed 1.0 misread them." * (
-            checkpoint.version == 1 and inputs[0].startswith("the data")
-        )
-        raise BadInput(f"Since the checkpoint in {folder}, {inputs[0]} has changed. Restore it.{misread} {_CURE}")
-    sources = _changed(json.loads(checkpoint.attributes["sources"]), fingerprints.sources)
-    if changed or sources:
-        where = f", in {abridged(sources, 5)}" if sources else ""
-        log.warning(
-            f"Your code has changed since the checkpoint in {folder}{where}. If its results differ, use --overwrite."
-        )
+        is_of_an_earlier_release = "hold_out" not in json.loads(checkpoint.attributes["config"])["partition"]
+        hint = _HINTS_FOR_EARLIER_RELEASES.get(inputs[0], "") if is_of_an_earlier_release else ""
+        raise BadInput(f"Since the checkpoint in {folder}, {inputs[0]} has changed. Restore it.{hint} {_CURE}")
+
+
+def _changed_code(header: Header, checkpoint: Checkpoint, fingerprints: Fingerprints) -> list[str]:
+    if (stored := header.launches[-1].get("code")) is not None:
+        return [name for name in stored | fingerprints.code if stored.get(name) != fingerprints.code.get(name)]
+    changed = _changed(json.loads(checkpoint.attributes["sources"]), fingerprints.sources)
+    if not changed and CODE in _changed(json.loads(checkpoint.attributes["fingerprints"]), fingerprints.inputs):
+        return list(fingerprints.code)  # one digest stands for them all
+    return changed
 
 
 def _changed(stored: Mapping[str, str | None], now: Mapping[str, str | None]) -> list[str]:

@@ -9,13 +9,15 @@ from pathlib import Path
 from mpifed.data import corpus
 from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
-from mpifed.launch.execution import execute, inspect_folder, prepared
+from mpifed.launch.execution import execute, files_read, inspect_folder, prepared
 from mpifed.launch.options import Options, Outcome
 from mpifed.launch.quiet import silenced, without_repeats
 from mpifed.launch.reproducibility import reproducibly
 from mpifed.launch.resuming import written_before_requeue
+from mpifed.parallel.devices import with_gpu_sharers
 from mpifed.parallel.world import World
 from mpifed.storage.folder import RunFolder
+from mpifed.storage.protection import Inputs, refuse_to_write_over
 
 log = logging.getLogger(__name__)
 
@@ -31,10 +33,14 @@ def run_sweep(
     """The outcomes, on every rank. Each group of ranks takes its turn of the runs."""
     mine = runs[world.rank // group.size :: world.size // group.size]
     outcomes: list[Outcome] = []
+    devices = [run.experiment.run.device for run in runs]
+    group = dataclasses.replace(group, gpu_sharers=with_gpu_sharers(world, devices).gpu_sharers)
+    # One run may start from another's model.
+    inputs = world.on_root(lambda: list({one for run in runs for one in files_read(run.experiment, options)}))
     with world.together(), silenced():  # each run will say its piece when it starts
         for run in mine:
             if not _reason_to_stop(group, options):
-                _check(run, out / run.name, group, options)
+                _check(run, out / run.name, group, options, inputs)
     if options.overwrite:
         if reason := _reason_to_stop(world, options):
             if world.rank == 0:
@@ -65,12 +71,14 @@ def group_of(world: World, ranks_per_run: int | None) -> World:
     return world.split(size)
 
 
-def _check(run: SweepRun, folder: Path, group: World, options: Options) -> None:
+def _check(run: SweepRun, folder: Path, group: World, options: Options, inputs: Inputs) -> None:
     """All that can be refused is refused now, and not after the runs before it."""
     with _named(run), reproducibly(run.experiment, group), suppress(Interrupted):
         with options.stopper.watched(group.name, has_company=group.size > 1):
             problem = prepared(run.experiment, group, options)
-        inspect_folder(folder, problem, group, options)
+        _, earlier = inspect_folder(folder, problem, group, options)
+        if not (earlier and earlier.is_over(run.experiment)):
+            group.on_root(lambda: refuse_to_write_over(folder, inputs))
 
 
 def _clear(path: Path) -> None:

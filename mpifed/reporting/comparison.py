@@ -18,10 +18,10 @@ class Measure:
     column: str
     validation: str | None = None
 
-    @property
-    def sign(self) -> int:
-        """Makes larger values the better ones."""
-        return 1 if self.name.endswith("accuracy") else -1
+
+def sign_of(column: str) -> int:
+    """Makes larger values the better ones."""
+    return 1 if column.endswith("accuracy") else -1
 
 
 # A report uses the first kind that any of its runs has.
@@ -63,21 +63,37 @@ class Line:
     def finals(self, column: str) -> list[float]:
         return [float(run.rounds[column][self.last_evaluated(run)]) for run in self.runs if run.has(column)]
 
-    def at_best_round(self, column: str) -> list[float]:
-        judge = self.measure.validation if self.validated and self.measure.validation else self.measure.column
-        return [float(run.rounds[column][np.nanargmax(self.measure.sign * run.rounds[judge])]) for run in self.runs]
+    @property
+    def judges(self) -> list[str]:
+        """The columns that may choose its best round, the most fitting first. None is of the test set."""
+        if self.measure.validation is None:
+            return [self.measure.column]
+        if not self.validated:
+            return []
+        perplexity = self.measure.validation.rpartition("_")[0] + "_perplexity"
+        has_perplexity = all(run.has(perplexity) for run in self.runs)
+        return [perplexity] * has_perplexity + [self.measure.validation]
 
-    def merit(self, on_validation: bool) -> float:
+    def at_best_round(self, column: str, judge: str | None = None) -> list[float]:
+        """It is empty without validation samples."""
+        if not self.judges:
+            return []
+        judge = judge or self.judges[0]
+        runs = [run for run in self.runs if run.has(column)]
+        return [float(run.rounds[column][np.nanargmax(sign_of(judge) * run.rounds[judge])]) for run in runs]
+
+    def merit(self, by_perplexity: bool) -> float:
         if len(self.runs) < len(self.series.runs):
             return -math.inf
-        column = self.measure.validation if on_validation and self.measure.validation else self.measure.column
-        return self.measure.sign * float(np.mean(self.at_best_round(column)))
+        judge = self.judges[0 if by_perplexity else -1]
+        return sign_of(judge) * float(np.mean(self.at_best_round(judge, judge)))
 
     def to_target(self, target: float) -> list[tuple[float, float, float]]:
-        """Rounds, simulated time and bytes, for each run that gets there."""
-        reached = []
-        for run in self.runs:
-            for row in np.flatnonzero(self.measure.sign * (run.rounds[self.measure.column] - target) >= 0)[:1]:
+        """Rounds, simulated time and bytes, for each of the series' runs that gets there."""
+        reached, column = [], self.measure.column
+        for run in self.series.runs:
+            rows = np.flatnonzero(sign_of(column) * (run.rounds[column] - target) >= 0) if run.has(column) else ()
+            for row in rows[:1]:
                 reached.append((float(row), run.rounds["sim_time"][row], run.traffic[row]))
         return reached
 
@@ -86,12 +102,16 @@ class Comparison:
     def __init__(self, series: Sequence[Series], target: float | None = None, tuned: bool = False) -> None:
         runs = [run for one in series for run in one.runs]
         self.kind = next((one for one in MEASURES if any(run.has(one.column) for run in runs)), MEASURES[-1]).name
-        self.is_accuracy, self.is_on_test = self.kind.endswith("accuracy"), self.kind in ("accuracy", "loss")
+        self.is_accuracy = self.kind.endswith("accuracy")
         if target is not None and not (0 <= target <= 1 if self.is_accuracy else math.isfinite(target)):
             raise BadInput(f"--target is {target:g}, which is no {self.kind}. Write an accuracy of 80% as 0.8.")
         self.target, self.lines = target, [line for one in series for line in _lines(one, self.kind)]
         self.validated = all(line.validated for line in self.lines if line.runs)
-        self.ranked = sorted(self.lines, key=lambda line: -line.merit(self.validated))
+        counted = [line for line in self.lines if line.runs]
+        self.can_choose = all(line.judges for line in counted)
+        self.by_perplexity = self.can_choose and all(line.judges[0].endswith("perplexity") for line in counted)
+        self.ranked = sorted(self.lines, key=lambda line: -self._merit(line))
+        """In their own order, if nothing but the test set could rank them."""
         self.is_tuned, self.at_an_edge = tuned, list[str]()
         if tuned:
             self._keep_the_best()
@@ -99,7 +119,7 @@ class Comparison:
     def best_of_each_family(self) -> list[Line]:
         best: dict[tuple[str, str], Line] = {}
         for line in self.ranked:
-            if line.merit(self.validated) > -math.inf:
+            if self._merit(line) > -math.inf:
                 best.setdefault(line.family, line)
         return list(best.values())
 
@@ -108,8 +128,11 @@ class Comparison:
         rivals = Counter(line.family for line in self.lines)
         return [line for line in self.best_of_each_family() if rivals[line.family] > 1]
 
+    def _merit(self, line: Line) -> float:
+        return line.merit(self.by_perplexity) if self.can_choose else -math.inf
+
     def _keep_the_best(self) -> None:
-        if self.is_on_test and not self.validated:
+        if not self.can_choose:
             lacking = next(line for line in self.lines if line.runs and not line.validated)
             raise BadInput(
                 f"--tuned chooses on validation samples, and {lacking.series.name} has none. "

@@ -18,6 +18,7 @@ _X_LABELS = {
     "round": "round",
     "sim_time": "simulated time (s)",
     "epsilon": "epsilon",
+    "imagined_epsilon": "imagined epsilon",
     "bytes_up": "bytes uploaded",
     "joules": "energy (J)",
 }
@@ -34,7 +35,8 @@ class _Panel:
 def curve_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     shown = comparison.ranked[:MOST_LINES]
     lines = [line for line in comparison.lines if line in shown]
-    left_out = f" Only the best {MOST_LINES} series are drawn." * (len(lines) < len(comparison.lines))
+    which = "best" if comparison.can_choose else "first"
+    left_out = f" Only the {which} {MOST_LINES} series are drawn." * (len(lines) < len(comparison.lines))
     over_both = {
         "accuracy": ("Accuracy", "test_accuracy", "personal_accuracy"),
         "loss": ("Test loss", "test_loss", "personal_loss"),
@@ -78,10 +80,13 @@ def curve_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
 def _costs(runs: Sequence[Run]) -> dict[str, str]:
     """Those that some run has, each with what the caption says of it."""
     costs = {}
-    if private := [run.header.config["privacy"] for run in runs if run.has("epsilon")]:
-        deltas = ", ".join(sorted({f"{settings['delta']:g}" for settings in private}))
-        imagined = " With noise_cohort, it is that of an imagined, larger run."
-        costs["epsilon"] = f" Epsilon is at delta {deltas}." + imagined * any(one["noise_cohort"] for one in private)
+    captions = {
+        "epsilon": " Epsilon is at delta {}.",
+        "imagined_epsilon": " The imagined epsilon is that of a larger run with noise_cohort, at delta {}.",
+    }
+    for column, caption in captions.items():
+        if deltas := {f"{run.header.config['privacy']['delta']:g}" for run in runs if run.has(column)}:
+            costs[column] = caption.format(", ".join(sorted(deltas)))
     if any(run.header.config["compression"]["kind"] != "none" for run in runs):
         costs["bytes_up"] = ""
     if any(run.has("joules") for run in runs):

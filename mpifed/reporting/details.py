@@ -27,7 +27,8 @@ Runs = Mapping[str, Run]
 def detail_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     by_name = {line.series.name: line.series for line in (*comparison.best_of_each_family(), *comparison.ranked)}
     runs = {name: series.runs[0] for name, series in sorted(list(by_name.items())[:_MOST_RUNS])}
-    which = f"the best {len(runs)} of {len(by_name)} series" if len(runs) < len(by_name) else "each series"
+    chosen = "best" if comparison.can_choose else "first"
+    which = f"the {chosen} {len(runs)} of {len(by_name)} series" if len(runs) < len(by_name) else "each series"
     for draw in (_weights, _timeline, _labels, _accuracies, _real_time):
         for exhibit in draw(runs):
             yield Exhibit(

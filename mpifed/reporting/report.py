@@ -7,10 +7,10 @@ from pathlib import Path
 from mpifed.errors import BadInput, abridged
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.page import write_page
-from mpifed.reporting.runs import load_series
+from mpifed.reporting.runs import Series, load_series
 from mpifed.reporting.table import Table
 from mpifed.reporting.table_files import FORMATS
-from mpifed.storage.folder import refuse_to_replace
+from mpifed.storage.protection import inputs_of, refuse_to_replace
 from mpifed.storage.reading import warn_of
 
 
@@ -31,19 +31,31 @@ class Request:
 
 def compared(request: Request) -> tuple[Table, list[str]]:
     """And what was wrong with the runs that are left out."""
-    refuse_to_replace(request.page, "--out")
     if request.table and request.table.suffix.lower() not in FORMATS:
         raise BadInput(f"--table is {request.table}, and its ending gives the format. Use one of {abridged(FORMATS)}.")
     series, faults = load_series(request.folders)
+    _refuse_to_replace_inputs(request, series)
     warn_of(faults)
     return Table(Comparison(series, request.target, request.tuned)), faults
+
+
+def _refuse_to_replace_inputs(request: Request, series: Sequence[Series]) -> None:
+    inputs = list({found for one in series for run in one.runs for found in inputs_of(run.header.config)})
+    refuse_to_replace(request.page, "--out", inputs)
+    if request.table:
+        refuse_to_replace(request.table, "--table", inputs)
+    if request.figures:
+        configs = [one.runs[0].header.config["data"] for one in series]
+        pictures = [Path(data["path"]).resolve() for data in configs if data["kind"] == "image_folder"]
+        if any(map(request.figures.resolve().is_relative_to, pictures)):
+            raise BadInput(f"--figures is {request.figures}, where a run reads its pictures. Name another folder.")
 
 
 def write_files(table: Table, faults: Sequence[str], request: Request) -> None:
     try:
         if file := request.table:
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(FORMATS[file.suffix.lower()](Table(table.comparison, for_a_paper=True)), "utf-8", "replace")
+            file.write_text(FORMATS[file.suffix.lower()](table), "utf-8", "replace")
         write_page(table, faults, request.page, request.figures)
     except OSError as error:
         raise BadInput(

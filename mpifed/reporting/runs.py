@@ -1,6 +1,5 @@
 """Runs as a report needs them, grouped into series that differ only in their seed."""
 
-import contextlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,12 +10,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpifed.errors import BadInput
-from mpifed.experiment.keys import ARITHMETIC_KEYS, PATH_KEYS, differing_keys, flatten, is_reference
+from mpifed.experiment.keys import differing_keys
+from mpifed.experiment.scores import cross_entropy_column, has_imagined_epsilon, perplexity
 from mpifed.ragged import Array
-from mpifed.storage.folder import CHECKPOINT
 from mpifed.storage.header import Header, header_of
 from mpifed.storage.reading import columns_of, in_stretches, read_each, read_with
+from mpifed.storage.variants import Origin, comparable_settings, variants
 
 _UPDATE_COLUMNS = ("round", "client", "normalizer", "coefficient", "bytes_up", "bytes_down", "joules")
 _BY_CLIENT = ("test_accuracy", "personal_accuracy", "test_loss", "personal_loss")
@@ -34,7 +33,7 @@ class Run:
     """Each client's share of sum c A over all rounds."""
     worst_tenth: Mapping[str, float]
     """By the column of /clients: its mean over the tenth of the clients that do worst."""
-    fingerprints: Mapping[str, str | None]
+    origin: Origin
 
     @property
     def weight_gap(self) -> float:
@@ -60,15 +59,20 @@ class Series:
 def load_series(places: Sequence[Path]) -> tuple[list[Series], list[str]]:
     """And what was wrong with the places that could not be read."""
     found, faults = read_each(places, _load)
-    flat = dict(zip(found, _where_first_found(list(found.values())), strict=True))
-    groups: dict[tuple[str, str, int], list[Run]] = {}
-    repeats: Counter[tuple[str, str, int]] = Counter()
+    origins = [run.origin for run in found.values()]
+    settings = comparable_settings(origins)
+    flat = dict(zip(found, settings, strict=True))
+    variant = dict(zip(found, variants(origins, settings), strict=True))
+    groups: dict[tuple[str, int], list[Run]] = {}
+    repeats: Counter[tuple[str, int]] = Counter()
     for run in found.values():
-        same = (run.header.case, json.dumps(flat[run.path], sort_keys=True))
-        repeats[seeded := (*same, run.header.config["seed"])] += 1  # a copy of a run is not another seed
-        groups.setdefault((*same, repeats[seeded]), []).append(run)
+        same = json.dumps([run.header.case, flat[run.path], variant[run.path]], sort_keys=True)
+        seeded = (same, run.header.config["seed"])
+        repeats[seeded] += 1  # a copy of a run is not another seed
+        groups.setdefault((same, repeats[seeded]), []).append(run)
     members = [sorted(runs, key=lambda run: run.header.config["seed"]) for runs in groups.values()]
-    names = _names([runs[0] for runs in members], [flat[runs[0].path] for runs in members])
+    firsts = [runs[0] for runs in members]
+    names = _names(firsts, [flat[run.path] for run in firsts], [variant[run.path] for run in firsts])
     return [Series(name, runs, flat[runs[0].path]) for name, runs in zip(names, members, strict=True)], faults
 
 
@@ -91,11 +95,15 @@ def _summed_up(path: Path, file: h5py.File) -> Run:
     has_joules = len(file["updates/round"]) and np.isfinite(totals["joules"]).all()
     rounds["joules"] = totals["joules"].cumsum() + (0 if has_joules else np.nan)
     rounds["bytes_up"] = totals["bytes_up"].cumsum()
-    for prefix in ("test", "personal") if header.config["model"]["task"] == "tokens" else ():
-        rounds[f"{prefix}_perplexity"] = np.exp(rounds[f"{prefix}_loss"].clip(max=700))
+    for samples in ("test", "validation", "personal", "personal_validation"):
+        column = cross_entropy_column(header.config["model"], samples)
+        if column in rounds:
+            rounds[f"{samples}_perplexity"] = perplexity(rounds[column])
+    if "epsilon" in rounds and has_imagined_epsilon(header.config):
+        rounds["imagined_epsilon"] = rounds.pop("epsilon")
     worst = {name: _worst_tenth(values, name.endswith("loss")) for name, values in clients.items()}
     traffic, effective = rounds["bytes_up"] + totals["bytes_down"].cumsum(), influence / (influence.sum() or np.nan)
-    return Run(path, header, rounds, traffic, intended, effective, worst, _fingerprints(path, file))
+    return Run(path, header, rounds, traffic, intended, effective, worst, Origin.of(header, file))
 
 
 def _worst_tenth(values: Array, highest_is_worst: bool) -> float:
@@ -103,41 +111,15 @@ def _worst_tenth(values: Array, highest_is_worst: bool) -> float:
     return float(ordered[: -(-len(ordered) // 10)].mean()) if len(ordered) else np.nan
 
 
-def _fingerprints(path: Path, file: h5py.File) -> dict[str, str | None]:
-    """Format 1 has them only in the checkpoint."""
-    stored = file.attrs.get("fingerprints")
-    with contextlib.suppress(BadInput):
-        stored = stored or read_with(path.with_name(CHECKPOINT), lambda beside: beside.attrs["fingerprints"])
-    return dict(json.loads(stored or "{}"))
-
-
-def _where_first_found(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """Each run's settings, in which a file that has only been moved keeps its first place."""
-    places: dict[tuple[str, ...], str] = {}
-    settings = [_settings(run) for run in runs]
-    for run, flat in zip(runs, settings, strict=True):
-        for key, value in flat.items():
-            if key in PATH_KEYS and (digest := run.fingerprints.get("the data" if key == "data.path" else key)):
-                flat[key] = places.setdefault((key, digest), value)
-            elif is_reference(key) and (digest := run.fingerprints.get("code")):
-                flat[key] = places.setdefault((key, digest, Path(value).name), value)
-    return settings
-
-
-def _settings(run: Run) -> dict[str, Any]:
-    """Without the seed, and without what only says how the run was carried out."""
-    flat = flatten(run.header.config)
-    return {key: value for key, value in flat.items() if key in ARITHMETIC_KEYS or not key.startswith(("run.", "seed"))}
-
-
-def _names(runs: Sequence[Run], settings: Sequence[Mapping[str, Any]]) -> list[str]:
+def _names(runs: Sequence[Run], settings: Sequence[Mapping[str, Any]], variant_words: Sequence[str]) -> list[str]:
     cases, words = [run.header.case for run in runs], {}
     for case in set(cases):
         words[case] = _telling_keys([flat for flat, its in zip(settings, cases, strict=True) if its == case])
     names = []
-    for case, flat in zip(cases, settings, strict=True):
+    for case, flat, variant in zip(cases, settings, variant_words, strict=True):
         told = [_worded(word, flat[key]) for key, word in words[case].items() if flat.get(key) not in (None, {})]
-        names.append(", ".join([case] * bool(case) + told) or flat["algorithm.kind"])
+        name = ", ".join([case] * bool(case) + told) or flat["algorithm.kind"]
+        names.append(f"{name}, {variant}" if variant else name)
     counts = Counter(names)
     return [
         name if counts[name] == 1 else f"{name} ({'/'.join(run.path.absolute().parts[-3:-1])})"

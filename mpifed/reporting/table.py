@@ -21,9 +21,9 @@ class _Column:
     values: Callable[[Line], Values]
     """One for each of the line's runs that has one."""
     worded: Callable[[Values], str]
-    when_empty: str = "-"
-    counts_runs: bool = False
-    """If only some have a value."""
+    when_empty: Callable[[Line], str] = lambda line: "-"
+    summary: str = "mean"
+    """The method of pandas that makes one number of the values."""
 
 
 def rounded(value: float) -> str:
@@ -35,9 +35,9 @@ def rounded(value: float) -> str:
 
 
 class Table:
-    def __init__(self, comparison: Comparison, for_a_paper: bool = False) -> None:
-        """A paper gets no figure of a round that was chosen on the test set."""
-        self.comparison, self._has_best = comparison, comparison.validated or not for_a_paper
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+        self._has_best = any(line.judges for line in comparison.lines if line.runs)
         self._columns = list(self._all_columns())
 
     def header(self) -> list[str]:
@@ -54,7 +54,7 @@ class Table:
             row: dict[str, object] = {"series": line.label, "seeds": len(line.runs)}
             for column in self._columns:
                 values = pd.Series(column.values(line), dtype=float)
-                row |= {column.name: values.mean(), f"{column.name} sd": values.std()}
+                row |= {column.name: values.agg(column.summary), f"{column.name} sd": values.std()}
             if (target := self.comparison.target) is not None:
                 row["seeds at target"] = len(line.to_target(target))
             statuses = Counter(run.header.status for run in line.series.runs)
@@ -73,7 +73,9 @@ class Table:
             notes.append(
                 f"An unfinished run's final value is its latest evaluation, as early as round {min(unfinished)}."
             )
-        notes += self._on_choices(counted) if self._has_best else []
+        notes += self._on_choices(counted)
+        if any(column.name == "imagined epsilon" for column in self._columns):
+            notes.append("The imagined epsilon is that of a larger run with privacy.noise_cohort, not of this one.")
         if any(column.name == "worst tenth" for column in self._columns):
             notes.append("The worst tenth is the mean over that share of the clients.")
         notes.append(
@@ -83,19 +85,18 @@ class Table:
         if comparison.target is not None:
             target = (_percent if comparison.is_accuracy else _number)([comparison.target])
             notes.append(f"The target is {target}. Time is simulated, and bytes go both ways.")
+            notes.append("A series has a mean to the target only if every seed got there.")
         return notes
 
     def _on_choices(self, counted: Sequence[Line]) -> Iterator[str]:
-        comparison, kind = self.comparison, self.comparison.kind
-        if unvalidated := [line for line in counted if not line.validated]:
-            who = "" if len(unvalidated) == len(counted) else " of the series marked †"
-            source = "the test set, which flatters it" if comparison.is_on_test else f"the {kind} itself"
-            yield f"The best round{who} was chosen on {source}."
-        if len(unvalidated) < len(counted):
-            yield f"The best round{' of the others' * bool(unvalidated)} was chosen on validation samples."
-        source = (
-            "validation samples" if comparison.validated else "the test set" if comparison.is_on_test else f"the {kind}"
-        )
+        comparison = self.comparison
+        source = "validation samples" if any(line.validated for line in counted) else f"the {comparison.kind}"
+        if self._has_best:
+            yield f"The best round was chosen on {source}."
+            if any(line.judges[0].endswith("perplexity") for line in counted if line.judges):
+                yield "A language model is judged by its perplexity."
+        if not comparison.can_choose:
+            yield "Nothing is chosen where there are no validation samples. See partition.validation_fraction."
         if comparison.is_tuned:
             yield f"Each case or algorithm has the settings whose best round did best on {source}."
             if edges := dict.fromkeys(comparison.at_an_edge):
@@ -117,6 +118,7 @@ class Table:
         metrics = {name.removeprefix("personal_") for run in runs for name in run.rounds}
         optional = [
             _Column("final perplexity", partial(_finals, "test_perplexity", "personal_perplexity"), _number),
+            _Column("best perplexity", _best_perplexity, _number),
             _Column("worst tenth", _worst_tenth, worded),
             _Column(f"unseen {kind}", partial(_finals, f"unseen_{kind}", ""), worded),
             *(
@@ -124,15 +126,16 @@ class Table:
                 for name in sorted(metrics)
                 if name.startswith("metric_")
             ),
-            _Column("epsilon", partial(_finals, "epsilon", "epsilon"), _epsilon),
+            _Column("epsilon", partial(_finals, "epsilon", "epsilon"), _epsilon, summary="max"),
+            _Column(
+                "imagined epsilon", partial(_finals, "imagined_epsilon", "imagined_epsilon"), _epsilon, summary="max"
+            ),
             _Column("energy", partial(_finals, "joules", "joules"), partial(_mean, unit=" J")),
         ]
         yield from (column for column in optional if any(column.values(line) for line in comparison.lines))
         yield _Column("weight_gap", _weight_gaps, lambda values: f"{np.mean(values):.3f}")
         if (target := comparison.target) is not None:
-            yield _Column(
-                "rounds to target", partial(_to_target, target, 0), _mean, when_empty="never", counts_runs=True
-            )
+            yield _Column("rounds to target", partial(_to_target, target, 0), _mean, partial(_short_of_target, target))
             yield _Column("time to target", partial(_to_target, target, 1), partial(_mean, unit=" s"))
             yield _Column(
                 "bytes to target", partial(_to_target, target, 2), lambda values: in_bytes(float(np.mean(values)))
@@ -141,15 +144,14 @@ class Table:
     def _cells(self, line: Line, is_starred: bool) -> list[str]:
         statuses = Counter(run.header.status for run in line.series.runs if run.header.status != "finished")
         seeds = str(len(line.runs)) + "".join(f" ({count} {status})" for status, count in statuses.items())
-        is_mixed = (
-            bool(line.runs) and not line.validated and any(one.validated and one.runs for one in self.comparison.lines)
-        )
-        cells = [line.label + (" †" * is_mixed + " *" * is_starred) * self._has_best, seeds]
+        cells = [line.label + " *" * is_starred, seeds]
         for column in self._columns:
-            cells.append(column.worded(values) if (values := column.values(line)) else column.when_empty)
-            if column.counts_runs and 0 < len(values) < len(line.runs):
-                cells[-1] += f" ({len(values)} of {len(line.runs)})"
+            cells.append(column.worded(values) if (values := column.values(line)) else column.when_empty(line))
         return cells
+
+
+def _best_perplexity(line: Line) -> Values:
+    return line.at_best_round("personal_perplexity" if line.measure.model == "personal" else "test_perplexity")
 
 
 def _finals(of_the_global_model: str, of_personal_ones: str, line: Line) -> Values:
@@ -165,7 +167,14 @@ def _weight_gaps(line: Line) -> Values:
 
 
 def _to_target(target: float, cost: int, line: Line) -> Values:
-    return [costs[cost] for costs in line.to_target(target)]
+    """A mean over only the seeds that got there would flatter the series."""
+    reached = line.to_target(target)
+    return [costs[cost] for costs in reached] if len(reached) == len(line.series.runs) else []
+
+
+def _short_of_target(target: float, line: Line) -> str:
+    reached = len(line.to_target(target))
+    return f"only {reached} of {len(line.series.runs)} got there" if reached else "never"
 
 
 def _percent(values: Values) -> str:

@@ -70,13 +70,18 @@ class RunFolder:
             if f"{PARTS}/{part.name}" not in but:
                 shutil.rmtree(part, ignore_errors=True) if part.is_dir() else part.unlink(missing_ok=True)
 
+    def own_files(self) -> list[Path]:
+        """All that a run may replace or remove."""
+        events = self.path.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}")
+        return [*(self.path / name for name in (PREVIOUS_CHECKPOINT, CHECKPOINT, TRACE, PARTS)), *events]
+
     def clear(self) -> None:
         """Remove mpifed's own files, and nothing else."""
-        for name in (PREVIOUS_CHECKPOINT, CHECKPOINT, TRACE):
-            (self.path / name).unlink(missing_ok=True)
-        shutil.rmtree(self.path / PARTS, ignore_errors=True)
-        for events in self.path.glob(f"events.out.tfevents.*{EVENTS_SUFFIX}"):
-            events.unlink()
+        for file in self.own_files():
+            if file.name == PARTS:
+                shutil.rmtree(file, ignore_errors=True)
+            else:
+                file.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def reporting_faults(self) -> Iterator[None]:
@@ -94,11 +99,6 @@ class RunFolder:
         for folder in self._created:
             with contextlib.suppress(OSError):
                 folder.rmdir()
-
-
-def refuse_to_replace(file: Path, flag: str) -> None:
-    if file.is_dir() or (file.suffix == ".h5" and file.exists()):
-        raise BadInput(f"{flag} is {file}, which is a folder or a run's own file. Name a new file.")
 
 
 def flush_folders(*folders: Path) -> None:

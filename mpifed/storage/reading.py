@@ -4,24 +4,29 @@ import json
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import h5py
+import numpy as np
 import pandas as pd
 
 from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.keys import differing_keys, flatten
+from mpifed.experiment.scores import has_imagined_epsilon
 from mpifed.files.text import existing
 from mpifed.ragged import Array
 from mpifed.storage import hdf5
 from mpifed.storage.columns import TABLES
 from mpifed.storage.folder import TRACE
 from mpifed.storage.header import Header, header_of
+from mpifed.storage.variants import Origin, comparable_settings, variants
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 _SINCE_VERSION_2 = ("joules", "test_loss", "personal_loss")
+_IS_IMAGINED = "epsilon_is_imagined"
 _CURE = "Name a run's folder or its trace.h5."
 
 
@@ -33,7 +38,8 @@ def read_runs(folder: str | os.PathLike[str], table: str = "rounds") -> pd.DataF
         table: `rounds`, `updates`, `clients` or `timings`.
 
     Returns:
-        That table's columns, after `run`, `case` and the settings in which the runs differ.
+        That table's columns, after `run`, `case` and the settings in which the runs differ. If runs with the same
+        settings had different code or data, a column `variant` says which.
 
     Examples:
         >>> _ = mpifed.sweep({"rounds": 2, "sweep": {"seed": [0, 1]}}, out="runs/seeds")
@@ -42,22 +48,38 @@ def read_runs(folder: str | os.PathLike[str], table: str = "rounds") -> pd.DataF
     """
     folder = Path(folder)
     check_table(table)
-    runs, faults = read_each([folder], lambda path: read_columns(path, {table: None}))
+    runs, faults = read_each([folder], lambda path: read_with(path, partial(_origin_and_table, table)))
     warn_of(faults)
-    settings = [flatten(header.config) for header, _ in runs.values()]
-    keys, has_cases = differing_keys(settings), any(header.case for header, _ in runs.values())
+    origins = [origin for origin, _ in runs.values()]
+    settings = [flatten(origin.header.config) for origin in origins]
+    keys, has_cases = differing_keys(settings), any(origin.header.case for origin in origins)
+    words = variants(origins, comparable_settings(origins))
     frames = []
-    for (path, (header, tables)), flat in zip(runs.items(), settings, strict=True):
+    for (path, (origin, columns)), flat, variant in zip(runs.items(), settings, words, strict=True):
         name = (
             path.parent.relative_to(folder)
             if folder.is_dir() and path.parent != folder
             else path.absolute().parent.name
         )
-        labels = {"run": str(name), **({"case": header.case} if has_cases else {})}
+        labels = {"run": str(name), **({"case": origin.header.case} if has_cases else {})}
         labels |= {key: as_cell(flat.get(key)) for key in keys}
-        frame = as_frame(tables[table])
+        labels |= {"variant": variant} if any(words) else {}
+        frame = as_frame(columns)
         frames.append(pd.concat([pd.DataFrame(labels, frame.index), frame], axis=1))
-    return pd.concat(frames, ignore_index=True)
+    joined = pd.concat(frames, ignore_index=True)
+    return joined.fillna({_IS_IMAGINED: 0.0})
+
+
+def _origin_and_table(table: str, file: h5py.File) -> tuple[Origin, dict[str, Array]]:
+    header = header_of(file)
+    return Origin.of(header, file), _labelled(header, columns_of(file[table]))
+
+
+def _labelled(header: Header, columns: dict[str, Array]) -> dict[str, Array]:
+    """A table in pandas or CSV has lost the description that says whose epsilon it holds."""
+    if "epsilon" in columns and has_imagined_epsilon(header.config):
+        return columns | {_IS_IMAGINED: np.ones(len(columns["epsilon"]))}
+    return columns
 
 
 def check_table(table: str) -> None:
@@ -96,13 +118,14 @@ def read_columns(
     path: Path, wanted: Mapping[str, Iterable[str] | None], rows: slice = slice(None)
 ) -> tuple[Header, dict[str, dict[str, Array]]]:
     """The named columns of each table, or all of them."""
-    return read_with(
-        path,
-        lambda file: (
-            header_of(file),
-            {table: columns_of(file[table], names, rows) for table, names in wanted.items()},
-        ),
-    )
+
+    def read(file: h5py.File) -> tuple[Header, dict[str, dict[str, Array]]]:
+        header = header_of(file)
+        return header, {
+            table: _labelled(header, columns_of(file[table], names, rows)) for table, names in wanted.items()
+        }
+
+    return read_with(path, read)
 
 
 @hdf5.retried
