@@ -106,14 +106,13 @@ def test_devices_repeat_over_the_clients(run, text):
 
 
 def test_availability(run):
-    """Client 1 leaves in mid-round, client 2 comes later, and from 6 s to 50 s nobody is there."""
+    """Clients 1 and 0 leave in mid-round, client 2 comes later, and from 4 s to 50 s nobody is there."""
     result = run(THREE, {"rounds": 5}, online("client,start,end,period\n0,0,4,100\n1,0,3,\n2,50,60,\n"))
     jobs = result.updates[["round", "client", "status", "start_time", "compute_seconds"]].to_numpy().tolist()
     assert jobs == [
         [1, 0, 0, 0, 2],
-        [1, 1, 2, 0, 2],
-        [2, 0, 0, 2, 2],
-        [2, 1, 2, 2, 1],
+        [1, 1, 2, 0, 3],
+        [2, 0, 2, 3, 1],
         [3, 2, 0, 50, 10],
         [4, 0, 0, 100, 2],
         [5, 0, 0, 102, 2],

@@ -24,7 +24,8 @@ from mpifed.experiment.fields import (
 )
 from mpifed.experiment.mistakes import table_mistake
 
-Spread = Annotated[float, Field(ge=0, le=10)]
+MAX_SPREAD = 10
+Spread = Annotated[float, Field(ge=0, le=MAX_SPREAD)]
 
 
 class _Cohort(Section):
@@ -199,7 +200,7 @@ class Clock(Section):
     compute_watts: Annotated[PerClient, _NON_NEGATIVE] | None = setting("Power while computing, likewise", None)
     radio_watts: Annotated[PerClient, _NON_NEGATIVE] | None = setting("Power while transferring, likewise", None)
     dropout: Fraction = setting("Chance that a client vanishes in mid-round", 0.0)
-    devices: FilePath | None = setting("CSV of speeds and links, a row a device", None)
+    devices: FilePath | None = setting("CSV with a row a device, and a column for any of the keys above", None)
     availability: FilePath | None = setting("CSV of the intervals in which clients are online", None)
     real_time: NonNegative = setting("Really wait this fraction of the simulated delays", 0.0)
 

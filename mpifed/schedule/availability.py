@@ -6,6 +6,7 @@ from mpifed import ragged
 from mpifed.errors import BadInput
 from mpifed.files.sheet import Sheet
 from mpifed.ragged import Array, Groups
+from mpifed.schedule.unread import name_unread_columns
 
 SAME_INSTANT = 1e-12
 """Times that differ by less than this share are equal, so that 3 x 0.1 s is 0.3 s."""
@@ -80,6 +81,7 @@ class Availability(AlwaysOnline):
 
 def _read_intervals(path: str, clients: int) -> tuple[Array, Array, Array, Array]:
     sheet = Sheet(path, required=["client", "start", "end"])
+    name_unread_columns(sheet, ["client", "start", "end", "period"])
     names = ["client", "start", "end", *(["period"] if "period" in sheet else [])]
     cells = sheet.read(names, optional=["period"])
     client, start, end = cells.numbers.T[:3]

@@ -1,25 +1,31 @@
-"""Each client's speed, links and power, fixed for the whole run."""
+"""Each client's speed, links, power and reliability, fixed for the whole run."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.fields import changed_keys
-from mpifed.experiment.timing import Clock, Exponential, Lognormal, Pareto, PerClient, Uniform
+from mpifed.experiment.timing import MAX_SPREAD, Clock, Exponential, Lognormal, Pareto, PerClient, Uniform
 from mpifed.files.sheet import Sheet, column_key
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, normal, uniform
+from mpifed.schedule.unread import name_unread_columns
 
-_CSV_COLUMNS = ("step_seconds", "uplink_mbps", "downlink_mbps")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Speeds:
+    """Each field is a key of `[clock]` with a value for each client, and may be a column of `clock.devices`."""
+
     step_seconds: Array
     uplink_mbps: Array
     downlink_mbps: Array
     latency_seconds: Array
+    jitter: Array
+    dropout: Array
     compute_watts: Array
     radio_watts: Array
     """Both are NaN if neither is given."""
@@ -31,26 +37,36 @@ class Speeds:
         )
 
 
+_COLUMNS = [field.name for field in fields(Speeds)]
+_WATTS = ("compute_watts", "radio_watts")
+_POSITIVE = ("step_seconds", "uplink_mbps", "downlink_mbps")
+_LARGEST = {"dropout": 1, "jitter": MAX_SPREAD}
+_PURPOSES = {
+    "step_seconds": Purpose.STEP_SECONDS,
+    "uplink_mbps": Purpose.UPLINK,
+    "downlink_mbps": Purpose.DOWNLINK,
+    "latency_seconds": Purpose.LATENCY,
+    "jitter": Purpose.JITTER,
+    "dropout": Purpose.DROPOUT,
+    "compute_watts": Purpose.COMPUTE_WATTS,
+    "radio_watts": Purpose.RADIO_WATTS,
+}
+
+
 def draw_speeds(clock: Clock, clients: int, seed: int) -> Speeds:
-    purposes = {
-        "step_seconds": Purpose.STEP_SECONDS,
-        "uplink_mbps": Purpose.UPLINK,
-        "downlink_mbps": Purpose.DOWNLINK,
-        "latency_seconds": Purpose.LATENCY,
+    from_file = _read_devices(clock.devices, clients) if clock.devices else {}
+    for name in changed_keys(clock):
+        if name in from_file:
+            raise BadInput(f"Both clock.{name} and {clock.devices} give {name}. Remove one of them.")
+    settings = dict(clock)
+    measures_energy = any(name in from_file or settings[name] is not None for name in _WATTS)
+    for name in _WATTS:
+        if settings[name] is None:
+            settings[name] = 0 if measures_energy else np.nan
+    drawn = {
+        name: _values(f"clock.{name}", settings[name], clients, derive(seed, _PURPOSES[name])) for name in _COLUMNS
     }
-    columns = {
-        name: _values(f"clock.{name}", getattr(clock, name), clients, derive(seed, purpose))
-        for name, purpose in purposes.items()
-    }
-    unmeasured = np.nan if clock.compute_watts is None and clock.radio_watts is None else 0
-    for name, purpose in (("compute_watts", Purpose.COMPUTE_WATTS), ("radio_watts", Purpose.RADIO_WATTS)):
-        columns[name] = _values(f"clock.{name}", getattr(clock, name) or unmeasured, clients, derive(seed, purpose))
-    if clock.devices:
-        for name, values in _read_devices(clock.devices).items():
-            if name in changed_keys(clock):
-                raise BadInput(f"Both clock.{name} and {clock.devices} give {name}. Remove one of them.")
-            columns[name] = np.resize(values, clients)
-    return Speeds(**columns)
+    return Speeds(**(drawn | from_file))
 
 
 def one_a_client(key: str, value: float | list[float] | list[int], clients: int) -> Array:
@@ -74,19 +90,34 @@ def _values(name: str, value: PerClient | None, clients: int, key: int) -> Array
             return value.scale * uniform(keys) ** (-1 / value.shape)
 
 
-def _read_devices(path: str) -> dict[str, Array]:
+def _read_devices(path: str, clients: int) -> dict[str, Array]:
+    """The file's columns, each with a value for every client."""
     sheet = Sheet(path, required=["step_seconds"])
     for name in map(column_key, sheet.columns):
-        # Other columns are the user's own business, unless they look like one of ours, mistyped.
-        if name not in _CSV_COLUMNS and ("link" in name or "mbps" in name or "latency" in name):
-            raise BadInput(f"{path} has the column {name}, which is not read. {suggestion(name, _CSV_COLUMNS)}")
-    names = [name for name in _CSV_COLUMNS if name in sheet]
+        # A link under another name or in another unit was surely meant to count.
+        if name not in _COLUMNS and ("link" in name or "mbps" in name or "latency" in name):
+            raise BadInput(f"{path} has the column {name}, which is not read. {suggestion(name, _COLUMNS)}")
+    name_unread_columns(sheet, ["client", *_COLUMNS])
+    names = [name for name in _COLUMNS if name in sheet]
     cells = sheet.read(names)
-    if (cells.numbers <= 0).any():
-        row, column = np.argwhere(cells.numbers <= 0)[0]
-        raise sheet.error(cells.lines[row], f"{names[column]} is {cells.numbers[row, column]:g}. Make it positive.")
+    for name, values in zip(names, cells.numbers.T, strict=True):
+        _check_range(sheet, cells.lines, name, values)
     rows = cells.numbers[_by_client(sheet)] if "client" in sheet else cells.numbers
-    return dict(zip(names, rows.T, strict=True))
+    if len(rows) > clients:
+        log.info(f"{path} has {len(rows):,} devices for {clients:,} clients, so the last ones are left out.")
+    return {name: np.resize(values, clients) for name, values in zip(names, rows.T, strict=True)}
+
+
+def _check_range(sheet: Sheet, lines: Array, name: str, values: Array) -> None:
+    largest = _LARGEST.get(name, np.inf)
+    for is_wrong, cure in (
+        ((values <= 0) & (name in _POSITIVE), "Make it positive."),
+        (values < 0, "Make it 0 or more."),
+        (values > largest, f"Make it {largest:g} at most."),
+    ):
+        if is_wrong.any():
+            row = is_wrong.argmax()
+            raise sheet.error(lines[row], f"{name} is {values[row]:g}. {cure}")
 
 
 def _by_client(sheet: Sheet) -> Array:

@@ -11,6 +11,9 @@ from mpifed.schedule.population import Moment, ran_out
 from mpifed.schedule.selectors import Knowledge, Selector
 from mpifed.schedule.work import Workload
 
+_DIGITS = 9
+"""Durations that agree to this many decimals are equal."""
+
 
 class SynchronousSchedule:
     def __init__(self, experiment: Experiment, selector: Selector, workload: Workload) -> None:
@@ -39,19 +42,23 @@ class SynchronousSchedule:
         )
 
     def _close(self, jobs: Array) -> float:
-        """Mark who comes too late, and return the round's length."""
+        """Mark who comes too late, and return the round's length.
+
+        The server cannot tell a slow client from one that will vanish. So it waits until each job has
+        arrived or vanished, or until `keep` have arrived.
+        """
         spent = durations(jobs)
         arrivals = np.flatnonzero(jobs["status"] == USED)
-        surplus = np.zeros(len(jobs), bool)
-        if keep := self.selector.keep:
-            arrivals = arrivals[np.argsort(spent[arrivals].round(9), kind="stable")]
-            surplus[arrivals[keep:]] = True
-            arrivals = arrivals[:keep]
+        is_late = np.zeros(len(jobs), bool)
+        length = float(spent.max(initial=0))
+        keep = self.selector.keep
+        if keep and len(arrivals) >= keep:
+            arrivals = arrivals[np.argsort(spent[arrivals].round(_DIGITS), kind="stable")]
+            is_late[arrivals[keep:]] = True
+            length = float(spent[arrivals[:keep]].max())
         if isinstance(self._work, TimedWork):
             length = self._work.seconds
-        else:
-            length = float(spent[arrivals].max() if len(arrivals) else spent.max(initial=0))
-        # Whoever is still at work when the round ends gives up, and is free for the next.
-        cut_short(jobs, np.where(surplus, length, np.inf), LATE)
-        cut_short(jobs, np.where((jobs["status"] == DROPPED) & (spent > length), length, np.inf), DROPPED)
+        # Whoever is still at work when the round ends is late, even if it would have vanished afterwards.
+        is_late |= (jobs["status"] == DROPPED) & (spent.round(_DIGITS) > np.round(length, _DIGITS))
+        cut_short(jobs, np.where(is_late, length, np.inf), LATE)
         return length

@@ -29,7 +29,11 @@ class Costs:
 class Workload:
     def __init__(self, experiment: Experiment, samples: Array, costs: Costs, speeds: Speeds) -> None:
         self.samples, self.costs, self.speeds = samples, costs, speeds
-        self._work, self._clock, self._seed = experiment.work, experiment.clock, experiment.seed
+        self._work = experiment.work
+        self._seed = experiment.seed
+        self._has_jitter = bool(speeds.jitter.any())
+        self._has_dropouts = bool(speeds.dropout.any())
+        self._sends_nothing = experiment.algorithm.kind == "local"
         self._batch_size = experiment.local.batch_size
         if isinstance(self._work, TimedWork):
             self._check_deadline(self._work)
@@ -46,21 +50,28 @@ class Workload:
         jobs["batch_size"] = self._batch_size
         jobs["download_seconds"], jobs["upload_seconds"] = self._transfer_seconds(clients)
         step_seconds = self.speeds.step_seconds[clients] * self.costs.gradients_per_step
-        if self._clock.jitter:
-            step_seconds = step_seconds * np.exp(self._clock.jitter * normal(derive(keys, Purpose.JITTER)))
+        if self._has_jitter:
+            step_seconds = step_seconds * np.exp(self.speeds.jitter[clients] * normal(derive(keys, Purpose.JITTER)))
         if isinstance(self._work, TimedWork):
             self._fill_the_time(jobs, step_seconds, self._work)
         else:
             jobs["steps"] = _countable(self._given_steps(clients, keys, self._work), f"Lower work.{self._work.kind}")
             jobs["compute_seconds"] = (jobs["steps"] + self.costs.extra_steps) * step_seconds
-        if self._clock.dropout:
-            # Given that it is below `dropout`, the same draw is a uniform share of the job.
-            share = uniform(derive(keys, Purpose.DROPOUT)) / self._clock.dropout
-            vanishes = (share < 1) & (jobs["status"] == USED)
-            cut_short(jobs, np.where(vanishes, share * durations(jobs), np.inf), DROPPED)
+        if self._has_dropouts:
+            self._drop_at_random(jobs)
         return jobs
 
+    def _drop_at_random(self, jobs: Array) -> None:
+        draws = uniform(derive(jobs["key"], Purpose.DROPOUT))
+        chances = self.speeds.dropout[jobs["client"]]
+        vanishes = (draws < chances) & (jobs["status"] == USED)
+        # Given that it is below the chance, the same draw is a uniform share of the job.
+        shares = draws / np.where(vanishes, chances, 1)
+        cut_short(jobs, np.where(vanishes, shares * durations(jobs), np.inf), DROPPED)
+
     def _transfer_seconds(self, clients: Array) -> tuple[Array, Array]:
+        if self._sends_nothing:
+            return np.zeros(len(clients)), np.zeros(len(clients))
         speeds, latency = self.speeds, self.speeds.latency_seconds[clients]
         down = latency + 8e-6 * self.costs.bytes_down / speeds.downlink_mbps[clients]
         up = latency + 8e-6 * self.costs.bytes_up / speeds.uplink_mbps[clients]
@@ -94,7 +105,7 @@ class Workload:
         clients = np.flatnonzero(self.samples)
         links = np.add(*self._transfer_seconds(clients))
         step = self.speeds.step_seconds[clients] * self.costs.gradients_per_step * (1 + self.costs.extra_steps)
-        luckiest = step * np.exp(-_LUCKIEST_JITTER * self._clock.jitter)
+        luckiest = step * np.exp(-_LUCKIEST_JITTER * self.speeds.jitter[clients])
         if (_whole((work.seconds - links) / luckiest) < 1).all():
             raise BadInput(
                 f"No client can meet the deadline: work.seconds is {work.seconds:g}, and the fastest needs "
