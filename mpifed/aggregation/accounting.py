@@ -5,11 +5,12 @@ import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import torch
 
+from mpifed.aggregation.composition import LossDistribution
 from mpifed.ragged import Array
 
 Participations = Callable[[], Iterator[tuple[Array, Array]]]
@@ -91,16 +92,23 @@ class PoissonAccountant:
 
 @lru_cache(maxsize=4096)  # a sweep asks the same again and again
 def _amplified(rate: float, noise_multiplier: float, rounds: int, delta: float) -> float:
-    return float(_one_round(rate, noise_multiplier).self_compose(rounds).get_epsilon_for_delta(delta))
+    return max(losses.epsilon(rounds, delta) for losses in _one_round(rate, noise_multiplier))
 
 
 @lru_cache(maxsize=1)
-def _one_round(rate: float, noise_multiplier: float) -> Any:
+def _one_round(rate: float, noise_multiplier: float) -> list[LossDistribution]:
+    """The losses when a client is removed, and when one is added."""
     from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
 
     # Little noise would need a vast grid. A coarser one still errs on the safe side.
     interval = _LOSS_INTERVAL * max(_FINEST_NOISE / noise_multiplier, 1) ** 2
-    return from_gaussian_mechanism(noise_multiplier, sampling_prob=rate, value_discretization_interval=interval)
+    both = from_gaussian_mechanism(noise_multiplier, sampling_prob=rate, value_discretization_interval=interval)
+    # dp-accounting has no public way to its probabilities, so setup.cfg bounds its version.
+    tables = [table.to_dense_pmf() for table in (both._pmf_remove, both._pmf_add)]
+    return [
+        LossDistribution(np.asarray(table._probs), int(table._lower_loss), interval, float(table._infinity_mass))
+        for table in tables
+    ]
 
 
 def gaussian_epsilon(mu: float, delta: float) -> float:
