@@ -28,6 +28,7 @@ class Simulation:
         self.state, self.stopwatch = State.initial(self.problem), Stopwatch(self.problem.model.device, self.world)
         self.clients = ClientStates(self.world, len(self.problem.federation.names), self.problem.has_client_state)
         self.evaluator = Evaluator(worker, self.clients)
+        self._has_begun = False
 
     @torch.no_grad()
     def advance(
@@ -38,6 +39,9 @@ class Simulation:
         The array that `votes` gives is added up over the ranks, in the round's own Allreduce.
         """
         problem, worker, clients, stopwatch = self.problem, self._worker, self.clients, self.stopwatch
+        if not self._has_begun:
+            problem.runner.begin_launch(self.world.size, is_resumed=self.state.clock.round > 0)
+            self._has_begun = True
 
         losses = partial(training_losses, worker, self.state.weights)
         plan = problem.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))

@@ -105,7 +105,8 @@ class Troubled(nn.Linear):
 
     def __init__(self, input_shape, outputs, crash_on_rank=None, slow_while=None):
         super().__init__(input_shape[0], outputs)
-        self.crash_on_rank, self.slow_while, self.calls = crash_on_rank, slow_while, 0
+        self.crash_on_rank, self.slow_while = crash_on_rank, slow_while
+        self.register_buffer("calls", torch.tensor(0))
 
     def forward(self, x):
         self.calls += 1
@@ -280,6 +281,7 @@ class Contrasting(mpifed.Algorithm):
     """Uses every member of a block that is for methods with losses of their own."""
 
     client_state, records = ("previous",), ("drift", "round")
+    extra_steps = 2
 
     def train(self, block):
         previous = block.state("previous", default=block.start)

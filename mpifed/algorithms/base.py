@@ -77,7 +77,7 @@ class Algorithm:
     extra_steps = 0
     """What the clock charges for in each job, beyond its own steps."""
     gradients_per_step = 1
-    """What the clock charges for a step."""
+    """What the clock charges for a step. A `train` that takes more gradients than these two allow is refused."""
     vectors_sent = 1
     """Vectors of the model's size that travel each way."""
     pull = 0.0

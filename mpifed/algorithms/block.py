@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mpifed.algorithms.charging import counting_own_gradients
 from mpifed.engine import solvers
 from mpifed.engine.base import Batch, Descent, Engine, aligned, block_copy, empty_block
 from mpifed.engine.feed import Feed
@@ -35,6 +36,8 @@ class LocalTraining:
     solver: Local
     pull: float
     shares: Array
+    is_users: bool
+    """Whether the algorithm is a user's, whose gradients must be counted with care."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Block:
 
     Attributes:
         start (Tensor): The downloaded models. Do not change them.
-        server (Mapping): The server's vectors, by the names in `Algorithm.server_state`. Do not change them either.
+        server (Mapping): The server's vectors as downloaded, by the names in `Algorithm.server_state`. Likewise.
         clients (ndarray): The clients' numbers.
         round (int): The round in which they started.
         lr (float): Its local learning rate.
@@ -84,6 +87,7 @@ class Block:
             self.start = torch.stack([weights.parameters for weights in downloads])
             self.buffers = Buffers(*map(torch.stack, zip(*(weights.buffers for weights in downloads), strict=True)))
         self.kept_buffers: dict[str, Tensor] = {}
+        self.gradients_taken: Array = np.zeros(len(self._jobs), np.int64)
         self._losses: Tensor | None = None
         self._loss_steps, self._draws = self._jobs["steps"], 0
         if training.model.personal:
@@ -156,12 +160,15 @@ class Block:
             )
         y = block_copy(y) if y is self.start else aligned(y.to(self.start.dtype))
         training = self._training
+        only = self._of_the_working(only, len(y))
+        if loss is None:
+            self.gradients_taken[: len(y)] += 1
         if loss is None and only is None:
             return training.engine.gradient(y, self.buffers, batch, training.solver)
 
         def add(rows: Tensor, step: solvers.Step, into: Tensor, scale: float) -> None:
             plain = (
-                own_gradient(training.model, loss, rows, self.buffers, batch)
+                own_gradient(training.model, loss, rows, self.buffers, batch, self.gradients_taken)
                 if loss
                 else training.engine.gradient(rows, self.buffers, batch)
             )
@@ -186,6 +193,7 @@ class Block:
         `pull` draws it towards the downloaded models, and `correction` is added to every gradient.
         `direction(y, *batches)` replaces the gradient; `y` holds the first rows, those still working.
         `loss(y, batch)` replaces the loss, for one client at a time. Nothing moves but what the mask `only` flags.
+        That is one row of flags for all clients, or a row for each.
         """
         training, y = self._training, empty_block(self.start).copy_(self.start if start is None else start)
         jobs, losses = self._jobs, None
@@ -202,14 +210,23 @@ class Block:
             correction = (correction * ~self.personal if training.model.personal else correction).expand_as(y)
         descent = Descent(jobs, training.solver, self.lr, pull, self.start, correction, losses)
         if direction is None and loss is None and only is None and batches == 1:
+            self.gradients_taken += jobs["steps"]
             training.engine.descend(y, self.buffers, descent)
             return y
 
-        along = direction or (lambda rows, first, *_: self.gradient(rows, first, loss, only))
+        def along_the_gradient(rows: Tensor, first: Batch, *_: Batch) -> Tensor:
+            return self.gradient(rows, first, loss, only)
+
+        along = direction or along_the_gradient
+        if direction and training.is_users:
+            along = counting_own_gradients(direction, self.gradients_taken)
         held = None if only is None else y.clone()
 
         def put_back(rows: Tensor) -> Tensor:
-            return rows if only is None or held is None else rows.copy_(torch.where(only, rows, held[: len(rows)]))
+            moves = self._of_the_working(only, len(rows))
+            if moves is None or held is None:
+                return rows
+            return rows.copy_(torch.where(moves.bool(), rows, held[: len(rows)]))
 
         def add(rows: Tensor, step: solvers.Step, into: Tensor, scale: float) -> None:
             into.add_(along(put_back(rows), *step), alpha=scale)
@@ -240,8 +257,23 @@ class Block:
         self.buffers = shared
 
     def alone(self, row: int) -> "Block":
-        """One of the clients, as it was before any training."""
-        return Block(self._training, self.members.only(row), self.server)
+        """One of the clients, as it was before any training. Its gradients count for this block too."""
+        block = Block(self._training, self.members.only(row), self.server)
+        block.gradients_taken = self.gradients_taken[row : row + 1]
+        return block
+
+    def _of_the_working(self, mask: Tensor | None, working: int) -> Tensor | None:
+        """A mask with a row for each client is cut to the first clients, who are still working."""
+        if mask is None or mask.ndim == 0:
+            return mask
+        clients, size = self.start.shape
+        has_rows = mask.ndim == 2 and len(mask) in (1, working, clients)
+        if not (has_rows or mask.ndim == 1) or mask.shape[-1] not in (1, size):
+            raise BadInput(
+                f"The mask `only` has the shape {tuple(mask.shape)}. "
+                f"Give it that of block.start, {(clients, size)}, or of one of its rows."
+            )
+        return mask[:working] if has_rows else mask
 
     def _column(self, values: Array) -> Tensor:
         return self._training.feed.store.put(values[:, None].astype(float))

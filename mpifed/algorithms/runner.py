@@ -17,6 +17,8 @@ from mpifed.storage.columns import Column
 class Runner(Part):
     """Calls a built-in algorithm as it is."""
 
+    is_users = False
+
     def __init__(self, algorithm: Algorithm, finetune_steps: int | None = None) -> None:
         self.algorithm, self._finetune_steps = algorithm, finetune_steps
         self.personalizes = algorithm.personal or bool(finetune_steps)
@@ -33,6 +35,9 @@ class Runner(Part):
     def initial_server_state(self, parameters: Tensor) -> dict[str, Tensor]:
         return {name: torch.zeros_like(parameters) for name in self.summed}
 
+    def begin_launch(self, ranks: int, is_resumed: bool) -> None:
+        """Called before the first round that this process runs."""
+
     def transfer_bytes(self, model_bytes: int, vector_bytes: int) -> int:
         """Each way. The first vector is the model itself, with its buffers."""
         vectors = self.algorithm.vectors_sent
@@ -40,7 +45,7 @@ class Runner(Part):
 
     def trait(self, solver: Local, started: int) -> float:
         """What the jobs of a block must have in common, of the rounds in which they started."""
-        return solver.rate(started)
+        return started if self.summed else solver.rate(started)
 
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:
         return self.algorithm.coefficients(cohort)

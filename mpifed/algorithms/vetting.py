@@ -1,5 +1,6 @@
 """Running a user's algorithm. Each mistake that is caught here would otherwise give wrong numbers in silence."""
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,8 @@ from torch import Tensor
 from mpifed import attributes
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.block import Block
+from mpifed.algorithms.charging import Allowance, check_declared_costs
+from mpifed.algorithms.replaying import Call, copy_of, differ, replayed
 from mpifed.algorithms.runner import Runner
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.learning import Local
@@ -21,24 +24,47 @@ from mpifed.randomness import Purpose, derive, global_state, seed_globals
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-_BEYOND_ROUNDING = 1e-3
 _COEFFICIENTS, _FINISH = 0, 1
+_ON_A_BLOCK: dict[str, Callable[[Runner, Block], object]] = {
+    "train": lambda runner, block: runner.algorithm.train(block),
+    "personalize": Runner.personal_models,
+}
 
 
 class VettedRunner(Runner):
+    is_users = True
+
     def __init__(self, algorithm: Algorithm, seed: int, finetune_steps: int | None) -> None:
         super().__init__(algorithm, finetune_steps)
-        self._seed, self._name, self._draws = seed, type(algorithm).__name__, False
+        check_declared_costs(algorithm)
+        self._seed = seed
+        self._name = type(algorithm).__name__
+        self._allowance = Allowance(self._name, algorithm.gradients_per_step, algorithm.extra_steps)
+        self._takes_clients_singly = False
         self._chances: Counter[str] = Counter()
         self._warned: set[str] = set()
+        self._unused = copy_of(algorithm)
+        """The algorithm as another rank, or a resumed run, gets it."""
+        self._changed_attributes: set[str] = set()
+        self._cohort: Cohort | None = None
+        self._ranks = 1
+        self._is_resumed = False
+        self._deferred_refusal: BadInput | None = None
+
+    def begin_launch(self, ranks: int, is_resumed: bool) -> None:
+        self._ranks = ranks
+        self._is_resumed = is_resumed
+        for method in ("coefficients", "personalize"):  # setting up has used their first chances
+            del self._chances[method]
 
     def trait(self, solver: Local, started: int) -> float:
         return started  # it may look at block.round
 
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:
         self._seed_all_ranks_alike(round_number, _COEFFICIENTS)
-        own_copy = Cohort(cohort.weights.copy(), cohort.normalizers.copy(), cohort.steps.copy())
-        with self._watching_attributes("coefficients"):
+        self._cohort = cohort
+        with self._watching_attributes("coefficients", lambda twin: twin.algorithm.coefficients(copy.deepcopy(cohort))):
+            own_copy = Cohort(cohort.weights.copy(), cohort.normalizers.copy(), cohort.steps.copy())
             found = np.asarray(self.algorithm.coefficients(own_copy), np.float64)
         if found.shape != cohort.weights.shape or not np.isfinite(found).all():
             raise BadInput(
@@ -47,44 +73,65 @@ class VettedRunner(Runner):
         return found
 
     def train(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Update]]:
-        for block, update in self._with_keyed_draws(self._train, blocks):
-            yield block, update
-            if len(block.clients) > 1 and self._is_due("alone"):
-                ((_, alone),) = self._with_keyed_draws(self._train, [block.alone(len(block.clients) - 1)])
-                if (update.delta[-1] - alone.delta[0]).norm() > _BEYOND_ROUNDING * alone.delta.norm():
-                    self._warn(
-                        f"{self._name}.train gives a client another update alone than in a block, so the results "
-                        "depend on the number of ranks. Take norms, means and the like with dim=1, or set "
-                        'run.engine = "single".'
-                    )
+        if self._deferred_refusal:
+            raise self._deferred_refusal
+        return self._keeping_clients_apart("train", self._train, blocks)
 
     def personalize(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Tensor]]:
-        return self._with_keyed_draws(self._personalize, blocks)
+        return self._keeping_clients_apart("personalize", self._personalize, blocks)
 
     def finish(self, update: Tensor, server: dict[str, Tensor], round_number: int) -> Tensor:
+        def on_copies(twin: Runner) -> object:
+            own_server = {name: vector.clone() for name, vector in server.items()}
+            return twin.algorithm.finish(update.clone(), own_server), own_server
+
         self._seed_all_ranks_alike(round_number, _FINISH)
-        with self._watching_attributes("finish"):
+        with self._watching_attributes("finish", on_copies):
             finished = self.algorithm.finish(update, server)
         if not isinstance(finished, Tensor) or finished.shape != update.shape:
             raise BadInput(f"{self._name}.finish should return a tensor shaped like its update. Fix it.")
         return finished.to(update.dtype)
 
-    def _with_keyed_draws(self, work: Callable[[Block], T], blocks: Iterable[Block]) -> Iterator[tuple[Block, T]]:
-        """A client's random numbers must be its own. So once `work` is seen to draw, it gets one client at a time."""
+    def _keeping_clients_apart(
+        self, method: str, work: Callable[[Block], T], blocks: Iterable[Block]
+    ) -> Iterator[tuple[Block, T]]:
+        """Once `work` is seen to draw random numbers or to mix a block's rows, it gets one client at a time."""
         for block in blocks:
-            if not self._draws:
-                before, result = global_state(), work(block)
-                self._draws = global_state() != before
-                if not self._draws:
+            if not self._takes_clients_singly:
+                is_checked = len(block.clients) > 1 and self._is_due(f"{method} alone")
+                twin = self._twin(self.algorithm) if is_checked else None
+                streams = global_state()
+                result = work(block)
+                if global_state() == streams and not (twin and self._mixes_rows(method, twin, block, result)):
                     yield block, result
                     continue
+                self._takes_clients_singly = True
             for row, key in enumerate(block.members.jobs["key"].tolist()):
                 seed_globals(derive(key, Purpose.ALGORITHM))
-                yield (alone := block.alone(row)), work(alone)
+                alone = block.alone(row)
+                yield alone, work(alone)
+
+    def _mixes_rows(self, method: str, twin: Runner, block: Block, result: object) -> bool:
+        last = len(block.clients) - 1
+        alone = replayed(twin, None, lambda runner: _ON_A_BLOCK[method](runner, block.alone(last)))
+        if not differ(result, alone, row=last):
+            return False
+        fault = f"{self._name}.{method} gives a client another update alone than in a block"
+        cure = "Take norms, means and the like with dim=1"
+        # A GPU rounds by the size of the block, which many steps can magnify.
+        if self._chances[f"{method} alone"] > 1 and block.start.is_cpu:
+            raise BadInput(
+                f"{fault}, so the rounds so far may depend on the number of ranks. "
+                f'{cure}, or set run.engine = "single", and start again.'
+            )
+        self._warn(f"{fault}, so it gets one client at a time, which is slower. {cure}.")
+        return True
 
     def _train(self, block: Block) -> Update:
-        with self._leaving_shared_tensors("train", block), self._watching_attributes("train"):
+        block.gradients_taken[:] = 0  # a job that is trained again for a check is charged once
+        with self._watching("train", block):
             update = self.algorithm.train(block)
+            self._allowance.check(block.members.jobs, block.gradients_taken)
         if not isinstance(update, Update):
             raise BadInput(f"{self._name}.train returned a {type(update).__name__}. Return an mpifed.Update.")
         for given, names, member in (
@@ -111,29 +158,53 @@ class VettedRunner(Runner):
         return Update(update.delta.to(block.start.dtype), state, sums, update.records)
 
     def _personalize(self, block: Block) -> Tensor:
-        with self._leaving_shared_tensors("personalize", block), self._watching_attributes("personalize"):
+        with self._watching("personalize", block):
             models = self.personal_models(block)
         if not isinstance(models, Tensor) or models.shape != block.start.shape:
             raise BadInput(f"{self._name}.personalize should return a tensor shaped like block.start. Fix it.")
         return models.to(block.start.dtype)
 
     @contextmanager
-    def _leaving_shared_tensors(self, method: str, block: Block) -> Iterator[None]:
+    def _watching(self, method: str, block: Block) -> Iterator[None]:
         shared = [block.start, *block.server.values()]
         versions = [tensor._version for tensor in shared]
-        yield
+        with self._watching_attributes(method, lambda twin: _ON_A_BLOCK[method](twin, block.alone(0))):
+            yield
         if versions != [tensor._version for tensor in shared]:
             raise BadInput(f"{self._name}.{method} changed block.start or block.server in place. Work on a copy.")
 
     @contextmanager
-    def _watching_attributes(self, method: str) -> Iterator[None]:
-        before = attributes.snapshot(self.algorithm, "self.") if self._is_due(method) else None
+    def _watching_attributes(self, method: str, call: Call) -> Iterator[None]:
+        """Attributes last for one launch on one rank. Beyond that, they may only be caches."""
+        if not self._is_due(method):
+            yield
+            return
+        before = attributes.snapshot(self.algorithm, "self.")
         yield
-        if before is not None and (names := attributes.changed(before, attributes.snapshot(self.algorithm, "self."))):
+        names = attributes.changed(before, attributes.snapshot(self.algorithm, "self."))
+        self._changed_attributes.update(names)
+        if self._changed_attributes and (self._ranks > 1 or self._is_resumed):
+            self._refuse_dependence_on_attributes(method, call)
+        elif names:
             self._warn(
-                f"{self._name}.{method} changes {abridged(names)}, which each rank has for itself and no checkpoint "
-                "holds. Unless it is only a cache, keep it in client_state or server_state."
+                f"{self._name}.{method} changes {abridged(names)}, which no other rank and no checkpoint holds. Unless "
+                "it is only a cache, keep it in client_state or server_state, or the run cannot be resumed."
             )
+
+    def _refuse_dependence_on_attributes(self, method: str, call: Call) -> None:
+        used, unused = (replayed(self._twin(one), self._cohort, call) for one in (self.algorithm, self._unused))
+        if not differ(used, unused):
+            return
+        self._deferred_refusal = BadInput(
+            f"{self._name}.{method} depends on {abridged(sorted(self._changed_attributes))}, which changes as the run "
+            "goes on, and which no other rank and no checkpoint holds. Keep it in client_state or server_state."
+        )
+        # Ranks can fail together only in the work on blocks, so a refusal elsewhere waits for the next training.
+        if method in _ON_A_BLOCK or self._ranks == 1:
+            raise self._deferred_refusal
+
+    def _twin(self, algorithm: Algorithm) -> Runner:
+        return Runner(copy_of(algorithm), self._finetune_steps)
 
     def _seed_all_ranks_alike(self, round_number: int, use: int) -> None:
         seed_globals(derive(self._seed, Purpose.ALGORITHM, round_number, use))

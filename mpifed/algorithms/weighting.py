@@ -69,6 +69,16 @@ def normalizers(experiment: Experiment, algorithm: Algorithm, jobs: Array) -> Ar
     return found
 
 
+def oversteps(experiment: Experiment, runner: Runner, step_scale: float) -> bool:
+    """Whether the server is known to step far past its clients' models.
+
+    The sum of the coefficients does not tell that if an adaptive server, or a user's `train` or `finish`, rescales.
+    """
+    kind = type(runner.algorithm)
+    may_rescale = runner.is_users and (kind.train is not Algorithm.train or kind.finish is not Algorithm.finish)
+    return step_scale > LARGE_STEP_SCALE and experiment.server.kind == "sgd" and not may_rescale
+
+
 def step_scale_warning(step_scale: float) -> str:
     return (
         f"step_scale is {step_scale:.3g}: the server steps that many times past its clients' models, which can "

@@ -10,6 +10,7 @@ from torch import Tensor
 from mpifed.engine.base import Batch, empty_block
 from mpifed.errors import BadInput, suggestion
 from mpifed.models.model import Buffers, Model
+from mpifed.ragged import Array
 from mpifed.randomness import seed_globals, streams_set_aside
 
 
@@ -22,6 +23,8 @@ class ClientBatch:
         self.row = row
         """The client's, in the block."""
         self.targets = batch.targets[row, : batch.counts[row]]
+        self.backward_passes = 0
+        """Through the model so far. A loss may run it several times, or differentiate it itself."""
 
     def forward(self, parameters: Tensor, layer: str | None = None) -> Any:
         """The outputs of the model with those flat parameters, and with `layer` also that submodule's output.
@@ -29,7 +32,7 @@ class ClientBatch:
         Only a pass with the parameters that are being trained changes the client's buffers.
         """
         model, inner = self._model, []
-        named = model.layout.named(parameters)
+        named = model.layout.named(self._counting_backward_passes(parameters))
         if not parameters.is_cpu:  # aligned, as in `Model.bind`
             named = {name: view.clone() for name, view in named.items()}
         buffers = self._buffers if parameters is self._trained else Buffers(*map(torch.clone, self._buffers))
@@ -50,20 +53,32 @@ class ClientBatch:
         """The task's own."""
         return self._model.task.mean_loss(outputs, self.targets)
 
+    def _counting_backward_passes(self, parameters: Tensor) -> Tensor:
+        def count(_: Tensor) -> None:
+            self.backward_passes += 1
+
+        for_this_pass = parameters.view_as(parameters)
+        if parameters.requires_grad and torch.is_grad_enabled():
+            for_this_pass.register_hook(count)
+        return for_this_pass
+
 
 OwnLoss = Callable[[Tensor, ClientBatch], Tensor]
 
 
-def own_gradient(model: Model, loss: OwnLoss, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
+def own_gradient(model: Model, loss: OwnLoss, y: Tensor, buffers: Buffers, batch: Batch, taken: Array) -> Tensor:
+    """Each client's gradient of the loss. Its backward passes, and one at least, are added to `taken`."""
     gradients, losses = empty_block(y), batch.losses.claim()
     model.module.train()
     for row in range(len(y)):
         with torch.enable_grad():
             trained = y[row].clone().requires_grad_()
-            value = loss(trained, ClientBatch(model, buffers.row(row), batch, row, trained))
+            own_batch = ClientBatch(model, buffers.row(row), batch, row, trained)
+            value = loss(trained, own_batch)
             if not isinstance(value, Tensor) or value.numel() != 1 or not value.requires_grad:
                 raise BadInput("An algorithm's loss should return one number that depends on its parameters. Fix it.")
             (gradients[row],) = torch.autograd.grad(value, trained)
+        taken[row] += max(own_batch.backward_passes, 1)
         if losses is not None:
             losses[row] += value.detach().reshape(())
     return gradients

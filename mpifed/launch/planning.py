@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from mpifed.algorithms.weighting import LARGE_STEP_SCALE, MEASURES, step_scale_warning
+from mpifed.algorithms.weighting import MEASURES, oversteps, step_scale_warning
 from mpifed.experiment.schema import Experiment, objects_of
 from mpifed.files.references import lending
 from mpifed.launch import memory
@@ -46,9 +46,9 @@ def _plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
         "ranks": ranks or 1,
         "memory": parts | {"peak_bytes": memory.peak_bytes(parts, load, ranks or 1, libraries)},
     }
-    del problem
-    if (summary["max_step_scale"] or 0) > LARGE_STEP_SCALE:
+    if oversteps(experiment, problem.runner, summary["max_step_scale"] or 0):
         log.warning(f"At its largest, {step_scale_warning(summary['max_step_scale'])}")
+    del problem
     return summary | {"round": forecast(experiment, ranks, entries) if ranks else None}
 
 

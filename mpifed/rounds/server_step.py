@@ -16,10 +16,12 @@ from mpifed.schedule.jobs import RoundPlan
 
 def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) -> State:
     experiment, number, server = problem.experiment, plan.end.round, totals.server
+    downloads = set(plan.end.in_flight["started"].tolist())
     state = replace(
         state,
         clock=plan.end,
-        older={started: state.downloaded_in(started) for started in set(plan.end.in_flight["started"].tolist())},
+        older={started: state.downloaded_in(started) for started in downloads},
+        older_server={started: state.server_downloaded_in(started) for started in downloads},
         history=problem.schedule.selector.remember(state.history, plan, totals.finished.losses),
     )
     if totals.update is None:

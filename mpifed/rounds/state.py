@@ -25,6 +25,8 @@ class State:
     older: Mapping[int, Weights] = field(default_factory=dict)
     """The models that clients still train from, by the round in which they started."""
     history: History = field(default_factory=dict)
+    older_server: Mapping[int, Mapping[str, Tensor]] = field(default_factory=dict)
+    """The algorithm's server vectors that were downloaded with those models."""
 
     @classmethod
     def initial(cls, problem: Problem) -> "State":
@@ -36,11 +38,17 @@ class State:
     def downloaded_in(self, round_number: int) -> Weights:
         return self.older.get(round_number, self.weights)
 
+    def server_downloaded_in(self, round_number: int) -> Mapping[str, Tensor]:
+        """The algorithm's vectors. Other parts have a dot in their names, and their state stays on the server."""
+        server = self.older_server.get(round_number, self.server)
+        return {name: vector for name, vector in server.items() if "." not in name}
+
     def to_arrays(self, model: Model) -> dict[str, Array]:
         """By their paths in the checkpoint."""
         groups = {"server": self.server, "optimizer": self.optimizer}
         for started, weights in self.older.items():
             groups[f"older/{started}"] = {"parameters": weights.parameters, **weights.buffers._asdict()}
+            groups[f"older_server/{started}"] = self.older_server[started]
         arrays = model_arrays(self.weights, model) | _as_arrays(groups)
         history = {f"history/{name}": values for name, values in self.history.items()}
         return arrays | history | {"in_flight": self.clock.in_flight, "resting": self.clock.resting}
@@ -56,15 +64,24 @@ class State:
             tensors = group(f"older/{started}")
             return Weights(tensors.pop("parameters"), Buffers(**tensors))
 
+        server = {**cls.initial(problem).server, **group("server")}
+
+        def older_server(started: int) -> dict[str, Tensor]:
+            # A checkpoint of an earlier release has only the latest vectors.
+            latest = {name: server[name] for name in problem.runner.summed}
+            return latest | group(f"older_server/{started}")
+
         in_flight = _as_jobs(checkpoint.arrays["in_flight"])
+        downloads = set(in_flight["started"].tolist())
         resting = checkpoint.arrays.get("resting", ClockState().resting)
         return cls(
             ClockState(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight, resting),
             weights_in(checkpoint, problem.model),
-            {**cls.initial(problem).server, **group("server")},
+            server,
             group("optimizer"),
-            {started: older(started) for started in set(in_flight["started"].tolist())},
+            {started: older(started) for started in downloads},
             checkpoint.group("history"),
+            {started: older_server(started) for started in downloads},
         )
 
 

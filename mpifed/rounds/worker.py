@@ -31,7 +31,9 @@ class Worker:
         self.feed = Feed(store, federation.train, alarm.check)
         self.engine, self._room = problem.engine.start(self.feed), problem.memory_bytes - store.device_bytes
         pull = problem.runner.algorithm.pull
-        self._training = LocalTraining(model, self.engine, self.feed, experiment.local, pull, federation.shares)
+        self._training = LocalTraining(
+            model, self.engine, self.feed, experiment.local, pull, federation.shares, problem.runner.is_users
+        )
 
     def costs(self, jobs: Array) -> Array:
         return np.asarray(jobs["steps"] * self.feed.widths(jobs) * (jobs["status"] == USED))
@@ -61,7 +63,9 @@ class Worker:
             versions = {number: state.downloaded_in(number) for number in set(started)}
             downloads = [versions[number] for number in started]
             states = list(map(kept, chosen["client"].tolist()))
-            yield Block(self._training, Members(these, chosen, normalizers[these], downloads, states), state.server)
+            # Only algorithms without server vectors have blocks that mix rounds.
+            server = state.server_downloaded_in(started[0])
+            yield Block(self._training, Members(these, chosen, normalizers[these], downloads, states), server)
 
     def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
         """For `clock.real_time`. A rank's clients work side by side, so it waits for the slowest."""
