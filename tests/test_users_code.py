@@ -40,28 +40,6 @@ def test_an_algorithms_draws_are_apart_from_the_models(run, algorithm, model):
     assert_close(single.model, other.model, 1e-10)
 
 
-class Carrying(nn.Linear):
-    def __init__(self, shape, outputs, how):
-        super().__init__(shape[0], outputs)
-        self.how, self.memory = how, torch.Generator().manual_seed(0) if how == "own generator" else 0
-
-    def forward(self, x):
-        outputs = super().forward(x)
-        if self.training and self.how == "own generator":
-            outputs = outputs + torch.rand(outputs.shape, generator=self.memory)
-        elif self.training:
-            previous = self.memory
-            self.memory = previous + 1 if self.how == "counter" else x.mean()
-            outputs = outputs + previous * (self.how == "last batch")
-        return outputs
-
-
-@pytest.mark.parametrize("how", ["counter", "last batch", "own generator", "unused copy"])
-def test_state_in_a_modules_attribute_is_named(run, caplog, how):
-    run(BLOBS, of_this_file("model", "Carrying", how=how))
-    assert caplog.text.count("The model's memory changes as it trains") == (how != "unused copy")
-
-
 class Forgetful(Algorithm):
     def __init__(self):
         self.seen, self.velocity = {}, 0

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from mpifed.engine.tracing import Call, NotAChain, trace
+from mpifed.engine.tracing import Call, Mode, NotAChain, trace, without_side_effects
 from mpifed.models import tasks
 from mpifed.models.layout import Slot
 from mpifed.models.model import Model
 from mpifed.models.networks import Point
 
 Pair = tuple[int, int]
+_TRAINING = Mode(training=True, with_gradients=True)
+_EVALUATION = Mode(training=False, with_gradients=False)
+_MEASURING_GRADIENTS = Mode(training=False, with_gradients=True)
+_MOST_SIZES = 1024
 _LOSSES = (tasks.cross_entropy, tasks.mse, tasks.half_squared_distance)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "linear": {"weight": None, "bias": None},
@@ -37,13 +41,11 @@ def recognize(model: Model, shape: Sequence[int]) -> list[Call]:
     if isinstance(model.module, Point):
         return [Call("offset", (), {"bias": model.layout.parameters[0]}, tuple(shape), tuple(shape))]
     _check_module(model)
-    calls, again, evaluating = (
-        [_with_named_options(call) for call in trace(model, shape, samples, training)]
-        for samples, training in ((3, True), (1, True), (2, False))
-    )
-    calls, again, evaluating = ([call for call in run if not _is_idle(call)] for run in (calls, again, evaluating))
-    if calls != again or [call for call in calls if call.name != "dropout"] != evaluating:
-        raise NotAChain("its layers depend on the batch or on the training mode")
+    calls = _layers_in(model, shape, _TRAINING, model.batch_sizes.training)
+    without_dropout = [call for call in calls if call.name != "dropout"]
+    for mode in (_EVALUATION, _MEASURING_GRADIENTS):
+        if _layers_in(model, shape, mode, model.batch_sizes.evaluation) != without_dropout:
+            raise NotAChain("its layers depend on the training mode, or on whether gradients are taken")
     slots = [value for call in calls for value in call.kwargs.values() if isinstance(value, Slot)]
     if len(set(slots)) < len(slots):
         raise NotAChain("it uses a parameter twice")
@@ -54,6 +56,31 @@ def recognize(model: Model, shape: Sequence[int]) -> list[Call]:
     if calls[-1].after == ():
         calls.append(Call("reshape", (), {}, (), (1,)))
     return _pooling_first([_checked(call) for call in calls])
+
+
+def _layers_in(model: Model, shape: Sequence[int], mode: Mode, sizes: Sequence[int]) -> list[Call]:
+    """The calls in that mode, which must be the same for a batch of each size."""
+    model.module.train(mode.training)
+    with without_side_effects(model):
+        first = trace(model, shape, 3, mode)
+        others = [trace(model, shape, 1, mode)]
+        if first.asks_for_sizes:
+            others += [trace(model, shape, size, mode, first.calls) for size in _thinned(sizes, mode)]
+    layers = _layers(first.calls)
+    if any(other.calls != first.calls and _layers(other.calls) != layers for other in others):
+        raise NotAChain("its layers depend on the batch's size")
+    return layers
+
+
+def _thinned(sizes: Sequence[int], mode: Mode) -> list[int]:
+    """The smallest sizes, and some from there up to the largest. Few runs measure gradients, so that gets fewer."""
+    most = 32 if mode == _MEASURING_GRADIENTS else _MOST_SIZES
+    rest = sizes[most:]
+    return [*sizes[:most], *rest[:: -(1 + len(rest) // 32)]]
+
+
+def _layers(calls: Sequence[Call]) -> list[Call]:
+    return [call for call in map(_with_named_options, calls) if not _is_idle(call)]
 
 
 def _check_module(model: Model) -> None:

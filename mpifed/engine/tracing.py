@@ -1,18 +1,21 @@
 """Watching what a module's forward pass really does, whatever its classes are called."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from mpifed import attributes
 from mpifed.models.layout import Slot
 from mpifed.models.model import Model
 from mpifed.randomness import global_state, seeded_globally
 
-_QUESTIONS = {"size", "dim", "__len__", "shape", "ndim", "dtype", "device", "is_contiguous"}
+_SIZES = {"size", "__len__", "shape"}
+_QUESTIONS = {*_SIZES, "dim", "ndim", "dtype", "device", "is_contiguous"}
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "contiguous"}
 _PLAIN = (bool, int, float, str, type(None))
 
@@ -32,38 +35,63 @@ class Call:
     after: tuple[int, ...]
 
 
-def trace(model: Model, shape: Sequence[int], samples: int, training: bool) -> list[Call]:
-    """The calls of one forward pass, if they form a chain that nothing else can affect."""
-    module = model.module.train(training)
-    inputs = torch.zeros(samples, *shape, dtype=model.dtype, device=model.device)
-    recorder = _Recorder(model, inputs)
-    with seeded_globally(0), torch.enable_grad():
-        before = _hidden_state(module)
-        try:
-            with recorder:
-                outputs = module(inputs)
-        except Exception as error:
-            raise NotAChain(f"it fails on {samples} samples of zeros ({type(error).__name__})") from None
-        if _hidden_state(module) != before:
+class Mode(NamedTuple):
+    training: bool
+    with_gradients: bool
+
+
+class Trace(NamedTuple):
+    calls: list[Call]
+    asks_for_sizes: bool
+    """If it does not, it cannot know how many samples it has."""
+
+
+@contextmanager
+def without_side_effects(model: Model) -> Iterator[None]:
+    """Trace within this. A forward pass that leaves anything behind is no chain."""
+    with seeded_globally(0), model.keeping_attributes():
+        before = _hidden_state(model.module)
+        yield
+        if _hidden_state(model.module) != before:
             raise NotAChain("its forward pass keeps state or draws random numbers of its own")
+
+
+def trace(model: Model, shape: Sequence[int], samples: int, mode: Mode, known: Sequence[Call] = ()) -> Trace:
+    """The calls of one forward pass, if they form a chain that nothing else can affect.
+
+    Calls that are `known` from another pass are not computed, so that a large batch takes no longer than a small one.
+    """
+    zero = torch.zeros((), dtype=model.dtype, device=model.device)
+    inputs = zero.expand(samples, *shape) if known else zero.new_zeros(samples, *shape)
+    recorder = _Recorder(model, inputs, mode, known)
+    try:
+        with torch.set_grad_enabled(mode.with_gradients), recorder:
+            outputs = model.module(inputs)
+    except Exception as error:
+        raise NotAChain(f"it fails on {samples} samples of zeros ({type(error).__name__})") from None
     if recorder.obstacle or outputs is not recorder.latest:
         raise NotAChain(recorder.obstacle or "its layers do not form one chain")
-    return recorder.calls
+    return Trace(recorder.calls, recorder.asks_for_sizes)
 
 
 def _hidden_state(module: nn.Module) -> object:
-    attributes = [
+    identities = [
         {name: value if isinstance(value, _PLAIN) else id(value) for name, value in vars(layer).items()}
         for layer in module.modules()
     ]
-    return attributes, global_state(with_torch=False)  # draws from torch show up as calls
+    contents = [attributes.snapshot(layer) for layer in module.modules()]
+    return identities, contents, global_state(with_torch=False)  # draws from torch show up as calls
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, model: Model, inputs: Tensor) -> None:
+    def __init__(self, model: Model, inputs: Tensor, mode: Mode, known: Sequence[Call]) -> None:
         super().__init__()
         self.latest, self.obstacle = inputs, ""
         self.calls: list[Call] = []
+        self.asks_for_sizes = False
+        self._mode = mode
+        self._known = known
+        self._zero = inputs.new_zeros(())
         self._slots = {
             id(parameter): slot for parameter, slot in zip(model.parameters, model.layout.parameters, strict=True)
         }
@@ -73,28 +101,46 @@ class _Recorder(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         name = getattr(func.__self__ if func.__name__ == "__get__" else func, "__name__", "")  # type: ignore[attr-defined]
-        result = func(*args, **kwargs)
-        if name not in _QUESTIONS and not self.obstacle:
-            try:
-                self._record(name.strip("_"), args, kwargs, result)
-            except NotAChain as reason:  # kept for later, since the module might catch it
-                self.obstacle = str(reason)
+        self.asks_for_sizes |= name in _SIZES
+        if name in _QUESTIONS or self.obstacle:
+            return func(*args, **kwargs)
+        try:
+            call = self._described(name.strip("_"), args, kwargs)
+        except NotAChain as reason:  # kept for later, since the module might catch it
+            self.obstacle = str(reason)
+            return func(*args, **kwargs)
+        result = self._stand_in(name, call)
+        if result is None:
+            result = func(*args, **kwargs)
+        if not isinstance(result, Tensor):
+            self.obstacle = f"its {call.name} is not one link of a chain of layers"
+        elif result.shape[:1] != self.latest.shape[:1] or result.dtype != self.latest.dtype:
+            self.obstacle = f"its {call.name} mixes samples or changes their type"
+        else:
+            self.calls.append(Call(call.name, call.args, call.kwargs, call.before, tuple(result.shape[1:])))
+            self.latest = result
         return result
 
-    def _record(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], result: Any) -> None:
-        if not torch.is_grad_enabled():
+    def _described(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
+        """The call, without the shape of its result yet."""
+        if torch.is_grad_enabled() != self._mode.with_gradients:
             raise NotAChain("it has a backward pass of its own, or a part without gradients")
-        if not args or args[0] is not self.latest or not isinstance(result, Tensor):
+        if not args or args[0] is not self.latest:
             raise NotAChain(f"its {name} is not one link of a chain of layers")
-        if result.shape[:1] != self.latest.shape[:1] or result.dtype != self.latest.dtype:
-            raise NotAChain(f"its {name} mixes samples or changes their type")
-        before, after = tuple(self.latest.shape[1:]), tuple(result.shape[1:])
+        before = tuple(self.latest.shape[1:])
         if name in _RESHAPES:
-            self.calls.append(Call("reshape", (), {}, before, after))
-        else:
-            options = {key: self._plain(name, value) for key, value in kwargs.items() if key != "inplace"}
-            self.calls.append(Call(name, tuple(self._plain(name, arg) for arg in args[1:]), options, before, after))
-        self.latest = result
+            return Call("reshape", (), {}, before, ())
+        options = {key: self._plain(name, value) for key, value in kwargs.items() if key != "inplace"}
+        return Call(name, tuple(self._plain(name, arg) for arg in args[1:]), options, before, ())
+
+    def _stand_in(self, name: str, call: Call) -> Tensor | None:
+        """A tensor with the shape of a known call's result, and no memory of its own."""
+        if call.name == "reshape":  # the others are views, which cost nothing
+            return self.latest if self._known and name == "contiguous" else None
+        for seen in self._known:
+            if (seen.name, seen.before, seen.args, seen.kwargs) == (call.name, call.before, call.args, call.kwargs):
+                return self._zero.expand(len(self.latest), *seen.after)
+        return None
 
     def _plain(self, name: str, value: Any) -> Slot | Any:
         if isinstance(value, list | tuple):

@@ -18,17 +18,13 @@ from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns
 
 log = logging.getLogger(__name__)
-_HOLDERS = dict(
-    zip(
-        ("parameters", "floats", "integers"), zip(("personal", *OWN_BUFFERS), PERSONAL_LAYERS, strict=True), strict=True
-    )
-)
-"""The client state that holds each whole vector under Ditto and local training, or else its personal end."""
 
 
 def save_model(checkpoint: Checkpoint, client: str | None, file: Path) -> None:
     state, arrays, attributes = saved_state(checkpoint, client), checkpoint.arrays, checkpoint.attributes
+    fingerprints = json.loads(attributes["fingerprints"])
     inputs = {
+        "fingerprints": {name: fingerprints[name] for name in ("the data", "the data's split")},
         "input_scale": float(attributes["input_scale"]),
         "input_mean": arrays["input_mean"].tolist(),
         "input_deviation": arrays["input_deviation"].tolist(),
@@ -47,13 +43,15 @@ def save_model(checkpoint: Checkpoint, client: str | None, file: Path) -> None:
     if lost := json.loads(attributes["module"])["lost"]:
         log.warning(f"It lacks {abridged(lost)}, which is not plain data. Load it with strict=False.")
     if json.loads(attributes["config"])["model"].get("send") == "trainable":
-        log.info("It holds no frozen parameters, so load it with strict=False.")
+        log.info("It leaves out the frozen base, so load it over that with strict=False.")
 
 
 def save_adapter(checkpoint: Checkpoint, client: str | None, folder: Path) -> None:
     if not (adapter := json.loads(checkpoint.attributes["adapter"])):
         raise BadInput(f"The model in {checkpoint.path} has no adapter of peft's. Use --model.")
-    state, constants = saved_state(checkpoint, client), checkpoint.group("adapter")
+    if lost := adapter.get("lost"):
+        raise BadInput(f"The run changed {abridged(lost, 3)} of the base, which no adapter can hold. Use --model.")
+    state, constants = _trained_state(checkpoint, client), checkpoint.group("adapter")
     tensors = {name: state[key].clone() for name, key in adapter["keys"].items()}
     tensors |= {name: torch.tensor(values) for name, values in constants.items()}
     save_file = hub.library("safetensors.torch").save_file
@@ -65,8 +63,36 @@ def save_adapter(checkpoint: Checkpoint, client: str | None, folder: Path) -> No
 
 
 def saved_state(checkpoint: Checkpoint, client: str | None = None) -> dict[str, Any]:
-    state, config = state_dict_of(checkpoint), json.loads(checkpoint.attributes["config"])
-    kind, places = config["algorithm"]["kind"], json.loads(checkpoint.attributes["places"])
+    """The state dict, with those frozen parameters that the user could not build again."""
+    state = _trained_state(checkpoint, client)
+    adapter = json.loads(checkpoint.attributes["adapter"]) or {}
+    constants = checkpoint.group("adapter")
+    state.update({key: torch.tensor(constants[name]) for name, key in adapter.get("constants", {}).items()})
+    state.update({key: torch.tensor(values) for key, values in checkpoint.group("drawn").items()})
+    if lacking := [key for key in _facts(checkpoint).get("drawn", ()) if key not in state]:
+        from mpifed.launch.remaking import frozen_part
+
+        state.update(frozen_part(checkpoint, lacking))
+    return state
+
+
+def _facts(checkpoint: Checkpoint) -> dict[str, Any]:
+    return dict(json.loads(checkpoint.attributes.get("exports", "{}")))
+
+
+def _refuse_unsaved_buffers(checkpoint: Checkpoint) -> None:
+    if unsaved := _facts(checkpoint).get("unsaved"):
+        raise BadInput(
+            f"The model's outputs depend on its buffer {abridged(unsaved, 3)}, which training changes and its state "
+            "dict leaves out. Register it without persistent=False, and run the experiment again."
+        )
+
+
+def _trained_state(checkpoint: Checkpoint, client: str | None) -> dict[str, Any]:
+    _refuse_unsaved_buffers(checkpoint)
+    state = state_dict_of(checkpoint)
+    config = json.loads(checkpoint.attributes["config"])
+    kind = config["algorithm"]["kind"]
     has_personal_layers = bool(config["model"].get("personal")) or kind == "fedrep"
     if client is None:
         if kind == "local":
@@ -74,21 +100,42 @@ def saved_state(checkpoint: Checkpoint, client: str | None = None) -> dict[str, 
         if has_personal_layers:
             log.warning("Its personal layers are untrained. --personal CLIENT gives a client's own.")
         return state
-    if not (kind in ("ditto", "local") or (has_personal_layers and kind not in ("pfedme", "perfedavg"))):
+
+    facts = _facts(checkpoint)
+    is_kept = kind in ("ditto", "local") or (has_personal_layers and kind not in ("pfedme", "perfedavg"))
+    if not (is_kept or (kind == "python" and facts.get("personalizes", True))):
         raise BadInput(f"Under {kind}, no personal model is kept. Export the global model, and adapt it.")
+    number = _client_number(checkpoint.path.with_name(TRACE), client)
+    checkpoint.check_parts_of(np.array([number]))
+    whole_model = "personal" if kind in ("ditto", "local") else facts.get("personal_state")
+    adapts = kind == "python" and not whole_model and facts.get("adapts", True)
+    if adapts or config["algorithm"].get("finetune_steps"):
+        from mpifed.launch.remaking import personal_model
+
+        state.update(personal_model(checkpoint, number))
+    else:
+        _put_in_own_tensors(state, checkpoint, number, whole_model)
+    return state
+
+
+def _put_in_own_tensors(state: dict[str, Any], checkpoint: Checkpoint, client: int, whole_model: str | None) -> None:
+    """`whole_model` names the client state that holds all of a client's parameters."""
+    places = json.loads(checkpoint.attributes["places"])
     if not places:
-        raise BadInput(f"{checkpoint.path} is of mpifed 1.0, which cannot export clients. Run it for one more round.")
-    wanted = np.array([_client_number(checkpoint.path.with_name(TRACE), client)])
-    checkpoint.check_parts_of(wanted)
-    kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(wanted)}
+        raise BadInput(
+            f"{checkpoint.path} is of format version 1, which does not say where a client's own values lie. "
+            "Run it for one more round."
+        )
+    kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(np.array([client]))}
     if not kept:
         log.warning(f"Client {client} has not trained yet, so it has the global model.")
+    # A vector is either whole or only its personal end, so places count from the end.
+    holders = zip(("parameters", "floats", "integers"), (whole_model, *OWN_BUFFERS), PERSONAL_LAYERS, strict=True)
+    vectors = {vector: kept.get(whole or "", kept.get(end, ())) for vector, whole, end in holders}
     for key, (vector, from_end) in places.items():
-        values = kept.get(_HOLDERS[vector][kind not in ("ditto", "local")], ())
-        if 0 < from_end <= len(values):
-            own = values[-from_end:][: math.prod(state[key].shape)]
+        if 0 < from_end <= len(vectors[vector]):
+            own = vectors[vector][-from_end:][: math.prod(state[key].shape)]
             state[key] = torch.tensor(own).view_as(state[key]).to(state[key].dtype)
-    return state
 
 
 def _client_number(trace: Path, client: str) -> int:

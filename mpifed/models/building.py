@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from mpifed.attributes import Snapshot, changed
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, blamed_on, fitting_in_memory, in_bytes
@@ -19,39 +22,66 @@ from mpifed.files.references import resolve
 from mpifed.models import huggingface, networks
 from mpifed.models.batch_norm import tolerate_single_samples
 from mpifed.models.calling import Calling
-from mpifed.models.model import Model
+from mpifed.models.causality import has_next_token_targets, refuse_looking_ahead
+from mpifed.models.frozen import checksums
+from mpifed.models.model import BatchSizes, Model
 from mpifed.models.personal import last_layer, matching
 from mpifed.models.starting_weights import load_starting_weights
+from mpifed.models.state_trial import Untouched, learning_nothing, tried
 from mpifed.models.tasks import make_task
-from mpifed.models.trial import find_input_dtype, try_training
+from mpifed.models.trial import find_input_dtype
 from mpifed.randomness import Purpose, derive, seeded_globally
 
 log = logging.getLogger(__name__)
 _MOST_TOKENS = 10**7
+_LONGEST_USUAL_CHUNK = 1024
 
 
 def build_model(experiment: Experiment, federation: Federation, device: torch.device) -> Model:
     settings, dtype, task = experiment.model, getattr(torch, experiment.run.dtype), make_task(experiment, federation)
     calling = Calling(_fields(settings, federation.corpus), dtype)
+    is_users = isinstance(settings, UserModel) or ":" in settings.loss
+    hides_samples = is_users and experiment.privacy.clip_norm is not None
+    of_another_seed = _frozen_with_another_seed(experiment, federation, calling)
     with seeded_globally(derive(experiment.seed, Purpose.MODEL)):
-        module = task.own_module() or _module(settings, federation.corpus, calling)
+        module = task.own_module() or _module(settings, federation, calling)
+        drawn = _frozen_unlike(of_another_seed, module)
         _refuse_shared_memory(module)
         for part in (module, task.loss):
             if isinstance(part, nn.Module):
                 with fitting_in_memory("The model", "Choose a smaller one in [model], or another run.device."):
                     part.to(device, dtype)
         tolerate_single_samples(module)
-        input_dtype = find_input_dtype(module, calling, federation, device)  # its forward pass also shapes lazy layers
+        untouched = Untouched(module, task.loss)
+        with learning_nothing(module) if hides_samples else nullcontext():
+            input_dtype = find_input_dtype(module, calling, federation, device)  # it also shapes lazy layers
+        as_built = checksums(module) if settings.init else None
         if settings.init:
             load_starting_weights(module, settings.init, settings.send)
+            untouched.take_extra_state()
         _check_tensors(module)
         personal = matching(module, settings.personal, "model.personal")
         personal = personal or (last_layer(module) if experiment.algorithm.kind == "fedrep" else personal)
-        autocasts = experiment.run.precision == "bfloat16"
-        model = Model(module, task, dtype, input_dtype, device, settings.send, personal, calling, autocasts)
+        model = Model(
+            module,
+            task,
+            dtype,
+            input_dtype,
+            device,
+            settings.send,
+            personal,
+            calling,
+            autocasts=experiment.run.precision == "bfloat16",
+            batch_sizes=_batch_sizes(experiment, federation),
+            may_keep_state=is_users or isinstance(settings, HuggingFace),
+            drawn=drawn,
+            replaced=_frozen_unlike(as_built, module),
+        )
         if not model.layout.shared_parameters:
             raise BadInput("Every trained layer is personal. Narrow model.personal, or use algorithm.kind = local.")
-        try_training(model, federation)
+        with learning_nothing(module) if hides_samples else nullcontext():
+            model = tried(model, federation, untouched, is_users)
+            refuse_looking_ahead(model, federation, getattr(experiment.data, "classes", None))
     if 2 * model.layout.frozen_bytes_sent > model.layout.sent_bytes:
         log.warning(
             f"Each transfer is charged {in_bytes(model.layout.sent_bytes)}, of which "
@@ -59,6 +89,28 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
             'set model.send = "trainable".'
         )
     return model
+
+
+def _frozen_with_another_seed(experiment: Experiment, federation: Federation, calling: Calling) -> Snapshot | None:
+    """An export leaves out the frozen parameters that are not sent, which is right only if they can be built again."""
+    if not isinstance(experiment.model, UserModel) or experiment.model.send == "all":
+        return None
+    with seeded_globally(derive(experiment.seed, Purpose.MODEL, 1)):
+        return checksums(_module(experiment.model, federation, calling))
+
+
+def _frozen_unlike(others: Snapshot | None, module: nn.Module) -> frozenset[str]:
+    return frozenset() if others is None else frozenset(changed(others, checksums(module)))
+
+
+def _batch_sizes(experiment: Experiment, federation: Federation) -> BatchSizes:
+    samples = np.unique(federation.train.sizes)
+    batch = experiment.local.batch_size
+    training = {*np.minimum(samples, batch).tolist(), *(samples % batch).tolist()} - {0}
+    if experiment.work.kind == "scaled_batch":
+        training = set(range(1, int(samples[-1]) + 1))
+    longest = min(experiment.run.eval_batch_size or _LONGEST_USUAL_CHUNK, len(federation.corpus.y))
+    return BatchSizes(sorted(training), range(1, longest + 1))
 
 
 def _fields(settings: ModelSettings, corpus: Corpus) -> Sequence[tuple[str, Sequence[int], str]]:
@@ -71,7 +123,8 @@ def _fields(settings: ModelSettings, corpus: Corpus) -> Sequence[tuple[str, Sequ
     return [("0", shape, kind if takes_tokens else "f")]
 
 
-def _module(settings: ModelSettings, corpus: Corpus, calling: Calling) -> nn.Module:
+def _module(settings: ModelSettings, federation: Federation, calling: Calling) -> nn.Module:
+    corpus = federation.corpus
     shape, outputs = calling.input_shape(corpus.x.shape[1:]), corpus.outputs
     shape = shape[0] if len(calling.fields) == 1 and not isinstance(settings, UserModel) else shape
     if "tokens" in corpus.encoding and not isinstance(settings, Lstm | HuggingFace | UserModel):
@@ -81,7 +134,7 @@ def _module(settings: ModelSettings, corpus: Corpus, calling: Calling) -> nn.Mod
         case Linear():
             return networks.Linear(prod(shape), outputs)
         case HuggingFace():
-            return huggingface.from_hub(settings, corpus, calling.dtype)
+            return huggingface.from_hub(settings, corpus, calling.dtype, has_next_token_targets(federation))
         case Lstm():
             return _lstm(settings, corpus)
         case Mlp():

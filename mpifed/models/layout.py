@@ -42,12 +42,22 @@ class Slot:
 
 
 class Layout:
-    """Each vector has the shared tensors first, and the personal ones last."""
+    """Each vector has the shared tensors first, and the personal ones last.
 
-    def __init__(self, module: nn.Module, send: str = "all", personal: frozenset[str] = frozenset()) -> None:
+    `changing` names the buffers and frozen parameters that training changes. Such a parameter counts as a buffer.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        send: str = "all",
+        personal: frozenset[str] = frozenset(),
+        changing: frozenset[str] = frozenset(),
+    ) -> None:
+        self.parameters_as_buffers = [name for name, _ in module.named_parameters() if name in changing]
         parameters, buffers = (
             sorted(pairs, key=lambda pair: pair[0] in personal)
-            for pairs in (module.named_parameters(), module.named_buffers())
+            for pairs in (module.named_parameters(), self.buffers_of(module).items())
         )
         self.parameters = _packed(pair for pair in parameters if pair[1].requires_grad)
         """The trainable ones."""
@@ -62,7 +72,8 @@ class Layout:
         ]
 
         tensors = {key: value for key, value in module.state_dict(keep_vars=True).items() if isinstance(value, Tensor)}
-        frozen = {key for key, value in tensors.items() if isinstance(value, nn.Parameter) and not value.requires_grad}
+        still = {id(tensor) for name, tensor in parameters if not (tensor.requires_grad or name in changing)}
+        frozen = {key for key, value in tensors.items() if id(value) in still}
         self.roles = {key: Role.CONSTANT if send == "trainable" and key in frozen else Role.SHARED for key in tensors}
         """By the state dict's keys."""
         first_names = {id(tensor): name for name, tensor in (*parameters, *buffers)}
@@ -74,7 +85,17 @@ class Layout:
         # A whole state dict holds a tied tensor once for each of its names.
         sent = {key if send == "all" else id(tensors[key]): key for key in travelling}.values()
         self.sent_bytes = sum(tensors[key].nbytes for key in sent)
+        once_each = {id(tensors[key]): tensors[key].nbytes for key in travelling}
+        self.repeated_bytes_sent = self.sent_bytes - sum(once_each.values())
+        """Those of tied tensors under their further names."""
         self.frozen_bytes_sent = sum(tensors[key].nbytes for key in sent if key in frozen)
+        sent_floats = [slot.name for slot in self.float_buffers if slot.name not in personal]
+        self.running_statistics = [name for name in sent_floats if name in changing and _is_running(name)]
+        """Those that clients measure and send. A frozen BatchNorm has none."""
+
+    def buffers_of(self, module: nn.Module) -> dict[str, Tensor]:
+        parameters = {name: module.get_parameter(name) for name in self.parameters_as_buffers}
+        return {**dict(module.named_buffers()), **parameters}
 
     def views(self, flat: Tensor) -> list[Tensor]:
         """Of the trainable parameters."""
@@ -87,6 +108,10 @@ class Layout:
 
     def keys(self, role: Role) -> list[str]:
         return [key for key, its_role in self.roles.items() if its_role is role]
+
+
+def _is_running(name: str) -> bool:
+    return name.rpartition(".")[2].startswith("running_")
 
 
 def _packed(tensors: Iterable[tuple[str, Tensor]]) -> list[Slot]:

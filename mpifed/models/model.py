@@ -1,6 +1,6 @@
 """A torch module as a function of flat vectors. What the module itself holds between two uses never matters."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from mpifed.errors import BadInput
 from mpifed.models.calling import Calling
+from mpifed.models.frozen import FrozenWatch
 from mpifed.models.layout import Layout, Role
+from mpifed.models.plain_state import PlainState
 from mpifed.models.state_dicts import completed
 from mpifed.models.tasks import Task
 
@@ -34,6 +36,14 @@ class Weights:
     buffers: Buffers
 
 
+@dataclass(frozen=True)
+class BatchSizes:
+    """The numbers of samples that the module may be called with."""
+
+    training: Sequence[int] = range(1, 65)
+    evaluation: Sequence[int] = range(1, 65)
+
+
 @dataclass
 class Model:
     module: nn.Module
@@ -48,10 +58,22 @@ class Model:
     """Whether the forward pass is in bfloat16."""
     streamed: frozenset[str] = frozenset()
     """The metrics that give a sum and a count."""
+    batch_sizes: BatchSizes = field(default_factory=BatchSizes)
+    may_keep_state: bool = True
+    """False for a built-in network with a built-in loss, which need no watching."""
+    changing: frozenset[str] = frozenset()
+    """The buffers and frozen parameters that changed in the trial."""
+    unsaved: frozenset[str] = frozenset()
+    """The changing buffers that the outputs depend on, and that the state dict leaves out."""
+    drawn: frozenset[str] = frozenset()
+    """The frozen parameters that are not sent, and that the factory draws at random."""
+    replaced: frozenset[str] = frozenset()
+    """The frozen parameters to which `model.init` gave other values."""
 
     def __post_init__(self) -> None:
         self.module.to(self.device)
-        self.layout = Layout(self.module, self.send, self.personal)
+        self.layout = Layout(self.module, self.send, self.personal, self.changing)
+        self._frozen = FrozenWatch(self.module, self.changing)
         self.parameters = [self.module.get_parameter(slot.name) for slot in self.layout.parameters]
         self._buffer_slots = (self.layout.float_buffers, self.layout.integer_buffers)
         self.has_buffers = any(self._buffer_slots)
@@ -86,22 +108,41 @@ class Model:
     def updating(self, buffers: Buffers) -> Iterator[None]:
         """The module starts from `buffers`, which afterwards hold what it has made of them."""
         self.load_buffers(buffers)
-        yield
-        for flat, values in zip(buffers, self._read_buffers(), strict=True) if self.has_buffers else ():
-            flat.copy_(values)
+        self._frozen.start()
+        with self.keeping_attributes():
+            yield
+            for flat, values in zip(buffers, self.read_buffers(), strict=True) if self.has_buffers else ():
+                flat.copy_(values)
+        self._frozen.check_if_due()
+
+    @contextmanager
+    def keeping_attributes(self) -> Iterator[None]:
+        """Afterwards, the plain attributes of the module and of the loss are as they were before."""
+        before = PlainState([*self.module.modules(), self.task.loss] if self.may_keep_state else ())
+        try:
+            yield
+        finally:
+            before.restore()
 
     def load_buffers(self, buffers: Buffers) -> None:
         targets = self._named_buffers() if self.has_buffers else {}
         for slots, flat in zip(self._buffer_slots, buffers, strict=True):
+            if slots and len(flat) < slots[-1].offset + slots[-1].size:
+                raise BadInput(
+                    "The checkpoint holds fewer buffers than the model, in which a frozen parameter that changes is a "
+                    "buffer too. Start again with --overwrite."
+                )
             for slot in slots:
                 targets[slot.name].data = slot.of(flat).to(targets[slot.name].dtype, copy=True)
 
     def weights(self) -> Weights:
         """A copy of what the module holds now."""
-        return Weights(torch.cat([parameter.detach().flatten() for parameter in self.parameters]), self._read_buffers())
+        return Weights(torch.cat([parameter.detach().flatten() for parameter in self.parameters]), self.read_buffers())
 
     def tensors(self, weights: Weights, role: Role) -> dict[str, Tensor]:
         """The state dict's tensors of that role. They are views, good until the model is used again."""
+        if self.send == "all":  # the frozen parameters are about to be saved
+            self._frozen.check()
         self.bind(weights.parameters)
         self.load_buffers(weights.buffers)
         state = self.module.state_dict()
@@ -111,9 +152,10 @@ class Model:
         """The reverse of `tensors`. Frozen parameters among them go into the module."""
         self.bind(self.weights().parameters)  # loading writes in place, so give it a copy
         self.module.load_state_dict(completed(tensors, self.module), strict=False)
+        self._frozen.forget()
         return self.weights().parameters
 
-    def _read_buffers(self) -> Buffers:
+    def read_buffers(self) -> Buffers:
         found = self._named_buffers()
         empty = (torch.zeros(0, dtype=kind, device=self.device) for kind in (self.dtype, torch.int64))
         return Buffers(
@@ -125,7 +167,7 @@ class Model:
 
     def _named_buffers(self) -> dict[str, Tensor]:
         # Looked up anew each time, since a module may replace a buffer and not change it in place.
-        buffers = dict(self.module.named_buffers())
+        buffers = self.layout.buffers_of(self.module)
         shapes = {slot.name: slot.shape for slots in self._buffer_slots for slot in slots}
         for name in buffers.keys() | shapes.keys():
             if name not in buffers or buffers[name].shape != shapes.get(name):

@@ -1,33 +1,37 @@
 """Trying a model on real samples, so that its faults show before anything is trained."""
 
 import contextlib
-import logging
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mpifed import attributes
 from mpifed.data.federation import Federation
-from mpifed.errors import BadInput, abridged, blamed_on
+from mpifed.errors import BadInput, blamed_on
 from mpifed.models.calling import Calling
 from mpifed.models.model import Model
 from mpifed.models.tasks import Task, mse
 from mpifed.ragged import Array
 from mpifed.randomness import seeded_globally
 
-log = logging.getLogger(__name__)
 _SAMPLES = 3
+
+
+class Pass(NamedTuple):
+    outputs: Tensor
+    loss: Tensor
+    gradient_norms: Tensor
 
 
 @torch.no_grad()
 def find_input_dtype(module: nn.Module, calling: Calling, federation: Federation, device: torch.device) -> torch.dtype:
     """Whole numbers go in as tokens if the model cannot take them as floats."""
-    corpus, rows, shape = federation.corpus, _first_rows(federation), calling.input_shape(federation.input_shape)
+    corpus, rows, shape = federation.corpus, first_rows(federation), calling.input_shape(federation.input_shape)
     may_be_tokens = corpus.all_integers and corpus.scale == 1 and federation.normalize == "none"
     module.eval()
     with blamed_on(f"The model fails on samples of shape {shape}", "Make the two fit."):
@@ -48,32 +52,13 @@ def find_input_dtype(module: nn.Module, calling: Calling, federation: Federation
 
 
 def try_training(model: Model, federation: Federation) -> None:
-    """It also settles the forms that the user's loss and metrics take."""
-    targets = torch.as_tensor(federation.corpus.y[_first_rows(federation)], device=model.device)
-    buffers, untouched = model.weights().buffers, _attributes(model)
-    outputs = _step(model, federation, targets)
-    model.load_buffers(buffers)
-
-    weights, after_one = model.weights(), _attributes(model)
-    if after_one != untouched:
-        # A cache or a stored activation is the same after a second step, and leaves its outputs as they were.
-        same_outputs = torch.allclose(outputs, _step(model, federation, targets), equal_nan=True)
-        model.bind(weights.parameters)
-        model.load_buffers(buffers)
-        if names := attributes.changed(after_one if same_outputs else untouched, _attributes(model)):
-            log.warning(
-                f"The model's {abridged(names)} changes as it trains, and is neither a parameter nor a buffer. It "
-                "passes from client to client and is not checkpointed, so results that use it depend on the number "
-                "of ranks. Make it a buffer, or draw from torch's global generator."
-            )
+    """Take one step on a few samples. It also settles the forms that the user's loss and metrics take."""
+    targets = targets_of(model, federation, first_rows(federation))
+    outputs = training_pass(model, federation, first_rows(federation)).outputs
     fitted, metrics = model.task.fitted(targets, outputs), model.task.metrics
     model.streamed = frozenset(name for name in metrics if _gives_a_sum_and_a_count(metrics[name], outputs, fitted))
-    if not _is_a_mean(model.task, outputs, targets):
-        log.warning(
-            f"model.loss is not the mean of its samples' losses. If it should be, check that it neither sums nor "
-            f"broadcasts: it gets outputs of shape {tuple(outputs.shape)} and targets of "
-            f"{tuple(fitted.shape)}."
-        )
+    if model.task.loss is not type(model.task).usual_loss:
+        _check_own_loss(model.task, outputs, targets)
 
 
 def saved_for_backward(model: Model, federation: Federation) -> float:
@@ -85,14 +70,14 @@ def saved_for_backward(model: Model, federation: Federation) -> float:
             sizes[storage.data_ptr()] = storage.nbytes()
         return tensor
 
-    targets = torch.as_tensor(federation.corpus.y[_first_rows(federation)], device=model.device)
+    noting = torch.autograd.graph.saved_tensors_hooks(noted, lambda tensor: tensor)
     # torch.func refuses such hooks.
-    with contextlib.suppress(BadInput), torch.autograd.graph.saved_tensors_hooks(noted, lambda tensor: tensor):
-        _step(model, federation, targets)
+    with contextlib.suppress(BadInput), model.keeping_attributes(), noting:
+        training_pass(model, federation, first_rows(federation))
     return 1.5 * sum(sizes.values()) / _SAMPLES
 
 
-def _first_rows(federation: Federation) -> Array:
+def first_rows(federation: Federation) -> Array:
     return np.resize(federation.train.rows[:_SAMPLES], _SAMPLES)
 
 
@@ -101,25 +86,38 @@ def _inputs(federation: Federation, rows: Array, dtype: torch.dtype, device: tor
     return torch.as_tensor((federation.corpus.x[rows] * federation.corpus.scale - mean) / deviation).to(device, dtype)
 
 
-def _step(model: Model, federation: Federation, targets: Tensor) -> Tensor:
+def targets_of(model: Model, federation: Federation, rows: Array) -> Tensor:
+    return torch.as_tensor(federation.corpus.y[rows], device=model.device)
+
+
+@torch.no_grad()
+def evaluation_pass(model: Model, federation: Federation, rows: Array) -> Tensor:
+    with blamed_on(f"The model fails on a batch of {len(rows)} in evaluation", "Check it."), seeded_globally(0):
+        model.module.eval()
+        return model.outputs(_inputs(federation, rows, model.input_dtype, model.device)).clone()
+
+
+def training_pass(model: Model, federation: Federation, rows: Array) -> Pass:
+    targets = targets_of(model, federation, rows)
     cure = f"Check it and its loss.{model.task.hint()}"
     with blamed_on("The model fails in a training step", cure), seeded_globally(0), torch.enable_grad():
         model.module.train()
-        outputs = model.outputs(_inputs(federation, _first_rows(federation), model.input_dtype, model.device))
-        _check_shape(tuple(outputs.shape), model.task)
+        outputs = model.outputs(_inputs(federation, rows, model.input_dtype, model.device))
+        _check_shape(tuple(outputs.shape), model.task, len(rows))
         if _takes_flat_targets(model.task, outputs, targets):
             model.task = replace(model.task, target_shape=())
         loss = model.task.mean_loss(outputs, targets)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise BadInput("model.loss should return a tensor with one number. Return the batch's mean.")
-        torch.autograd.grad(loss, model.parameters, allow_unused=True)
-    return outputs.detach().clone()
+        gradients = torch.autograd.grad(loss, model.parameters, allow_unused=True)
+    norms = [loss.new_zeros(()) if gradient is None else gradient.norm() for gradient in gradients]
+    return Pass(outputs.detach().clone(), loss.detach(), torch.stack(norms).detach())
 
 
-def _check_shape(shape: tuple[int, ...], task: Task) -> None:
-    if shape != (wanted := task.wanted_shape(shape, _SAMPLES)):
+def _check_shape(shape: tuple[int, ...], task: Task, samples: int) -> None:
+    if shape != (wanted := task.wanted_shape(shape, samples)):
         raise BadInput(
-            f"The model gives outputs of shape {shape} for {_SAMPLES} samples, but the data "
+            f"The model gives outputs of shape {shape} for {samples} samples, but the data "
             f"has {task.described()}. Make it return {wanted}.{task.hint()}"
         )
 
@@ -139,17 +137,26 @@ def _gives_a_sum_and_a_count(metric: Callable[[Tensor, Tensor], Any], outputs: T
     return False
 
 
-def _attributes(model: Model) -> attributes.Snapshot:
-    found = attributes.snapshot(model.task.loss, "loss.")
-    for name, layer in model.module.named_modules():
-        found |= attributes.snapshot(layer, name and f"{name}.")
-    return found
-
-
-def _is_a_mean(task: Task, outputs: Tensor, targets: Tensor) -> bool:
+def _check_own_loss(task: Task, outputs: Tensor, targets: Tensor) -> None:
+    """It may weigh its samples or compare them, but a sum or a broadcast is a mistake that nothing else would show."""
+    others = targets.roll(1, 0)
     try:
-        each = [float(task.mean_loss(outputs[[row]], targets[[row]])) for row in range(len(outputs))]
-    except Exception:
-        return False
-    mean = np.average(each, weights=task.score(outputs, targets).terms)
-    return bool(np.isclose(mean, float(task.mean_loss(outputs, targets)), rtol=1e-4, equal_nan=True))
+        with warnings.catch_warnings(action="ignore"):
+            whole, whole_mispaired = (float(task.mean_loss(outputs, given)) for given in (targets, others))
+            pairs = np.array([[float(task.mean_loss(one[None], its[None])) for its in targets] for one in outputs])
+    except Exception:  # it needs several samples
+        return
+    if _close(whole, pairs.trace()) and not _close(whole, pairs.diagonal().mean()) and pairs.diagonal().all():
+        raise BadInput(
+            "model.loss sums over the batch, so every loss in the trace would grow with the number of samples. "
+            "Return the mean, and raise local.lr to match."
+        )
+    if _close(whole, pairs.mean()) and _close(whole, whole_mispaired) and not _close(whole, pairs.diagonal().mean()):
+        raise BadInput(
+            f"model.loss pairs each output with every sample's target. It gets outputs of shape {tuple(outputs.shape)} "
+            f"and targets of {tuple(task.fitted(targets, outputs).shape)}: keep the two from broadcasting."
+        )
+
+
+def _close(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=1e-5)

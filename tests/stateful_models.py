@@ -1,0 +1,137 @@
+"""Models that keep something from one batch to the next, or act on what they know of the batch."""
+
+from collections import deque
+from types import SimpleNamespace
+
+import torch
+from torch import nn
+
+CALLS = [0]
+
+
+class Centring(nn.Linear):
+    """Keeps a moving mean of its inputs, in a buffer or in a frozen parameter."""
+
+    def __init__(self, shape, outputs, holder="parameter", write="data", from_call=0):
+        super().__init__(shape[0], outputs)
+        self.write, self.from_call = write, from_call
+        self.register_buffer("calls", torch.tensor(0))
+        if holder == "parameter":
+            self.centre = nn.Parameter(torch.zeros(shape), requires_grad=False)
+        else:
+            self.register_buffer("centre", torch.zeros(shape), persistent=holder == "buffer")
+
+    def forward(self, x):
+        self.calls += self.training
+        if (self.training or self.write == "always") and self.calls >= self.from_call:
+            moved = 0.5 * self.centre + 0.5 * x.mean(0)
+            if self.write == "rebind":
+                self.centre.data = moved
+            elif self.write == "replace":
+                self.centre = nn.Parameter(moved, requires_grad=False)
+            else:
+                self.centre.data.copy_(moved)
+        return super().forward(x - self.centre)
+
+
+class Teaching(nn.Module):
+    """The teacher is a moving average of the student. The two start alike, so a first step does not move it."""
+
+    def __init__(self, shape, outputs):
+        super().__init__()
+        self.student = nn.Linear(shape[0], outputs)
+        self.teacher = nn.Linear(shape[0], outputs).requires_grad_(False)
+        self.teacher.load_state_dict(self.student.state_dict())
+
+    def forward(self, x):
+        if not self.training:
+            return self.teacher(x)
+        for old, new in zip(self.teacher.parameters(), self.student.parameters(), strict=True):
+            old.data.lerp_(new.data, 0.5)
+        return self.student(x)
+
+
+class Carrying(nn.Linear):
+    def __init__(self, shape, outputs, how):
+        super().__init__(shape[0], outputs)
+        self.how, self.memory, self.generator = how, None, torch.Generator().manual_seed(0)
+
+    def forward(self, x):
+        earlier = 0 if self.memory is None else self.memory
+        if self.training:
+            match self.how:
+                case "a counter":
+                    self.memory = earlier + 1
+                case "the last batch" | "a mean for evaluation":
+                    self.memory = x.mean()
+                case "the first batch":
+                    earlier = self.memory = x.mean() if self.memory is None else self.memory
+                case "its own generator":
+                    earlier = torch.rand((), generator=self.generator)
+                case "a global":
+                    earlier = CALLS[0] = CALLS[0] + 1
+        return super().forward(x + (0 if self.training and self.how == "a mean for evaluation" else earlier))
+
+
+class Late(nn.Linear):
+    """Counts its calls in several ways, none of which shows in a short trial or within one job."""
+
+    def __init__(self, shape, outputs):
+        super().__init__(shape[0], outputs)
+        self.number, self.items, self.tensor = 0, {"seen": deque()}, torch.zeros(())
+        self.record = SimpleNamespace(calls=0)
+
+    def forward(self, x):
+        self.number += 1
+        self.items["seen"].append(len(x))
+        self.tensor += 1
+        self.record.calls += 1
+        self.last_inputs = x
+        calls = max(self.number, len(self.items["seen"]), self.tensor, self.record.calls)
+        return super().forward(x) * (1 if calls < 20 else -1)
+
+
+class Caching(nn.Linear):
+    """Evaluation keeps a copy of the weights, and never drops it."""
+
+    cached = None
+
+    def forward(self, x):
+        if self.training:
+            return super().forward(x)
+        if self.cached is None:
+            self.cached = self.weight.clone()
+        return nn.functional.linear(x, self.cached, self.bias)
+
+
+class StartingFromData(nn.Linear):
+    """Its first batch sets its bias."""
+
+    is_ready = False
+
+    def forward(self, x):
+        if not self.is_ready:
+            self.bias.data.fill_(x.mean())
+            self.is_ready = True
+        return super().forward(x)
+
+
+class FrozenNorm(nn.Sequential):
+    """Its `train` returns nothing."""
+
+    def __init__(self, shape, outputs):
+        super().__init__(nn.Linear(shape[0], 4), nn.BatchNorm1d(4), nn.Linear(4, outputs))
+
+    def train(self, mode=True):
+        super().train(mode)
+        self[1].eval()
+
+
+class Branching(nn.Module):
+    def __init__(self, when):
+        super().__init__()
+        self.first, self.second, self.when = nn.Linear(5, 4), nn.Linear(4, 3), when
+
+    def forward(self, x):
+        hidden = self.first(x.view(x.size(0), -1).contiguous())
+        return self.second(hidden.tanh() if self.when(self, x) else hidden.relu())

@@ -1,0 +1,134 @@
+"""Nothing passes between clients but parameters and buffers, and no engine leaves out what a module does."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import stateful_models as models
+import torch
+from cases import BLOBS, FLOAT64
+from helpers import TESTS, assert_close, assert_same_bits, cli, words
+from torch import nn
+from torch.nn import functional
+from users_code import blobs, line
+
+import mpifed
+from mpifed import BadInput
+
+FEDAVG = {"algorithm": {"kind": "fedavg"}}
+ONLY_CLIPPED = FEDAVG | {"privacy": {"clip_norm": 1e-12, "noise_multiplier": 0}}
+
+
+def starting_alike(kind, *args, **options):
+    def factory(shape, outputs):
+        torch.manual_seed(0)
+        return kind(*(args or (shape, outputs)), **options)
+
+    return factory
+
+
+@pytest.mark.parametrize("send", ["all", "trainable"])
+@pytest.mark.parametrize("write", ["data", "rebind", "replace"])
+def test_a_frozen_parameter_that_forward_changes_is_a_buffer(run, write, send):
+    layers = (BLOBS, {"model": {"send": send}})
+    ours = run(*layers, model=partial(models.Centring, write=write))
+    theirs = run(*layers, model=partial(models.Centring, holder="buffer"))
+    assert_close(ours.model, theirs.model, 0)
+    assert ours.updates.bytes_up.equals(theirs.updates.bytes_up) and ours.model["centre"].all()
+
+
+@pytest.mark.mpi
+def test_a_teachers_average_is_the_same_on_any_ranks_and_after_resuming(run):
+    layers = (BLOBS, {"model": {"kind": "python", "factory": f"{TESTS / 'stateful_models.py'}:Teaching"}})
+    cli("run", *words(*layers), "--out", "two", "--stop-after", 2, ranks=2, status=75)
+    whole = run(*layers)
+    assert_same_bits(run(*layers, out="two").folder, whole.folder)
+    assert whole.rounds.test_loss.iloc[-1] < whole.rounds.test_loss[0]
+
+
+@pytest.mark.parametrize("options", [{}, {"write": "always"}, {"write": "always", "holder": "buffer"}])
+def test_no_sample_enters_a_private_model_by_a_forward_pass(run, options):
+    assert not run(BLOBS, ONLY_CLIPPED, model=partial(models.Centring, **options)).model["centre"].any()
+
+
+def test_no_sample_sets_a_private_models_starting_weights(run):
+    factory = starting_alike(models.StartingFromData, 5, 3)
+    found = run(BLOBS, ONLY_CLIPPED, model=factory).model["bias"]
+    np.testing.assert_allclose(found, factory(5, 3).bias.detach(), atol=1e-9)
+
+
+def test_a_frozen_parameter_that_changes_only_later_is_refused(run):
+    with pytest.raises(BadInput, match=r"frozen parameter centre.*register_buffer"):
+        run(BLOBS, model=partial(models.Centring, from_call=3))
+
+
+@pytest.mark.parametrize(
+    "how", ["a counter", "the last batch", "the first batch", "a mean for evaluation", "its own generator", "a global"]
+)
+def test_results_that_depend_on_earlier_batches_are_refused(run, how):
+    holder = {"its own generator": "its generator", "a global": "a global variable"}.get(how, "its memory")
+    with pytest.raises(BadInput, match=f"depend on earlier batches, through {holder}.*register_buffer"):
+        run(BLOBS, model=partial(models.Carrying, how=how))
+
+
+@pytest.mark.parametrize("factory", [starting_alike(models.Late), starting_alike(models.Caching, 5, 3)])
+def test_no_attribute_outlasts_a_job_or_an_evaluation(run, factory):
+    layers = (BLOBS, FLOAT64, {"run": {"engine": "single"}})
+    ours, plain = run(*layers, model=factory), run(*layers, model=starting_alike(nn.Linear, 5, 3))
+    assert_close(ours.model, plain.model, 0)
+    assert ours.rounds.test_loss.equals(plain.rounds.test_loss)
+
+
+def test_what_a_module_sets_up_once_stays_set_up(run):
+    result = run(BLOBS, model=starting_alike(models.StartingFromData, 5, 3))
+    module, data = nn.Linear(5, 3), blobs()
+    module.load_state_dict(result.state_dict())
+    loss = functional.cross_entropy(module(torch.tensor(data["x_test"]).float()), torch.tensor(data["y_test"]))
+    assert loss.item() == pytest.approx(result.rounds.test_loss.iloc[-1], abs=1e-5)
+
+
+def test_a_train_method_may_return_nothing(run):
+    class Quiet(nn.Linear):
+        def train(self, mode=True):
+            super().train(mode)
+
+    assert run(BLOBS, model=lambda *_: Quiet(5, 3)).launches[0]["engine"] == "compiled"
+
+
+BRANCHES = {
+    "from four samples": lambda net, x: net.training and len(x) >= 4,
+    "on a client's last batch": lambda net, x: net.training and x.shape[0] == 6,
+    "on a full batch": lambda net, x: x.size(0) == 8,
+    "on the test set's size": lambda net, x: not net.training and len(x) == 20,
+    "without gradients": lambda net, x: not torch.is_grad_enabled(),
+    "with gradients in evaluation": lambda net, x: torch.is_grad_enabled() and not net.training,
+}
+EIGHT = {"rounds": 1, "local": {"batch_size": 8}, "cohort": {"kind": "all"}}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_branch_on_the_batch_or_on_gradients_is_not_compiled_away(run, name):
+    factory = starting_alike(models.Branching, BRANCHES[name])
+    assert run(BLOBS, EIGHT, model=factory).launches[0]["engine"] == "single"
+    for engine in ("compiled", "stacked"):
+        with pytest.raises(BadInput, match=r"its layers depend on .* Set run\.engine = auto"):
+            run(BLOBS, EIGHT, {"run": {"engine": engine}}, model=factory)
+
+
+def test_only_batches_that_occur_count(run):
+    factory = starting_alike(models.Branching, lambda net, x: net.training and len(x) == 12)
+    assert run(BLOBS, EIGHT, model=factory).launches[0]["engine"] == "compiled"
+    scaled = {"work": {"kind": "scaled_batch", "seconds": 3}, "clock": {"step_seconds": [1, 1, 1, 0.66, 1]}}
+    assert run(BLOBS, EIGHT, scaled, model=factory).launches[0]["engine"] == "single"
+
+
+@pytest.mark.parametrize(
+    ("loss", "reason"),
+    [
+        (lambda outputs, targets: (outputs - targets).square().sum(), "sums over the batch"),
+        (lambda outputs, targets: (outputs[:, 0] - targets).square().mean(), "every sample's target"),
+    ],
+)
+def test_a_loss_that_sums_or_broadcasts_is_refused(loss, reason):
+    with pytest.raises(BadInput, match=reason):
+        mpifed.run({"rounds": 1, "model": {"loss": loss, "task": "regression"}}, data=line(), out="out")
