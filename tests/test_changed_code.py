@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import pytest
+import torch
 from cases import BLOBS
 from helpers import SMALL, assert_same_bits, call, contents, words
 from torch import nn
@@ -17,6 +18,7 @@ import mpifed
 from mpifed import Algorithm, BadInput, Update
 from mpifed.cli.main import main
 from mpifed.experiment.keys import _REFERENCE_KEYS
+from mpifed.reporting.runs import load_series
 
 PLUGINS = """
 import mpifed, torch
@@ -112,15 +114,23 @@ def test_an_accepted_change_takes_effect_and_is_recorded():
     assert [launch["accepted_changes"] for launch in trace.launches] == [[], ["gains.py"], []]
     assert trace.rounds.test_loss[0] != trace.rounds.test_loss[1] == trace.rounds.test_loss[3]
     assert main([*command[:-1], "again", "seed=1"]) == 0
-    mixed, pure = mpifed.report("out", "again", out="page.html").series
+    mixed, pure = (one.name for one in load_series([Path("out"), Path("again")])[0])
     assert "to round 1 then" in mixed and "then" not in pure
 
 
-def test_a_fix_needs_no_flag_before_the_first_round_and_revives_a_diverged_run(run):
+def test_a_fix_needs_no_flag_before_the_first_round(run):
     edit("gains.py", "1", "float('nan')")
     run(SMALL, OWN, out="out", status="diverged")
     edit("gains.py", "float('nan')", "1")
     assert_same_bits(run(SMALL, OWN, out="out").folder, run(SMALL, OWN).folder)
+
+
+def test_an_accepted_fix_revives_a_diverged_run(run):
+    slip = "(gains.GAIN if block.round < 2 else float('nan')) * (block"
+    edit("mine.py", "gains.GAIN * (block", slip)
+    run(SMALL, OWN, out="out", status="diverged")
+    edit("mine.py", slip, "gains.GAIN * (block")
+    assert_same_bits(run(SMALL, OWN, out="out", accept_changes=True).folder, run(SMALL, OWN).folder)
 
 
 def test_a_sweep_is_refused_before_it_trains_and_only_for_code_that_it_uses():
@@ -196,6 +206,16 @@ def test_what_a_passed_object_reads_counts_and_the_rest_of_the_script_does_not(p
     launch(rounds=2, factor=1)
     with pytest.raises(BadInput, match="code has changed"):
         launch(rounds=2, factor=2)
+
+
+def test_a_script_may_seed_its_model_with_the_runs_seed():
+    def make(shape, outputs):
+        torch.manual_seed(seed)
+        return nn.Linear(shape[0], outputs)
+
+    for seed in range(2):
+        mpifed.run(SMALL | {"seed": seed}, model=make, out=f"runs/{seed}")
+    assert "variant" not in mpifed.read_runs("runs")
 
 
 NOTEBOOK = """

@@ -60,7 +60,7 @@ def take_fingerprints(problem: Problem) -> Fingerprints:
 def _users_code(settings: Mapping[str, Any]) -> tuple[dict[Path, str], PassedCode]:
     """A factory of data is left out, since the data that it gives has a digest."""
     files: dict[Path, str] = {}
-    passed = PassedCode()
+    passed = PassedCode(settings["seed"])
     for key, value in settings.items():
         if key == "data.factory" or key.startswith("data.args."):
             continue

@@ -32,7 +32,8 @@ _OF_EVERY_MODULE = set(vars(nn.Module()))
 class PassedCode:
     """Collects what objects reach. Each function and each variable is listed under its name."""
 
-    def __init__(self) -> None:
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
         self.parts: dict[str, list[object]] = {}
         self.files: dict[Path, str] = {}
         """Modules that are used as a whole."""
@@ -125,11 +126,15 @@ class PassedCode:
         for name, value in _values_read(trees, variables | enclosed):
             if isinstance(value, FunctionType | type | ModuleType):
                 self.add(function.__qualname__, value, self._counts_weights)
-            else:
+            elif not self._is_the_seed(name, value):
                 self.add(name, value, self._counts_weights)
         imports = [name for tree in trees for name in imported_names(tree)]
         for module, file in users_files(imports, function.__globals__.get("__package__") or ""):
             self.files |= files_behind(file, module)
+
+    def _is_the_seed(self, name: str, value: object) -> bool:
+        """A script may seed its model with the run's seed. Its runs are still one series."""
+        return "seed" in name.lower() and isinstance(value, int | np.integer) and bool(value == self._seed)
 
 
 def _is_users_class(kind: type) -> bool:
@@ -142,11 +147,8 @@ def _is_written(name: str, member: object) -> bool:
     """Whether a class has that member from its source, and not from Python or from a decorator."""
     if not name.startswith(("__", "_abc_")):
         return True
-    return isinstance(member, FunctionType) and member.__code__.co_qualname.endswith(f".{name}") and _has_text(member)
-
-
-def _has_text(function: FunctionType) -> bool:
-    return "__create_fn__" not in function.__code__.co_qualname  # as dataclasses name what they generate
+    # That is how dataclasses name the methods that they generate.
+    return isinstance(member, FunctionType) and "__create_fn__" not in member.__code__.co_qualname
 
 
 def _enclosed(function: FunctionType) -> dict[str, Any]:
