@@ -9,9 +9,9 @@ import numpy as np
 
 from mpifed.launch import client_files
 from mpifed.launch.best import BestModel
+from mpifed.launch.export_facts import describe_exports
 from mpifed.launch.fingerprints import Fingerprints
 from mpifed.launch.recorder import Recorder
-from mpifed.models.huggingface import describe_adapter
 from mpifed.models.state_dicts import describe_extras
 from mpifed.ragged import Array
 from mpifed.rounds.state import State
@@ -43,7 +43,7 @@ class Archive:
         self._saved = (saved.round, saved.attributes.get("best_round", -1)) if saved and is_sound else None
         self._saved_parts = saved.attributes.get("parts", "") if saved else ""
         self._saved_at, self._votes, self.saving_seconds = time.monotonic(), np.zeros(2, np.int64), 0.0
-        self._adapter, self._adapter_constants = describe_adapter(simulation.problem.model)
+        self._export_attributes, self._export_arrays = describe_exports(simulation.problem)
 
     def on_root(self, action: Callable[[], object]) -> None:
         with self._world.together(), self._folder.reporting_faults():
@@ -107,7 +107,7 @@ class Archive:
             "encoding": json.dumps(corpus.encoding),
             "samples": json.dumps(samples),
             "places": json.dumps(problem.model.layout.places),
-            "adapter": json.dumps(self._adapter),
+            **self._export_attributes,
             "input_scale": corpus.scale,
             **self.best.attributes(),
         }
@@ -115,5 +115,5 @@ class Archive:
     def _arrays(self) -> dict[str, Array]:
         problem = self._simulation.problem
         mean, deviation = problem.federation.standardization
-        constants = {"input_mean": mean, "input_deviation": deviation, **self._adapter_constants}
+        constants = {"input_mean": mean, "input_deviation": deviation, **self._export_arrays}
         return self.best.arrays() | self._simulation.state.to_arrays(problem.model) | constants
