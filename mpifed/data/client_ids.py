@@ -1,12 +1,16 @@
 """Client ids, from whatever they were written as to numbers from 0."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from mpifed.data.words import Complaints, as_text, first_lookalikes, marks_a_gap, without_spelling
+from mpifed.data.samples import Samples, Source
+from mpifed.data.words import Complaints, as_text, without_spelling
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import MAX_CLIENTS
+from mpifed.files.numbers import marks_a_gap
 from mpifed.ragged import Array
 
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
@@ -24,16 +28,38 @@ def number_clients(ids: Array) -> tuple[Array, Array]:
     return np.array([name.encode(errors="backslashreplace") for name in names.tolist()]), numbers
 
 
+def with_one_spelling(source: Source) -> Source:
+    """Where each sample has its own client id, a gap is refused, and each client keeps the spelling that comes first.
+
+    The name of a file or of one of LEAF's users is no slip, and stays as it is.
+    """
+
+    def read() -> Iterator[Samples]:
+        spellings: dict[str, str] = {}
+        for samples in source.read():
+            ids = samples.client
+            are_words = ids is not None and ids.ndim == 1 and ids.dtype.kind in "US" and len(ids) == len(samples.y)
+            yield _respelled(samples, as_text(ids), spellings) if ids is not None and are_words else samples
+
+    return replace(source, read=read)
+
+
+def _respelled(samples: Samples, ids: Array, spellings: dict[str, str]) -> Samples:
+    words, rows, places = np.unique(ids, return_index=True, return_inverse=True)
+    chosen = words.tolist()
+    notes = []
+    for place in np.argsort(rows).tolist():
+        word = chosen[place]
+        if marks_a_gap(word):
+            problem = f"the client is {word!r}, which marks a gap. Give the sample a client, or rename that client."
+            raise samples.error(int(rows[place]), problem)
+        chosen[place] = spellings.setdefault(without_spelling(word), word)
+        if chosen[place] != word:
+            notes.append(f"The clients {chosen[place]!r} and {word!r} are taken for one.")
+    if chosen == words.tolist():
+        return samples
+    return replace(samples, client=np.array(chosen)[places], notes=[*samples.notes, *notes])
+
+
 def warn_of_slips(names: Array, owner: Array, complaints: Complaints) -> None:
-    """`owner` has each sample's place among `names`."""
-    words = as_text(names).tolist()
-    if gaps := [place for place, word in enumerate(words) if marks_a_gap(word)]:
-        complaints.warn(
-            int((owner == gaps[0]).argmax()),
-            f"{words[gaps[0]]!r} is taken for a client. If it marks a gap, give those samples a client or remove them.",
-        )
-    if pair := first_lookalikes(words, without_spelling):
-        complaints.warn(
-            int((owner == pair[1]).argmax()),
-            f"{words[pair[0]]!r} and {words[pair[1]]!r} are taken for two clients. If they are one, spell them alike.",
-        )
+    """`with_one_spelling` has left none."""

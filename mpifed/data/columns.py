@@ -1,78 +1,132 @@
 """Tables with categories and gaps: from their raw columns to numbers."""
 
-import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from mpifed.data.categories import Categories, categories_of, identity, is_gap
 from mpifed.data.corpus import Corpus
 from mpifed.data.samples import Samples, Source, as_fields, fields_of
-from mpifed.data.words import as_text, marks_a_gap, without_spelling
-from mpifed.errors import BadInput, abridged, suggestion
+from mpifed.data.words import as_text
+from mpifed.errors import BadInput, abridged, fitting_in_memory, in_bytes, suggestion
 from mpifed.experiment.data import Tabular
-from mpifed.files.numbers import NumberReader, as_number
+from mpifed.files.numbers import NumberReader, as_number, marks_a_gap
 from mpifed.files.sheet import column_key
 from mpifed.ragged import Array
 
+FOR_GAPS = 'Fill it in, or set data.missing to "drop" or "mean".'
 _MOST_CATEGORIES = 10_000
-_GAP = "(missing)"
-_FOR_GAPS = 'Fill it in, or set data.missing to "drop" or "mean".'
+_MANY_CATEGORIES = 1000
+_MOST_ONE_HOT_VALUES = 2**28
+_VALUES_AT_ONCE = 2**22
+_COLUMNS_AT_ONCE = 128
 
 
 def encoded(source: Source, settings: Tabular) -> Source:
-    """`source` gives each column as a field, with text where the file has text and NaN or "" for a gap."""
+    """`source` gives each column as a field, with text where the file has text and NaN or "" for a gap.
+
+    The encoding has the table's `inputs`, the name of each of the model's `columns`, whether it is `one_hot`, and the
+    inputs whose categories are `codes`.
+    """
 
     def read() -> Iterator[Samples]:
-        portions = [samples for samples in source.read() if len(samples.y)]
-        if not portions:
+        portions = list(source.read())
+        filled = [samples for samples in portions if len(samples.y)]
+        yield from (samples for samples in portions if not len(samples.y))  # they may have notes
+        if not filled:
             return
-        names = list(fields_of(portions[0].x))
-        categorical = _categorical(settings, names, portions)
-        portions = [_typed(samples, categorical, settings.missing) for samples in portions]
-        categories = {name: _categories(name, portions) for name in categorical}
-        encoding = {**portions[0].encoding, **_encoding(portions[0], categories)}
-        for samples in portions:
-            blocks = [
-                values[:, None] == categories[name] if name in categories else values.reshape(len(values), -1)
-                for name, values in fields_of(samples.x).items()
-                if len(values)
-            ]
-            x = np.concatenate(blocks, axis=1, dtype=np.float64) if blocks else np.zeros((0, 0))
-            yield dataclasses.replace(samples, x=x, may_have_gaps=True, encoding=encoding)
+        categorical = _categorical(settings, list(fields_of(filled[0].x)), filled)
+        filled = [_typed(samples, categorical, settings.missing) for samples in filled]
+        categories = {name: _categories(name, filled) for name in categorical}
+        _check_size(categories, sum(len(samples.y) for samples in filled))
+        encoding = {**filled[0].encoding, **_encoding(filled[0], categories)}
+        step = max(_VALUES_AT_ONCE // max(len(encoding["columns"]), 1), 1)
+        for samples in filled:
+            for first in range(0, max(len(samples.y), 1), step):
+                piece = samples.only(np.arange(first, min(first + step, len(samples.y))))
+                piece = replace(piece, warnings=() if first else piece.warnings)
+                yield replace(piece, x=_one_hot(piece.x, categories), may_have_gaps=True, encoding=encoding)
 
-    return dataclasses.replace(source, read=read)
+    return replace(source, read=read)
 
 
 def fitted(corpus: Corpus, training_rows: Array) -> Corpus:
     """With the gaps and the categories as those samples alone have them, so that no held-out one plays a part."""
     if "one_hot" not in corpus.encoding:
         return corpus
-    training, names = corpus.x[training_rows], corpus.encoding["columns"]
-    known = (~np.isnan(training)).sum(axis=0)
-    if not known.all():
-        raise BadInput(f"No training sample has a value for {names[known.argmin()]}. Add it to data.exclude.")
-    kept = ~np.array(corpus.encoding["one_hot"]) | (training != 0).any(axis=0)
-    means = np.nansum(training, axis=0, dtype=np.float64) / known
-    x = np.ascontiguousarray(np.where(np.isnan(corpus.x), means.astype(corpus.x.dtype), corpus.x)[:, kept])
-    found = {"columns": np.array(names)[kept].tolist(), "means": means[kept].tolist()}
-    return dataclasses.replace(corpus, x=x, encoding={"inputs": corpus.encoding["inputs"], **found})
+    encoding = dict(corpus.encoding)
+    names = np.array(encoding["columns"])
+    kept = ~np.array(encoding.pop("one_hot"))
+    means = np.empty(len(names))
+    has_gaps = False
+    for columns in np.array_split(np.arange(len(names)), math.ceil(len(names) / _COLUMNS_AT_ONCE)):
+        block = corpus.x[:, columns[0] : columns[-1] + 1]
+        training = np.ascontiguousarray(block[training_rows])
+        known = (~np.isnan(training)).sum(axis=0)
+        if not known.all():
+            name = names[columns[known.argmin()]]
+            raise BadInput(f"No training sample has a value for {name}. Add it to data.exclude.")
+        kept[columns] |= (training != 0).any(axis=0)
+        means[columns] = np.nansum(training, axis=0, dtype=np.float64) / known
+        has_gaps |= bool(np.isnan(block).any())
+    x = corpus.x
+    if has_gaps or not kept.all():
+        with fitting_in_memory(f"The table's {len(names):,} input columns", "Name some in data.exclude."):
+            x = _filled(corpus.x, kept, means)
+    return replace(corpus, x=x, encoding=encoding | {"columns": names[kept].tolist(), "means": means[kept].tolist()})
 
 
 def fitted_like(corpus: Corpus, encoding: dict[str, Any]) -> Corpus:
     """With the columns and the means that `fitted` gave another table."""
     if "one_hot" not in corpus.encoding or "columns" not in encoding:
         return corpus
-    places = {column_key(name): place for place, name in enumerate(corpus.encoding["columns"])}
-    categorical = tuple(f"{column_key(name).rpartition('=')[0]}=" for name in corpus.encoding["columns"] if "=" in name)
+    ours = zip(corpus.encoding["columns"], corpus.encoding["one_hot"], strict=True)
+    inputs = corpus.encoding.get("inputs", ())
+    categorical = {_input_of(name, inputs) for name, is_one_hot in ours if is_one_hot}
+    codes = set(map(column_key, encoding.get("codes", ())))
+
+    def keys(names: Sequence[str]) -> Iterator[tuple[str, object]]:
+        """The columns of a list share their name, and are told apart by their order."""
+        seen: dict[str, int] = {}
+        for name in names:
+            owner = _input_of(name, inputs)
+            if owner in categorical and "=" in name:
+                category = name.split("=", owner.count("=") + 1)[-1]
+                yield owner, ("category", identity(category, owner in codes))
+            else:
+                seen[name] = seen.get(name, -1) + 1
+                yield column_key(name), seen[name]
+
+    places: dict[tuple[str, object], list[int]] = {}
+    for place, key in enumerate(keys(corpus.encoding["columns"])):
+        places.setdefault(key, []).append(place)
     x = np.zeros((len(corpus.x), len(encoding["columns"])), corpus.x.dtype)
-    for column, name, mean in zip(x.T, encoding["columns"], encoding["means"], strict=True):
-        if (key := column_key(name)) in places:
-            column[:] = np.nan_to_num(corpus.x[:, places[key]], nan=mean)
-        elif not key.startswith(categorical):  # or else it is a category that no sample has here
+    theirs = zip(x.T, encoding["columns"], keys(encoding["columns"]), encoding["means"], strict=True)
+    for column, name, key, mean in theirs:
+        if key in places:
+            column[:] = np.nan_to_num(corpus.x[:, places[key]].sum(axis=1), nan=mean)
+        elif isinstance(key[1], int):  # or else it is a category that no sample has here
             raise BadInput(f"The run's input {name} is not read alike here. Name the columns in data.categorical.")
-    return dataclasses.replace(corpus, x=x, encoding=encoding)
+    return replace(corpus, x=x, encoding=encoding)
+
+
+def _input_of(column: str, inputs: Sequence[str]) -> str:
+    """The key of the table's column from which one of the model's comes, such as `ward` for `ward=east`."""
+    key = column_key(column)
+    owners = [name for name in map(column_key, inputs) if key == name or key.startswith(f"{name}=")]
+    return max(owners, key=len, default=key)
+
+
+def _filled(x: Array, kept: Array, means: Array) -> Array:
+    filled = np.empty((len(x), kept.sum()), x.dtype)
+    step = max(_VALUES_AT_ONCE // x.shape[1], 1)
+    for first in range(0, len(x), step):
+        rows = x[first : first + step]
+        filled[first : first + step] = np.where(np.isnan(rows), means.astype(x.dtype), rows)[:, kept]
+    return filled
 
 
 def _categorical(settings: Tabular, names: Sequence[str], portions: Sequence[Samples]) -> list[str]:
@@ -99,61 +153,95 @@ def _holds_words(name: str, portions: Sequence[Samples]) -> bool:
     return bool(words)
 
 
-def _typed(samples: Samples, categorical: Sequence[str], missing: str) -> Samples:
-    """Numbers, and categories in one spelling."""
-    reader, columns, gaps = NumberReader(samples.error), {}, {}
+def _typed(samples: Samples, categorical: Collection[str], missing: str) -> Samples:
+    """With numbers as floats and categories as text, and without the rows that `missing` drops."""
+    reader = NumberReader(samples.error)
+    columns = {}
+    gaps = {}
     for name, values in fields_of(samples.x).items():
-        columns[name] = _spelled(values) if name in categorical else _numbers(name, values, reader, samples)
-        is_gap = columns[name] == _GAP if name in categorical else np.isnan(columns[name])
-        gaps[name] = is_gap.reshape(len(values), -1).any(axis=1)
+        if name in categorical:
+            if values.size != len(values):
+                raise samples.error(0, f"{name} has several values in a cell. Remove it from data.categorical.")
+            columns[name] = as_text(values).ravel()
+            gaps[name] = np.isin(columns[name], list(filter(is_gap, np.unique(columns[name]).tolist())))
+        else:
+            columns[name] = _numbers(name, values, reader, samples)
+            gaps[name] = np.isnan(columns[name]).reshape(len(values), -1).any(axis=1)
         if missing == "refuse" and gaps[name].any():
-            raise samples.error(int(gaps[name].argmax()), f"{name} is missing. {_FOR_GAPS}")
+            raise samples.error(int(gaps[name].argmax()), f"{name} is missing. {FOR_GAPS}")
     reader.check_decimal_marks()
-    samples = dataclasses.replace(samples, x=as_fields(columns))
-    if missing != "drop" or not (dropped := np.any(list(gaps.values()), axis=0)).any():
+    samples = replace(samples, x=as_fields(columns))
+    return without_gaps(samples, gaps) if missing == "drop" else samples
+
+
+def without_gaps(samples: Samples, gaps: Mapping[str, Array]) -> Samples:
+    """`gaps` marks the rows that lack each input."""
+    dropped = np.any(list(gaps.values()), axis=0)
+    if not dropped.any():
         return samples
     note = (
         f"{samples.origin}: {dropped.sum():,} of {len(dropped):,} rows are dropped for gaps in "
         f"{abridged(name for name in gaps if gaps[name].any())}."
     )
-    return dataclasses.replace(samples.only(~dropped), notes=[*samples.notes, note])
+    return replace(samples.only(~dropped), notes=[*samples.notes, note])
 
 
 def _numbers(name: str, values: Array, reader: NumberReader, samples: Samples) -> Array:
     if values.dtype.kind != "U":
         return values.astype(np.float64)
-    numbers = reader.read(values[:, None], np.arange(len(values)))[:, 0]
-    for row in np.flatnonzero(np.isnan(numbers)).tolist():
-        if not marks_a_gap(cell := str(values[row])):
-            raise samples.error(row, f"{name} is {cell[:40]!r}, not a number. List it in data.categorical or exclude.")
+    numbers = reader.read(values.reshape(len(values), -1), np.arange(len(values))).reshape(values.shape)
+    for place in np.argwhere(np.isnan(numbers)).tolist():
+        if not marks_a_gap(cell := str(values[*place])):
+            problem = f"{name} is {cell[:40]!r}, not a number. List it in data.categorical or data.exclude."
+            raise samples.error(place[0], problem)
     return numbers
 
 
-def _spelled(values: Array) -> Array:
-    """Letter case, spacing and the way in which a number is written make no other category."""
-
-    def plain(word: str) -> str:
-        if marks_a_gap(word) and word.strip().casefold() not in ("none", "-"):  # those two may be answers
-            return _GAP
-        found = without_spelling(word.strip())
-        return f"{found:.15g}" if isinstance(found, float) else str(found)
-
-    words, places = np.unique(as_text(values).ravel(), return_inverse=True)
-    return np.asarray(np.array([plain(word) for word in words.tolist()])[places])
+def _categories(name: str, portions: Sequence[Samples]) -> Categories:
+    by_file: dict[str, set[str]] = {}
+    for samples in portions:
+        by_file.setdefault(samples.origin, set()).update(np.unique(samples.x[name]).tolist())
+    return categories_of(list(by_file.values()))
 
 
-def _categories(name: str, portions: Sequence[Samples]) -> Array:
-    found = np.unique(np.concatenate([samples.x[name] for samples in portions]))
-    if len(found) > _MOST_CATEGORIES:
-        raise BadInput(f"{name} has {len(found):,} categories, and the limit is {_MOST_CATEGORIES:,}. Exclude it.")
-    return found
+def _check_size(categories: Mapping[str, Categories], rows: int) -> None:
+    counts = {name: len(found.names) for name, found in categories.items()}
+    if not counts:
+        return
+    widest = max(counts, key=counts.__getitem__)
+    width = sum(counts.values())
+    cure = "Name it in data.exclude, or merge its rare categories."
+    if counts[widest] > _MOST_CATEGORIES:
+        raise BadInput(f"{widest} has {counts[widest]:,} categories, and the limit is {_MOST_CATEGORIES:,}. {cure}")
+    if width > _MANY_CATEGORIES and rows * width > _MOST_ONE_HOT_VALUES:
+        raise BadInput(
+            f"{widest} has {counts[widest]:,} categories. With {width:,} in all, the {rows:,} rows would take "
+            f"{in_bytes(4 * rows * width)} once they are encoded one-hot. {cure}"
+        )
 
 
-def _encoding(samples: Samples, categories: dict[str, Array]) -> dict[str, object]:
+def _one_hot(x: Array, categories: Mapping[str, Categories]) -> Array:
+    if not len(x):
+        return np.zeros((0, 0))
+    blocks = []
+    for name, values in fields_of(x).items():
+        if name in categories:
+            numbers = np.array([categories[name].numbers[word] for word in values.tolist()])
+            blocks.append(numbers[:, None] == np.arange(len(categories[name].names)))
+        else:
+            blocks.append(values.reshape(len(values), -1))
+    return np.concatenate(blocks, axis=1, dtype=np.float64)
+
+
+def _encoding(samples: Samples, categories: Mapping[str, Categories]) -> dict[str, Any]:
     columns: list[tuple[str, bool]] = []
     for name, values in fields_of(samples.x).items():
         if name in categories:
-            columns += [(f"{name}={category}", True) for category in categories[name]]
+            columns += [(f"{name}={category}", True) for category in categories[name].names]
         else:
             columns += [(name, False)] * math.prod(values.shape[1:])
-    return {"columns": [name for name, _ in columns], "one_hot": [is_one_hot for _, is_one_hot in columns]}
+    return {
+        "columns": [name for name, _ in columns],
+        "one_hot": [is_one_hot for _, is_one_hot in columns],
+        "codes": [name for name, found in categories.items() if found.are_codes],
+    }

@@ -1,19 +1,21 @@
 """Labels, from whatever they were written as to class numbers or targets."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mpifed.data.words import Complaints, as_text, first_lookalikes, marks_a_gap, without_case, without_spelling
+from mpifed.data.words import Complaints, as_text, first_lookalikes, without_case, without_spelling
 from mpifed.errors import abridged
-from mpifed.files.numbers import NumberReader, as_number
+from mpifed.files.numbers import NumberReader, as_number, marks_a_gap, marks_no_answer
 from mpifed.ragged import Array
 
 MAX_CLASSES = 100_000
 UNLABELLED = -100
 """As in torch's losses."""
 _MANY_CLASSES = 20
+_FEW_LETTERS = 3
 _FOR_REGRESSION = 'For regression set model.task = "regression".'
 
 
@@ -44,15 +46,22 @@ def encode_labels(y: Array, trains: Array, task: str | None, complaints: Complai
 def given_classes(y: Array, given: int | list[int] | list[str], complaints: Complaints) -> tuple[Array, list[Any]]:
     """Each label's place among `given`, or among 0 .. given - 1. Case and the spelling of numbers do not matter."""
     classes: list[Any] = list(range(given)) if isinstance(given, int) else given
-    numbers = {without_spelling(str(label)): number for number, label in enumerate(classes)} | {UNLABELLED: UNLABELLED}
     exact = {str(label): number for number, label in enumerate(classes)}
+    plain = {without_spelling(label): number for label, number in exact.items()} | {str(UNLABELLED): UNLABELLED}
+    by_value = {float(label): number for number, label in enumerate(classes) if isinstance(label, int)}
     distinct, places = np.unique(y, return_inverse=True)
     words = as_text(distinct).tolist()
-    found = [exact.get(word, numbers.get(without_spelling(word))) for word in words]
-    if None in found:
-        problem = f"the label {words[found.index(None)][:40]!r} is not among data.classes. Add it, or fix the sample."
-        raise complaints.error(int((places == found.index(None)).argmax()), problem)
-    return np.array(found)[places], classes
+    gaps = _gaps_among(words, others=list(exact))
+    found = []
+    for place, word in enumerate(words):
+        number = exact.get(word, plain.get(without_spelling(word), by_value.get(as_number(word))))
+        if number is None and word not in gaps:
+            problem = f"the label {word[:40]!r} is not among data.classes. Add it, or fix the sample."
+            raise complaints.error(int((places == place).argmax()), problem)
+        found.append(UNLABELLED if number is None else number)
+    numbers = np.array(found)[places]
+    _name_the_unlabelled(numbers == UNLABELLED, y, complaints)
+    return numbers, classes
 
 
 def _classes(y: Array, trains: Array, complaints: Complaints) -> tuple[Array, list[Any]]:
@@ -61,67 +70,116 @@ def _classes(y: Array, trains: Array, complaints: Complaints) -> tuple[Array, li
         raise complaints.error(0, f"there are over {MAX_CLASSES:,} classes. {_FOR_REGRESSION}")
     is_text = y.dtype.kind == "U"
     labels: list[Any] = distinct.tolist() if is_text else [int(label) for label in distinct]
+    is_gap = np.zeros(len(labels), bool)
+    if is_text and not _is_alphabet(labels):
+        gaps = _gaps_among(labels)
+        _check_words(labels, places, gaps, complaints)
+        labels, places = _in_one_spelling(labels, places, complaints)
+        is_gap = np.array([label in gaps for label in labels])
     values = np.array([as_number(label) for label in labels] if is_text else labels, np.float64)
     is_trained = np.bincount(places[trains], minlength=len(labels)) > 0
-    is_class = (values != UNLABELLED) & (is_trained | ~(values < 0))
-    if (unlabelled := ~is_class[places]).any():
-        complaints.warn(
-            row := int(unlabelled.argmax()),
-            f"{labels[places[row]]} means that there is no label, so this sample is left out, and {unlabelled.sum():,} "
-            "in all. If it is a class, number the classes from 0.",
-        )
+    is_class = ~is_gap & (values != UNLABELLED) & (is_trained | ~(values < 0))
+    _name_the_unlabelled(~is_class[places], y, complaints)
     classes = [label for label, counts in zip(labels, is_class, strict=True) if counts]
-    numbers = np.where(unlabelled, UNLABELLED, (np.cumsum(is_class) - 1)[places])
-    if is_text and (len(classes) < _MANY_CLASSES or max(map(len, classes)) > 1):  # or else they are an alphabet
-        _check_words(classes, numbers, complaints)
-    _warn_of_odd_classes(classes, numbers, is_trained[is_class], complaints)
+    numbers = np.where(is_class[places], (np.cumsum(is_class) - 1)[places], UNLABELLED)
+    if classes[:4] == [-1, 0, 1, 2]:
+        raise complaints.error(
+            int((numbers == 0).argmax()),
+            f"-1 may be a class or mean no label. List the classes in data.classes, or write {UNLABELLED} for none.",
+        )
+    _check_held_out_labels(classes, numbers, trains, complaints)
     return numbers, classes
 
 
-def _check_words(classes: list[str], numbers: Array, complaints: Complaints) -> None:
-    def row(number: int) -> int:
-        return int((numbers == number).argmax())
+def _is_alphabet(labels: Sequence[str]) -> bool:
+    """Among the characters of a text, `?` is no gap and `A` is not `a`."""
+    return all(len(label) <= 1 for label in labels) and (len(labels) >= _MANY_CLASSES or " " in labels)
 
-    if pair := first_lookalikes(classes, without_case):
-        problem = f"the label {classes[pair[1]]!r} looks like {classes[pair[0]]!r}. Spell them alike, or clearly apart."
-        raise complaints.error(row(pair[1]), problem)
-    words = [number for number, label in enumerate(classes) if math.isnan(as_number(label))]
-    if gaps := [number for number in words if marks_a_gap(classes[number])]:
-        named = abridged(repr(classes[number]) for number in gaps)
-        complaints.warn(min(map(row, gaps)), f"{named} is taken for a class. If it marks a gap, remove those samples.")
-    elif 2 * len(words) < len(classes):
+
+def _gaps_among(labels: Sequence[str], others: Sequence[str] = ()) -> set[str]:
+    """The labels that mean no label. `none` is an answer beside words, and `-` is one beside `+`."""
+    every = {*labels, *others}
+    if _is_alphabet(list(every)):
+        return set()
+    are_numbers = all(marks_a_gap(label) or not math.isnan(as_number(label)) for label in every)
+    gaps = {label for label in labels if (marks_a_gap if are_numbers else marks_no_answer)(label)}
+    return gaps if "+" in every else gaps | ({"-"} & set(labels))
+
+
+def _name_the_unlabelled(unlabelled: Array, y: Array, complaints: Complaints) -> None:
+    if unlabelled.any():
+        markers = abridged(word or "''" for word in as_text(np.unique(y[unlabelled])).tolist())
         complaints.warn(
-            row(words[0]),
-            f"the label {classes[words[0]]!r} is no number, so all labels are read as text, and each spelling is a "
-            "class. If it marks a gap, remove those samples.",
+            int(unlabelled.argmax()),
+            f"{markers} means that there is no label, so this sample is left out, and {unlabelled.sum():,} in all. "
+            "If it is a class, list the classes in data.classes.",
         )
-    elif pair := first_lookalikes(classes, without_spelling):
-        complaints.warn(
-            row(pair[1]),
-            f"{classes[pair[0]]!r} and {classes[pair[1]]!r} are taken for two classes. "
-            "If they are one, spell them alike.",
-        )
 
 
-def _warn_of_odd_classes(classes: list[Any], numbers: Array, is_trained: Array, complaints: Complaints) -> None:
-    are_numbers = bool(classes) and isinstance(classes[0], int)
-    are_scattered = are_numbers and classes[-1] - classes[0] > 2 * len(classes)
-    if len(classes) >= _MANY_CLASSES and len(numbers) < (20 if are_scattered else 2) * len(classes):
-        complaints.warn(
+def _check_words(labels: list[str], places: Array, gaps: set[str], complaints: Complaints) -> None:
+    def row(label: str) -> int:
+        return int((places == labels.index(label)).argmax())
+
+    classes = [label for label in labels if label not in gaps]
+    # Y, y, N and n are two answers, while many letters are an alphabet.
+    are_few = len({label.casefold() for label in classes}) <= _FEW_LETTERS
+    pair = first_lookalikes(classes, lambda label: without_case(label).casefold() if are_few else without_case(label))
+    if pair:
+        first, second = classes[pair[0]], classes[pair[1]]
+        problem = f"the label {second!r} looks like {first!r}. Spell them alike, or list the classes in data.classes."
+        raise complaints.error(row(second), problem)
+    words = [label for label in classes if math.isnan(as_number(label))]
+    counts = dict(zip(labels, np.bincount(places).tolist(), strict=True))
+    for word in words if 2 * len(words) < len(classes) else ():
+        is_a_slip = counts[word] == 1 and len(words) <= _FEW_LETTERS
+        if is_a_slip or marks_a_gap(word) or word.casefold() in ("unknown", "missing"):
+            raise complaints.error(
+                row(word),
+                f"the label {word[:40]!r} is no number, as most are. Fix it, write NA for no label, or list the "
+                "classes in data.classes.",
+            )
+
+
+def _in_one_spelling(labels: list[str], places: Array, complaints: Complaints) -> tuple[list[str], Array]:
+    """A class keeps the spelling that sorts first."""
+    spellings: dict[str, str] = {}
+    chosen = [spellings.setdefault(without_spelling(label), label) for label in labels]
+    for place, (label, spelling) in enumerate(zip(labels, chosen, strict=True)):
+        if label != spelling:
+            problem = f"{spelling!r} and {label!r} are taken for one class. If they are two, list all in data.classes."
+            complaints.warn(int((places == place).argmax()), problem)
+    numbers = {label: number for number, label in enumerate(spellings.values())}
+    return list(numbers), np.array([numbers[label] for label in chosen])[places]
+
+
+def refuse_amounts(classes: list[Any], numbers: Array, complaints: Complaints) -> None:
+    """Prices and ids make many classes with few samples each. For when `model.task` is unset."""
+    if len(classes) < _MANY_CLASSES or (isinstance(classes[0], str) and _is_alphabet(classes)):
+        return
+    counts = np.bincount(numbers[numbers >= 0])
+    are_scattered = isinstance(classes[0], int) and classes[-1] - classes[0] > 2 * len(classes)
+    are_rare = counts.mean() < 2 or (are_scattered and (counts.mean() < 20 or np.mean(counts == 1) > 0.1))
+    if are_rare:
+        raise complaints.error(
             0,
-            f"the {len(numbers):,} labels are read as {len(classes):,} classes, from {classes[0]!r} to "
-            f"{classes[-1]!r}. Check that they are no ids or amounts. {_FOR_REGRESSION}",
+            f"the {counts.sum():,} labels would make {len(classes):,} classes, from {classes[0]!r:.40} to "
+            f'{classes[-1]!r:.40}. Set model.task to "regression" for amounts, or else to "classification".',
         )
-    elif not is_trained.all():
-        untrained = int(is_trained.argmin())
-        complaints.warn(
-            int((numbers == untrained).argmax()),
-            f"no training sample has the label {classes[untrained]!r}. Check that all splits write their labels alike.",
+
+
+def _check_held_out_labels(classes: list[Any], numbers: Array, trains: Array, complaints: Complaints) -> None:
+    trained = np.unique(numbers[trains & (numbers >= 0)])
+    held_out = ~trains & (numbers >= 0)
+    is_new = held_out & ~np.isin(numbers, trained)
+    if not len(trained) or not is_new.any():
+        return
+    row = int(is_new.argmax())
+    problem = f"no training sample has the label {classes[numbers[row]]!r}"
+    if is_new.sum() == held_out.sum() and len(np.unique(numbers[is_new])) > 1:
+        raise complaints.error(
+            row, f"{problem}, nor any other held-out one. Write them alike, or list the classes in data.classes."
         )
-    elif are_numbers and classes[:4] == [-1, 0, 1, 2]:
-        complaints.warn(
-            int((numbers == 0).argmax()), f"-1 is taken for a class. If it means no label, write {UNLABELLED}."
-        )
+    complaints.warn(row, f"{problem}. Check that all splits write their labels alike.")
 
 
 def _several_values(y: Array) -> str:

@@ -38,6 +38,8 @@ class Samples:
     """Whether other samples' rows may be longer."""
     is_padded: bool = False
     labels_are_padded: bool = False
+    label_lengths: Array | None = None
+    """If the labels are padded, each row's length before that."""
     may_have_gaps: bool = False
     usual_tokenizer: str = ""
     """Set if `x` is text."""
@@ -55,6 +57,7 @@ class Samples:
             (self.first_row + np.arange(len(self.y)), "sample") if self.lines is None else (self.lines, self.word)
         )
         arrays = {"x": self.x, "y": self.y, "client": self.client, "part": self.part, "lines": lines}
+        arrays["label_lengths"] = self.label_lengths
         return replace(self, word=word, **{name: cut(values) for name, values in arrays.items()})
 
     def about(self, row: int, problem: str) -> str:
@@ -153,13 +156,14 @@ def given_samples(origin: str, x: Any, y: Any, part: int) -> Samples:
         part=part,
         is_padded=is_padded,
         labels_are_padded=labels_differ,
+        label_lengths=np.array([len(row) for row in y]) if labels_differ else None,
     )
 
 
 def samples_of_arrays(arrays: Mapping[str, Any], origin: str) -> Iterable[Samples]:
     """The samples in a mapping with the names of an npz file."""
     strays = [name for name in arrays if name not in _ARRAY_NAMES]
-    notes = [f"{origin} also holds {abridged(strays)}; only {abridged(_ARRAY_NAMES)} are read."] if strays else []
+    notes = [f"{origin} also holds {abridged(strays)}, left out as none of {abridged(_ARRAY_NAMES)}."] if strays else []
     for part, suffix in SUFFIXES.items():
         names = [name + suffix for name in ("x", "y", "client")]
         if part != TRAIN and not any(name in arrays for name in names):

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from mpifed.data.client_ids import with_one_spelling
 from mpifed.data.corpus import Learned
+from mpifed.data.gaps import with_gaps_handled
 from mpifed.data.readers import arrays, federated, generated, images, pictures, tables
-from mpifed.data.readers.json_lines import jsonl_samples
-from mpifed.data.readers.parquet import parquet_samples
-from mpifed.data.readers.sheets import csv_samples
+from mpifed.data.readers.json_lines import jsonl_rows
+from mpifed.data.readers.parquet import parquet_rows
+from mpifed.data.readers.sheets import csv_rows
 from mpifed.data.samples import Source
 from mpifed.data.text import tokenized
 from mpifed.experiment.data import DataFile, ImageFolder, Images, Quadratic, Synthetic, Tabular, UserData
@@ -15,11 +17,12 @@ from mpifed.experiment.schema import Experiment
 from mpifed.files.references import resolve
 from mpifed.files.text import existing
 
-_TABLE_READERS = {"csv": csv_samples, "jsonl": jsonl_samples, "parquet": parquet_samples}
+_TABLE_READERS = {"csv": csv_rows, "jsonl": jsonl_rows, "parquet": parquet_rows}
 
 
 def source_of(experiment: Experiment, downloads: Path, learned: Learned | None) -> Source:
-    source = tokenized(_as_it_is_stored(experiment, downloads), experiment, learned.vocabulary if learned else None)
+    stored = with_one_spelling(_as_it_is_stored(experiment, downloads))
+    source = tokenized(stored, experiment, learned.vocabulary if learned else None)
     if experiment.tokenizer and Path(experiment.tokenizer).is_dir():
         return replace(source, files=[*source.files, *sorted(Path(experiment.tokenizer).glob("*.json"))])
     return source
@@ -41,7 +44,13 @@ def _as_it_is_stored(experiment: Experiment, downloads: Path) -> Source:
         case ImageFolder():
             return pictures.folder_source(data)
         case DataFile():
-            path = existing(data.path)
-            if data.kind == "npz":
-                return Source(lambda: arrays.npz_samples(path), [path])
-            return federated.leaf_source(path) if data.kind == "leaf" else federated.tff_source(path)
+            return with_gaps_handled(_arrays_source(data), data.missing)
+
+
+def _arrays_source(data: DataFile) -> Source:
+    path = existing(data.path)
+    if data.kind == "npz":
+        return Source(lambda: arrays.npz_samples(path), [path])
+    if data.kind == "leaf":
+        return federated.leaf_source(path, refuses_gaps=data.missing == "refuse")
+    return federated.tff_source(path)

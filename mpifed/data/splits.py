@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mpifed.data.words import words_of
 from mpifed.errors import BadInput, abridged
 from mpifed.ragged import Array
 
@@ -36,16 +37,40 @@ def parts_of_files(files: Sequence[Path], folder: Path, by_folder: bool = False)
 
 
 def left_out_notes(names: Sequence[object], folder: Path) -> list[str]:
-    note = f"Left out of {folder}: {abridged(names, 5)}. To use it, put train, validation or test in its name."
+    note = f"Left out of {folder}: {abridged(names)}. To use it, put train, validation or test in its name."
     return [note] if names else []
+
+
+def part_in_name(name: str) -> int | None:
+    """The split that the name of a file or a folder speaks of, if it speaks of just one."""
+    parts = _parts_in(name)
+    return parts.pop() if len(parts) == 1 else None
+
+
+def without_split(name: str) -> str:
+    """What is left of a name without its split: `north` of `north_train`, and nothing of `split=train`."""
+    if part_in_name(name) is None:
+        return name
+    if "=" in name:
+        return ""
+    pieces = re.split(r"([\W_]+|(?<=[a-z])(?=[A-Z]))", name)
+    return "".join(re.sub("^[A-Za-z]+", "", piece) if _parts_in(piece) else piece for piece in pieces).strip(" _-.")
 
 
 def _part_of(file: Path, folder: Path) -> int | None:
     """By a word such as `test` in its name, or else in the nearest folder's."""
     for name in reversed(file.relative_to(folder).parts):
-        parts = {PARTS[word] for word in re.findall("[a-z]+", name.casefold()) if word in PARTS}
+        parts = _parts_in(name)
         if len(parts) > 1:
             raise BadInput(f"The name of {file} speaks of several splits. Rename it.")
         if parts:
             return parts.pop()
     return None
+
+
+def _parts_in(name: str) -> set[int]:
+    """`testset` speaks of a split, and the folder `site=test_lab` does not."""
+    _, sign, value = name.partition("=")
+    words = [value.casefold()] if sign and "." not in value else words_of(name)
+    plain = (word.removesuffix("set").removesuffix("data") for word in words)
+    return {PARTS[word] for word in plain if word in PARTS}

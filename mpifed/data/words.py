@@ -1,6 +1,5 @@
 """Labels and ids as text, and the slips that people make in writing them."""
 
-import math
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -9,10 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mpifed.errors import BadInput
-from mpifed.files.numbers import as_number
 from mpifed.ragged import Array
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf"}
+_WHOLE_NUMBER = re.compile(r"\+?(-?[0-9]+)([.,]0*)?")
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,9 @@ def as_text(values: Array) -> Array:
     return values.astype(str)
 
 
-def marks_a_gap(word: str) -> bool:
-    return word.strip().casefold() in _MISSING
+def words_of(name: str) -> list[str]:
+    """The words in the name of a column or a file, in lower case. `PatientNo` and `patient_no` have the same."""
+    return re.findall(r"[^\W\d_]+|\d+|#", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def first_lookalikes(words: Sequence[str], plain: Callable[[str], object]) -> tuple[int, int] | None:
@@ -56,8 +55,9 @@ def without_case(word: str) -> str:
     return plain if len(plain) > 1 else word
 
 
-def without_spelling(word: str) -> object:
-    """Also without spacing, and without the way in which a number is written."""
-    number = as_number(word)
-    # Beyond 2^53, different ids round to one float.
-    return re.sub(r"[\s_-]+", " ", without_case(word)) if math.isnan(number) or abs(number) > 2**53 else number
+def without_spelling(word: str) -> str:
+    """Also without spacing, and with 7.0 as 7. Codes such as 007 and 250.10 keep their zeros."""
+    if whole := _WHOLE_NUMBER.fullmatch(word.strip().replace("\N{MINUS SIGN}", "-")):
+        return whole[1]
+    plain = without_case(word.strip() or word)
+    return re.sub(r"(?<=\S)[\s_-]+(?=\S)", " ", plain)

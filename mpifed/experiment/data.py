@@ -21,6 +21,8 @@ from mpifed.experiment.fields import (
 Normalize = Literal["none", "channel", "feature"]
 _NORMALIZE = "Standardize by `channel` or by `feature`, from training samples only, or `none`"
 _AUGMENT = "Pad training images by 4 (with 0 if `true`, or by `reflect`), crop at random and flip half"
+_Missing = Literal["refuse", "drop", "mean"]
+_MISSING = "Gaps in the inputs: `refuse`, `drop` or `mean`"
 _Side = Annotated[int, Field(ge=1, le=4096)]
 
 
@@ -115,6 +117,7 @@ class _MaybeText(_Brought):
 class DataFile(_MaybeText):
     kind: Literal["npz", "leaf", "tff"]
     path: FilePath = setting("The file or folder")
+    missing: _Missing = setting(_MISSING, "refuse")
 
 
 class Tabular(_MaybeText):
@@ -122,13 +125,13 @@ class Tabular(_MaybeText):
     path: FilePath = setting("The file or folder")
     label: str | _Names = setting("The column to predict, or a list of them", "label")
     client: str | None = setting("The column of client ids", None)
-    client_per_file: bool = setting("Each file of the folder is a client, named by its stem", False)
-    features: _Names | None = setting("The input columns; all the others if unset", None)
+    client_per_file: bool = setting("Each file of the folder is a client, named by its stem or its folder", False)
+    features: _Names | None = setting("The input columns; all the others but ids and row numbers if unset", None)
     exclude: list[str] = setting("Columns that are no input", [])
     split: str | None = setting("A column of `train`, `validation` and `test`", None)
     text: str | None = setting("The column of text, which is then the only input", None)
     categorical: list[str] | Literal["auto"] = setting("Columns to encode one-hot; `auto` takes those of words", [])
-    missing: Literal["refuse", "drop", "mean"] = setting("Gaps in the inputs: `refuse`, `drop` or `mean`", "refuse")
+    missing: _Missing = setting(_MISSING, "refuse")
 
     @property
     def labels(self) -> list[str]:

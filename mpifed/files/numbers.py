@@ -12,6 +12,16 @@ from mpifed.ragged import Array
 
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "none", "?", "-", "inf", "-inf"}
+
+
+def marks_a_gap(word: str) -> bool:
+    return word.strip().casefold() in _GAPS
+
+
+def marks_no_answer(word: str) -> bool:
+    """Like `marks_a_gap`, but without the words that may be answers, as in none, mild and severe."""
+    return marks_a_gap(word) and word.strip().casefold() not in ("none", "-", "inf", "-inf")
 
 
 def as_number(cell: str) -> float:

@@ -21,7 +21,9 @@ import numpy as np
 from mpifed import ragged
 from mpifed.errors import BadInput, MissingColumns, abridged, blamed_on
 from mpifed.files.numbers import NumberReader, as_number
-from mpifed.files.text import read_text
+from mpifed.files.quotes import most_cells, quotes_are_text
+from mpifed.files.summaries import LAST_ROWS, may_be_summary, summary_rows
+from mpifed.files.text import read_text, text_array
 from mpifed.ragged import Array
 
 PLAIN_NUMBER = "Write a plain one there."
@@ -46,13 +48,60 @@ class Sheet:
     def __init__(self, path: str | Path, required: Sequence[str]) -> None:
         self.path = path
         self._lines = io.StringIO(unicodedata.normalize("NFC", read_text(path))).readlines()
+        self._has_plain_quotes = False
+        self._left_out: list[int] = []
         self._separator, self._header_line, self._header = self._find_header(required)
+        self._has_plain_quotes = quotes_are_text(
+            self._lines[self._header_line - 1],
+            "".join(self._lines[self._header_line :]),
+            self._separator,
+            lambda line, problem: self.error(self._header_line + 1 + line, problem),
+        )
         self.columns = [name for name in self._header if name]
         self._keys = [column_key(name) for name in self._header]
         self._numbers = NumberReader(self.error)
 
     def __contains__(self, name: str) -> bool:
         return column_key(name) in self._keys
+
+    @property
+    def title_lines(self) -> list[int]:
+        """The lines above the header that hold anything."""
+        above = self._lines[: self._header_line - 1]
+        return [number for number, line in enumerate(above, 1) if line.replace(self._separator, "").strip()]
+
+    @property
+    def has_row_names(self) -> bool:
+        """Whether the first column has no name, as pandas and R write their row index."""
+        return not self._header[0]
+
+    def leave_out_summaries(self, labels: Sequence[str] = ()) -> list[int]:
+        """Makes `read` pass over the rows that sum or average others, and returns their lines."""
+        places = [self._place(name) for name in labels]
+        filled = (
+            number
+            for number in reversed(range(self._header_line, len(self._lines)))
+            if self._lines[number].replace(self._separator, "").strip()
+        )
+        start = min(islice(filled, LAST_ROWS), default=len(self._lines))
+        if not any(may_be_summary(cells, places) for _, cells in self._rows(self._separator, start)):
+            return []
+        chunks = list(self._body())
+        if not chunks:
+            return []
+        lines, cells = map(np.concatenate, zip(*chunks, strict=True))
+        found: list[int] = lines[summary_rows(cells, places)].tolist()
+        self._left_out += found
+        return found
+
+    def leave_out_repeated_headers(self) -> list[int]:
+        """Makes `read` pass over the headers of files that were joined end to end, and returns their lines."""
+        header = self._lines[self._header_line - 1]
+        if len(self.columns) < 2 or self._lines.count(header) == 1:
+            return []
+        lines = [line for some, _ in self._body() for line in some.tolist() if self._lines[line - 1] == header]
+        self._left_out += lines
+        return lines
 
     def error(self, line: int, problem: str) -> BadInput:
         return BadInput(f"{self.path}, line {line}: {problem}")
@@ -72,7 +121,7 @@ class Sheet:
         number_places, text_places = [self._place(name) for name in numbers], [self._place(name) for name in text]
         parts, tidy = [], self._tidy_body(number_places, text_places)
         for lines, values, cells in [tidy] if tidy else self._checked_body(numbers, text_places, optional, cure):
-            words = np.strings.strip(cells.astype(str))
+            words = np.frompyfunc(str.strip, 1, 1)(cells)
             if (empty := (words == "") & ~np.isin(text, optional)).any():
                 row, column = np.argwhere(empty)[0]
                 raise self.error(lines[row], f"{text[column]} is empty. Fill it in or remove the row.")
@@ -80,7 +129,7 @@ class Sheet:
         if not parts:
             raise BadInput(f"{self.path} has no rows below its header. Add some.")
         lines, values, words = map(np.concatenate, zip(*parts, strict=True))
-        found = dict(zip(text, words.T, strict=True))
+        found = {name: text_array(column) for name, column in zip(text, words.T.tolist(), strict=True)}
         for name in maybe_numbers:
             if not any(math.isnan(as_number(word)) for word in set(found[name].tolist())):
                 found[name] = self._numbers.read(found[name][:, None], lines)[:, 0]
@@ -93,7 +142,7 @@ class Sheet:
         marks = '"' if self._separator == "," else '",'
         if not (body and number_places and all(self._header[1:])) or {*number_places} & {*text_places}:
             return None
-        if any(mark in line for mark in marks for line in body):
+        if self._left_out or any(mark in line for mark in marks for line in body):
             return None
         fields = [(str(place), float if place in number_places else object) for place in places]
         try:
@@ -126,10 +175,11 @@ class Sheet:
         import pandas as pd
 
         body, first = self._lines[self._header_line :], self._header_line + 1
-        width = max([len(self._header), *(line.count(self._separator) + 1 for line in body)])
+        text = "".join(body)
+        width = max(len(self._header), most_cells(text, self._separator))
         with blamed_on(f"Cannot read {self.path}", "Look for a quote that is never closed."):
             for frame in pd.read_csv(
-                io.StringIO("".join(body)),
+                io.StringIO(text),
                 sep=self._separator,
                 names=range(width),
                 index_col=False,
@@ -137,13 +187,16 @@ class Sheet:
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
+                quoting=csv.QUOTE_NONE if self._has_plain_quotes else csv.QUOTE_MINIMAL,
                 chunksize=max(_CELLS_AT_ONCE // width, 1),
             ):
                 cells = frame.to_numpy()
                 rows = list(map("".join, cells.tolist()))
                 heights = np.array([1 + row.count("\n") for row in rows], np.int64)  # a quoted cell may break lines
-                if filled := [number for number, row in enumerate(rows) if row.strip()]:
-                    yield first + ragged.starts(heights)[filled], cells[filled]
+                lines = first + ragged.starts(heights)
+                is_kept = np.array([bool(row.strip()) for row in rows], bool) & ~np.isin(lines, self._left_out)
+                if is_kept.any():
+                    yield lines[is_kept], cells[is_kept]
                 first += int(heights.sum())
 
     def _check_widths(self, lines: Array, cells: Array, optional: Sequence[str]) -> None:
@@ -165,7 +218,8 @@ class Sheet:
     def _rows(self, separator: str, skipped: int = 0) -> Iterator[tuple[int, list[str]]]:
         """For looking at a few."""
         lines = map(self._lines.__getitem__, range(skipped, len(self._lines)))
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        quote = None if self._has_plain_quotes else '"'
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quotechar=quote)
         with contextlib.suppress(csv.Error):  # the wrong separator makes one oversized cell of a wide row
             yield from ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
 

@@ -1,10 +1,16 @@
 """Users' files as text, whatever program saved them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from bs4.dammit import UnicodeDammit
 
 from mpifed.errors import BadInput
+from mpifed.ragged import Array
+
+_SHORT_TEXT = 256
+_FEW_CHARACTERS = 2**24
 
 
 def existing(path: str | Path) -> Path:
@@ -26,3 +32,11 @@ def read_text(path: str | Path) -> str:
     if not known or found.contains_replacement_characters or "\0" in (decoded := found.unicode_markup or ""):
         raise BadInput(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
     return decoded.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def text_array(texts: Sequence[str]) -> Array:
+    """NumPy pads each string to the longest. Where that would waste much memory, the array holds Python's strings."""
+    lengths = list(map(len, texts))
+    longest = max(lengths, default=0)
+    is_wasteful = longest > _SHORT_TEXT and len(texts) * longest > max(_FEW_CHARACTERS, 8 * sum(lengths))
+    return np.array(texts, object if is_wasteful else str)

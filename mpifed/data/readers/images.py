@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from mpifed.data.readers.listing import list_folder
 from mpifed.data.samples import Samples, Source
 from mpifed.data.splits import TEST, TRAIN
-from mpifed.errors import BadInput, blamed_on, reading_file
+from mpifed.errors import BadInput, abridged, blamed_on, reading_file
 from mpifed.experiment.data import Images
 from mpifed.files.drafts import one_at_a_time
 from mpifed.files.plain_pickle import read_plain_pickle
@@ -49,7 +50,8 @@ def image_source(settings: Images, downloads: Path) -> Source:
         raise BadInput(f"{folder} lacks {missing[0]}. Check data.path, or set data.download = true.")
     files = [file for file in found.values() if file]
     read = _cifar_samples if settings.kind in _CIFAR_FILES else _idx_samples
-    return Source(lambda: read(settings, files), files, scale=1 / 255)
+    notes = list_folder(files[0].parent, deep=False).notes(files) if settings.path else []
+    return Source(lambda: read(settings, files), files, notes, scale=1 / 255)
 
 
 def _find(settings: Images, folder: Path) -> dict[str, Path | None]:
@@ -119,7 +121,10 @@ def _cifar_samples(settings: Images, files: list[Path]) -> Iterator[Samples]:
         with blamed_on(f"{file} is not a CIFAR batch", "Delete it, and download it again."):
             batch = {key.decode() if isinstance(key, bytes) else key: item for key, item in batch.items()}
             x = np.asarray(batch["data"]).reshape(-1, 3, 32, 32)
-            y = np.asarray(batch["labels" if settings.kind == "cifar10" else "fine_labels"])
+            label = "labels" if settings.kind == "cifar10" else "fine_labels"
+            y = np.asarray(batch[label])
         genuine = check_md5(str(file), checksums.get(file.name))
         notes = [] if genuine else [f"The files in {file.parent} are not the official {settings.kind}."]
+        if unused := [key for key in batch if key not in ("data", label)]:
+            notes.append(f"Left out of the batches: {abridged(unused)}.")
         yield Samples(str(file), x, y, part=TEST if file == files[-1] else TRAIN, notes=notes)

@@ -3,13 +3,14 @@
 import dataclasses
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mpifed.data.readers.cells import typed_samples
-from mpifed.data.readers.tables import Columns
+from mpifed.data.readers.cells import summaries_among, typed_rows
+from mpifed.data.readers.roles import Columns
+from mpifed.data.readers.table_files import TableFile
+from mpifed.data.readers.tables import Rows, summary_notes
 from mpifed.data.samples import Samples
 from mpifed.errors import BadInput, blamed_on
 from mpifed.files.sheet import column_key
@@ -18,7 +19,8 @@ from mpifed.files.text import read_text
 _CURE = "Write one JSON object on each line."
 
 
-def jsonl_samples(file: Path, columns: Columns, blank: Samples) -> Iterator[Samples]:
+def jsonl_rows(table: TableFile, columns: Columns, blank: Samples) -> Iterator[Rows]:
+    file = table.path
     records: dict[int, dict[str, Any]] = {}
     names: dict[str, str] = {}
     for number, line in enumerate(read_text(file).split("\n"), 1):
@@ -32,7 +34,13 @@ def jsonl_samples(file: Path, columns: Columns, blank: Samples) -> Iterator[Samp
             names.update((key, name) for key, (name, _) in zip(keys, record, strict=True) if key not in names)
     if not records:
         raise BadInput(f"{file} is empty. {_CURE}")
-    columns.meet(file, list(names.values()))
-    wanted = {name: column_key(name) for name in (*columns.roles, *columns.inputs)}
+    stored = columns.meet(table, list(names.values()))
+    lines = list(records)
+    summaries = [lines[row] for row in summaries_among(list(records.values()), list(names), columns.labels)]
+    for line_number in summaries:
+        del records[line_number]
+    wanted = {name: column_key(name) for name in stored}
     cells = {name: [record.get(key) for record in records.values()] for name, key in wanted.items()}
-    yield typed_samples(columns, dataclasses.replace(blank, lines=np.array(list(records))), cells)
+    notes = summary_notes(blank.origin, "line", summaries)
+    blank = dataclasses.replace(blank, lines=np.array(list(records)), notes=notes)
+    yield typed_rows(columns, blank, len(records), cells)

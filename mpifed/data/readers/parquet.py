@@ -1,45 +1,80 @@
-"""Parquet files, as Hugging Face writes them."""
+"""Parquet files, as Hugging Face, pandas and databases write them."""
 
-import dataclasses
 import io
 import json
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from mpifed.data.labels import UNLABELLED
-from mpifed.data.readers.cells import typed_samples
+from mpifed.data.readers.cells import may_end_in_summary, summaries_among, typed_rows
 from mpifed.data.readers.pictures import decoded, stacked
-from mpifed.data.readers.tables import Columns
+from mpifed.data.readers.roles import FOR_DATES, Columns
+from mpifed.data.readers.table_files import TableFile
+from mpifed.data.readers.tables import Rows, summary_notes
 from mpifed.data.samples import Samples
 from mpifed.errors import BadInput, reading_file
 from mpifed.files.sheet import column_key
+from mpifed.files.summaries import LAST_ROWS
 from mpifed.ragged import Array
 
 _ROWS_AT_ONCE = 8192
 
 
-def parquet_samples(file: Path, columns: Columns, blank: Samples) -> Iterator[Samples]:
+def parquet_rows(file: TableFile, columns: Columns, blank: Samples) -> Iterator[Rows]:
     try:
         from pyarrow import parquet, types
     except ImportError:
         raise BadInput("Parquet needs pyarrow. Install it with `pip install pyarrow`.") from None
-    with reading_file(file, f"Cannot read {file}", "Get a fresh copy."), parquet.ParquetFile(file) as table:
+    path = file.path
+    with reading_file(path, f"Cannot read {path}", "Get a fresh copy."), parquet.ParquetFile(path) as table:
         schema = table.schema_arrow
-        columns.meet(file, names := [name for name in schema.names if not name.startswith("__index_level_")])
-        by_key = {column_key(name): name for name in names}
-        stored = {name: name if name in names else by_key[column_key(name)] for name in columns.roles + columns.inputs}
-        are_images = len(columns.inputs) == 1 and types.is_struct(schema.field(stored[columns.inputs[0]]).type)
+        wanted = columns.meet(file, schema.names, _index_columns(schema))
+        by_key = {column_key(name): name for name in schema.names}
+        stored = {name: name if name in schema.names else by_key[column_key(name)] for name in wanted}
+        kinds = {name: schema.field(its).type for name, its in stored.items()}
+        for name in columns.inputs:
+            if name in kinds and types.is_temporal(kinds[name]) and not columns.is_categorical(name):
+                raise BadInput(f"{path}: the column {name} holds dates or times, which are no input. {FOR_DATES}")
+        are_images = columns.sole_input in kinds and types.is_struct(kinds[columns.sole_input])
+        summaries = _summaries(table, columns.labels)
+        blank = replace(blank, may_be_grey=are_images, notes=summary_notes(blank.origin, "sample", summaries))
         first = 0
-        for rows in table.iter_batches(_ROWS_AT_ONCE, columns=list(stored.values())):
-            cells = {name: _column(rows[its], f"{file}, column {name}", first) for name, its in stored.items()}
-            for name in columns.labels:
+        for batch in table.iter_batches(_ROWS_AT_ONCE, columns=list(stored.values())):
+            places = first + np.arange(batch.num_rows)
+            first += batch.num_rows
+            is_sample = ~np.isin(places, summaries)
+            if not is_sample.any():
+                continue
+            rows = batch if is_sample.all() else batch.filter(is_sample)
+            cells = {name: _column(rows[its], f"{path}, column {name}", places[0]) for name, its in stored.items()}
+            for name in set(columns.labels) & set(stored):
                 if _is_class_label(schema, stored[name]) and isinstance(labels := cells[name], np.ndarray):
                     cells[name] = np.where(labels < 0, UNLABELLED, labels)
-            yield typed_samples(columns, dataclasses.replace(blank, first_row=first, may_be_grey=are_images), cells)
-            first += rows.num_rows
+            yield typed_rows(columns, replace(blank, lines=places[is_sample], word="sample"), rows.num_rows, cells)
+
+
+def _index_columns(schema: Any) -> list[str]:
+    """The columns in which pandas has stored its index."""
+    described = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in schema.names if name in described or name.startswith("__index_level_")]
+
+
+def _summaries(table: Any, labels: list[str]) -> list[int]:
+    from pyarrow import types
+
+    names = [field.name for field in table.schema_arrow if not types.is_nested(field.type)]
+    if not names or not table.metadata.num_rows:
+        return []
+    last_rows: list[dict[str, Any]] = []
+    for batch in table.iter_batches(_ROWS_AT_ONCE, row_groups=[table.num_row_groups - 1], columns=names):
+        last_rows = batch.slice(max(batch.num_rows - LAST_ROWS, 0)).to_pylist()
+    if not may_end_in_summary(last_rows, names, labels):
+        return []
+    return summaries_among(table.read(names).to_pylist(), names, labels)
 
 
 def _is_class_label(schema: Any, column: str) -> bool:
@@ -54,6 +89,18 @@ def _column(column: Any, origin: str, first: int) -> list[Any] | Array:
     if types.is_struct(column.type) and not column.null_count:
         contents = enumerate(column.field("bytes").to_pylist(), start=first)
         return stacked([decoded(io.BytesIO(content), f"{origin}, sample {row}") for row, content in contents], origin)
+    if types.is_temporal(column.type):
+        return [None if cell is None else str(cell) for cell in column.to_pylist()]
     if types.is_primitive(column.type) and not column.null_count:
         return np.asarray(column.to_numpy(zero_copy_only=False))
-    return list(column.to_pylist())
+    cells = list(column.to_pylist())
+    return list(map(_without_decimals, cells)) if "decimal" in str(column.type) else cells
+
+
+def _without_decimals(cell: Any) -> Any:
+    """A DECIMAL without a fraction may be an id, which a float would round."""
+    if isinstance(cell, list):
+        return list(map(_without_decimals, cell))
+    if isinstance(cell, Decimal):
+        return int(cell) if cell.as_tuple().exponent == 0 and abs(cell) < 2**63 else float(cell)
+    return cell

@@ -1,29 +1,35 @@
 """Encoded images, and folders of them with one folder for each class."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from mpifed.data.readers.listing import list_folder
 from mpifed.data.samples import Samples, Source, as_array
 from mpifed.data.splits import PARTS, TRAIN, left_out_notes
-from mpifed.errors import BadInput, blamed_on
+from mpifed.errors import BadInput, abridged, blamed_on
 from mpifed.experiment.data import ImageFolder
-from mpifed.files.text import existing
+from mpifed.files.text import existing, read_text
 from mpifed.ragged import Array
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_OTHER_IMAGES = (".jfif", ".jpe", ".jp2", ".jxl", ".heic", ".heif", ".avif", ".pbm", ".pnm", ".tga", ".dcm", ".nii")
+_ANNOTATIONS = "_annotations.txt"
 
 
 def decoded(file: Path | IO[bytes], origin: str, size: tuple[int, int] | None = None) -> Array:
-    """With the channels first. `size` is the height and the width."""
-    from PIL import Image
+    """Upright, and with the channels first. `size` is the height and the width."""
+    from PIL import Image, ImageOps
 
     with (
         blamed_on(f"{origin} is no image", "Store each image's encoded bytes, or remove it."),
         Image.open(file) as image,
     ):
+        if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # a camera's further frames are previews
+            raise BadInput(f"{origin} holds several frames. Save each as an image of its own.")
+        ImageOps.exif_transpose(image, in_place=True)
         is_deep = image.mode.startswith(("I", "F"))  # 16 bits or more, which a conversion would clip to 255
         plain = image if is_deep else image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
         pixels = np.asarray(plain.resize(size[::-1], Image.Resampling.BILINEAR) if size else plain)
@@ -37,25 +43,15 @@ def stacked(images: list[Array], origin: str) -> Array:
 
 def folder_source(settings: ImageFolder) -> Source:
     root = existing(settings.path)
-    folders = sorted(root.glob("[!.]*/"))
-    splits = {folder: PARTS[folder.name.casefold()] for folder in folders if folder.name.casefold() in PARTS}
-    notes = left_out_notes([folder.name for folder in folders if folder not in splits], root) if splits else []
-    files = {
-        file: (part, file.relative_to(split).parts)
-        for split, part in (splits or {root: TRAIN}).items()
-        for file in sorted(split.rglob("[!.]*"))
-        if file.suffix.lower() in _SUFFIXES and not any(name[0] == "." for name in file.relative_to(split).parts)
-    }
-    if not files:
-        raise BadInput(f"{root} holds no images. Lay them out as train/CLASS/IMAGE and test/CLASS/IMAGE.")
-    if strays := [file for file, (_, names) in files.items() if len(names) < 2]:
-        raise BadInput(f"{strays[0]} is in no class's folder. Move it into one, or away.")
+    listing = list_folder(root)
+    files, annotations, notes = _labelled_images(listing.files, root)
+    notes += listing.notes([*files, *annotations])
     side = settings.image_size
     size = (side, side) if isinstance(side, int) else side and (side[0], side[1])
 
     def read() -> Iterator[Samples]:
         first = None
-        for file, (part, names) in files.items():
+        for file, (part, label) in files.items():
             image = decoded(file, str(file), size or None)
             if image.dtype != np.uint8:
                 if image.dtype.kind != "u":
@@ -65,6 +61,67 @@ def folder_source(settings: ImageFolder) -> Source:
                 image = (image / 257).astype(np.float32)
             if image.shape[1:] != (first := first or (file, image.shape[1:]))[1]:
                 raise BadInput(f"{file} is {image.shape[1:]}, but {first[0]} is {first[1]}. Set data.image_size.")
-            yield Samples(str(file), image[None], np.array([names[0]]), part=part, may_be_grey=True)
+            yield Samples(str(file), image[None], np.array([label]), part=part, may_be_grey=True)
 
-    return Source(read, list(files), notes, scale=1 / 255)
+    return Source(read, [*files, *annotations], notes, scale=1 / 255)
+
+
+def _labelled_images(files: Sequence[Path], root: Path) -> tuple[dict[Path, tuple[int, str]], list[Path], list[str]]:
+    """Each image's split and class, the files of annotations that gave classes, and notes."""
+    names = {file: file.relative_to(root).parts for file in files}
+    folders = sorted({parts[0] for parts in names.values() if len(parts) > 1})
+    splits = {root / folder: PARTS[folder.casefold()] for folder in folders if folder.casefold() in PARTS}
+    notes = left_out_notes([folder for folder in folders if root / folder not in splits], root) if splits else []
+    if not splits:
+        _refuse_inner_splits(names, root)
+
+    found: dict[Path, dict[Path, str]] = {}
+    annotations: list[Path] = []
+    for split in splits or [root]:
+        inside = [file for file in files if split == root or names[file][0] == split.name]
+        lists = [file for file in inside if file.parent == split and file.name.endswith(_ANNOTATIONS)]
+        images = _images_among(inside)
+        found[split] = _annotated(images, lists[0]) if lists else _by_folder(images, split)
+        annotations += lists[:1]
+
+    trained = {label for split in found if splits.get(split, TRAIN) == TRAIN for label in found[split].values()}
+    labelled = {}
+    for split, labels in found.items():
+        classes = set(labels.values())
+        if trained and len(classes) == 1 and not classes & trained:
+            notes.append(f"Left out, as images without labels: {split / classes.pop()}.")
+        else:
+            labelled |= {file: (splits.get(split, TRAIN), label) for file, label in labels.items()}
+    if not labelled:
+        raise BadInput(f"{root} holds no images. Lay them out as train/CLASS/IMAGE and test/CLASS/IMAGE.")
+    return labelled, annotations, notes
+
+
+def _refuse_inner_splits(names: Mapping[Path, tuple[str, ...]], root: Path) -> None:
+    inner = {name.casefold() for parts in names.values() for name in parts[1:-1]} & set(PARTS)
+    if len({PARTS[name] for name in inner}) > 1:
+        raise BadInput(
+            f"{root} has the folders {abridged(sorted(inner))} within others, which would be taken for classes. "
+            "Set data.path to a folder with train/CLASS/IMAGE and test/CLASS/IMAGE."
+        )
+
+
+def _images_among(files: Sequence[Path]) -> list[Path]:
+    if unread := [file for file in files if file.suffix.lower() in _OTHER_IMAGES]:
+        raise BadInput(f"Images of this type are not read: {abridged(unread, 5)}. Save them as PNG or JPEG.")
+    return [existing(file) for file in files if file.suffix.lower() in _SUFFIXES]
+
+
+def _by_folder(images: Sequence[Path], split: Path) -> dict[Path, str]:
+    if strays := [file for file in images if file.parent == split]:
+        raise BadInput(f"{strays[0]} is in no class's folder. Move it into one, or away.")
+    return {file: file.relative_to(split).parts[0] for file in images}
+
+
+def _annotated(images: Sequence[Path], annotations: Path) -> dict[Path, str]:
+    """Tiny ImageNet has a line for each validation image, which starts with its name and its class."""
+    rows = [line.split("\t") if "\t" in line else line.split() for line in read_text(annotations).splitlines()]
+    classes = {row[0]: row[1].strip() for row in rows if len(row) > 1}
+    if missing := [file for file in images if file.name not in classes]:
+        raise BadInput(f"{annotations} gives no class for {missing[0].name}. Add a line with its name and class.")
+    return {file: classes[file.name] for file in images}

@@ -1,139 +1,166 @@
 """Tables with one row a sample: what CSV, JSON Lines and Parquet share."""
 
-import dataclasses
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from mpifed.data.columns import encoded
+from mpifed.data.readers.roles import Columns
+from mpifed.data.readers.table_files import TableFile, table_files
 from mpifed.data.samples import Samples, Source, as_fields
-from mpifed.data.splits import TRAIN, parts_named, parts_of_files
-from mpifed.errors import BadInput, MissingColumns, abridged, suggestion
+from mpifed.data.splits import parts_named
+from mpifed.errors import BadInput, abridged
 from mpifed.experiment.data import Tabular
+from mpifed.files.numbers import as_number, marks_no_answer
 from mpifed.files.sheet import column_key
-from mpifed.files.text import existing
 from mpifed.ragged import Array
 
 NO_INPUT = (
     "If that column is no input, name it as data.client or data.split, or in data.exclude. "
     "data.categorical, data.missing and data.text take words and gaps."
 )
-_ID_NAME = re.compile(r"(.*_)?(id|idx|uid|uuid)|index|row(_?(number|num|no))?|unnamed:_\d+")
-_ROWS_TO_TELL_A_COUNT = 10
-_SUFFIXES = {"csv": (".csv", ".tsv"), "jsonl": (".jsonl", ".ndjson", ".json"), "parquet": (".parquet",)}
+_ROWS_TO_JUDGE_BY = 20_000
 
 
-class Columns:
-    """The role of each column. The inputs are the first file's, by name, since others may order theirs otherwise."""
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a file, by column."""
 
-    def __init__(self, settings: Tabular, predicts_next: bool) -> None:
-        self.settings, self.inputs = settings, list[str]()
-        self.labels = [] if predicts_next and settings.text else settings.labels
-        self.roles = [*self.labels, *filter(None, (settings.client, settings.split))]
-        self.required = [*self.roles, *([settings.text] if settings.text else settings.features or ())]
-        self._notes: list[str] = []
-        self._is_new = True
-
-    def meet(self, file: Path, names: Sequence[str]) -> None:
-        settings, keys = self.settings, set(map(column_key, names))
-        if missing := [name for name in (*self.required, *self.inputs) if column_key(name) not in keys]:
-            raise MissingColumns(f"{file} has no column {abridged(missing)}. Name one of {abridged(names)}.", missing)
-        if self.inputs:
-            return
-        if strays := [name for name in settings.exclude if column_key(name) not in keys]:
-            raise BadInput(f"data.exclude has {strays[0]}, which {file} lacks. {suggestion(strays[0], names)}")
-        self.inputs = self.required[len(self.roles) :]
-        if labels := [name for name in self.labels if column_key(name) in map(column_key, self.inputs)]:
-            raise BadInput(
-                f"data.{'text is' if settings.text else 'features includes'} the label, {labels[0]}. Remove it there."
-            )
-        if not self.inputs:
-            self._choose_inputs(file, names)
-
-    def samples(self, blank: Samples, values: Mapping[str, Array], x: Array | None = None) -> Samples:
-        """`blank` says where they come from. Without `x`, the inputs are among `values` too."""
-        settings, inputs = self.settings, {name: values[name] for name in self.inputs}
-        labels = [values[name] for name in self.labels] or [np.zeros(len(values[self.inputs[0]]))]
-        samples = dataclasses.replace(
-            blank,
-            y=np.stack(labels, axis=1) if len(labels) > 1 else labels[0],
-            client=values[settings.client] if settings.client else blank.client,
-            part=parts_named(values[settings.split], blank.error) if settings.split else blank.part,
-            notes=self._notes,
-            encoding={} if settings.text else {"inputs": self.inputs},
-            warnings=self._id_warnings(inputs.items()) if self._is_new and not settings.text else (),
-        )
-        self._is_new = False
-        if settings.text:
-            if inputs[settings.text].dtype.kind != "U" or inputs[settings.text].ndim > 1:
-                raise BadInput(f"{blank.origin}: {settings.text} holds no text. Name another data.text.")
-            return dataclasses.replace(samples, x=inputs[settings.text], usual_tokenizer="words")
-        if settings.encodes:
-            return dataclasses.replace(samples, x=as_fields(inputs))
-        if text := [name for name, column in inputs.items() if column.dtype.kind not in "biuf"]:
-            raise BadInput(f"{blank.origin}: {abridged(text)} is not numeric. {NO_INPUT}")
-        return dataclasses.replace(samples, x=_side_by_side(list(inputs.values())) if x is None else x)
-
-    def _choose_inputs(self, file: Path, names: Sequence[str]) -> None:
-        taken = set(map(column_key, (*self.roles, *self.settings.exclude)))
-        self.inputs = [name for name in names if column_key(name) not in taken]
-        if not self.inputs:
-            raise BadInput(f"{file} has no columns besides {abridged(self.roles)}. Add the inputs.")
-        note = f"The inputs are the columns {abridged(self.inputs)}. data.features chooses others."
-        for name in self.inputs:
-            if not self.settings.client and column_key(name) in ("client", "client_id"):
-                note += f' To take the clients from the column {name}, set data.client = "{name}".'
-        self._notes = [note]
-
-    def _id_warnings(self, inputs: Iterable[tuple[str, Array]]) -> list[str]:
-        """A model can learn an id, and in a table that is sorted by label it gives the label away."""
-        ids = [
-            name
-            for name, values in inputs
-            if _ID_NAME.fullmatch(column_key(re.sub("(?<=[a-z])(?=I[Dd]$)", "_", name))) or _counts_up(values)
-        ]
-        if self.settings.features or not ids:
-            return []
-        return [
-            f"{self.settings.path}: the column {abridged(ids)} looks like an id or a row number, but is an input. "
-            "Name it in data.exclude."
-        ]
+    blank: Samples
+    """Says where they come from."""
+    count: int
+    values: dict[str, Array]
+    """Text of very unequal length comes as Python's strings."""
+    matrix: Array | None = None
+    """The stored inputs side by side, if the reader has them so already."""
 
 
-Reader = Callable[[Path, Columns, Samples], Iterable[Samples]]
-"""Gets a file, and blank samples with the split and the client that its name gives."""
+Reader = Callable[[TableFile, Columns, Samples], Iterable[Rows]]
+"""Gets a file, and blank samples with the split and the client that its path gives."""
 
 
 def table_source(settings: Tabular, predicts_next: bool, reader: Reader) -> Source:
-    path, suffixes = existing(settings.path), _SUFFIXES[settings.kind]
-    if settings.client_per_file and not path.is_dir():
-        raise BadInput(f"data.client_per_file needs a folder of tables, and {path} is a file. Name its folder.")
-    files = [file for file in sorted(path.rglob("[!.~]*")) if file.suffix.lower() in suffixes] if path.is_dir() else []
-    parts, notes = parts_of_files(files, path, settings.client_per_file) if path.is_dir() else ({path: TRAIN}, [])
-    if not parts:
-        raise BadInput(f"{path} holds no *{suffixes[0]} files. Check data.path.")
+    files, notes = table_files(settings)
 
     def read() -> Iterator[Samples]:
         columns = Columns(settings, predicts_next)
-        for file, part in parts.items():
-            client = np.array(file.stem) if settings.client_per_file else None
-            yield from reader(file, columns, Samples(str(file), np.zeros(0), np.zeros(0), client, part))
+        rest = _rows_of(files, columns, reader)
+        first = _first_rows(rest)
+        if columns.settle([rows.values for rows in first]):
+            first = []
+            rest = _rows_of(files, columns, reader)
+        common_notes = columns.notes()
+        named = set[str]()
+        for rows in chain(first, rest):
+            unused = [name for name in columns.unused() if name not in named]
+            named.update(unused)
+            unused_notes = [f"Left out of {settings.path}: the column {abridged(unused)}."] * bool(unused)
+            samples = _samples(rows, columns)
+            yield replace(samples, notes=[*common_notes, *unused_notes, *samples.notes])
 
-    source = Source(read, list(parts), notes)
+    source = Source(read, [file.path for file in files], notes)
     return encoded(source, settings) if settings.encodes else source
 
 
-def _counts_up(values: Array) -> bool:
-    if values.ndim > 1 or len(values) < _ROWS_TO_TELL_A_COUNT:
-        return False
-    if values.dtype.kind == "U" and np.strings.isdigit(values).all():
-        values = values.astype(np.float64)
-    return values.dtype.kind != "U" and bool((np.diff(values) == 1).all())
+def summary_notes(origin: str, word: str, places: Sequence[int]) -> list[str]:
+    """Names the rows that were found to be totals."""
+    return [f"Left out of {origin}, as a total or an average of other rows: {word} {abridged(places)}."] * bool(places)
 
 
-def _side_by_side(columns: list[Array]) -> Array:
-    if len(columns) == 1:
-        return columns[0]
-    return np.concatenate([column.reshape(len(column), -1) for column in columns], axis=1)
+def _rows_of(files: Sequence[TableFile], columns: Columns, reader: Reader) -> Iterator[Rows]:
+    for file in files:
+        client = None if file.client is None else np.array(file.client)
+        blank = Samples(str(file.path), np.zeros(0), np.zeros(0), client, file.part)
+        for rows in reader(file, columns, blank):
+            yield _with_folder_values(rows, file, columns)
+
+
+def _first_rows(portions: Iterator[Rows]) -> list[Rows]:
+    first = []
+    count = 0
+    for rows in portions:
+        first.append(rows)
+        count += rows.count
+        if count >= _ROWS_TO_JUDGE_BY:
+            break
+    return first
+
+
+def _with_folder_values(rows: Rows, file: TableFile, columns: Columns) -> Rows:
+    by_key = {column_key(key): value for key, value in file.folder_values.items()}
+    for name in (*columns.roles, *columns.inputs):
+        if name in rows.values:
+            continue
+        text = by_key[column_key(name)]
+        needs_a_number = name in columns.inputs and not columns.settings.encodes
+        value = as_number(text) if needs_a_number and not math.isnan(as_number(text)) else text
+        rows = replace(rows, values=rows.values | {name: np.full(rows.count, value)}, matrix=None)
+    return rows
+
+
+def _samples(rows: Rows, columns: Columns) -> Samples:
+    settings, values, blank = columns.settings, rows.values, rows.blank
+    for name in values:
+        if name != settings.text:
+            _refuse_long_text(name, values[name], blank)
+    labels = [values[name] for name in columns.labels] or [np.zeros(rows.count)]
+    samples = replace(
+        blank,
+        x=_inputs(rows, columns),
+        y=np.stack(labels, axis=1) if len(labels) > 1 else labels[0],
+        client=values[settings.client] if settings.client else blank.client,
+        part=parts_named(values[settings.split], blank.error) if settings.split else blank.part,
+        usual_tokenizer="words" if settings.text else "",
+        encoding={} if settings.text else {"inputs": columns.inputs},
+    )
+    return _without_gaps_among_numbers(samples, settings)
+
+
+def _inputs(rows: Rows, columns: Columns) -> Array:
+    settings, origin = columns.settings, rows.blank.origin
+    inputs = {name: rows.values[name] for name in columns.inputs}
+    if settings.text:
+        if not _is_text(inputs[settings.text]):
+            raise BadInput(f"{origin}: {settings.text} holds no text. Name another data.text.")
+        return inputs[settings.text]
+    unreadable = [name for name, column in inputs.items() if column.dtype.kind not in "biuf" + "U" * settings.encodes]
+    if unreadable:
+        raise BadInput(f"{origin}: {abridged(unreadable)} is not numeric. {NO_INPUT}")
+    if settings.encodes:
+        return as_fields(inputs)
+    if rows.matrix is not None:
+        return rows.matrix
+    if len(inputs) == 1:
+        return inputs[columns.inputs[0]]
+    return np.concatenate([column.reshape(len(column), -1) for column in inputs.values()], axis=1)
+
+
+def _is_text(column: Array) -> bool:
+    are_strings = column.dtype == object and all(isinstance(cell, str) for cell in column.tolist())
+    return column.ndim == 1 and (column.dtype.kind == "U" or are_strings)
+
+
+def _refuse_long_text(name: str, column: Array, blank: Samples) -> None:
+    if column.dtype == object and len(column) and _is_text(column):
+        lengths = np.array([len(cell) for cell in column.tolist()])
+        raise blank.error(
+            int(lengths.argmax()),
+            f"{name} has a text of {lengths.max():,} characters. Name that column as data.text, or in data.exclude.",
+        )
+
+
+def _without_gaps_among_numbers(samples: Samples, settings: Tabular) -> Samples:
+    """Leaves out the rows with a word such as NA where the other labels are numbers."""
+    if samples.y.dtype.kind != "U" or samples.y.ndim > 1:
+        return samples
+    words = [word for word in np.unique(samples.y).tolist() if math.isnan(as_number(word))]
+    classes = settings.classes if isinstance(settings.classes, list) else []
+    if not words or any(word in classes or not marks_no_answer(word) for word in words):
+        return samples
+    is_gap = np.isin(samples.y, words)
+    row = int(is_gap.argmax())
+    problem = f"{str(samples.y[row])!r} means that there is no label, so this sample is left out, and {is_gap.sum():,} "
+    return replace(samples.only(~is_gap), warnings=[samples.about(row, f"{problem}in all.")])

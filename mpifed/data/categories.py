@@ -1,0 +1,78 @@
+"""Which of a column's spellings are one category."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from mpifed.data.words import without_spelling
+from mpifed.files.numbers import as_number, marks_no_answer
+
+GAP = "(missing)"
+
+
+@dataclass(frozen=True)
+class Categories:
+    names: list[str]
+    numbers: dict[str, int]
+    """Each spelling's place among `names`."""
+    are_codes: bool
+    """Whether numbers count as they are written, so that 250.1 and 250.10 are two."""
+
+
+def categories_of(files: Sequence[Collection[str]]) -> Categories:
+    """`files` has the column's spellings in each file."""
+    spellings = {word for words in files for word in words}
+    are_codes = _are_codes(files)
+    groups = defaultdict(list)
+    for word in spellings:
+        groups[identity(word, are_codes)].append(word)
+    names = {key: min(map(_name, words), key=lambda name: (len(name), name)) for key, words in groups.items()}
+    keys = sorted(groups, key=lambda key: _order(names[key]))
+    numbers = {word: number for number, key in enumerate(keys) for word in groups[key]}
+    return Categories([names[key] for key in keys], numbers, are_codes)
+
+
+def identity(word: str, are_codes: bool) -> str | float:
+    """What the spellings of one category have in common."""
+    if is_gap(word):
+        return GAP
+    if _is_number(word) and not are_codes:
+        return as_number(word)
+    return _name(word).casefold()
+
+
+def is_gap(word: str) -> bool:
+    return marks_no_answer(word) or word.strip().casefold() in ("inf", "-inf")
+
+
+def _are_codes(files: Sequence[Collection[str]]) -> bool:
+    """Files may differ in how they print a number, but one that has both 250.1 and 250.10 means two things."""
+    known = [[word.strip() for word in words if not is_gap(word)] for words in files]
+    spellings = {word for words in known for word in words}
+    if any(not _is_number(word) and word.casefold() not in ("none", "-") for word in spellings):
+        return True
+    for words in known:
+        numbers = [word for word in words if _is_number(word)]
+        if _count(map(_name, numbers)) > _count(map(as_number, numbers)):
+            return True
+    return False
+
+
+def _name(word: str) -> str:
+    return GAP if is_gap(word) else without_spelling(word.strip())
+
+
+def _order(name: str) -> tuple[str, str]:
+    return f"{as_number(name):.15g}" if _is_number(name) else re.sub(r"[\s_-]+", " ", name), name
+
+
+def _is_number(word: str) -> bool:
+    """Beyond 2^53, different ids round to one float."""
+    number = as_number(word)
+    return not math.isnan(number) and abs(number) <= 2**53
+
+
+def _count(values: Iterable[object]) -> int:
+    return len(set(values))

@@ -1,0 +1,91 @@
+"""The files of a folder that may be data, and notes that name all the others."""
+
+import filecmp
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mpifed.errors import abridged, reading_file
+
+_HIDDEN = re.compile(
+    r"[.~].*|.*~|#.*#|.*\.(bak|backup|orig|old|swp|tmp)(\.\w+)?"
+    r"|__macosx|__pycache__|@eadir|#recycle|\$recycle\.bin|lost\+found|_temporary|_delta_log",
+    re.IGNORECASE | re.DOTALL,
+)
+_COPY = re.compile(
+    r"^copy of |[ _-]+(copy|kopie|copie|copia|backup)([ _-]?\(?\d+\)?)?$| \([^)]*(copy|conflict)[^)]*\)$|-checkpoint$",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r" ?\(\d+\)$| \d$")
+_FEW_FILES = 3
+
+
+@dataclass(frozen=True)
+class Listing:
+    root: Path
+    files: list[Path]
+    """Sorted, and without the hidden ones."""
+    hidden: list[Path]
+    """Hidden files and folders, backups and copies."""
+
+    def notes(self, accounted_for: Collection[Path]) -> list[str]:
+        """Names whatever is not among `accounted_for`."""
+        used = set(accounted_for)
+        unused = [file for file in self.files if file not in used]
+        notes = []
+        if self.hidden:
+            notes.append(f"Left out of {self.root}, as hidden files or copies: {self._named(self.hidden, used)}.")
+        if unused:
+            notes.append(f"Left out of {self.root}, as not part of the data: {self._named(unused, used)}.")
+        return notes
+
+    def _named(self, paths: Sequence[Path], used: Iterable[Path]) -> str:
+        """A folder from which nothing is used stands for its files, unless they are few."""
+        in_use = {folder for parent in {file.parent for file in used} for folder in (parent, *parent.parents)}
+        in_use |= {self.root, *self.root.parents}
+        tops = [next((folder for folder in reversed(path.parents) if folder not in in_use), path) for path in paths]
+        counts = Counter(tops)
+        names = [top if counts[top] > _FEW_FILES else path for path, top in zip(paths, tops, strict=True)]
+        return abridged(name.relative_to(self.root) for name in dict.fromkeys(names))
+
+
+def list_folder(root: Path, deep: bool = True) -> Listing:
+    """Links are followed. Only names below `root` count, so `root` itself may lie in a hidden folder.
+
+    Unless `deep`, a folder within `root` is listed like a file.
+    """
+    files: list[Path] = []
+    hidden: list[Path] = []
+    visited = set[Path]()
+    folders = [root]
+    links: list[Path] = []
+    while folders or links:
+        folder = (folders or links).pop()  # links come last, so that a folder is found under its own name
+        if folder.resolve() in visited:
+            hidden.append(folder)
+            continue
+        visited.add(folder.resolve())
+        with reading_file(folder, f"Cannot list {folder}", "Check data.path."):
+            for entry in sorted(folder.iterdir()):
+                if _HIDDEN.fullmatch(entry.name) or _is_copy(entry):
+                    hidden.append(entry)
+                elif not (deep and entry.is_dir()):
+                    files.append(entry)
+                else:
+                    (links if entry.is_symlink() else folders).append(entry)
+    return Listing(root, sorted(files), sorted(hidden))
+
+
+def _is_copy(path: Path) -> bool:
+    """Whether a file manager has named it after its neighbour, as in `visits - Copy.csv` or `visits (1).csv`."""
+    for mark in (_COPY, _NUMBERED):
+        stem = mark.sub("", path.stem)
+        if stem in ("", path.stem):
+            continue
+        original = path.with_name(stem + path.suffix)
+        # People also number different files in this way, so a number alone proves nothing.
+        if original.exists() and (mark is _COPY or filecmp.cmp(original, path, shallow=False)):
+            return True
+    return False

@@ -1,0 +1,139 @@
+"""The tables of a folder, and what their paths say: the split, the client and the values of `key=value` folders."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from mpifed.data.readers.listing import list_folder
+from mpifed.data.splits import TEST, TRAIN, part_in_name, parts_of_files, without_split
+from mpifed.errors import BadInput, abridged
+from mpifed.experiment.data import Tabular
+from mpifed.files.text import existing
+
+_SUFFIXES = {"csv": (".csv", ".tsv"), "jsonl": (".jsonl", ".ndjson", ".json"), "parquet": (".parquet",)}
+_ANY_TABLE = re.compile(
+    r"\.(csv|tsv|tab|txt|data?|xls[xmb]?|ods|numbers|jsonl?|ndjson|parquet|pq|arrow|feather|arff|sav|dta|sas7bdat)"
+    r"(\.(gz|bz2|xz|zst|zip))?$",
+    re.IGNORECASE,
+)
+_NO_TABLE = re.compile(r"\.(md|rst|pdf|docx?|html?|names|py|r|sh|ipynb|toml|ya?ml|ini|db|log|out|png|jpe?g|svg)$", re.I)
+_DESCRIPTION = re.compile(
+    r"(?<![a-z])(read_?me|licen[cs]e|copying|citation|change(s|log)|notes?|description|codebook|dictionary|metadata"
+    r"|schema|infos?|requirements|makefile|\w*sums|success|committed|started)(?![a-z])",
+    re.IGNORECASE,
+)
+_HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: Path
+    part: int = TRAIN
+    client: str | None = None
+    folder_values: dict[str, str] = field(default_factory=dict)
+    """The columns that Spark, pyarrow and pandas store as `key=value` folders. A gap is an empty text."""
+
+
+def table_files(settings: Tabular) -> tuple[list[TableFile], list[str]]:
+    """The files to read, and notes that name the rest."""
+    root = existing(settings.path)
+    if not root.is_dir():
+        if settings.client_per_file:
+            raise BadInput(f"data.client_per_file needs a folder of tables, and {root} is a file. Name its folder.")
+        return [TableFile(root)], []
+    listing = list_folder(root)
+    suffixes = _SUFFIXES[settings.kind]
+    tables = [existing(file) for file in listing.files if file.suffix.lower() in suffixes]
+    if not tables:
+        found = abridged(file.relative_to(root) for file in listing.files) or "nothing"
+        raise BadInput(f"{root} holds no *{suffixes[0]} files, but {found}. Check data.path and data.kind.")
+    parts, notes = parts_of_files(tables, root, settings.client_per_file)
+    _refuse_twins(list(parts))
+    _refuse_other_types(listing.files, tables, root, settings)
+    clients: dict[Path, str | None] = dict.fromkeys(parts)
+    if settings.client_per_file:
+        parts, clients = _clients(parts, root)
+    files = [TableFile(file, part, clients[file], _folder_values(file, root)) for file, part in parts.items()]
+    return files, [*notes, *listing.notes(tables)]
+
+
+def _refuse_twins(tables: Sequence[Path]) -> None:
+    seen: dict[Path, Path] = {}
+    for file in tables:
+        twin = seen.setdefault(file.with_suffix(""), file)
+        if twin != file:
+            raise BadInput(f"{twin} and {file.name} may be one table, saved twice. Remove one, or rename it.")
+
+
+def _refuse_other_types(files: Sequence[Path], tables: Sequence[Path], root: Path, settings: Tabular) -> None:
+    """A file is refused if it would have been read, had it been of the right type."""
+    stems = {file.with_suffix("") for file in tables}
+    others = []
+    for file in files:
+        is_a_table_already = file.with_suffix("") in stems or file.with_suffix("").with_suffix("") in stems
+        if is_a_table_already or _DESCRIPTION.search(file.stem) or _NO_TABLE.search(file.name):
+            continue
+        if settings.client_per_file or _ANY_TABLE.search(file.name):
+            others.append(file)
+    wanted, _ = parts_of_files([*tables, *others], root, settings.client_per_file)
+    unread = [file.relative_to(root) for file in others if file in wanted]
+    if unread:
+        raise BadInput(
+            f"{root} also holds {abridged(unread)}, which data.kind = {settings.kind} does not read. "
+            f"Save each as *{_SUFFIXES[settings.kind][0]}, or move it out of data.path."
+        )
+
+
+def _clients(parts: dict[Path, int], root: Path) -> tuple[dict[Path, int], dict[Path, str | None]]:
+    """Each file's split and client. A stem names the client, unless several folders have it, as with `data.csv`."""
+    parts, stems = _splits_of_stems(parts)
+    folders = {file: "/".join(filter(None, map(without_split, file.parent.relative_to(root).parts))) for file in parts}
+    folders_of_stem = defaultdict(set)
+    stems_of_folder = defaultdict(set)
+    for file in parts:
+        folders_of_stem[stems[file]].add(folders[file])
+        stems_of_folder[folders[file]].add(stems[file])
+    # Folders such as train_data/ and test_files/ differ by more than their split, and still share their clients.
+    places = defaultdict(set)
+    for file, part in parts.items():
+        places[stems[file], part].add(folders[file])
+    stems_repeat = any(len(found) > 1 for found in places.values())
+
+    clients: dict[Path, str | None] = {}
+    for file, part in parts.items():
+        folder, stem = folders[file], stems[file]
+        by_folder = bool(folder) and (not stem or (stems_repeat and len(stems_of_folder[folder]) == 1))
+        if stems_repeat and folder and not by_folder and len(folders_of_stem[stem]) > 1:
+            raise BadInput(
+                f"Several folders of {root} have a {file.name}, and {file.parent} has other tables too, so a client "
+                "may be a file or a folder. Give the files different names, or name a column as data.client."
+            )
+        clients[file] = folder if by_folder else stem or None
+        if clients[file] is None and part != TEST:
+            raise BadInput(f"{file} is named for a split and for no client. Rename it, or unset data.client_per_file.")
+    return parts, clients
+
+
+def _splits_of_stems(parts: dict[Path, int]) -> tuple[dict[Path, int], dict[Path, str]]:
+    """`north_train` and `north_test` are two splits of one client, while a lone `test_site` is a client's name."""
+    siblings = defaultdict(set)
+    for file in parts:
+        siblings[file.parent, without_split(file.stem)].add(part_in_name(file.stem))
+    come_in_pairs = any(len(found) > 1 for found in siblings.values())
+    parts = dict(parts)
+    stems = {file: file.stem for file in parts}
+    for file in parts:
+        part, rest = part_in_name(file.stem), without_split(file.stem)
+        is_paired = len(siblings[file.parent, rest]) > 1 or (come_in_pairs and part == TRAIN)
+        if part is not None and (is_paired or not rest):
+            parts[file] = part
+            stems[file] = rest
+    return parts, stems
+
+
+def _folder_values(file: Path, root: Path) -> dict[str, str]:
+    pairs = [name.partition("=") for name in file.parent.relative_to(root).parts]
+    return {unquote(key): "" if value == _HIVE_GAP else unquote(value) for key, sign, value in pairs if key and sign}
