@@ -253,8 +253,8 @@ def test_a_gap_is_no_class(classes):
 
 def test_words_for_gaps_that_are_meant_as_classes():
     assert read(labelled(["none", "mild", "+", "-"])).classes == ["+", "-", "mild", "none"]
-    corpus = read(labelled(["EU", "NA", "?"]), classes=["EU", "NA"])
-    assert corpus.part.tolist() == [TRAIN, TRAIN, LEFT_OUT]
+    corpus = read(labelled(["?", "NA", "EU"]), classes=["EU", "NA"])
+    assert corpus.part.tolist() == [LEFT_OUT, TRAIN, TRAIN]
 
 
 def test_two_spellings_are_one_class_and_one_client():

@@ -157,7 +157,7 @@ def _typed(samples: Samples, categorical: Collection[str], missing: str) -> Samp
     """With numbers as floats and categories as text, and without the rows that `missing` drops."""
     reader = NumberReader(samples.error)
     columns = {}
-    gaps = {}
+    gaps: dict[str, Any] = {}
     for name, values in fields_of(samples.x).items():
         if name in categorical:
             if values.size != len(values):

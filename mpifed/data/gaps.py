@@ -24,7 +24,8 @@ def with_gaps_handled(source: Source, missing: str) -> Source:
 
 
 def _dropping(samples: Samples) -> Samples:
-    return without_gaps(samples, {"x": np.isnan(samples.x).reshape(len(samples.x), -1).any(axis=1)})
+    has_gap = np.isnan(samples.x).reshape(len(samples.x), -1).any(axis=1)
+    return without_gaps(samples, {"x": np.asarray(has_gap)})
 
 
 def _leaving_to_the_means(samples: Samples) -> Samples:

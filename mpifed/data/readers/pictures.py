@@ -85,7 +85,7 @@ def _labelled_images(files: Sequence[Path], root: Path) -> tuple[dict[Path, tupl
         annotations += lists[:1]
 
     trained = {label for split in found if splits.get(split, TRAIN) == TRAIN for label in found[split].values()}
-    labelled = {}
+    labelled: dict[Path, tuple[int, str]] = {}
     for split, labels in found.items():
         classes = set(labels.values())
         if trained and len(classes) == 1 and not classes & trained:
