@@ -38,9 +38,8 @@ def _refuse_own_coefficients(experiment: Experiment, algorithm: Algorithm, subje
 
 
 def _refuse_running_statistics(layout: Layout) -> None:
-    for slot in layout.float_buffers:
-        if slot.name.rpartition(".")[2].startswith("running_") and slot.name not in layout.personal:
-            raise BadInput(
-                f"The model keeps running statistics in {slot.name}, which would reveal the clients' data without "
-                'noise. Use GroupNorm or LayerNorm, or set model.personal = ["batch_norm"].'
-            )
+    if layout.running_statistics:
+        raise BadInput(
+            f"The model keeps running statistics in {layout.running_statistics[0]}, which would reveal the clients' "
+            'data without noise. Use GroupNorm or LayerNorm, or set model.personal = ["batch_norm"].'
+        )
