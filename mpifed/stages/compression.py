@@ -20,9 +20,11 @@ _ERROR = "compression.error"
 class Compression(Stage):
     """The error is kept in units of u, since the next round may divide by another normalizer."""
 
-    def __init__(self, experiment: Experiment, compressor: Compressor, parameters: Tensor) -> None:
+    def __init__(self, experiment: Experiment, compressor: Compressor, parameters: Tensor, repeated_bytes: int) -> None:
+        """A state dict repeats a tied tensor in `repeated_bytes`, and a compressed upload holds it once."""
         self._experiment, self._compressor = experiment, compressor
-        self._saved_bytes = parameters.nbytes - compressor.upload_bytes(len(parameters), parameters.itemsize)
+        compressed_bytes = compressor.upload_bytes(len(parameters), parameters.itemsize)
+        self._saved_bytes = parameters.nbytes + repeated_bytes - compressed_bytes
         self.client_state = (_ERROR,) if experiment.compression.error_feedback else ()
 
     def upload_bytes(self, before: int) -> int:

@@ -17,7 +17,6 @@ def make_pipeline(experiment: Experiment, federation: Federation, layout: Layout
     stages: list[Stage] = [PersonalLayers(layout)] if layout.personal else []
     stages += make_attack(experiment, federation, parameters)
     if experiment.compression.kind != "none":
-        stages.append(
-            Compression(experiment, make_compressor(experiment.compression, layout.shared_parameters), parameters)
-        )
+        compressor = make_compressor(experiment.compression, layout.shared_parameters)
+        stages.append(Compression(experiment, compressor, parameters, layout.repeated_bytes_sent))
     return Pipeline(stages)

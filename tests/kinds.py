@@ -1,0 +1,51 @@
+"""Small settings for each kind of the schema. A kind that is added without its own fails the laws that ask for it."""
+
+from typing import get_args
+
+from helpers import own
+
+from mpifed.experiment import learning, timing, uploads
+from mpifed.experiment.fields import kinds_of
+
+
+def _every(union, needs):
+    return {kind: {"kind": kind, **needs.get(kind, {})} for kind in kinds_of(get_args(union))}
+
+
+COHORT_KINDS = _every(
+    timing.CohortSettings,
+    {
+        "uniform": {"size": 3},
+        "weighted": {"size": 3},
+        "buffered": {"concurrency": 4, "buffer": 2},
+        "poisson": {"rate": 0.5},
+        "power_of_choice": {"size": 2, "candidates": 4},
+        "python": {"factory": own("LeastSeen")},
+    },
+)
+WORK_KINDS = _every(
+    timing.Work,
+    {"steps": {"steps": {"low": 1, "high": 4}}}
+    | {kind: {"seconds": 7.0} for kind in ("deadline", "slowest", "scaled_batch")},
+)
+ALGORITHM_KINDS = _every(
+    learning.AlgorithmSettings,
+    {
+        "feddyn": {"alpha": 0.3},
+        "pfedme": {"lam": 3.0, "inner_lr": 0.05, "inner_steps": 3},
+        "perfedavg": {"inner_lr": 0.1},
+        "ditto": {"lam": 0.4},
+        "fedrep": {"head_steps": 2},
+        "python": {"factory": own("Contrasting")},
+    },
+)
+COMPRESSION_KINDS = _every(
+    uploads.Compression,
+    {
+        "top_k": {"share": 0.2},
+        "random_k": {"share": 0.2},
+        "qsgd": {"bits": 3, "bucket_size": 16},
+        "low_rank": {"rank": 1},
+        "python": {"factory": own("Rounding")},
+    },
+)
