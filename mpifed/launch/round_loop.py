@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from mpifed.algorithms.weighting import LARGE_STEP_SCALE, step_scale_warning
+from mpifed.algorithms.weighting import oversteps, step_scale_warning
 from mpifed.errors import BadInput, Diverged, Interrupted
 from mpifed.launch.archive import Archive
 from mpifed.launch.ending import Ending
 from mpifed.launch.options import Options, Outcome
 from mpifed.launch.recorder import Recorder
+from mpifed.rounds.problem import Problem
 from mpifed.simulation import Simulation
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,11 @@ class Launch(NamedTuple):
 def run_rounds(launch: Launch, options: Options) -> Outcome:
     simulation, recorder, archive, ending, listeners = launch
     stopwatch, first, stopper = simulation.stopwatch, simulation.state.clock.round, options.stopper
-    listeners = [partial(_warn, warned=set()), *listeners, *filter(None, [options.on_round])]
+    listeners = [
+        partial(_warn, problem=simulation.problem, warned=set()),
+        *listeners,
+        *filter(None, [options.on_round]),
+    ]
     stopwatch.met_at = time.perf_counter()
     number, status, reason = first, "finished", ""
     callback_error: Exception | None = None
@@ -82,8 +87,8 @@ def run_rounds(launch: Launch, options: Options) -> Outcome:
     return Outcome(status, reason, number, number - first)
 
 
-def _warn(row: dict[str, float], warned: set[str]) -> None:
-    if row["step_scale"] > LARGE_STEP_SCALE and "step_scale" not in warned:
+def _warn(row: dict[str, float], problem: Problem, warned: set[str]) -> None:
+    if oversteps(problem.experiment, problem.runner, row["step_scale"]) and "step_scale" not in warned:
         warned.add("step_scale")
         log.warning(f"In round {row['round']}, {step_scale_warning(row['step_scale'])}")
     if not row["participants"] and "participants" not in warned:
