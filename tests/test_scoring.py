@@ -145,7 +145,9 @@ def test_other_text_gets_the_runs_vocabulary(run, evaluate):
         {"text": text, "label": label}
         for text, label in [("a good film", 1), ("bad plot", 0), ("so good", 1), ("zzz bad", 0)]
     ]
-    splits = [row | {"split": "train"} for row in rows] + [row | {"split": "test"} for row in rows[2:]]
+    splits = [row | {"split": "train"} for row in rows] + [
+        row | {"text": f"{row['text']} plot", "split": "test"} for row in rows[2:]
+    ]
     pd.DataFrame(splits).to_csv("old.csv", index=False)
     pd.DataFrame(splits[4:]).to_csv("new.csv", index=False)
     data = {"kind": "csv", "path": "old.csv", "text": "text", "split": "split"}
@@ -199,6 +201,8 @@ def test_resuming_without_the_key_loses_no_best_model(run):
 def test_another_table_needs_no_clients_or_splits(run, evaluate):
     table = patients(40, 0).drop(columns="ward")
     table.assign(site=np.arange(40) % 2, part="train").to_csv("old.csv", index=False)
-    table.to_csv("new.csv", index=False)
+    table.to_csv("same.csv", index=False)
+    patients(40, 1).drop(columns="ward").to_csv("new.csv", index=False)
     result = run({"rounds": 1, "data": {"kind": "csv", "path": "old.csv", "client": "site", "split": "part"}})
+    assert "trained on every one of these samples" in evaluate(result.folder, "data.path=same.csv", status=2)
     assert evaluate(result.folder, "data.path=new.csv").keys() == {"round", "test_loss", "test_accuracy"}

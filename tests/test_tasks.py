@@ -98,7 +98,7 @@ def test_a_loss_of_ones_own_gives_the_true_perplexity(run):
     usual, own_loss = (
         run(BLOBS, TASKS["tokens"], FLOAT64, more) for more in ({}, {"model": {"loss": own("by_token")}})
     )
-    assert_close(dict(usual.rounds), dict(own_loss.rounds), unmeasured=True)
+    assert_close(dict(usual.rounds, test_cross_entropy=usual.rounds.test_loss), dict(own_loss.rounds), unmeasured=True)
 
 
 def test_a_report_shows_perplexity(run, capsys):

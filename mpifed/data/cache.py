@@ -12,14 +12,16 @@ import numpy as np
 from mpifed.data import integrity
 from mpifed.data.conversion import convert
 from mpifed.data.corpus import Learned
+from mpifed.data.hub_tokens import HubTokenizer
 from mpifed.data.samples import Source
 from mpifed.data.sources import source_of
+from mpifed.data.text import SPLITTERS, holds_out, may_hold_text
 from mpifed.errors import BadInput, reading_file
 from mpifed.experiment.schema import Experiment
 from mpifed.files.drafts import cache_folder, drafting, one_at_a_time
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 4
+_LAYOUT = 5
 """Part of every key. Raise it when a reader or the files' layout changes."""
 _APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
 
@@ -31,7 +33,7 @@ def prepare(experiment: Experiment, learned: Learned | None = None) -> Path:
         source = source_of(experiment, root / "downloads", learned)
         if kind == "python":
             return _converted(source, experiment, learned, root, None)
-        entry = _entry(root, kind, [key, _contents(source.files, root), source.notes, learned])
+        entry = _entry(root, kind, [key, _contents(source.files, root), source.notes, learned, _tokenizer(experiment)])
         if entry.is_dir():
             return entry
         with one_at_a_time(entry.with_suffix(".lock")):
@@ -46,7 +48,10 @@ def settings_key(experiment: Experiment) -> str:
         _LAYOUT,
         data.model_dump(exclude=_APPLIED_LATER),
         experiment.task,
+        experiment.model.task,
         experiment.tokenizer,
+        experiment.model.kind == "huggingface",
+        may_hold_text(experiment) and holds_out(experiment),
         experiment.run.dtype,
         seed,
     ]
@@ -59,6 +64,14 @@ def discard(entry: Path, damaged_copy: object) -> None:
         if damaged_copy and integrity.identity(entry) == damaged_copy:
             with contextlib.suppress(FileNotFoundError):
                 entry.rename(draft)
+
+
+def _tokenizer(experiment: Experiment) -> str | None:
+    """A name on the hub may come to stand for another vocabulary."""
+    if experiment.tokenizer and experiment.tokenizer not in SPLITTERS and may_hold_text(experiment):
+        with contextlib.suppress(BadInput):  # if it is needed, the conversion says so
+            return HubTokenizer(experiment.tokenizer).digest()
+    return None
 
 
 def _contents(files: Sequence[Path], root: Path) -> str:

@@ -9,15 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from mpifed.data.client_ids import number_clients, warn_of_slips
+from mpifed.data.client_ids import number_clients
 from mpifed.data.corpus import NOBODY, Learned
+from mpifed.data.identity import identities
 from mpifed.data.inputs import InputWriter
-from mpifed.data.labels import UNLABELLED
-from mpifed.data.samples import Samples, Source, fields_of, padded_to
+from mpifed.data.joining import are_uneven_series, joined, joined_labels, padding_of
+from mpifed.data.labels import UNLABELLED, refuse_amounts
+from mpifed.data.next_tokens import Echoes, without_masked_labels
+from mpifed.data.samples import Samples, Source, fields_of
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN
 from mpifed.data.targets import Targets, encode_targets
-from mpifed.data.words import Complaints, as_text
+from mpifed.data.windows import NO_WINDOWS, Windows, find_windows
+from mpifed.data.words import Complaints
 from mpifed.errors import BadInput
+from mpifed.experiment.data import Images
 from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
 
@@ -25,16 +30,24 @@ from mpifed.ragged import Array
 def convert(source: Source, folder: Path, experiment: Experiment, learned: Learned | None = None) -> str:
     """Fill `folder`, and return a digest of the samples. With `learned` they are only scored, so none need train."""
     with (folder / "spill").open("w+b") as spill:
-        inputs, portions = InputWriter(spill, experiment.run.dtype), []
+        inputs, portions, echoes = InputWriter(spill, experiment.run.dtype), [], Echoes()
+        is_for_transformers = experiment.model.kind == "huggingface"
         for samples in map(_checked, source.read()):
+            if experiment.task == "tokens" and not samples.encoding.get("predicts_next"):
+                if is_for_transformers:
+                    samples = dataclasses.replace(samples, y=without_masked_labels(samples))
+                echoes.add(samples)
             portions.append(dataclasses.replace(samples, x=samples.x[:0].copy()))
             if len(samples.y):
                 inputs.add(samples)
         filled = [samples for samples in portions if len(samples.y)]
         if not any(learned or np.any(samples.part == TRAIN) for samples in filled):
             raise BadInput(f"{portions[0].origin if portions else 'The data'} has no training samples. Add some.")
-        complaints, labels = Complaints(partial(_about, filled)), _labels(filled, experiment.task)
+        complaints = Complaints(partial(_about, filled))
+        labels = echoes.as_targets(joined_labels(filled, experiment.task), filled[0].origin, is_for_transformers)
         targets, part = _targets_and_parts(filled, labels, experiment, source.classes, learned, complaints)
+        if targets_are_padded := are_uneven_series(filled, experiment.task):
+            targets.y.reshape(labels.shape)[padding_of(filled, labels.shape[1])] = np.nan
         owner, names = _owners(portions, part, complaints)
         digest = hashlib.sha256()
         for name, values in {"y": targets.y, "part": part, "owner": owner, "names": names}.items():
@@ -42,6 +55,10 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
             digest.update(values.tobytes())
         of_values = inputs.write(folder / "x.npy", digest)
     (folder / "spill").unlink()
+    x = np.load(folder / "x.npy", mmap_mode="r")
+    windows = _windows(x, part, owner, experiment)
+    np.save(folder / "window_places", windows.places)
+    np.save(folder / "identity", identities(x, targets, inputs.fields(), filled[0].encoding))
     notes = [*source.notes, *(note for samples in portions for note in samples.notes)]
     notes += ["The rows differ in length, and are padded with 0."] * (
         inputs.is_padded and "tokens" not in filled[0].encoding
@@ -51,6 +68,8 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
         "outputs": targets.outputs,
         "classes": targets.classes,
         "target_shape": labels.shape[1:],
+        "targets_are_padded": targets_are_padded,
+        "window_reach": windows.reach,
         "fields": inputs.fields(),
         "is_padded": inputs.is_padded,
         "encoding": dict(filled[0].encoding),
@@ -64,17 +83,12 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
     return digest.hexdigest()
 
 
-def _labels(filled: list[Samples], task: str | None) -> Array:
-    first = filled[0]
-    if task == "tokens" and all(samples.y.ndim == 2 and samples.y.dtype.kind in "iuf" for samples in filled):
-        longest = max(samples.y.shape[1] for samples in filled)
-        return np.concatenate([padded_to(samples.y + np.int64(0), longest, UNLABELLED) for samples in filled])
-    for samples in filled:
-        if samples.labels_are_padded:
-            raise samples.error(0, 'the labels differ in length. For a class a position, set model.task = "tokens".')
-        if (ours := samples.y.shape[1:]) != first.y.shape[1:]:
-            raise samples.error(0, f"the labels have shape {ours}, but {first.y.shape[1:]} in {first.origin}. Use one.")
-    return _joined([samples.y for samples in filled])
+def _windows(x: Array, part: Array, owner: Array, experiment: Experiment) -> Windows:
+    """Among the samples that a hold-out draws from, and those without a label between them."""
+    if experiment.data.is_generated or isinstance(experiment.data, Images):
+        return NO_WINDOWS
+    rows = np.flatnonzero(np.isin(part, (TRAIN, LEFT_OUT)))
+    return find_windows(x, rows[np.argsort(owner[rows], kind="stable")], owner)
 
 
 def _checked(samples: Samples) -> Samples:
@@ -123,6 +137,8 @@ def _targets_and_parts(
     elif all_classes and task in (None, "classification"):
         return Targets(y, "classification", len(all_classes), all_classes), part
     targets = encode_targets(y, part == TRAIN, task, fixed, complaints)
+    if targets.classes and not (experiment.model.task or fixed or learned):
+        refuse_amounts(targets.classes, targets.y, complaints)
     if targets.task != "regression":
         part[(targets.y.reshape(len(y), -1) == UNLABELLED).all(axis=1)] = LEFT_OUT
         if not (learned or (part == TRAIN).any()):
@@ -147,15 +163,7 @@ def _owners(portions: list[Samples], part: Array, complaints: Complaints) -> tup
         )
     # One id for all of a portion's samples names a client even when it has none.
     ids = [(samples.client, len(samples.y)) for samples in portions if samples.client is not None]
-    names, numbers = number_clients(written := _joined([np.atleast_1d(client) for client, _ in ids]))
+    names, numbers = number_clients(joined([np.atleast_1d(client) for client, _ in ids]))
     uses = [np.ones(count, int) if client.ndim else [count] for client, count in ids]
     owner[owned] = np.repeat(numbers, np.concatenate(uses))
-    if written.dtype.kind == "U":
-        warn_of_slips(names, owner, complaints)
     return owner, names
-
-
-def _joined(pieces: list[Array]) -> Array:
-    if any(piece.dtype.kind in "US" for piece in pieces):
-        pieces = [as_text(piece) for piece in pieces]
-    return np.concatenate(pieces)

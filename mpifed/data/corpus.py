@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mpifed.data.windows import Windows
 from mpifed.errors import reading_file
 from mpifed.ragged import Array
 
@@ -25,6 +26,10 @@ class Corpus:
     owner: Array
     names: Array
     """The data's own clients, as UTF-8. Empty if it has none."""
+    identity: Array
+    """Of each sample's content."""
+    window_places: Array
+    window_reach: int
     classes: list[Any] | None
     """The label of each class number. None unless the task is classification."""
     task: str
@@ -32,6 +37,8 @@ class Corpus:
     """Classes, labels or targets."""
     target_shape: list[int]
     """As it was given. Regression's `y` is flat."""
+    targets_are_padded: bool
+    """Under regression, where the padding is NaN."""
     fields: list[tuple[str, list[int], str]]
     """If a sample has several inputs, which lie side by side: each one's name, shape and NumPy kind."""
     is_padded: bool
@@ -54,6 +61,10 @@ class Corpus:
         varies = self.is_padded or "tokens" in self.encoding
         found = {name: [None, *shape[1:]] if varies and len(shape) < 3 else shape for name, shape in found.items()}
         return found | ({} if self.task in ("classification", "tokens") else {"targets": list(self.y.shape[1:])})
+
+    @property
+    def windows(self) -> Windows:
+        return Windows(self.window_places, self.window_reach)
 
     @property
     def span(self) -> tuple[float, float]:

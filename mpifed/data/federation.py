@@ -1,22 +1,26 @@
 """A corpus spread over clients: whose rows are whose, and for what."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from mpifed import ragged
 from mpifed.data.columns import fitted
 from mpifed.data.corpus import NOBODY, Corpus
+from mpifed.data.hold_out import hold_out, unseen_clients
 from mpifed.data.partitions import deal
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
 from mpifed.data.targets import leading_classes
+from mpifed.data.text import holds_out
+from mpifed.data.vocabulary import in_vocabulary, vocabulary_of
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Images, Natural, Partition, Quadratic
 from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array, Groups
-from mpifed.randomness import Purpose, derive, generator, shuffles
+from mpifed.randomness import Purpose, derive, generator
 
+TRAINED, VALIDATED = "samples/trained", "samples/validated"
 _MAX_LABEL_COUNTS = 10**9
 _VALUES_AT_ONCE = 2**18
 _UNSEEN = max(TRAIN, VALIDATION, TEST, LEFT_OUT) + 1
@@ -38,6 +42,8 @@ class Federation:
     normalize: str
     standardization: tuple[Array, Array] = (np.zeros(()), np.ones(()))
     """The mean and deviation that standardize scaled inputs, shaped to broadcast over one sample."""
+    trained_before: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    """The identities of other samples, on which `model.init` has been trained."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -50,6 +56,16 @@ class Federation:
     @property
     def has_validation_samples(self) -> bool:
         return bool(len(self.validation.rows) or len(self.common_validation))
+
+    @property
+    def validation_rows(self) -> Array:
+        return np.concatenate([self.validation.rows, self.common_validation])
+
+    def used_samples(self) -> dict[str, Array]:
+        """For a checkpoint: the identities of those that have shaped or chosen its model."""
+        identity = self.corpus.identity
+        trained = np.concatenate([identity[self.train.rows], self.trained_before])
+        return {TRAINED: trained, VALIDATED: identity[self.validation_rows]}
 
     def label_counts(self, clients: Array) -> Array:
         classes = len(self.corpus.classes or ())
@@ -93,7 +109,8 @@ def with_partition_resolved(experiment: Experiment, corpus: Corpus) -> Experimen
     return Experiment(**dict(experiment) | {"partition": partition})
 
 
-def federate(experiment: Experiment, corpus: Corpus) -> Federation:
+def federate(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | None = None) -> Federation:
+    """Text gets `vocabulary`, if a model that has been trained before brings one."""
     data, partition = experiment.data, experiment.partition
     seed = experiment.seed if partition.seed is None else partition.seed
     part = np.where(isinstance(data, Images) and data.pool, np.int8(TRAIN), corpus.part)
@@ -110,15 +127,17 @@ def federate(experiment: Experiment, corpus: Corpus) -> Federation:
         return Groups.by_owner(rows, owner[rows], len(names))
 
     if partition.test_fraction or partition.validation_fraction:
-        _hold_out(own(TRAIN), part, partition, seed)
+        hold_out(own(TRAIN), part, corpus, partition, seed)
     if partition.unseen_fraction:
-        is_unseen = np.isin(owner, _unseen_clients(own(TRAIN).sizes, partition.unseen_fraction, seed))
+        is_unseen = np.isin(owner, unseen_clients(own(TRAIN).sizes, corpus, partition, seed))
         part[is_unseen & (part != LEFT_OUT)] = _UNSEEN
     train = own(TRAIN)
     weights = train.sizes if experiment.algorithm.weights == "samples" else train.sizes > 0
     if isinstance(data, Quadratic) and data.weights:
         weights = np.array(data.weights)
     _check_inputs(experiment, corpus)
+    if "vocabulary" in corpus.encoding and (vocabulary or holds_out(experiment)):
+        corpus = in_vocabulary(corpus, vocabulary or vocabulary_of(corpus, train.rows))
     return Federation(
         fitted(corpus, train.rows),
         names,
@@ -161,25 +180,3 @@ def _owners(partition: Partition, corpus: Corpus, rows: Array, seed: int) -> tup
     owner = np.full(len(corpus.y), NOBODY)
     owner[rows] = deal(partition, labels, classes, generator(derive(seed, Purpose.PARTITION)))
     return owner, np.arange(partition.clients).astype(f"S{len(str(partition.clients))}")
-
-
-def _unseen_clients(sizes: Array, fraction: float, seed: int) -> Array:
-    members = np.flatnonzero(sizes)
-    if not 0 < (count := int(fraction * len(members) + 0.5)) < len(members):
-        cure = "Lower it" if count else "Raise it"
-        raise BadInput(f"partition.unseen_fraction = {fraction} takes {count} of {len(members)} clients. {cure}.")
-    return members[np.argsort(derive(seed, Purpose.UNSEEN, members))[:count]]
-
-
-def _hold_out(train: Groups, part: Array, partition: Partition, seed: int) -> None:
-    """Test samples are taken first, so that asking for validation samples does not change them."""
-    sizes = train.sizes
-    place = shuffles(derive(seed, Purpose.HOLD_OUT, np.arange(len(sizes))), sizes)
-    taken = np.zeros_like(sizes)
-    for name, wanted in (("test_fraction", TEST), ("validation_fraction", VALIDATION)):
-        if fraction := getattr(partition, name):
-            until = np.minimum(taken + np.floor(fraction * sizes + 0.5), np.maximum(sizes - 1, 0)).astype(int)
-            if (until == taken).all():
-                raise BadInput(f"partition.{name} = {fraction} holds out no sample of any client. Raise it.")
-            part[train.rows[(place >= np.repeat(taken, sizes)) & (place < np.repeat(until, sizes))]] = wanted
-            taken = until

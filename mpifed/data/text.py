@@ -9,25 +9,34 @@ from typing import Any
 
 import numpy as np
 
+from mpifed.data.hub_tokens import HubTokenizer
 from mpifed.data.labels import UNLABELLED
 from mpifed.data.samples import Samples, Source, as_fields, padded_rows
 from mpifed.data.splits import TRAIN
+from mpifed.data.vocabulary import MOST_WORDS, UNKNOWN, commonest
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
-from mpifed.files import hub
 
-_SPECIAL = ("<padding>", "<unknown>")
-_MOST_WORDS, _LONGEST = 50_000, 4096
+_LONGEST = 4096
 _WORD = re.compile(r"\w+(?:['\N{RIGHT SINGLE QUOTATION MARK}]\w+)*|[^\w\s]")
-_SPLITTERS: dict[str, Callable[[str], list[str]]] = {
+SPLITTERS: dict[str, Callable[[str], list[str]]] = {
     "characters": list,
     "words": lambda text: _WORD.findall(text.casefold()),
 }
-_Encode = Callable[[list[str]], list[list[int]]]
+
+
+def holds_out(experiment: Experiment) -> bool:
+    partition = experiment.partition
+    return bool(partition.test_fraction or partition.validation_fraction or partition.unseen_fraction)
+
+
+def may_hold_text(experiment: Experiment) -> bool:
+    data = experiment.data
+    return data.kind in ("leaf", "tff") or bool(getattr(data, "text", None) or getattr(data, "tokenizer", None))
 
 
 def tokenized(source: Source, experiment: Experiment, vocabulary: list[str] | None = None) -> Source:
-    """Samples that hold no text pass as they are. Without `vocabulary`, the training samples give it."""
+    """Samples that hold no text pass as they are. Without `vocabulary`, the training split gives it."""
 
     def read() -> Iterator[Samples]:
         texts = []
@@ -43,66 +52,73 @@ def tokenized(source: Source, experiment: Experiment, vocabulary: list[str] | No
             else:
                 yield samples
         if texts:
-            yield from _Tokenizer(experiment, texts).encoded(vocabulary)
+            yield from map(_Tokenizer(experiment, texts, vocabulary).encoded, texts)
 
     return dataclasses.replace(source, read=read)
 
 
 class _Tokenizer:
-    def __init__(self, experiment: Experiment, portions: Sequence[Samples]) -> None:
+    def __init__(self, experiment: Experiment, portions: Sequence[Samples], vocabulary: list[str] | None) -> None:
         self._name, self._predicts = experiment.tokenizer or portions[0].usual_tokenizer, experiment.task == "tokens"
-        self._portions, self._limit = portions, getattr(experiment.data, "max_length", None)
+        self._limit: int | None = getattr(experiment.data, "max_length", None)
         if not self._predicts and not portions[0].has_labels:
             raise BadInput(f'{portions[0].origin} has text without labels. Set model.task = "tokens".')
+        # The next character follows a text's end, so that is the part to keep.
+        self._goes_on = any(samples.label_goes_on for samples in portions)
+        self._hub = None if self._name in SPLITTERS else HubTokenizer(self._name)
+        if self._hub:
+            self._limit = self._limit or (self._hub.longest if self._hub.longest <= _LONGEST else None)
+            self._encoding: dict[str, Any] = {"tokens": self._hub.size}
+        else:
+            # With a hold-out, the samples that are left choose among all of them later.
+            most = None if holds_out(experiment) else MOST_WORDS
+            vocabulary = vocabulary or commonest(self._training_counts(portions), most)
+            self._numbers = {token: number for number, token in enumerate(vocabulary)}
+            self._encoding = {"vocabulary": vocabulary, "tokens": len(vocabulary)}
+        self._encoding |= {"tokenizer": self._name, "predicts_next": self._predicts}
 
-    def encoded(self, vocabulary: list[str] | None) -> Iterator[Samples]:
-        encode, encoding = (
-            self._by_vocabulary(vocabulary or self._commonest()) if self._name in _SPLITTERS else self._by_hub()
-        )
-        encoding |= {"tokenizer": self._name, "predicts_next": self._predicts}
-        for samples in self._portions:
-            rows = encode(self._texts(samples)) if len(samples.y) else []
-            lengths = np.array([len(row) for row in rows], np.int64)
-            if lengths.max(initial=0) > (self._limit or _LONGEST):
-                raise samples.error(
-                    int(lengths.argmax()), f"the text has {lengths.max():,} tokens. Set data.max_length."
+    def encoded(self, samples: Samples) -> Samples:
+        whole = self._rows(self._texts(samples)) if len(samples.y) else []
+        rows = [self._cut(row) for row in whole]
+        lengths = np.array([len(row) for row in rows], np.int64)
+        if lengths.max(initial=0) > (self._limit or _LONGEST):
+            raise samples.error(int(lengths.argmax()), f"the text has {lengths.max():,} tokens. Set data.max_length.")
+        notes = list(samples.notes)
+        if lengths.sum() < sum(map(len, whole)):
+            notes.append(f"Texts are cut {'to their last' if self._goes_on else 'after'} {self._limit} tokens.")
+        if self._predicts:
+            if short := int((lengths < 2).sum()):
+                notes.append(
+                    f"{samples.origin}: {short:,} texts are left out, as they have no second token to predict."
                 )
-            notes = [f"Texts are cut after {self._limit} tokens."] * bool((lengths == self._limit).any())
-            if self._predicts:  # a text of one token has nothing to predict
-                samples, rows = samples.only(lengths > 1), [row for row in rows if len(row) > 1]
-                samples = dataclasses.replace(samples, y=padded_rows([row[1:] for row in rows], UNLABELLED))
-                rows = [row[:-1] for row in rows]
-            x = padded_rows(rows, 0).astype(np.int32)
-            if self._name not in _SPLITTERS:
-                x = as_fields({"input_ids": x, "attention_mask": padded_rows([[1] * len(row) for row in rows], 0)})
-            yield dataclasses.replace(
-                samples, x=x, may_pad=True, is_padded=True, encoding=encoding, notes=[*samples.notes, *notes]
-            )
+            samples, rows = samples.only(lengths > 1), [row for row in rows if len(row) > 1]
+            samples = dataclasses.replace(samples, y=padded_rows([row[1:] for row in rows], UNLABELLED))
+            rows = [row[:-1] for row in rows]
+        x = padded_rows(rows, 0).astype(np.int32)
+        if self._hub:
+            x = as_fields({"input_ids": x, "attention_mask": padded_rows([[1] * len(row) for row in rows], 0)})
+        return dataclasses.replace(samples, x=x, may_pad=True, is_padded=True, encoding=self._encoding, notes=notes)
 
     def _texts(self, samples: Samples) -> list[str]:
         texts = samples.x + samples.y if self._predicts and samples.label_goes_on else samples.x
         return [unicodedata.normalize("NFC", text) for text in texts.tolist()]
 
-    def _commonest(self) -> list[str]:
-        split, counts = _SPLITTERS[self._name], Counter[str]()
-        for samples in self._portions:
+    def _rows(self, texts: list[str]) -> list[list[int]]:
+        if self._hub:
+            return self._hub.encode(texts, ends=self._predicts and not self._goes_on)
+        split = SPLITTERS[self._name]
+        return [[self._numbers.get(token, UNKNOWN) for token in split(text)] for text in texts]
+
+    def _cut(self, row: list[Any]) -> list[Any]:
+        if not self._limit or len(row) <= self._limit:
+            return row
+        if self._hub:
+            return self._hub.cut(row, self._limit, keeps_end=self._goes_on, ends=self._predicts)
+        return row[-self._limit :] if self._goes_on else row[: self._limit]
+
+    def _training_counts(self, portions: Sequence[Samples]) -> Counter[str]:
+        split, counts = SPLITTERS[self._name], Counter[str]()
+        for samples in portions:
             for text in self._texts(samples.only(np.broadcast_to(samples.part == TRAIN, len(samples.y)))):
-                counts.update(split(text)[: self._limit])
-        return [*_SPECIAL, *sorted(sorted(counts, key=lambda token: (-counts[token], token))[:_MOST_WORDS])]
-
-    def _by_vocabulary(self, vocabulary: list[str]) -> tuple[_Encode, dict[str, Any]]:
-        split, numbers = _SPLITTERS[self._name], {token: number for number, token in enumerate(vocabulary)}
-
-        def encode(texts: list[str]) -> list[list[int]]:
-            return [[numbers.get(token, 1) for token in split(text)[: self._limit]] for text in texts]
-
-        return encode, {"vocabulary": vocabulary, "tokens": len(vocabulary)}
-
-    def _by_hub(self) -> tuple[_Encode, dict[str, Any]]:
-        tokenizer = hub.load("AutoTokenizer", self._name)
-        self._limit = self._limit or (tokenizer.model_max_length if tokenizer.model_max_length <= _LONGEST else None)
-
-        def encode(texts: list[str]) -> list[list[int]]:
-            return list(tokenizer(texts, truncation=bool(self._limit), max_length=self._limit)["input_ids"])
-
-        return encode, {"tokens": len(tokenizer)}
+                counts.update(self._cut(split(text)))
+        return counts

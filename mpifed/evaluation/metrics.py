@@ -5,14 +5,12 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from mpifed.data.samples import padded_to
 from mpifed.errors import BadInput, blamed_on
 from mpifed.evaluation.chunks import Chunks
+from mpifed.evaluation.kept_outputs import KeptOutputs
 from mpifed.models.tasks import Task
-from mpifed.ragged import Array
 from mpifed.randomness import seed_globals
 from mpifed.storage.columns import Column
 
@@ -42,14 +40,14 @@ class Metrics:
         self._unmeasured = unmeasured
         self.columns = dict(zip(self._model.task.metrics, metric_columns(self._model.task, name), strict=False))
         self._sums = {name: np.zeros((len(chunks.counts), 2)) for name in self.columns if name in self._model.streamed}
-        self._outputs: dict[int, Array] = {}
+        self._kept = KeptOutputs(chunks)
 
     def add(self, number: int, outputs: Tensor, targets: Tensor) -> None:
         for name, sums in self._sums.items():
             with blamed_on(f"The metric {name} failed", _CURE):
                 sums[number] = [float(part) for part in self._call(name, outputs, targets)]
         if len(self._sums) < len(self.columns):
-            self._outputs[number] = outputs.cpu().numpy()
+            self._kept.add(number, outputs)
 
     def row(self) -> dict[str, float]:
         """On all ranks together. It is whole on rank 0."""
@@ -59,12 +57,10 @@ class Metrics:
             total, count = sums.sum(axis=0)
             found[self.columns[name]] = total / count if count else math.nan
         if others := [name for name in self.columns if name not in self._sums]:
-            parts = {number: values for part in world.gather(self._outputs) for number, values in part.items()}
+            whole = self._kept.gathered()
             with world.together():
-                if parts:
-                    outputs = _joined([parts[number] for number in sorted(parts)])
-                    targets = torch.from_numpy(self._chunks.worker.problem.federation.corpus.y[self._chunks.rows])
-                    found |= {self.columns[name]: self._on_the_whole(name, outputs, targets) for name in others}
+                if whole:
+                    found |= {self.columns[name]: self._on_the_whole(name, *whole) for name in others}
         return found
 
     def _on_the_whole(self, name: str, outputs: Tensor, targets: Tensor) -> float:
@@ -82,11 +78,5 @@ class Metrics:
 
     def _call(self, name: str, outputs: Tensor, targets: Tensor) -> Any:
         seed_globals(0)
-        return self._model.task.metrics[name](outputs.clone(), self._model.task.fitted(targets, outputs).clone())
-
-
-def _joined(parts: list[Array]) -> Tensor:
-    if parts[0].ndim > 2:  # sequences, which each chunk may have cut at its own longest
-        longest = max(part.shape[1] for part in parts)
-        parts = [padded_to(part, longest, 0) for part in parts]
-    return torch.from_numpy(np.concatenate(parts))
+        task = self._model.task
+        return task.metrics[name](*(values.clone() for values in task.paired(outputs, targets)))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mpifed.algorithms.weighting import normalizers
 from mpifed.evaluation.chunks import Chunks
+from mpifed.evaluation.cross_entropy import cross_entropy_columns, cross_entropy_row
 from mpifed.evaluation.measure import Measure, Scores
 from mpifed.evaluation.metrics import Metrics, metric_columns
 from mpifed.evaluation.tally import Sums, Tally
@@ -27,8 +28,10 @@ class PersonalModels(Measure):
         sets = {"personal": federation.test, "personal_validation": federation.validation}
         self._sets = {name: groups for name, groups in sets.items() if len(groups.rows)}
         self.columns = {key: column for name in self._sets for key, column in metric_columns(task, name).items()}
+        for name in self._sets:
+            self.columns |= cross_entropy_columns(task, name)
         self._is_judged, self._unmeasured = federation.test.sizes + federation.validation.sizes > 0, set[str]()
-        self._sums = {name: np.zeros((3, len(federation.names))) for name in self._sets}
+        self._sums = {name: np.zeros((len(Sums._fields), len(federation.names))) for name in self._sets}
         self._scored_versions = np.full(len(federation.names), -1)
 
     def fill(self, scores: Scores, state: State) -> None:
@@ -55,12 +58,13 @@ class PersonalModels(Measure):
                     tally.add(by_group.rows_of(groups_of_block), models, buffers, which)
         for name, tally in tallies.items():
             tally.reduce()
+            tally.check_outputs(state.clock.round)
             self._sums[name][:, order] = tally.by_client()
             sums = Sums(*self._sums[name])
             scores.row.update({key: float(mean) for key, mean in sums.total().means(name).items()})
-            scores.row.update(metrics[name].row())
+            scores.row.update(cross_entropy_row(self.problem.model.task, name, sums.total()) | metrics[name].row())
             scores.by_client.update(sums.means(name) if name == "personal" else {})
-        if runner.keeps_whole_models and not self.columns:
+        if runner.keeps_whole_models and not self.problem.model.task.metrics:
             self._scored_versions = versions
 
     def _models(self, state: State, clients: Array) -> Iterator[tuple[Array, Tensor, Buffers]]:

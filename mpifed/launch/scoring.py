@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,7 @@ import numpy as np
 from mpifed.data.columns import fitted_like
 from mpifed.data.corpus import Corpus, Learned
 from mpifed.data.federation import Federation
-from mpifed.data.splits import TEST, TRAIN, VALIDATION
-from mpifed.errors import BadInput, MissingColumns, blamed_on
+from mpifed.errors import BadInput, Diverged, MissingColumns, blamed_on
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.global_model import GlobalModel
 from mpifed.evaluation.measure import Scores
@@ -23,10 +22,12 @@ from mpifed.experiment.data import Tabular
 from mpifed.experiment.loading import Draft, parse_overrides
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
+from mpifed.files.sheet import column_key
 from mpifed.launch.fingerprints import take_fingerprints
 from mpifed.launch.quiet import silenced
 from mpifed.launch.reproducibility import reproducibly
 from mpifed.launch.resuming import with_earlier_engine
+from mpifed.launch.unused_samples import unused_samples
 from mpifed.parallel.devices import choose_device, visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.ragged import Groups
@@ -55,18 +56,46 @@ def score_saved_model(place: Path, overrides: Sequence[str], best: bool) -> dict
     for layer in (stored, anywhere, given):
         draft.apply(layer, Path.cwd())
     with reproducibly(experiment := draft.finish(), World()):
-        corpus = _as_the_run_saw_it(experiment, checkpoint)
-        digest = json.loads(checkpoint.attributes["fingerprints"])["the data"]
-        if corpus.digest == digest or (digest is None and experiment.data.model_dump() == stored["data"]):
-            scores = _on_its_own_samples(experiment, checkpoint, is_latest=checkpoint.round == latest.round)
-        else:
-            if not any(key.startswith("data") for key in given):
-                log.warning("The data has changed since the run, so it is scored as other data.")
-            scores = _on_other_samples(experiment, corpus, checkpoint)
+        try:
+            scores = _scores(experiment, stored, checkpoint, is_latest=checkpoint.round == latest.round)
+        except Diverged:
+            raise BadInput("The model's outputs on these samples are not finite. Check their scale.") from None
     found = {name: float(value) for name, value in scores.row.items() if not math.isnan(value)}
     if not found:
         raise BadInput("The run held no samples out. Name other data, as with data.path=FILE.")
     return {"round": checkpoint.round, **found}
+
+
+def _scores(experiment: Experiment, stored: dict[str, Any], checkpoint: Checkpoint, is_latest: bool) -> Scores:
+    if _is_its_own_data(experiment, stored, checkpoint):
+        return _on_its_own_samples(experiment, checkpoint, is_latest)
+    if experiment.data.model_dump() == stored["data"]:
+        log.warning("The data has changed since the run, so it is scored as other data.")
+    return _on_other_samples(experiment, _as_the_run_saw_it(experiment, checkpoint), checkpoint)
+
+
+def _is_its_own_data(experiment: Experiment, stored: dict[str, Any], checkpoint: Checkpoint) -> bool:
+    """Wherever it lies now."""
+    if (digest := json.loads(checkpoint.attributes["fingerprints"])["the data"]) is None:
+        return bool(experiment.data.model_dump() == stored["data"])
+    run = experiment.run.model_copy(update={"dtype": stored["run"]["dtype"]})
+    as_it_ran = experiment.model_copy(update={"run": run})
+    with suppress(BadInput), silenced():  # other data need not be fit to train on
+        corpus = shared_corpus(as_it_ran, World(), nullcontext, {})[1]
+        # Under `model.init`, the checkpoint has the names of that model's data.
+        return corpus.digest == digest and bool(experiment.model.init or _has_its_names(corpus, checkpoint))
+    return False
+
+
+def _has_its_names(corpus: Corpus, checkpoint: Checkpoint) -> bool:
+    """The digest is of numbers, which other columns, classes or words may share."""
+    encoding, labels = (json.loads(checkpoint.attributes[name]) for name in ("encoding", "labels"))
+    inputs = corpus.encoding.get("inputs", [])
+    return (
+        labels == corpus.classes
+        and list(map(column_key, encoding.get("inputs", inputs))) == list(map(column_key, inputs))
+        and set(encoding.get("vocabulary", ())) <= set(corpus.encoding.get("vocabulary", ()))
+    )
 
 
 def _as_the_run_saw_it(experiment: Experiment, checkpoint: Checkpoint) -> Corpus:
@@ -97,8 +126,7 @@ def _converted(settings: dict[str, Any], learned: Learned) -> Corpus:
 
 
 def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:
-    with silenced():  # what there is to say of the data has just been said
-        problem = set_up(experiment, World())
+    problem = set_up(experiment, World())
     worker, holders = _worker(problem, checkpoint, "the data's split"), checkpoint.holders[:, 0]
     state, clients = (
         State.from_checkpoint(checkpoint, problem),
@@ -125,11 +153,8 @@ def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkp
             raise BadInput(
                 f"The run's {name} have shape {_worded(shape)}, and this data's {here}. Give data like the run's."
             )
-    train, validation, test = (np.flatnonzero(corpus.part == part) for part in (TRAIN, VALIDATION, TEST))
-    if len(train):
-        log.info("Only the test and validation samples are scored." if len(test) else "All samples are scored.")
-    if not len(rows := np.concatenate([train, validation, test])):
-        raise BadInput("No sample of this data has a label. Give labelled ones.")
+    validation, test = unused_samples(corpus, checkpoint)
+    rows = np.r_[test, validation]
     nobody, scale = Groups(rows[:0], np.zeros(1, np.int64)), float(checkpoint.attributes["input_scale"])
     federation = Federation(
         corpus=replace(corpus, scale=scale),
@@ -139,7 +164,7 @@ def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkp
         test=nobody,
         unseen=nobody,
         common_validation=validation,
-        common_test=test if len(test) else train,
+        common_test=test,
         shares=np.ones(1),
         normalize=json.loads(checkpoint.attributes["config"])["data"]["normalize"],
         standardization=(checkpoint.arrays["input_mean"], checkpoint.arrays["input_deviation"]),
@@ -150,7 +175,9 @@ def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkp
     problem = assemble(plain, federation, Devices.read(plain, 1), device, World())
     with blamed_on(f"The saved model does not fit samples of shape {corpus.x.shape[1:]}", "Give data like the run's."):
         weights = weights_in(checkpoint, problem.model)
-    GlobalModel(_worker(problem, checkpoint)).fill(scores := Scores(), replace(State.initial(problem), weights=weights))
+    state = State.initial(problem)
+    state = replace(state, weights=weights, clock=replace(state.clock, round=checkpoint.round))
+    GlobalModel(_worker(problem, checkpoint)).fill(scores := Scores(), state)
     return scores
 
 

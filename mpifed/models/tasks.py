@@ -27,6 +27,11 @@ def half_squared_distance(outputs: Tensor, targets: Tensor) -> Tensor:
     return (outputs - targets).square().sum(1).mean() / 2
 
 
+def unpadded_mse(outputs: Tensor, targets: Tensor) -> Tensor:
+    """It differs from `mse` only in name, which keeps it from the engines that would count the padding."""
+    return functional.mse_loss(outputs, targets)
+
+
 def binary_cross_entropy(outputs: Tensor, targets: Tensor) -> Tensor:
     counts = targets != UNLABELLED
     return (
@@ -51,6 +56,8 @@ class Score(NamedTuple):
     """How many of its targets count."""
     correct: Array
     """NaN where the task has no accuracy."""
+    usual_losses: Array | None
+    """As `losses`, where they are wanted beside a loss of the user's."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,14 @@ class Task:
         """For one sample."""
         return self.outputs
 
+    @property
+    def has_own_loss(self) -> bool:
+        return self.loss is not type(self).usual_loss
+
+    @property
+    def also_scores_usual_loss(self) -> bool:
+        return False
+
     def own_module(self) -> nn.Module | None:
         """Takes the place of `[model]`."""
         return None
@@ -79,16 +94,25 @@ class Task:
         targets = targets.to(outputs.dtype)
         return targets.view_as(outputs) if self._is_reshaped_for(tuple(outputs.shape), targets.shape[1]) else targets
 
+    def paired(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The arguments of a loss or a metric."""
+        return outputs, self.fitted(targets, outputs)
+
     def mean_loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return self.loss(outputs, self.fitted(targets, outputs))
+        return self.loss(*self.paired(outputs, targets))
+
+    def are_usable(self, outputs: Tensor, targets: Tensor) -> bool:
+        """Whether the outputs that count are numbers."""
+        return bool(self.paired(outputs, targets)[0].isfinite().all())
 
     def score(self, outputs: Tensor, targets: Tensor) -> Score:
         fitted, losses = self.fitted(targets, outputs), None
-        if self.loss is type(self).usual_loss:
+        if self.also_scores_usual_loss or not self.has_own_loss:
             # Added up on the host, where a sample's sum does not depend on how many stand beside it.
             by_target = self.losses(outputs, fitted).reshape(len(outputs), -1).cpu().numpy()
             losses = np.ascontiguousarray(by_target, np.float64).sum(axis=1)
-        return Score(losses, *self.counts(outputs, fitted))
+        counts = self.counts(outputs, fitted)
+        return Score(None, *counts, losses) if self.has_own_loss else Score(losses, *counts, None)
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The parts of the usual loss, before they are added up and divided by `Score.terms`."""
@@ -115,8 +139,38 @@ class Task:
         return (len(shape) == 1 and columns == 1) or (len(self.target_shape) > 1 and sides == given)
 
 
+class PaddedRegression(Task):
+    """For series of unequal length. A loss or a metric gets the values that are no padding, laid flat."""
+
+    usual_loss = unpadded_mse
+
+    def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
+        return targets.to(outputs.dtype).view_as(outputs)
+
+    def paired(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        targets = self.fitted(targets, outputs)
+        counts = ~targets.isnan()
+        return outputs[counts], targets[counts]
+
+    def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return (outputs - targets).square_().masked_fill_(targets.isnan(), 0)
+
+    def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
+        return (~targets.isnan()).flatten(1).sum(1).cpu().numpy(), np.full(len(outputs), np.nan)
+
+    def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
+        fits = shape[1:] == (self.outputs,) or self._is_reshaped_for(shape, self.outputs)
+        return (samples, *shape[1:]) if fits else (samples, *self.target_shape)
+
+
 class Classification(Task):
     usual_loss = cross_entropy
+    class_axis: ClassVar[int] = 1
+
+    def are_usable(self, outputs: Tensor, targets: Tensor) -> bool:
+        """A logit of minus infinity rules its class out."""
+        counts = self.fitted(targets, outputs) != UNLABELLED
+        return bool(outputs.amax(self.class_axis).isfinite()[counts].all())
 
     def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
         return targets
@@ -125,7 +179,7 @@ class Classification(Task):
         return functional.cross_entropy(outputs, targets, reduction="none")
 
     def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
-        return _counted(_largest(outputs, 1), targets)
+        return _counted(_largest(outputs, self.class_axis), targets)
 
     def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
         return samples, self.outputs
@@ -185,6 +239,12 @@ class Tokens(Segmentation):
     """A model may leave out the last positions, where the whole batch is padding."""
 
     usual_loss = token_cross_entropy
+    class_axis = 2
+
+    @property
+    def also_scores_usual_loss(self) -> bool:
+        """The perplexity comes from it."""
+        return self.has_own_loss
 
     def fitted(self, targets: Tensor, outputs: Tensor) -> Tensor:
         if (missing := outputs.shape[1] - targets.shape[1]) < 0 and (targets[:, missing:] != UNLABELLED).any():
@@ -193,9 +253,6 @@ class Tokens(Segmentation):
 
     def losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(outputs.flatten(0, 1), targets.flatten(), reduction="none")
-
-    def counts(self, outputs: Tensor, targets: Tensor) -> tuple[Array, Array]:
-        return _counted(_largest(outputs, 2), targets)
 
     def wanted_shape(self, shape: tuple[int, ...], samples: int) -> tuple[int, ...]:
         positions, classes = shape[1:] if len(shape) == 3 else (*self.target_shape, 0)
@@ -228,13 +285,16 @@ def make_task(experiment: Experiment, federation: Federation) -> Task:
     if experiment.task == "quadratic":
         optimum = (federation.shares[:, None] * corpus.x).sum(0) / (1 + experiment.local.weight_decay)
         return Quadratics(half_squared_distance, len(optimum), optimum=optimum)
+    kind = PaddedRegression if corpus.targets_are_padded else kind
     loss = resolve(settings.loss) if ":" in settings.loss else kind.usual_loss
     if isinstance(loss, type):
         raise BadInput(f"model.loss is the class {loss.__name__}. Name a function, or an instance of it in your file.")
     metrics = {name: resolve(reference) for name, reference in settings.metrics.items()}
     if metrics and not (federation.has_test_samples or federation.has_validation_samples):
         raise BadInput("model.metrics needs test samples, and there are none. Set partition.test_fraction.")
-    shape = tuple(corpus.target_shape) if kind is Task else corpus.y.shape[1:]
+    shape = tuple(corpus.target_shape) if corpus.task == "regression" else corpus.y.shape[1:]
+    if kind is PaddedRegression and loss is mse:
+        loss = unpadded_mse
     return kind(loss, corpus.outputs, metrics, target_shape=shape)
 
 
