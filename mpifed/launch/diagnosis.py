@@ -18,7 +18,7 @@ import torch
 from mpifed.errors import BadInput, in_bytes
 from mpifed.files.drafts import cache_folder
 from mpifed.parallel.devices import backend, choose_device, device_name, visible_accelerators
-from mpifed.parallel.launcher import launched
+from mpifed.parallel.launcher import is_alone_in_a_step, launched
 from mpifed.parallel.world import World, load_mpi_to_ask_its_name, mpi_vendor
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 
@@ -87,7 +87,9 @@ def _launcher() -> Finding:
     try:
         trial = _on_two_ranks(_COUNT_RANKS)
     except subprocess.TimeoutExpired:
-        return Finding("launcher", f"{mpirun} hangs. Try it inside a job, or use srun.", True)
+        in_a_step = "It waits for this srun's own CPUs, so set SLURM_OVERLAP=1, or start the shell with salloc."
+        advice = in_a_step if is_alone_in_a_step() else "Try it inside a job, or use srun."
+        return Finding("launcher", f"{mpirun} hangs. {advice}", True)
     if trial.stdout.count("world") == 2 and trial.stdout.count("2") >= 2 and not trial.returncode:
         return Finding("launcher", f"{mpirun} starts one world of 2 ranks")
     symptom = (

@@ -55,13 +55,19 @@ class Line:
     @property
     def validated(self) -> bool:
         column = self.measure.validation
-        return column is not None and all(run.has(column) for run in self.runs)
+        return column is not None and self.all_have(column)
 
     def last_evaluated(self, run: Run) -> int:
         return int(np.flatnonzero(~np.isnan(run.rounds[self.measure.column]))[-1])
 
+    def all_have(self, column: str) -> bool:
+        """A mean over only some of the seeds would pass for that of all."""
+        return all(run.has(column) for run in self.runs)
+
     def finals(self, column: str) -> list[float]:
-        return [float(run.rounds[column][self.last_evaluated(run)]) for run in self.runs if run.has(column)]
+        if not self.all_have(column):
+            return []
+        return [float(run.rounds[column][self.last_evaluated(run)]) for run in self.runs]
 
     @property
     def judges(self) -> list[str]:
@@ -71,16 +77,14 @@ class Line:
         if not self.validated:
             return []
         perplexity = self.measure.validation.rpartition("_")[0] + "_perplexity"
-        has_perplexity = all(run.has(perplexity) for run in self.runs)
-        return [perplexity] * has_perplexity + [self.measure.validation]
+        return [perplexity, self.measure.validation] if self.all_have(perplexity) else [self.measure.validation]
 
     def at_best_round(self, column: str, judge: str | None = None) -> list[float]:
         """It is empty without validation samples."""
-        if not self.judges:
+        if not self.judges or not self.all_have(column):
             return []
         judge = judge or self.judges[0]
-        runs = [run for run in self.runs if run.has(column)]
-        return [float(run.rounds[column][np.nanargmax(sign_of(judge) * run.rounds[judge])]) for run in runs]
+        return [float(run.rounds[column][np.nanargmax(sign_of(judge) * run.rounds[judge])]) for run in self.runs]
 
     def merit(self, by_perplexity: bool) -> float:
         if len(self.runs) < len(self.series.runs):

@@ -54,7 +54,7 @@ class Table:
             row: dict[str, object] = {"series": line.label, "seeds": len(line.runs)}
             for column in self._columns:
                 values = pd.Series(column.values(line), dtype=float)
-                row |= {column.name: values.agg(column.summary), f"{column.name} sd": values.std()}
+                row |= {column.name: values.agg(column.summary, skipna=False), f"{column.name} sd": values.std(skipna=False)}
             if (target := self.comparison.target) is not None:
                 row["seeds at target"] = len(line.to_target(target))
             statuses = Counter(run.header.status for run in line.series.runs)
@@ -174,7 +174,9 @@ def _to_target(target: float, cost: int, line: Line) -> Values:
 
 def _short_of_target(target: float, line: Line) -> str:
     reached = len(line.to_target(target))
-    return f"only {reached} of {len(line.series.runs)} got there" if reached else "never"
+    if reached:
+        return f"only {reached} of {len(line.series.runs)} got there"
+    return "not yet" if any(run.header.status in ("running", "stopped") for run in line.series.runs) else "never"
 
 
 def _percent(values: Values) -> str:
