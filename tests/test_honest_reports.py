@@ -133,6 +133,16 @@ def test_a_language_model_is_ranked_by_cross_entropy(run):
     assert [row[0] for row in table_of("runs").cells()] == ["lr=0.5 *", "lr=0.1"]
 
 
+def test_perplexity_is_never_of_a_users_loss(capsys):
+    assert main(["run", *words(language_model("own.py:smooth")), "--out", "out"]) == 0
+    expected = mpifed.read_trace("out").rounds.metric_plain.iloc[-1]
+    assert f"test_perplexity {expected:.4g}" in capsys.readouterr().out
+    assert table_of("out").frame()["final perplexity"][0] == pytest.approx(expected, 1e-5)
+    with h5py.File("out/trace.h5", "r+") as file:  # as an earlier release wrote it
+        del file["rounds/test_cross_entropy"], file["rounds/validation_cross_entropy"]
+    assert table_of("out").frame().filter(like="perplexity").empty
+
+
 def test_a_best_model_that_is_asked_for_late_must_beat_the_earlier_rounds(run):
     for out, earlier in (("beaten", 0), ("unbeaten", 1)):
         run(SMALL, VALIDATED, {"rounds": 2}, out=out)

@@ -116,4 +116,5 @@ class Archive:
         problem = self._simulation.problem
         mean, deviation = problem.federation.standardization
         constants = {"input_mean": mean, "input_deviation": deviation, **self._export_arrays}
+        constants |= problem.federation.used_samples()
         return self.best.arrays() | self._simulation.state.to_arrays(problem.model) | constants

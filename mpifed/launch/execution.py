@@ -4,7 +4,7 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
-from mpifed.errors import BadInput, Interrupted
+from mpifed.errors import BadInput, Diverged, Interrupted
 from mpifed.evaluation.measure import Scores
 from mpifed.experiment.schema import Experiment
 from mpifed.launch import events
@@ -84,6 +84,8 @@ def _launch(experiment: Experiment, out: Path, world: World, options: Options, s
                 launch = _open(Simulation(worker), folder, fingerprints, earlier, options, stack)
             except Interrupted as stop:
                 return Outcome.before_start(str(stop))
+            except Diverged as divergence:  # the round that it resumes after had not been evaluated
+                return Outcome("diverged", str(divergence), earlier.checkpoint.round if earlier else 0, 0)
             return run_rounds(launch, options)
 
 

@@ -54,7 +54,10 @@ class Table:
             row: dict[str, object] = {"series": line.label, "seeds": len(line.runs)}
             for column in self._columns:
                 values = pd.Series(column.values(line), dtype=float)
-                row |= {column.name: values.agg(column.summary, skipna=False), f"{column.name} sd": values.std(skipna=False)}
+                row |= {
+                    column.name: values.agg(column.summary, skipna=False),
+                    f"{column.name} sd": values.std(skipna=False),
+                }
             if (target := self.comparison.target) is not None:
                 row["seeds at target"] = len(line.to_target(target))
             statuses = Counter(run.header.status for run in line.series.runs)
