@@ -40,8 +40,7 @@ class Simulation:
         """
         problem, worker, clients, stopwatch = self.problem, self._worker, self.clients, self.stopwatch
         if not self._has_begun:
-            problem.runner.begin_launch(self.world.size, is_resumed=self.state.clock.round > 0)
-            self._has_begun = True
+            self._begin()
 
         losses = partial(training_losses, worker, self.state.weights)
         plan = problem.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
@@ -78,3 +77,10 @@ class Simulation:
         self.state = state
         clients.commit()
         return totals.finished, scores
+
+    def _begin(self) -> None:
+        """Before this launch's first round, when a stored state has been restored."""
+        self.problem.runner.begin_launch(self.world.size, is_resumed=self.state.clock.round > 0)
+        if self.problem.privacy:
+            self.problem.privacy.budget.check_history(self.state.clock)
+        self._has_begun = True

@@ -86,6 +86,18 @@ def test_a_checkpoint_without_the_downloaded_vectors_resumes(run):
     assert run(*BUFFERED, algorithm=Dating(), out="out").rounds.algorithm_gap.iloc[-1] == 0
 
 
+def test_a_private_run_whose_past_is_not_its_schedules_is_refused(run):
+    private = {"privacy": {"clip_norm": 1, "noise_multiplier": 1}, "algorithm": {"kind": "fedavg"}}
+    layers = (points(1, 100), leaving_at(999, 50), private)
+    run(*layers, out="out")
+    run(*layers, {"rounds": 2}, out="out")
+    checkpoint = read_checkpoint(Path("out/checkpoint.h5").rename("whole.h5"))
+    attributes = {name: value for name, value in checkpoint.attributes.items() if name != "format_version"}
+    write_checkpoint(Path("out/checkpoint.h5"), attributes | {"sim_time": 2.0}, checkpoint.arrays, ())
+    with pytest.raises(BadInput, match="ended at 2 s, and its schedule ends that round at 51 s"):
+        run(*layers, {"rounds": 3}, out="out")
+
+
 def plain_loss(y, batch):
     return batch.loss(batch.forward(y))
 
@@ -215,6 +227,12 @@ def test_a_devices_file_gives_dropout_and_jitter(run):
     assert (shaky.status == 2).mean() == pytest.approx(0.5, abs=0.15) and not uneven.status.any()
     assert set(shaky.compute_seconds[shaky.status == 0]) == {1}
     assert np.log(uneven.compute_seconds).std() == pytest.approx(0.3, abs=0.07)
+
+
+def test_an_average_below_the_devices_is_no_device(run, caplog):
+    settings = with_devices("phone,step_seconds\na,1\nb,2\nc,6\nAverage,3\n")
+    result = run(settings, {"data": {"clients": 5}})
+    assert result.clients.step_seconds.tolist() == [1, 2, 6, 1, 2] and "of the devices: line 5" in caplog.text
 
 
 def test_local_training_waits_for_no_link_of_a_devices_file(run):

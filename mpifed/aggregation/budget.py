@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -16,6 +17,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.timing import PoissonCohort
 from mpifed.ragged import Array
 from mpifed.schedule.factory import Schedule, planned_rounds
+from mpifed.schedule.jobs import ClockState
 
 log = logging.getLogger(__name__)
 _INSTALL = 'Install it with `pip install "mpifed[privacy]"`'
@@ -62,6 +64,21 @@ class Budget:
     def affordable_rounds(self, epsilon: float, noise: Noise) -> int:
         rounds = self._experiment.rounds
         return first_true(lambda number: self.epsilon(number, noise) > epsilon, min(rounds, 1024), rounds) - 1
+
+    def check_history(self, clock: ClockState) -> None:
+        """Refuse to account by a schedule that is not the one which the rounds so far have followed.
+
+        Only availability lets the times decide who takes part.
+        """
+        is_by_schedule = self._settings.adds_noise and self._accountant is self._by_schedule
+        if not (is_by_schedule and self._experiment.clock.availability and clock.round):
+            return
+        (last,) = deque(planned_rounds(self._schedule, clock.round), maxlen=1)
+        if not math.isclose(last.end.time, clock.time):
+            raise BadInput(
+                f"This run's round {clock.round} ended at {clock.time:g} s, and its schedule ends that round at "
+                f"{last.end.time:g} s, so its epsilon cannot be worked out. Start again with --overwrite."
+            )
 
     def _participations(self) -> Iterator[tuple[Array, Array]]:
         with suppress(BadInput):  # a schedule that cannot go on says so if the run gets that far

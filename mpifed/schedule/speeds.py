@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from mpifed.errors import BadInput, suggestion
+from mpifed.errors import BadInput, abridged, suggestion
 from mpifed.experiment.fields import changed_keys
 from mpifed.experiment.timing import MAX_SPREAD, Clock, Exponential, Lognormal, Pareto, PerClient, Uniform
 from mpifed.files.sheet import Sheet, column_key
@@ -98,6 +98,8 @@ def _read_devices(path: str, clients: int) -> dict[str, Array]:
         if name not in _COLUMNS and ("link" in name or "mbps" in name or "latency" in name):
             raise BadInput(f"{path} has the column {name}, which is not read. {suggestion(name, _COLUMNS)}")
     name_unread_columns(sheet, ["client", *_COLUMNS])
+    if summaries := sheet.leave_out_summaries():
+        log.info(f"Left out of {path}, as a sum or average of the devices: line {abridged(summaries)}.")
     names = [name for name in _COLUMNS if name in sheet]
     cells = sheet.read(names)
     for name, values in zip(names, cells.numbers.T, strict=True):
