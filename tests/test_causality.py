@@ -86,6 +86,13 @@ def test_other_targets_allow_looking_ahead(run, data):
     run(SETTINGS, data=data, model=lambda *_: Reader(PEEKING["a bidirectional LSTM"]))
 
 
+def test_a_model_that_drops_the_last_token_itself_is_checked_too(run):
+    data = {"x": ROWS, "y": ROWS[:, 1:]}
+    run(SETTINGS, data=data, model=lambda *_: Reader(lambda net, x: CAUSAL(net, x[:, :-1])))
+    with pytest.raises(BadInput, match="outputs depend on later tokens"):
+        run(SETTINGS, data=data, model=lambda *_: Reader(lambda net, x: x[:, 1:]))
+
+
 def test_a_prompt_that_does_not_count_may_be_read_both_ways(run):
     mix = attending(lambda query, key: (key <= query) | (key <= 7))
     run(SETTINGS, data=NEXT_TOKENS["answers alone"], model=lambda *_: Reader(mix))

@@ -117,7 +117,9 @@ NETWORKS = {
 }
 OWN = users("classification")
 QUERY, Q_PROJ = {"targets": ["query"]}, {"targets": ["q_proj"]}
+DITTO = {"kind": "ditto", "lam": 0.1}
 TEXTS = "SequenceClassification"
+BEST = {"rounds": 6, "local": {"lr": 0.1}, "run": {"keep_best": True}}
 CASES = {
     **{
         f"{kind} {task}": Case({"kind": kind, **settings}, inputs, task)
@@ -126,7 +128,7 @@ CASES = {
     },
     **{f"python {task}": Case(users(task), "tokens" if task == "tokens" else (2, 3, 4), task) for task in TASKS},
     "standardized": Case({"kind": "mlp"}, (5,), settings={"data": {"normalize": "feature"}}),
-    "best": Case(OWN, (5,), export="best", settings={"rounds": 6, "local": {"lr": 3.0}, "run": {"keep_best": True}}),
+    "best": Case(users("regression"), (5,), "regression", "best", BEST),
     "a small drawn base": Case(OWN | {"send": "trainable"}, (5,)),
     "a large drawn base": Case(users("classification", width=300) | {"send": "trainable"}, (1000,)),
     "a moving frozen parameter": Case(
@@ -137,8 +139,8 @@ CASES = {
         OWN | {"personal": ["head.*"]}, (5,), export="personal", settings={"algorithm": {"finetune_steps": 2}}
     ),
     **{
-        kind: Case(OWN, (5,), export="personal", settings={"algorithm": {"kind": kind}})
-        for kind in ("ditto", "local", "fedrep")
+        algorithm["kind"]: Case(OWN, (5,), export="personal", settings={"algorithm": algorithm})
+        for algorithm in (DITTO, {"kind": "local"}, {"kind": "fedrep", "head_steps": 2})
     },
     "a user's Ditto": Case(OWN, (5,), export="personal", settings=of_this_file("KeepingDitto")),
     "a user's mixture": Case(OWN, (5,), export="personal", settings=of_this_file("Mixing")),
@@ -150,13 +152,13 @@ CASES = {
     "BatchNorm under an adapter": pretrained("resnet", "ImageClassification", lora={"targets": ["convolution"]}),
     "two EOS": pretrained("llama", "CausalLM", "tokens", Q_PROJ | {"freeze_a": True}),
     "two EOS and classes": pretrained("llama", TEXTS, lora=Q_PROJ),
-    "a new language head": pretrained("headless_llama", "CausalLM", "tokens", Q_PROJ),
+    "a new head for next tokens": pretrained("headless_llama", "TokenClassification", "tokens", Q_PROJ),
     "experts": pretrained("mixtral", "CausalLM", "tokens", Q_PROJ),
     "no padding token": pretrained("codegen", "CausalLM", "tokens", {"targets": ["qkv_proj"]}),
     "a nested config": pretrained("gemma3", "CausalLM", "tokens", Q_PROJ),
     "a nested config and classes": pretrained("gemma3", TEXTS, lora=Q_PROJ),
-    "personal adapters": pretrained("bert", TEXTS, lora=QUERY, export="personal", algorithm={"kind": "ditto"}),
-    "the best adapter": pretrained("bert", TEXTS, lora=QUERY, export="best", rounds=5, run={"keep_best": True}),
+    "personal adapters": pretrained("bert", TEXTS, lora=QUERY, export="personal", algorithm=DITTO),
+    "the best adapter": pretrained("bert", TEXTS, "regression", QUERY, "best", **BEST),
 }
 
 
@@ -179,8 +181,8 @@ def run_and_export(case, folder):
         "local": {"lr": 0.3 if case.head else 0.02, "batch_size": 3},
         "run": {"device": "cpu"},
     }
-    if model["kind"] == "vgg11":
-        settings |= {"rounds": 1, "local": {"batch_size": 6}}
+    if model["kind"] in ("cnn", "vgg11", "torchvision"):  # a single step of these is slow enough
+        settings |= {"rounds": 1, "local": {"lr": 0.002, "batch_size": 6}}
     rounds = run_in(folder / "run", settings, case.settings).rounds
 
     exports, is_personal = {}, case.export == "personal"
@@ -192,8 +194,8 @@ def run_and_export(case, folder):
 
     row = rounds.iloc[-1]
     if case.export == "best":
-        row = rounds.sort_values(["validation_accuracy", "validation_loss"], ascending=[False, True]).iloc[0]
-        assert row["round"] < len(rounds) - 1
+        row = rounds.loc[rounds.validation_loss.idxmin()]
+        assert 0 < row["round"] < len(rounds) - 1
     y = torch.tensor(data["y_test"])
     given = {"model": model, "task": case.task, "head": case.head, "exports": exports, "y": y}
     given |= {"x": torch.tensor(data["x_test"]), "is_whole": "send" not in model}
@@ -233,7 +235,7 @@ def test_an_export_gives_the_runs_own_scores(outcomes, name):
 def test_a_ditto_that_was_passed_from_python_is_exported(run):
     data = samples((5,), "classification")
     result = run({"rounds": 2}, data=data, algorithm=KeepingDitto())
-    built_in = run({"rounds": 2, "algorithm": {"kind": "ditto", "lam": 0.1}}, data=data)
+    built_in = run({"rounds": 2, "algorithm": DITTO}, data=data)
     for name, folder in (("own.pt", result.folder), ("built_in.pt", built_in.folder)):
         assert main(["export", str(folder), "--model", name, "--personal", "1"]) == 0
     torch.testing.assert_close(torch.load("own.pt"), torch.load("built_in.pt"))

@@ -87,6 +87,12 @@ def test_what_a_module_sets_up_once_stays_set_up(run):
     assert loss.item() == pytest.approx(result.rounds.test_loss.iloc[-1], abs=1e-5)
 
 
+def test_a_frozen_batch_norm_may_be_private(run):
+    private = FEDAVG | {"privacy": {"clip_norm": 0.1, "noise_multiplier": 1.0}}
+    found = run(BLOBS, private, model=models.FrozenNorm).model
+    assert found["1.running_mean"].tolist() == [0] * 4 and found["1.running_var"].tolist() == [1] * 4
+
+
 def test_a_train_method_may_return_nothing(run):
     class Quiet(nn.Linear):
         def train(self, mode=True):

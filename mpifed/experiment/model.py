@@ -67,7 +67,7 @@ class HuggingFace(_Model):
     kind: Literal["huggingface"]
     send: Literal["all", "trainable"] = setting(_SEND, "trainable")
     name: str = setting("A model's name on the hub, or its folder")
-    lora: Lora | None = setting("Train only low-rank adapters and the head", None)
+    lora: Lora | None = setting("Train only low-rank adapters, the head and any new layer", None)
 
 
 class UserModel(_Model, UserCode):

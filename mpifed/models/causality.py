@@ -36,6 +36,11 @@ class _Text:
     """[samples, positions]"""
     is_one_hot: bool
 
+    def aligned(self, targets: Array) -> Array:
+        """The targets with one for each token. A model may be given the last target too, and drop it itself."""
+        lacking = max(self.tokens.shape[1] - targets.shape[1], 0)
+        return np.pad(targets, ((0, 0), (0, lacking)), constant_values=UNLABELLED)[:, : self.tokens.shape[1]]
+
     @property
     def is_padding(self) -> Array:
         """Padding is a run of the commonest last token at a row's end."""
@@ -55,7 +60,7 @@ def refuse_looking_ahead(model: Model, federation: Federation, classes: object =
         return
     corpus = federation.corpus
     is_real = ~text.is_padding
-    counts = corpus.y[text.rows] != UNLABELLED
+    counts = text.aligned(corpus.y[text.rows]) != UNLABELLED
     could_peek = counts[:, :-1] & is_real[:, 1:]
     tried = np.argsort(-could_peek.sum(axis=1), kind="stable")[:_ROWS_TRIED]
     vocabulary = np.unique(text.tokens[is_real])
@@ -68,8 +73,9 @@ def refuse_looking_ahead(model: Model, federation: Federation, classes: object =
         for cut in _cuts(np.flatnonzero(could_peek[tried[0]])):
             changed = np.where(is_real[tried] & (positions > cut), others, tokens)
             outputs = _outputs(model, federation, text, tried, changed)
-            early = torch.as_tensor(counts[tried, : cut + 1])
-            if _differ(usual[:, : cut + 1][early], outputs[:, : cut + 1][early]):
+            end = min(cut + 1, usual.shape[1], outputs.shape[1])
+            counted = torch.as_tensor(counts[tried, :end])
+            if _differ(usual[:, :end][counted], outputs[:, :end][counted]):
                 raise BadInput(
                     "The targets are the next tokens, and the model's outputs depend on later tokens, so it would "
                     "read its answers off its input. Choose a causal model in [model]: one with a causal mask, "
@@ -83,31 +89,30 @@ def _predicted_text(federation: Federation, classes: object) -> _Text | None:
         return None
     train = federation.train.rows
     rows = train[np.linspace(0, len(train) - 1, min(len(train), _ROWS_READ)).astype(int)]
-    targets = corpus.y[rows]
-    counts = targets != UNLABELLED
-    if isinstance(classes, list) and isinstance(classes[0], int):
-        targets = np.asarray(classes)[np.where(counts, targets, 0)]
+    labels = corpus.y[rows]
+    if isinstance(classes, list) and classes and isinstance(classes[0], int):
+        labels = np.where(labels == UNLABELLED, UNLABELLED, np.asarray(classes)[labels.clip(min=0)])
     for text in _sequences(corpus, rows):
+        targets = text.aligned(labels)[:, :-1]
         following = text.tokens[:, 1:]
         # Where a token repeats, a tag for this one cannot be told from the next one.
-        telling = counts[:, :-1] & ~text.is_padding[:, 1:] & (following != text.tokens[:, :-1])
-        if telling.any() and (targets[:, :-1] == following)[telling].mean() >= _LEAST_AGREEMENT:
+        telling = (targets != UNLABELLED) & ~text.is_padding[:, 1:] & (following != text.tokens[:, :-1])
+        if telling.any() and (targets == following)[telling].mean() >= _LEAST_AGREEMENT:
             return text
     return None
 
 
 def _sequences(corpus: Corpus, rows: Array) -> Iterator[_Text]:
-    """Yield each input that has a token for each target, as a number or one-hot."""
+    """Yield each input that could be a row of tokens, as numbers or one-hot."""
     samples = corpus.x[rows].reshape(len(rows), -1)
-    positions = corpus.y.shape[1]
     start = 0
     for shape in [shape for _, shape, _ in corpus.fields] or [list(corpus.x.shape[1:])]:
         columns = slice(start, start + math.prod(shape))
         start = columns.stop
         values = samples[:, columns]
-        if values.shape[1] == positions:
+        if shape and values.shape[1] == shape[0]:
             yield _Text(rows, columns, values, is_one_hot=False)
-        elif len(shape) == 2 and shape[0] == positions and np.isin(values, (0, 1)).all():
+        elif len(shape) == 2 and np.isin(values, (0, 1)).all():
             yield _Text(rows, columns, values.reshape(len(rows), *shape).argmax(axis=2), is_one_hot=True)
 
 

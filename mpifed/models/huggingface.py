@@ -11,7 +11,6 @@ from mpifed.data.corpus import Corpus
 from mpifed.errors import BadInput, abridged, blamed_on
 from mpifed.experiment.model import HuggingFace, Lora
 from mpifed.files import hub
-from mpifed.models.adapters import describe_adapter as describe_adapter
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _HEADS = {
@@ -60,7 +59,9 @@ def _head(name: str, config: Any, corpus: Corpus, predicts_next: bool) -> tuple[
         return "AutoModelForSequenceClassification", "SEQ_CLS"
     if any(kind.endswith(("ForCausalLM", "LMHeadModel")) for kind in config.architectures or ()):
         return "AutoModelForCausalLM", "CAUSAL_LM"
-    if not (predicts_next or corpus.encoding.get("predicts_next")):
+    # With numbers as targets, a new head over the data's own labels will do, whatever they stand for.
+    is_multimodal = _text_config(config) is not config
+    if not (corpus.encoding.get("predicts_next") or (predicts_next and is_multimodal)):
         return "AutoModelForTokenClassification", "TOKEN_CLS"
     if not _has_causal_head(config):
         raise BadInput(f"{name} sees the whole text, and with it the next token. Choose a causal model, such as GPT-2.")

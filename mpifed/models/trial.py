@@ -54,7 +54,7 @@ def find_input_dtype(module: nn.Module, calling: Calling, federation: Federation
 def try_training(model: Model, federation: Federation) -> None:
     """Take one step on a few samples. It also settles the forms that the user's loss and metrics take."""
     targets = targets_of(model, federation, first_rows(federation))
-    outputs = training_pass(model, federation, first_rows(federation)).outputs
+    outputs = training_pass(model, federation, first_rows(federation), settles_targets=True).outputs
     fitted, metrics = model.task.fitted(targets, outputs), model.task.metrics
     model.streamed = frozenset(name for name in metrics if _gives_a_sum_and_a_count(metrics[name], outputs, fitted))
     if model.task.loss is not type(model.task).usual_loss:
@@ -97,14 +97,14 @@ def evaluation_pass(model: Model, federation: Federation, rows: Array) -> Tensor
         return model.outputs(_inputs(federation, rows, model.input_dtype, model.device)).clone()
 
 
-def training_pass(model: Model, federation: Federation, rows: Array) -> Pass:
+def training_pass(model: Model, federation: Federation, rows: Array, settles_targets: bool = False) -> Pass:
     targets = targets_of(model, federation, rows)
     cure = f"Check it and its loss.{model.task.hint()}"
     with blamed_on("The model fails in a training step", cure), seeded_globally(0), torch.enable_grad():
         model.module.train()
         outputs = model.outputs(_inputs(federation, rows, model.input_dtype, model.device))
         _check_shape(tuple(outputs.shape), model.task, len(rows))
-        if _takes_flat_targets(model.task, outputs, targets):
+        if settles_targets and _takes_flat_targets(model.task, outputs, targets):
             model.task = replace(model.task, target_shape=())
         loss = model.task.mean_loss(outputs, targets)
         if not isinstance(loss, Tensor) or loss.numel() != 1:

@@ -83,7 +83,7 @@ def assemble(
     aggregator = make_aggregator(experiment, runner, schedule, model.layout, world)
     aggregator.initial_server_state(initial.parameters)
     _rehearse(experiment, schedule, aggregator)
-    memory = math.inf if device.type == "cpu" else usable_bytes(device, world.local_size)
+    memory = math.inf if device.type == "cpu" else usable_bytes(device, world.local_size, world.gpu_sharers)
     memory = (experiment.run.memory_gib or 0) * 2**30 or memory
     return Problem(
         experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator, memory
