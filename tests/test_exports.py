@@ -241,6 +241,23 @@ def test_a_ditto_that_was_passed_from_python_is_exported(run):
     torch.testing.assert_close(torch.load("own.pt"), torch.load("built_in.pt"))
 
 
+def test_a_personal_model_is_not_made_by_edited_code(run, capsys):
+    code = "import mpifed\nclass Scaled(mpifed.Algorithm):\n    personal = True\n    def personalize(self, block):\n"
+    Path("mine.py").write_text(f"{code}        return 2 * block.start")
+    settings = {"rounds": 1, "data": {"clients": 2}, "algorithm": {"kind": "python", "factory": "mine.py:Scaled"}}
+    command = ["export", str(run(settings).folder), "--personal", "0", "--model"]
+    assert main([*command, "first.pt"]) == 0
+    Path("mine.py").write_text(f"{code}        return 3 * block.start")
+    assert main([*command, "second.pt"]) == 2 and "code has changed" in capsys.readouterr().err
+
+
+def test_a_run_of_another_seed_starts_from_the_drawn_base_too(run):
+    data, settings = samples((5,), "classification"), {"rounds": 1, "model": OWN | {"send": "trainable"}}
+    first = run(settings, data=data)
+    second = run(settings, {"seed": 1, "model": {"init": str(first.folder)}}, data=data)
+    assert second.rounds.test_loss[0] == first.rounds.test_loss[1]
+
+
 def test_an_export_that_would_lack_a_trained_buffer_is_refused(run, capsys):
     model = partial(stateful_models.Centring, holder="not persistent")
     result = run({"rounds": 1}, data=samples((5,), "classification"), model=model)

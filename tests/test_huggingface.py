@@ -87,7 +87,7 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
 
     def loss(model, rows):
         given = tokenizer(
-            texts.iloc[rows].tolist(),
+            [text + tokenizer.eos_token if is_causal else text for text in texts.iloc[rows]],
             padding=True,
             truncation=True,
             max_length=experiment.data.max_length,

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from mpifed.algorithms.weighting import normalizers
-from mpifed.errors import BadInput
+from mpifed.attributes import changed
+from mpifed.errors import BadInput, abridged
 from mpifed.experiment.loading import Draft
 from mpifed.experiment.sections import with_defaults
 from mpifed.launch.fingerprints import take_fingerprints
@@ -42,6 +43,7 @@ def frozen_part(checkpoint: Checkpoint, keys: Sequence[str]) -> dict[str, Tensor
 def personal_model(checkpoint: Checkpoint, client: int) -> dict[str, Tensor]:
     """The model that the client was last scored with."""
     with _set_up_again(checkpoint, "Personal models", (*_OF_THE_MODEL, "the data", "the data's split")) as problem:
+        problem = _as_it_ran(problem, checkpoint)
         state = State.from_checkpoint(checkpoint, problem)
         clients = np.array([client])
         kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(clients)}
@@ -63,10 +65,11 @@ def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]
     draft.apply(with_defaults(json.loads(checkpoint.attributes["config"])), Path.cwd())
     draft.apply({"run": {"device": "auto", "cuda_aware": False}}, Path.cwd())
     experiment = draft.finish()
+    vocabulary = json.loads(checkpoint.attributes["encoding"]).get("vocabulary")
     with reproducibly(experiment, World()):
         try:
             with silenced():
-                problem = set_up(experiment, World())
+                problem = set_up(experiment, World(), vocabulary=vocabulary)
         except BadInput as error:
             raise BadInput(f"{subject} are not in the checkpoint, and must be made again. {error}") from error
         stored = json.loads(checkpoint.attributes["fingerprints"])
@@ -74,5 +77,13 @@ def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]
         for name in unchanged:
             if stored.get(name, now[name]) != now[name]:
                 raise BadInput(f"Since {checkpoint.path} was written, {name} has changed. Restore it.")
-        trace = checkpoint.path.with_name(TRACE)
-        yield with_earlier_engine(problem, read_columns(trace, {})[0]) if trace.exists() else problem
+        yield problem
+
+
+def _as_it_ran(problem: Problem, checkpoint: Checkpoint) -> Problem:
+    """With the run's engine. Other code would make other models than the run has scored."""
+    header = read_columns(checkpoint.path.with_name(TRACE), {})[0]
+    now = take_fingerprints(problem).code
+    if edited := changed(header.launches[-1].get("code", now), dict(now)):
+        raise BadInput(f"Your code has changed since the run, in {abridged(edited, 5)}. Restore it.")
+    return with_earlier_engine(problem, header)

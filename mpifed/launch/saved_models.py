@@ -65,10 +65,6 @@ def save_adapter(checkpoint: Checkpoint, client: str | None, folder: Path) -> No
 def saved_state(checkpoint: Checkpoint, client: str | None = None) -> dict[str, Any]:
     """The state dict, with those frozen parameters that the user could not build again."""
     state = _trained_state(checkpoint, client)
-    adapter = json.loads(checkpoint.attributes["adapter"]) or {}
-    constants = checkpoint.group("adapter")
-    state.update({key: torch.tensor(constants[name]) for name, key in adapter.get("constants", {}).items()})
-    state.update({key: torch.tensor(values) for key, values in checkpoint.group("drawn").items()})
     if lacking := [key for key in _facts(checkpoint).get("drawn", ()) if key not in state]:
         from mpifed.launch.remaking import frozen_part
 

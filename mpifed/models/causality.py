@@ -49,15 +49,18 @@ class _Text:
         return np.logical_and.accumulate(is_filler[:, ::-1], axis=1)[:, ::-1]
 
 
-def has_next_token_targets(federation: Federation, classes: object = None) -> bool:
-    return _predicted_text(federation, classes) is not None
+def has_next_token_targets(federation: Federation) -> bool:
+    return any(_predicted_texts(federation, None))
 
 
 def refuse_looking_ahead(model: Model, federation: Federation, classes: object = None) -> None:
-    """Change the tokens after a position, and see whether the outputs up to there change. `classes` is data.classes."""
-    text = _predicted_text(federation, classes)
-    if text is None:
-        return
+    """`classes` is data.classes, which may have renumbered the targets."""
+    for text in _predicted_texts(federation, classes):
+        _check_causal(model, federation, text)
+
+
+def _check_causal(model: Model, federation: Federation, text: _Text) -> None:
+    """Change the tokens after a position, and see whether the outputs up to there change."""
     corpus = federation.corpus
     is_real = ~text.is_padding
     counts = text.aligned(corpus.y[text.rows]) != UNLABELLED
@@ -83,10 +86,10 @@ def refuse_looking_ahead(model: Model, federation: Federation, classes: object =
                 )
 
 
-def _predicted_text(federation: Federation, classes: object) -> _Text | None:
+def _predicted_texts(federation: Federation, classes: object) -> Iterator[_Text]:
     corpus = federation.corpus
     if corpus.task != "tokens":
-        return None
+        return
     train = federation.train.rows
     rows = train[np.linspace(0, len(train) - 1, min(len(train), _ROWS_READ)).astype(int)]
     labels = corpus.y[rows]
@@ -98,8 +101,7 @@ def _predicted_text(federation: Federation, classes: object) -> _Text | None:
         # Where a token repeats, a tag for this one cannot be told from the next one.
         telling = (targets != UNLABELLED) & ~text.is_padding[:, 1:] & (following != text.tokens[:, :-1])
         if telling.any() and (targets == following)[telling].mean() >= _LEAST_AGREEMENT:
-            return text
-    return None
+            yield text
 
 
 def _sequences(corpus: Corpus, rows: Array) -> Iterator[_Text]:

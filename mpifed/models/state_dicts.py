@@ -34,10 +34,14 @@ def describe_extras(module: nn.Module) -> str:
 
 
 def state_dict_of(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The global model, as `load_state_dict` takes it."""
+    """The global model, as `load_state_dict` takes it, with the frozen weights that depend on the run's seed."""
     extras = json.loads(checkpoint.attributes["module"])
     state: Any = OrderedDict((key, torch.tensor(values)) for key, values in checkpoint.group("model").items())
     state.update({key: _decoded(value) for key, value in extras["extra_state"].items()})
+    state.update({key: torch.tensor(values) for key, values in checkpoint.group("drawn").items()})
+    adapter = json.loads(checkpoint.attributes["adapter"]) or {}
+    for name, key in adapter.get("constants", {}).items():
+        state[key] = torch.tensor(checkpoint.arrays[f"adapter/{name}"])
     if extras["versions"]:
         state._metadata = OrderedDict((name, {"version": number}) for name, number in extras["versions"].items())
     return state  # type: ignore[no-any-return]

@@ -55,8 +55,9 @@ def try_training(model: Model, federation: Federation) -> None:
     """Take one step on a few samples. It also settles the forms that the user's loss and metrics take."""
     targets = targets_of(model, federation, first_rows(federation))
     outputs = training_pass(model, federation, first_rows(federation), settles_targets=True).outputs
-    fitted, metrics = model.task.fitted(targets, outputs), model.task.metrics
-    model.streamed = frozenset(name for name in metrics if _gives_a_sum_and_a_count(metrics[name], outputs, fitted))
+    metrics = model.task.metrics
+    paired = model.task.paired(outputs, targets)
+    model.streamed = frozenset(name for name in metrics if _gives_a_sum_and_a_count(metrics[name], *paired))
     if model.task.loss is not type(model.task).usual_loss:
         _check_own_loss(model.task, outputs, targets)
 

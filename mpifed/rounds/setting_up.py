@@ -14,12 +14,13 @@ from mpifed.aggregation.base import Aggregator
 from mpifed.aggregation.factory import make_aggregator
 from mpifed.algorithms.factory import make_runner
 from mpifed.algorithms.runner import Runner
-from mpifed.data.federation import Federation, federate, with_partition_resolved
+from mpifed.data.federation import Federation, with_partition_resolved
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.models.building import build_model
 from mpifed.models.layout import Role
+from mpifed.models.lineage import federation_for
 from mpifed.parallel.devices import choose_device, usable_bytes, visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
@@ -42,8 +43,12 @@ def set_up(
     device: str | None = None,
     loading: Loading = nullcontext,
     entries: dict[str, Path] | None = None,
+    vocabulary: list[str] | None = None,
 ) -> Problem:
-    """Every refusal that needs the data or the model happens here, on all ranks together."""
+    """Every refusal that needs the data or the model happens here, on all ranks together.
+
+    `vocabulary` is that of the run's checkpoint, if it has one.
+    """
     with world.together():
         chosen = choose_device(device or experiment.run.device, world.local_rank, *visible_accelerators())
         if chosen.type == "cpu" and experiment.run.cuda_aware and not device:
@@ -51,7 +56,7 @@ def set_up(
     _, corpus = shared_corpus(experiment, world, loading, {} if entries is None else entries)
     with world.together():
         experiment = with_partition_resolved(experiment, corpus)
-        federation = federate(experiment, corpus)
+        federation = federation_for(experiment, corpus, vocabulary)
 
     def read_once() -> tuple[tuple[Array, Array], Devices]:
         with loading():
