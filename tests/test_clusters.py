@@ -57,6 +57,17 @@ world = World.start()
 from mpi4py import MPI
 assert MPI.Query_thread() == MPI.THREAD_FUNNELED
 assert os.environ.pop("CUDA_VISIBLE_DEVICES") == ("MIG-a", "MIG-b")[world.rank]
+
+import mpifed
+from emulated_gpu import emulated_gpu
+from mpifed.launch import execution
+execution.warn_if_short = lambda worker: shares.append(round(worker.problem.memory_bytes / 2**30 / 0.85))
+shares = []
+for number, uuid in enumerate(["GPU-shared", f"GPU-{world.rank}"]):
+    os.environ["EMULATED_UUID"] = uuid
+    with emulated_gpu(capacity=2**33):
+        mpifed.run({"rounds": 1, "data": {"clients": 2, "size_scale": 0.1}}, out=str(number))
+assert shares == [4, 8], shares
 """
 
 

@@ -128,6 +128,6 @@ def _meaning(summary: dict[str, Any]) -> str:
     else:
         bias = f"Clients count about as their weights say: {gap}."
     return (
-        f"{bias}\nA round is worth {summary['mean_tau_eff']:.3g} local steps. The server's step is that of plain "
-        f"averaging times {summary['mean_step_scale']:.3g}."
+        f"{bias}\nA round is worth {summary['mean_tau_eff']:.3g} local steps. The coefficients sum to "
+        f"{summary['mean_step_scale']:.3g}, and to 1 under plain averaging."
     )

@@ -6,26 +6,26 @@ import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
 from mpifed.files.source_code import digest_of_file, files_behind, is_users_file
 from mpifed.files.text import existing
 
-_LOADED_AS: dict[Path, str] = {}
-"""The digest that each file had when a reference last loaded it."""
+_LOADED: dict[str, dict[Path, str]] = {}
+"""For each source that has been loaded, the digests that its files had then."""
+_FILE_MODULES: dict[str, ModuleType] = {}
 
 
 def load(source: str) -> ModuleType:
     """As its files are now, so that a notebook sees an edit, and a run records the code that it really uses."""
-    files = files_of_module(module := _import(source))
-    digests = {file: digest_of_file(file) for file in files}
-    if source != "__main__" and any(_LOADED_AS.get(file, digest) != digest for file, digest in digests.items()):
-        _forget(files)
-        files = files_of_module(module := _import(source))
-    _LOADED_AS.update({file: digest_of_file(file) for file in files})
+    for earlier, digests in list(_LOADED.items()):
+        if any(not file.is_file() or digest_of_file(file) != digest for file, digest in digests.items()):
+            _forget(earlier)
+    module = _load_file(source) if source.endswith(".py") else importlib.import_module(source)
+    if source != "__main__":
+        _remember(source, files_of_module(module))
     return module
 
 
@@ -43,26 +43,35 @@ def files_of_module(module: ModuleType) -> dict[Path, str]:
     return files
 
 
-def _forget(files: Mapping[Path, str]) -> None:
-    """The next import runs those files again, and so every other that may hold parts of them."""
-    stale = {*files, *_LOADED_AS}
+def _load_file(source: str) -> ModuleType:
+    file = existing(source).absolute()
+    _prefer_neighbours(file.parent)
+    if source not in _FILE_MODULES:
+        text = file.read_bytes()
+        name = "_mpifed_" + hashlib.sha256(source.encode() + text).hexdigest()[:16]
+        _remember(source, files_behind(file, name))  # what it imports stays loaded even if it then fails
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = source
+        exec(compile(text, source, "exec"), module.__dict__)
+        _FILE_MODULES[source] = module
+    return _FILE_MODULES[source]
+
+
+def _remember(source: str, files: Iterable[Path]) -> None:
+    _LOADED[source] = {file: digest_of_file(file) for file in files}
+
+
+def _forget(source: str) -> None:
+    """The next import runs all its files again, since each may hold parts of the one that has changed."""
+    files = _LOADED.pop(source)
+    _FILE_MODULES.pop(source, None)
     for name, module in sys.modules.copy().items():
         file = _file_of(module)
-        if name != "__main__" and file in stale and is_users_file(str(file)):
+        if name != "__main__" and file in files and is_users_file(str(file)):
             del sys.modules[name]
             with contextlib.suppress(OSError):  # Python takes an edit within the same second for none
                 Path(importlib.util.cache_from_source(str(file))).unlink()
-    _LOADED_AS.clear()
-    _run_file.cache_clear()
     importlib.invalidate_caches()
-
-
-def _import(source: str) -> ModuleType:
-    if not source.endswith(".py"):
-        return importlib.import_module(source)
-    text = existing(source).read_bytes()
-    _prefer_neighbours(Path(source).parent)
-    return _run_file(source, text)
 
 
 def _prefer_neighbours(folder: Path) -> None:
@@ -79,19 +88,11 @@ def _prefer_neighbours(folder: Path) -> None:
             break
     for name, file in neighbours.items():
         imported = _file_of(sys.modules.get(name))
-        if imported in _LOADED_AS and imported != file:
-            _forget({})
+        for source, files in list(_LOADED.items()):
+            if imported != file and imported in files:
+                _forget(source)
 
 
 def _file_of(module: object) -> Path | None:
     file = inspect.getattr_static(module, "__file__", None)  # a lazy module would load at a plain look
     return Path(file).absolute() if isinstance(file, str) else None
-
-
-@cache
-def _run_file(path: str, source: bytes) -> ModuleType:
-    name = "_mpifed_" + hashlib.sha256(path.encode() + source).hexdigest()[:16]
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = path
-    exec(compile(source, path, "exec"), module.__dict__)
-    return module

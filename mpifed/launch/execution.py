@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from mpifed.errors import BadInput, Diverged, Interrupted
@@ -15,9 +16,10 @@ from mpifed.launch.fingerprints import Fingerprints, take_fingerprints
 from mpifed.launch.memory import warn_if_short
 from mpifed.launch.options import Options, Outcome
 from mpifed.launch.provenance import describe_launch
+from mpifed.launch.quiet import silenced
 from mpifed.launch.recorder import Recorder
 from mpifed.launch.reproducibility import lacks_deterministic_kernel, reproducibly
-from mpifed.launch.resuming import Earlier, find_earlier, with_earlier_engine
+from mpifed.launch.resuming import Earlier, earlier_vocabulary, find_earlier, with_earlier_engine
 from mpifed.launch.round_loop import Launch, run_rounds
 from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.devices import with_gpu_sharers
@@ -57,7 +59,7 @@ def _launch(experiment: Experiment, out: Path, world: World, options: Options, s
         stack.enter_context(options.stopper.watched(world.name, has_company=world.size > 1))
         stack.enter_context(reproducibly(experiment, world, strict))
         try:
-            problem = prepared(experiment, world, options)
+            problem = prepared(experiment, out, world, options)
             folder = RunFolder(out)
             with options.stopper.excused():
                 world.on_root(folder.claim)
@@ -89,10 +91,17 @@ def _launch(experiment: Experiment, out: Path, world: World, options: Options, s
             return run_rounds(launch, options)
 
 
-def prepared(experiment: Experiment, world: World, options: Options) -> Problem:
+def prepared(experiment: Experiment, out: Path, world: World, options: Options) -> Problem:
     if experiment.run.tensorboard:
         world.on_root(events.check_installed)
-    return set_up(experiment, world, loading=options.stopper.at_once, entries=options.entries)
+    set_up_with = partial(set_up, experiment, world, loading=options.stopper.at_once, entries=options.entries)
+    problem = set_up_with()
+    if "vocabulary" not in problem.federation.corpus.encoding or options.overwrite:
+        return problem
+    if not (vocabulary := world.on_root(lambda: earlier_vocabulary(out, problem.federation))):
+        return problem
+    with silenced():  # what there is to say has just been said
+        return set_up_with(vocabulary=vocabulary)
 
 
 def inspect_folder(out: Path, problem: Problem, world: World, options: Options) -> tuple[Fingerprints, Earlier | None]:

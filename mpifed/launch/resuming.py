@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from mpifed.data.federation import Federation
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.keys import defining_settings, differing_keys
@@ -15,6 +16,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
 from mpifed.launch.fingerprints import CODE, Fingerprints
 from mpifed.launch.options import Options
+from mpifed.launch.quiet import silenced
 from mpifed.parallel.world import World
 from mpifed.rounds.problem import Problem
 from mpifed.storage import unpublished
@@ -113,6 +115,22 @@ def written_before_requeue(out: Path) -> bool:
         return bool(verified_header(out / TRACE).launches[-1]["slurm_job_id"] == os.environ.get("SLURM_JOB_ID"))
     except BadInput:
         return False
+
+
+def earlier_vocabulary(folder: Path, federation: Federation) -> list[str] | None:
+    """The checkpoint's, if it differs for the same samples. An earlier release took words from held-out ones too."""
+    try:
+        with silenced():
+            checkpoint = latest_checkpoint(folder, {})
+    except BadInput:  # find_earlier will report it
+        return None
+    if checkpoint is None:
+        return None
+    stored = json.loads(checkpoint.attributes["fingerprints"])
+    if (stored.get("the data"), stored["the data's split"]) != (federation.corpus.digest, federation.split_digest()):
+        return None
+    vocabulary: list[str] | None = json.loads(checkpoint.attributes["encoding"]).get("vocabulary")
+    return None if vocabulary == federation.corpus.encoding["vocabulary"] else vocabulary
 
 
 def with_earlier_engine(problem: Problem, header: Header) -> Problem:

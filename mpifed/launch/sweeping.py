@@ -75,7 +75,7 @@ def _check(run: SweepRun, folder: Path, group: World, options: Options, inputs: 
     """All that can be refused is refused now, and not after the runs before it."""
     with _named(run), reproducibly(run.experiment, group), suppress(Interrupted):
         with options.stopper.watched(group.name, has_company=group.size > 1):
-            problem = prepared(run.experiment, group, options)
+            problem = prepared(run.experiment, folder, group, options)
         _, earlier = inspect_folder(folder, problem, group, options)
         if not (earlier and earlier.is_over(run.experiment)):
             group.on_root(lambda: refuse_to_write_over(folder, inputs))

@@ -88,7 +88,7 @@ class Table:
         if comparison.target is not None:
             target = (_percent if comparison.is_accuracy else _number)([comparison.target])
             notes.append(f"The target is {target}. Time is simulated, and bytes go both ways.")
-            notes.append("A series has a mean to the target only if every seed got there.")
+            notes.append("A series has a mean to the target only if every seed got there, diverged ones too.")
         return notes
 
     def _on_choices(self, counted: Sequence[Line]) -> Iterator[str]:
