@@ -69,7 +69,8 @@ def labelled(labels):
 
 @TABLES
 @pytest.mark.parametrize(
-    "copy", [".ipynb_checkpoints/a-checkpoint", "__MACOSX/a", "#recycle/a", "a - Copy", "a (1)", "a.bak", "a_backup"]
+    "copy",
+    [".ipynb_checkpoints/a-checkpoint", "__MACOSX/a", "#recycle/a", "a - Copy", "a (1)", "a.bak", "a_backup", "old/a"],
 )
 def test_a_copy_of_a_table_is_no_data(kind, copy):
     for name in ("a", copy):
@@ -111,6 +112,7 @@ FEATURES = {
     "heat_index": RANDOM.integers(60, 110, ROWS),
     "education_num": RANDOM.integers(1, 17, ROWS),
     "platelet_number": RANDOM.permutation(9000)[:ROWS],
+    "passenger_num": RANDOM.integers(1, 7, ROWS),
     "region_id": np.arange(ROWS) % 4,
     "year": 1960 + np.arange(ROWS),
     "shift": np.arange(ROWS) % 24,
@@ -173,6 +175,7 @@ def test_subtotals_are_left_out_too(kind):
 def test_a_last_row_that_only_resembles_a_total_is_a_sample():
     assert b"Total" in read(write(f"{VISITS.to_csv(index=False)}Total,33,11.5,1\n"), client="clinic").names
     assert len(read(write("a,label\n1,poor\n2,average\n3,good\n2,average\n")).y) == 4
+    assert len(read(write("text,label\ngood,1\nbad,0\nfine,1\nnot bad at all,1\n"), text="text").y) == 4
 
 
 @pytest.mark.parametrize("separator", ["\t", ","])
@@ -328,6 +331,22 @@ def test_dates_are_refused(kind, dates):
     with pytest.raises(BadInput, match=r"visit_date holds dates.*data\.exclude"):
         read(path, **keys)
     assert read(path, exclude=["visit_date"], **keys).x.shape == X.shape
+
+
+@pytest.mark.parametrize("form", ["{:,.2f}", "${:.0f}", "{:.1f} kg"])
+def test_amounts_are_neither_categories_nor_ids(form):
+    path = save(NUMBERS.assign(price=[form.format(1000 + 37.5 * row) for row in range(ROWS)]), "table.csv")
+    with pytest.raises(BadInput, match=r"line 2: price is .* looks like an amount"):
+        read(path, categorical="auto")
+
+
+def triples():
+    return {"train": [([1.0], 0, 1), ([2.0], 1, 0)]}
+
+
+def test_a_datasets_third_value_is_not_dropped():
+    with pytest.raises(BadInput, match="samples of 3 values"):
+        prepare(layered({"data": {"kind": "python", "factory": f"{__name__}:triples"}}))
 
 
 def test_parquets_decimals_are_numbers():

@@ -63,7 +63,7 @@ def table(kind: str, column: Column) -> Brought:
     total = frame.sum().to_frame().T.assign(label="Total")
     save("train", pd.concat([frame, total]).infer_objects())
     save("val", frame.assign(late=column("late"), label=["?", *frame.label[1:]]))
-    save("unsupervised", frame)
+    save("unsupervised", frame[:5])
     total_row, first_row = {"csv": ("line 14", "line 2"), "jsonl": ("line 13", "line 1")}.get(
         kind, ("sample 12", "sample 0")
     )

@@ -13,12 +13,13 @@ from mpifed.data.samples import Samples, Source, as_fields, fields_of
 from mpifed.data.words import as_text
 from mpifed.errors import BadInput, abridged, fitting_in_memory, in_bytes, suggestion
 from mpifed.experiment.data import Tabular
-from mpifed.files.numbers import NumberReader, as_number, marks_a_gap
+from mpifed.files.numbers import NumberReader, as_number, is_amount, marks_a_gap
 from mpifed.files.sheet import column_key
 from mpifed.ragged import Array
 
 FOR_GAPS = 'Fill it in, or set data.missing to "drop" or "mean".'
 _MOST_CATEGORIES = 10_000
+_FEW_AMOUNTS = 10
 _MANY_CATEGORIES = 1000
 _MOST_ONE_HOT_VALUES = 2**28
 _VALUES_AT_ONCE = 2**22
@@ -143,12 +144,18 @@ def _holds_words(name: str, portions: Sequence[Samples]) -> bool:
     columns = [(samples, samples.x[name]) for samples in portions if samples.x[name].dtype.kind == "U"]
     cells = {cell for _, column in columns for cell in np.unique(column).tolist() if not marks_a_gap(cell)}
     words = sorted(cell for cell in cells if math.isnan(as_number(cell)))
-    for samples, column in columns if words and 2 * len(words) < len(cells) else ():
-        if (found := np.isin(column, words)).any():
+    amounts = [word for word in words if is_amount(word)]
+    if 2 * len(words) < len(cells):
+        suspects, problem = words, "where it mostly holds numbers. Fix the cell"
+    elif len(cells) > _FEW_AMOUNTS and 2 * len(amounts) > len(words):
+        suspects, problem = amounts, "which looks like an amount. Write plain numbers"
+    else:
+        return bool(words)
+    for samples, column in columns:
+        if (found := np.isin(column, suspects)).any():
             raise samples.error(
                 int(found.argmax()),
-                f"{name} is {str(column[found][0])[:40]!r}, where it mostly holds numbers. Fix the cell, or list the "
-                "columns in data.categorical.",
+                f"{name} is {str(column[found][0])[:40]!r}, {problem}, or list the columns in data.categorical.",
             )
     return bool(words)
 

@@ -47,6 +47,10 @@ def part_in_name(name: str) -> int | None:
     return parts.pop() if len(parts) == 1 else None
 
 
+def speaks_of_several_splits(name: str) -> bool:
+    return len(_parts_in(name)) > 1
+
+
 def without_split(name: str) -> str:
     """What is left of a name without its split: `north` of `north_train`, and nothing of `split=train`."""
     if part_in_name(name) is None:

@@ -12,6 +12,9 @@ from mpifed.ragged import Array
 
 _DECIMAL_COMMA = re.compile(r"[+-]?\d*,\d+([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_AMOUNT = re.compile(
+    r"[(+-]?[$€£¥₹]? ?-?(\d{1,3}([,.'\s]\d{3})+|\d+)([.,]\d+)?(\s?[%$€£¥₹]|\s[^\W\d]\S{0,7}|[kKM])?[)-]?"
+)
 _GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n", "none", "?", "-", "inf", "-inf"}
 
 
@@ -22,6 +25,11 @@ def marks_a_gap(word: str) -> bool:
 def marks_no_answer(word: str) -> bool:
     """Like `marks_a_gap`, but without the words that may be answers, as in none, mild and severe."""
     return marks_a_gap(word) and word.strip().casefold() not in ("none", "-", "inf", "-inf")
+
+
+def is_amount(cell: str) -> bool:
+    """Whether it is a number, perhaps with thousands marks, a currency or a unit, as in `$1,200` or `12 kg`."""
+    return bool(_AMOUNT.fullmatch(_plain(cell)))
 
 
 def as_number(cell: str) -> float:

@@ -18,6 +18,8 @@ _SUM = re.compile(
 )
 _OTHER = re.compile(r"\b(average|avg|mean|overall|all|summary|mittelwert|durchschnitt|moyenne|media|promedio)\b")
 _LONGEST_CAPTION = 40
+_MOST_WORDS = 4
+_ENOUGH_COINCIDENCES = 3
 _THOUSANDS = re.compile(r"[+-]?\d{1,3}(?P<mark>[,.' \N{NO-BREAK SPACE}])\d{3}((?P=mark)\d{3})*([.,]\d+)?")
 
 
@@ -71,25 +73,31 @@ def _summarizes(row: Array, cells: Array, numbers: Array, may_average: bool) -> 
     """Whether most of the row's numbers are the sum, the count or the mean of their column."""
     if len(cells) < 2:
         return False
-    verdicts = []
+    compared = matched = 0
+    is_telling = False
     for cell, written, column in zip(row.tolist(), cells.T, numbers.T, strict=True):
-        known = ~np.isnan(column)
-        if not known.any() or not _readings(cell):
+        is_known = ~np.isnan(column)
+        readings = _readings(cell)
+        if not is_known.any() or not readings:
             continue
-        total = float(column[known].sum())
+        values = column[is_known]
         # A spreadsheet adds up its numbers before it rounds them for printing.
-        rounding = min(_half_unit(other) for other in written[known][:100].tolist())
-        rounding = rounding if rounding < 0.5 else 0
-        expected = [(total, rounding * math.sqrt(2 * known.sum())), (known.sum(), 0)]
-        expected += [(total / known.sum(), 0)] * bool(may_average)
-        verdicts.append(
-            any(
-                abs(as_number(reading) - value) <= _half_unit(reading) + slack + 1e-6 * abs(value)
-                for reading in _readings(cell)
-                for value, slack in expected
-            )
-        )
-    return 2 * sum(verdicts) > len(verdicts)
+        rounding = min(map(_half_unit, written[is_known][:100].tolist()))
+        slack = rounding * math.sqrt(2 * len(values)) if rounding < 0.5 else 0
+        is_sum = _prints(readings, values.sum(), slack) or _prints(readings, len(values))
+        is_mean = bool(may_average) and _prints(readings, values.mean())
+        compared += 1
+        matched += is_sum or is_mean
+        # Half of all samples have the rounded mean of a column of 0 and 1.
+        is_precise = 5 * _half_unit(readings[0]) <= values.std()
+        is_telling |= bool((is_sum and values.any()) or (is_mean and is_precise))
+    return 2 * matched > compared and (is_telling or matched >= _ENOUGH_COINCIDENCES)
+
+
+def _prints(readings: Sequence[str], value: float, slack: float = 0) -> bool:
+    """Whether one of the readings is the value, at its printed precision."""
+    tolerance = slack + 1e-6 * abs(value)
+    return any(abs(as_number(reading) - value) <= _half_unit(reading) + tolerance for reading in readings)
 
 
 def _readings(cell: str) -> list[str]:
@@ -111,7 +119,8 @@ def _has_numbers(row: Array) -> bool:
 
 
 def _has_word(cell: str, words: re.Pattern[str]) -> bool:
-    return len(cell) <= _LONGEST_CAPTION and bool(words.search(cell.casefold().replace("_", " ")))
+    is_short = len(cell) <= _LONGEST_CAPTION and len(cell.split()) <= _MOST_WORDS
+    return is_short and bool(words.search(cell.casefold().replace("_", " ")))
 
 
 def _lacks_label(row: Sequence[str], labels: Collection[int]) -> bool:

@@ -63,6 +63,10 @@ def _collated(chunk: list[Any], origin: str) -> tuple[Any, list[Any]]:
         if len(labels := [name for name in _LABEL_NAMES if name in chunk[0]]) != 1:
             raise BadInput(f"{origin} has samples with {abridged(chunk[0])}. Name one of them label, as the target.")
         chunk = [({name: x for name, x in sample.items() if name != labels[0]}, sample[labels[0]]) for sample in chunk]
+    if isinstance(chunk[0], tuple | list) and len(chunk[0]) != 2:
+        raise BadInput(
+            f"{origin} has samples of {len(chunk[0])} values. Return (x, y), or ((a, b), y) for several inputs."
+        )
     inputs, first = [pair[0] for pair in chunk], chunk[0][0]
     y = [as_array(pair[1], origin) for pair in chunk]
     if isinstance(first, Mapping):

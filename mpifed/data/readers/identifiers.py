@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpifed.data.words import as_text, words_of
-from mpifed.files.numbers import as_number, marks_a_gap
+from mpifed.files.numbers import as_number, is_amount, marks_a_gap
 from mpifed.ragged import Array
 
 _WHO = (
@@ -19,8 +19,11 @@ _WHO = (
 )
 _NUMBER = "(no|nr|nbr|num|number|key|code|idx|index|#)"
 # These match a name's words, joined by spaces.
-_SURE_ID = re.compile(rf"(.* )?{_WHO} ?id|{_WHO}( ?{_NUMBER})+|id|(.* )?(uid|uuid|guid|mrn|ssn)|unnamed \d+")
-_ID = re.compile(r"(.* )?(id|identifier)( \d+| no| number)?|id .*")
+_SURE_ID = re.compile(
+    rf"(.* )?{_WHO} ?id|{_WHO} ?(no|nr|nbr|#)|(patient|subject|participant|row) ?{_NUMBER}"
+    r"|id|(.* )?(uid|uuid|guid|mrn|ssn)|unnamed \d+"
+)
+_ID = re.compile(rf"(.* )?(id|identifier)( \d+| no| number)?|id .*|{_WHO}( ?{_NUMBER})+")
 _MAYBE_ROW = re.compile(rf"{_NUMBER}|(?!s$){_WHO}|level 0|pid|sid")
 _MAYBE_ID = re.compile(rf".* {_NUMBER}")
 _MEASURE = re.compile(
@@ -59,15 +62,16 @@ def is_id(name: str, portions: Sequence[Array]) -> bool:
     mostly_differ = distinct >= 0.9 * rows
     if _SURE_ID.fullmatch(words):
         return True
-    if _ID.fullmatch(words):  # with few values, it is the code of a category
+    if _ID.fullmatch(words):  # with few values, it is the code of a category, or a count
         return distinct > min(_FEW_CATEGORIES, rows / 2)
     if words in ("index", "idx") and mostly_differ:
         return True
     if rows < _ROWS_TO_TELL:
         return False
     if not are_numbers:
-        is_named = is_named_like_an_id(name)
-        return mostly_differ if is_named else distinct == rows >= _ROWS_TO_BE_SURE
+        if is_named_like_an_id(name):
+            return mostly_differ
+        return distinct == rows >= _ROWS_TO_BE_SURE and not any(map(is_amount, values.tolist()))
     if _MAYBE_ROW.fullmatch(words) and np.mean(np.diff(values) == 1) >= 0.8:  # it may start again, in joined tables
         return True
     if is_named_like_an_id(name) and mostly_differ and rows >= _FEW_CATEGORIES:

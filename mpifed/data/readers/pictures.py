@@ -27,8 +27,6 @@ def decoded(file: Path | IO[bytes], origin: str, size: tuple[int, int] | None = 
         blamed_on(f"{origin} is no image", "Store each image's encoded bytes, or remove it."),
         Image.open(file) as image,
     ):
-        if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # a camera's further frames are previews
-            raise BadInput(f"{origin} holds several frames. Save each as an image of its own.")
         ImageOps.exif_transpose(image, in_place=True)
         is_deep = image.mode.startswith(("I", "F"))  # 16 bits or more, which a conversion would clip to 255
         plain = image if is_deep else image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")

@@ -30,6 +30,8 @@ class Columns:
         self._is_first_file = True
         self._ids: list[str] = []
         self._met: dict[str, None] = {}
+        self._namesakes = set[str]()
+        """Columns such as `Label` beside `label`, of which only the one that is named exactly is read."""
         if labels := [name for name in self.labels if column_key(name) in map(column_key, self.inputs)]:
             raise BadInput(
                 f"data.{'text is' if settings.text else 'features includes'} the label, {labels[0]}. Remove it there."
@@ -67,6 +69,9 @@ class Columns:
                 self._choose_inputs(stored, from_folders, index)
         self._is_first_file = False
         self._met |= dict.fromkeys(names)
+        used = (*self.roles, *self.inputs)
+        found_exactly = {column_key(name) for name in used if name in names}
+        self._namesakes |= {name for name in names if name not in used and column_key(name) in found_exactly}
         return [name for name in (*self.roles, *self.inputs) if column_key(name) in stored_keys]
 
     def settle(self, portions: Sequence[Mapping[str, Array]]) -> bool:
@@ -104,7 +109,7 @@ class Columns:
     def unused(self) -> list[str]:
         """The columns met so far that have no role, and are no ids."""
         used = set(map(column_key, (*self.roles, *self.inputs, *self._ids)))
-        return [name for name in self._met if column_key(name) not in used]
+        return [name for name in self._met if column_key(name) not in used or name in self._namesakes]
 
     def _choose_inputs(self, stored: Sequence[str], from_folders: Mapping[str, str], index: Collection[str]) -> None:
         # A folder such as split=test gives the split, and with a file a client, any folder describes the client.

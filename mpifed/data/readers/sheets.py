@@ -26,7 +26,7 @@ def csv_rows(file: TableFile, columns: Columns, blank: Samples) -> Iterator[Rows
     if sheet.title_lines:
         notes.append(f"Left out of {file.path}, as a title above its header: line {abridged(sheet.title_lines)}.")
     if sheet.has_row_names:
-        notes.append("Left out as a row number: the first column, which has no name.")
+        notes.append("Left out: the first column, which has no name, as row numbers have none.")
 
     optional = [name for name in inputs if name not in numbers]
     cells = sheet.read(numbers, text, labels, optional, cure=f"{PLAIN_NUMBER} {NO_INPUT}")

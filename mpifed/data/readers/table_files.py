@@ -1,5 +1,6 @@
 """The tables of a folder, and what their paths say: the split, the client and the values of `key=value` folders."""
 
+import filecmp
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,8 +9,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from mpifed.data.readers.listing import list_folder
-from mpifed.data.splits import TEST, TRAIN, part_in_name, parts_of_files, without_split
-from mpifed.errors import BadInput, abridged
+from mpifed.data.splits import TEST, TRAIN, part_in_name, parts_of_files, speaks_of_several_splits, without_split
+from mpifed.errors import BadInput, abridged, reading_file
 from mpifed.experiment.data import Tabular
 from mpifed.files.text import existing
 
@@ -22,7 +23,8 @@ _ANY_TABLE = re.compile(
 _NO_TABLE = re.compile(r"\.(md|rst|pdf|docx?|html?|names|py|r|sh|ipynb|toml|ya?ml|ini|db|log|out|png|jpe?g|svg)$", re.I)
 _DESCRIPTION = re.compile(
     r"(?<![a-z])(read_?me|licen[cs]e|copying|citation|change(s|log)|notes?|description|codebook|dictionary|metadata"
-    r"|schema|infos?|requirements|makefile|\w*sums|success|committed|started)(?![a-z])",
+    r"|schema|infos?|config|about|classes|columns|requirements|makefile|\w*sums|success|committed|started"
+    r"|trace|checkpoint)(?![a-z])",
     re.IGNORECASE,
 )
 _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
@@ -53,6 +55,10 @@ def table_files(settings: Tabular) -> tuple[list[TableFile], list[str]]:
     parts, notes = parts_of_files(tables, root, settings.client_per_file)
     _refuse_twins(list(parts))
     _refuse_other_types(listing.files, tables, root, settings)
+    if copies := _copies(parts, root, settings.client_per_file):
+        parts = {file: part for file, part in parts.items() if file not in copies}
+        names = abridged(file.relative_to(root) for file in copies)
+        notes.append(f"Left out of {root}, as exact copies of other tables: {names}.")
     clients: dict[Path, str | None] = dict.fromkeys(parts)
     if settings.client_per_file:
         parts, clients = _clients(parts, root)
@@ -68,6 +74,20 @@ def _refuse_twins(tables: Sequence[Path]) -> None:
             raise BadInput(f"{twin} and {file.name} may be one table, saved twice. Remove one, or rename it.")
 
 
+def _copies(parts: dict[Path, int], root: Path, client_per_file: bool) -> list[Path]:
+    """The tables that repeat another of their split byte for byte. Their rows would be both held out and trained on."""
+    originals = defaultdict(list)
+    copies = []
+    for file in sorted(parts, key=lambda file: (len(file.parts), file)):
+        key = (parts[file], file.stat().st_size, *_folder_values(file, root).items(), client_per_file and file.name)
+        # Two clients may have the same samples, but a client's file in a folder below is its backup.
+        others = [other for other in originals[key] if not client_per_file or other.parent in file.parents]
+        with reading_file(file, f"Cannot read {file}", "Check data.path."):
+            is_copy = any(filecmp.cmp(other, file, shallow=False) for other in others)
+        (copies if is_copy else originals[key]).append(file)
+    return copies
+
+
 def _refuse_other_types(files: Sequence[Path], tables: Sequence[Path], root: Path, settings: Tabular) -> None:
     """A file is refused if it would have been read, had it been of the right type."""
     stems = {file.with_suffix("") for file in tables}
@@ -78,6 +98,7 @@ def _refuse_other_types(files: Sequence[Path], tables: Sequence[Path], root: Pat
             continue
         if settings.client_per_file or _ANY_TABLE.search(file.name):
             others.append(file)
+    others = [file for file in others if not speaks_of_several_splits(file.name)]
     wanted, _ = parts_of_files([*tables, *others], root, settings.client_per_file)
     unread = [file.relative_to(root) for file in others if file in wanted]
     if unread:
