@@ -273,6 +273,8 @@ def test_two_spellings_are_one_class_and_one_client():
 @pytest.mark.parametrize(
     ("labels", "reason"),
     [
+        (1000 + 37 * np.arange(400), r"400 classes.*model\.task"),
+        ([f"${price}" for price in range(400)], r"400 classes.*model\.task"),
         ([-1, 0, 1, 2], r"-1 may be a class.*data\.classes"),
         ([0, 1, 2, "unknown", "unknown"], r"'unknown' is no number.*data\.classes"),
         (["Y", "y", "N"], "'y' looks like 'Y'"),
@@ -293,7 +295,8 @@ def test_the_task_settles_whether_many_labels_are_classes():
         (["M", "m", "F", "f"], [0, 0, 1, 1]),
         (["250.1", "250.10", "E11", "e11"], [0, 1, 2, 2]),
         (["250.1", "250.10", "038.9", "38.9"], [0, 1, 2, 3]),
-        (["1", "1.0", "0.5", "2"], [0, 0, 1, 2]),
+        (["250.0", "250.00", "V10"], [0, 1, 2]),
+        (["1", "1.0", "1.00", "0.5"], [0, 0, 0, 1]),
         (["1234567890123456", "1234567890123457"], [0, 1]),
     ],
 )

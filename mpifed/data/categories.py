@@ -3,13 +3,15 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mpifed.data.words import without_spelling
 from mpifed.files.numbers import as_number, marks_no_answer
 
 GAP = "(missing)"
+_PADDED = re.compile(r"\d+[.,]00+")
+"""Programs print 250 as 250.0, but 250.00 may be a code of its own."""
 
 
 @dataclass(frozen=True)
@@ -55,13 +57,16 @@ def _are_codes(files: Sequence[Collection[str]]) -> bool:
         return True
     for words in known:
         numbers = [word for word in words if _is_number(word)]
-        if _count(map(_name, numbers)) > _count(map(as_number, numbers)):
+        if len(set(map(without_spelling, numbers))) > len(set(map(as_number, numbers))):
             return True
     return False
 
 
 def _name(word: str) -> str:
-    return GAP if is_gap(word) else without_spelling(word.strip())
+    if is_gap(word):
+        return GAP
+    word = word.strip()
+    return word if _PADDED.fullmatch(word) else without_spelling(word)
 
 
 def _order(name: str) -> tuple[str, str]:
@@ -72,7 +77,3 @@ def _is_number(word: str) -> bool:
     """Beyond 2^53, different ids round to one float."""
     number = as_number(word)
     return not math.isnan(number) and abs(number) <= 2**53
-
-
-def _count(values: Iterable[object]) -> int:
-    return len(set(values))

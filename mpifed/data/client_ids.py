@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpifed.data.samples import Samples, Source
-from mpifed.data.words import Complaints, as_text, without_spelling
+from mpifed.data.words import as_text, without_spelling
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import MAX_CLIENTS
 from mpifed.files.numbers import marks_a_gap
@@ -59,7 +59,3 @@ def _respelled(samples: Samples, ids: Array, spellings: dict[str, str]) -> Sampl
     if chosen == words.tolist():
         return samples
     return replace(samples, client=np.array(chosen)[places], notes=[*samples.notes, *notes])
-
-
-def warn_of_slips(names: Array, owner: Array, complaints: Complaints) -> None:
-    """`with_one_spelling` has left none."""

@@ -2,7 +2,8 @@
 
 import filecmp
 import re
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,7 @@ _DESCRIPTION = re.compile(
     r"|trace|checkpoint)(?![a-z])",
     re.IGNORECASE,
 )
+_BYTES_TO_SORT_BY = 2**16
 _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -76,13 +78,17 @@ def _refuse_twins(tables: Sequence[Path]) -> None:
 
 def _copies(parts: dict[Path, int], root: Path, client_per_file: bool) -> list[Path]:
     """The tables that repeat another of their split byte for byte. Their rows would be both held out and trained on."""
-    originals = defaultdict(list)
-    copies = []
-    for file in sorted(parts, key=lambda file: (len(file.parts), file)):
-        key = (parts[file], file.stat().st_size, *_folder_values(file, root).items(), client_per_file and file.name)
-        # Two clients may have the same samples, but a client's file in a folder below is its backup.
-        others = [other for other in originals[key] if not client_per_file or other.parent in file.parents]
-        with reading_file(file, f"Cannot read {file}", "Check data.path."):
+    sizes = {file: file.stat().st_size for file in parts}
+    counts = Counter(sizes.values())
+    suspects = [file for file in parts if counts[sizes[file]] > 1]
+    originals: dict[object, list[Path]] = defaultdict(list)
+    copies: list[Path] = []
+    for file in sorted(suspects, key=lambda file: (len(file.parts), file)):
+        with reading_file(file, f"Cannot read {file}", "Check data.path."), file.open("rb") as stream:
+            start = zlib.crc32(stream.read(_BYTES_TO_SORT_BY))
+            key = (parts[file], start, *_folder_values(file, root).items(), client_per_file and file.name)
+            # Two clients may have the same samples, but a client's file in a folder below is its backup.
+            others = [other for other in originals[key] if not client_per_file or other.parent in file.parents]
             is_copy = any(filecmp.cmp(other, file, shallow=False) for other in others)
         (copies if is_copy else originals[key]).append(file)
     return copies
