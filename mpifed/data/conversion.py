@@ -19,6 +19,7 @@ from mpifed.data.next_tokens import Echoes, without_masked_labels
 from mpifed.data.samples import Samples, Source, fields_of
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN
 from mpifed.data.targets import Targets, encode_targets
+from mpifed.data.text_windows import spelling_of
 from mpifed.data.windows import NO_WINDOWS, Windows, find_windows
 from mpifed.data.words import Complaints
 from mpifed.errors import BadInput
@@ -56,7 +57,7 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
         of_values = inputs.write(folder / "x.npy", digest)
     (folder / "spill").unlink()
     x = np.load(folder / "x.npy", mmap_mode="r")
-    windows = _windows(x, part, owner, experiment)
+    windows = _windows([spelling_of(filled), x], part, owner, experiment)
     np.save(folder / "window_places", windows.places)
     np.save(folder / "identity", identities(x, targets, inputs.fields(), filled[0].encoding))
     notes = [*source.notes, *(note for samples in portions for note in samples.notes)]
@@ -83,12 +84,14 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
     return digest.hexdigest()
 
 
-def _windows(x: Array, part: Array, owner: Array, experiment: Experiment) -> Windows:
+def _windows(forms: list[Array | None], part: Array, owner: Array, experiment: Experiment) -> Windows:
     """Among the samples that a hold-out draws from, and those without a label between them."""
     if experiment.data.is_generated or isinstance(experiment.data, Images):
         return NO_WINDOWS
     rows = np.flatnonzero(np.isin(part, (TRAIN, LEFT_OUT)))
-    return find_windows(x, rows[np.argsort(owner[rows], kind="stable")], owner)
+    rows = rows[np.argsort(owner[rows], kind="stable")]
+    found = (find_windows(x, rows, owner) for x in forms if x is not None)
+    return next((windows for windows in found if windows.reach), NO_WINDOWS)
 
 
 def _checked(samples: Samples) -> Samples:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from mpifed.data.hub_tokens import HubTokenizer
 from mpifed.data.labels import UNLABELLED
 from mpifed.data.samples import Samples, Source, as_fields, padded_rows
 from mpifed.data.splits import TRAIN
+from mpifed.data.text_windows import TextSamples, spellings
 from mpifed.data.vocabulary import MOST_WORDS, UNKNOWN, commonest
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
+from mpifed.ragged import Array
 
 _LONGEST = 4096
 _WORD = re.compile(r"\w+(?:['\N{RIGHT SINGLE QUOTATION MARK}]\w+)*|[^\w\s]")
@@ -52,7 +55,10 @@ def tokenized(source: Source, experiment: Experiment, vocabulary: list[str] | No
             else:
                 yield samples
         if texts:
-            yield from map(_Tokenizer(experiment, texts, vocabulary).encoded, texts)
+            tokenizer = _Tokenizer(experiment, texts, vocabulary)
+            spelling = spellings([text for samples in texts for text in samples.x.tolist()])
+            for samples, end in zip(texts, accumulate(len(samples.y) for samples in texts), strict=True):
+                yield tokenizer.encoded(samples, None if spelling is None else spelling[end - len(samples.y) : end])
 
     return dataclasses.replace(source, read=read)
 
@@ -77,7 +83,7 @@ class _Tokenizer:
             self._encoding = {"vocabulary": vocabulary, "tokens": len(vocabulary)}
         self._encoding |= {"tokenizer": self._name, "predicts_next": self._predicts}
 
-    def encoded(self, samples: Samples) -> Samples:
+    def encoded(self, samples: Samples, spelling: Array | None) -> TextSamples:
         whole = self._rows(self._texts(samples)) if len(samples.y) else []
         rows = [self._cut(row) for row in whole]
         lengths = np.array([len(row) for row in rows], np.int64)
@@ -94,10 +100,12 @@ class _Tokenizer:
             samples, rows = samples.only(lengths > 1), [row for row in rows if len(row) > 1]
             samples = dataclasses.replace(samples, y=padded_rows([row[1:] for row in rows], UNLABELLED))
             rows = [row[:-1] for row in rows]
+            spelling = None if spelling is None else spelling[lengths > 1]
         x = padded_rows(rows, 0).astype(np.int32)
         if self._hub:
             x = as_fields({"input_ids": x, "attention_mask": padded_rows([[1] * len(row) for row in rows], 0)})
-        return dataclasses.replace(samples, x=x, may_pad=True, is_padded=True, encoding=self._encoding, notes=notes)
+        samples = dataclasses.replace(samples, x=x, may_pad=True, is_padded=True, encoding=self._encoding, notes=notes)
+        return TextSamples(**vars(samples), spelling=spelling)
 
     def _texts(self, samples: Samples) -> list[str]:
         texts = samples.x + samples.y if self._predicts and samples.label_goes_on else samples.x
