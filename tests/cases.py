@@ -218,3 +218,9 @@ SINCE_THE_FIRST_RELEASE = {
     **{name: (BLOBS, case) for name, case in (TASKS | PERSONAL | BROUGHT).items()},
 }
 """Each as its layers."""
+RARE_WORDS = {
+    "data": {"kind": "csv", "path": STORED_FILES / "rare_words.csv", "text": "text"},
+    "partition": {"clients": 3, "test_fraction": 0.3},
+    "model": _LSTM,
+}
+"""The second release took the held-out samples' words into its vocabulary."""

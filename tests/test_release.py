@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from cases import BLOBS, EVERY_CASE, FLOAT64, SINCE_THE_FIRST_RELEASE, STORED_FILES
+from cases import BLOBS, EVERY_CASE, FLOAT64, RARE_WORDS, SINCE_THE_FIRST_RELEASE, STORED_FILES
 from corrected import CORRECTED
 from helpers import TESTS, assert_close, checkpointed, datasets
 
@@ -76,6 +76,14 @@ def test_a_run_that_the_second_release_stopped_ends_as_it_did_there(run, name):
     resumed = run(*SINCE_THE_FIRST_RELEASE[name], FLOAT64, out="out")
     assert resumed.launches[-1]["after_round"] == 2
     assert_as_released(resumed, name, second_releases)
+
+
+def test_a_stopped_run_keeps_the_vocabulary_that_it_had(run):
+    shutil.copytree(STORED_FILES / "rare_words", "out")
+    resumed, fresh = run(BLOBS, RARE_WORDS, FLOAT64, out="out"), run(BLOBS, RARE_WORDS, FLOAT64)
+    with np.load(STORED_FILES / "rare_words.npz") as released:
+        assert_close(resumed.model, dict(released), 1e-9)
+    assert sum(map(np.size, fresh.model.values())) < sum(map(np.size, resumed.model.values()))
 
 
 @pytest.mark.parametrize("name", WITH_BUFFERS)

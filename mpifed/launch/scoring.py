@@ -126,7 +126,8 @@ def _converted(settings: dict[str, Any], learned: Learned) -> Corpus:
 
 
 def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:
-    problem = set_up(experiment, World())
+    vocabulary = json.loads(checkpoint.attributes["encoding"]).get("vocabulary")
+    problem = set_up(experiment, World(), vocabulary=vocabulary)
     worker, holders = _worker(problem, checkpoint, "the data's split"), checkpoint.holders[:, 0]
     state, clients = (
         State.from_checkpoint(checkpoint, problem),

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import FLOAT64, SINCE_THE_FIRST_RELEASE
+from cases import BLOBS, FLOAT64, RARE_WORDS, SINCE_THE_FIRST_RELEASE
 from helpers import cli, datasets, run_in, words
 
 HERE = Path(__file__).absolute().parent
@@ -34,3 +34,6 @@ with tempfile.TemporaryDirectory() as scratch:
             shutil.copytree(name, HERE / name, ignore=shutil.ignore_patterns("*.previous.h5"))
         pinned |= results(name, run_in(Path(name), *layers, FLOAT64).folder)
     np.savez_compressed(HERE / "results.npz", **pinned)
+    cli("run", *words(BLOBS, RARE_WORDS, FLOAT64), "--out", "rare_words", "--stop-after", 2, status=75)
+    shutil.copytree("rare_words", HERE / "rare_words", ignore=shutil.ignore_patterns("*.previous.h5"))
+    np.savez_compressed(HERE / "rare_words.npz", **run_in(Path("rare_words"), BLOBS, RARE_WORDS, FLOAT64).model)
