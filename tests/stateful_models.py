@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 CALLS = [0]
+SEEN = []
 
 
 class Centring(nn.Linear):
@@ -114,6 +115,18 @@ class StartingFromData(nn.Linear):
             self.bias.data.fill_(x.mean())
             self.is_ready = True
         return super().forward(x)
+
+
+class DrawingOnce(nn.Linear):
+    """Its first call draws a gain for each input. `SEEN` collects the gains in use."""
+
+    gains = None
+
+    def forward(self, x):
+        if self.gains is None:
+            self.gains = torch.randn(x.shape[1])
+        SEEN.append(tuple(self.gains.tolist()))
+        return super().forward(x * self.gains)
 
 
 class FrozenNorm(nn.Sequential):

@@ -169,7 +169,7 @@ def test_private_lora_with_a_frozen_a(run, tiny, libraries):
 @pytest.mark.slow
 def test_refusals(run, tiny, libraries):
     Path("wide.jsonl").write_text(
-        "\n".join(json.dumps({"text": "abcdefghijklmnopqrstuvwxyz"[n:][:9]}) for n in range(18))
+        "\n".join(json.dumps({"text": text}) for text in ["abcdefghijklm", "nopqrstuvwxyz"] * 9)
     )
     Path("long.jsonl").write_text("\n".join([json.dumps({"text": "ab" * 20})] * 6))
     for settings, reason in (

@@ -87,6 +87,15 @@ def test_what_a_module_sets_up_once_stays_set_up(run):
     assert loss.item() == pytest.approx(result.rounds.test_loss.iloc[-1], abs=1e-5)
 
 
+def test_what_a_module_draws_once_is_the_same_for_all_clients(run):
+    def after_a_round(row):
+        if row["round"] == 1:
+            models.SEEN.clear()
+
+    run(BLOBS, model=starting_alike(models.DrawingOnce, 5, 3), on_round=after_a_round)
+    assert len(set(models.SEEN)) == 1
+
+
 def test_a_frozen_batch_norm_may_be_private(run):
     private = FEDAVG | {"privacy": {"clip_norm": 0.1, "noise_multiplier": 1.0}}
     found = run(BLOBS, private, model=models.FrozenNorm).model

@@ -115,7 +115,8 @@ def _check_tokens(name: str, config: Any, corpus: Corpus) -> None:
             "Use the model's own tokenizer."
         )
     length = corpus.fields[0][1][0] if corpus.fields else corpus.x.shape[1]
-    if length > (limit := getattr(config, "max_position_embeddings", length)):
+    limit = getattr(config, "max_position_embeddings", None) or 0  # XLNet's -1 stands for no limit
+    if length > limit > 0:
         raise BadInput(f"The longest sample has {length:,} tokens, and {name} takes {limit:,}. Lower data.max_length.")
 
 

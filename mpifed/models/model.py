@@ -74,7 +74,8 @@ class Model:
         self.module.to(self.device)
         self.layout = Layout(self.module, self.send, self.personal, self.changing)
         self._frozen = FrozenWatch(self.module, self.changing)
-        self.parameters = [self.module.get_parameter(slot.name) for slot in self.layout.parameters]
+        by_name = dict(self.module.named_parameters())  # a scripted module has no get_parameter
+        self.parameters = [by_name[slot.name] for slot in self.layout.parameters]
         self._buffer_slots = (self.layout.float_buffers, self.layout.integer_buffers)
         self.has_buffers = any(self._buffer_slots)
 

@@ -20,6 +20,8 @@ from mpifed.ragged import Array
 
 _MOST_SAMPLES = 16
 _BEYOND_ROUNDING = 1e-5
+_EARLIER_SEED = 1
+"""Earlier batches draw other numbers than those compared, so that a draw that is kept shows."""
 
 
 class Untouched:
@@ -61,6 +63,7 @@ def learning_nothing(module: nn.Module) -> Iterator[None]:
 def tried(model: Model, federation: Federation, untouched: Untouched, is_users: bool) -> Model:
     """Try the model in training, and return it with what that has shown of its state."""
     trial = _StateTrial(model, federation)
+    model.module.train()  # which may itself set attributes
     before = _attributes(model)
     try_training(model, federation)
     trial.put_back()
@@ -97,25 +100,33 @@ class _StateTrial:
         others = self._other_rows()
 
         fresh.restore()
-        before = _attributes(model)
         first = self._results(moved)
         fresh.restore()
-        self._train(moved, others)
-        self._train(moved, others)
-        self._evaluate(moved, others)
+        self._train(moved, others, _EARLIER_SEED)
+        self._train(moved, others, _EARLIER_SEED)
+        self._evaluate(moved, others, _EARLIER_SEED)
         later = self._results(moved)
-        names = attributes.changed(before, _attributes(model))
         resting = fresh
         if not _agree(first, later):
             # What is set up once, by any batch alike, is no state. It must then stay set up.
             resting = tried_once
             fresh.restore()
-            self._train(moved, first_rows(self._federation))
+            self._train(moved, first_rows(self._federation), _EARLIER_SEED)
             if not _agree(self._results(moved), later):
-                raise _hidden_state(names)
+                fresh.restore()
+                raise _hidden_state(self._attributes_that_change(moved, others))
         self._find_unsaved(moved, others)
         resting.restore()
         model.bind(start)
+
+    def _attributes_that_change(self, parameters: Tensor, rows: Array) -> list[str]:
+        names: set[str] = set()
+        for is_training in (True, False):
+            self._model.module.train(is_training)
+            before = _attributes(self._model)
+            (self._train if is_training else self._evaluate)(parameters, rows)
+            names.update(attributes.changed(before, _attributes(self._model)))
+        return sorted(names)
 
     def _other_rows(self) -> Array:
         rows = self._federation.train.rows
@@ -126,15 +137,15 @@ class _StateTrial:
         rows = first_rows(self._federation)
         return [self._evaluate(parameters, rows), *self._train(parameters, rows)]
 
-    def _train(self, parameters: Tensor, rows: Array) -> Sequence[Tensor]:
+    def _train(self, parameters: Tensor, rows: Array, seed: int = 0) -> Sequence[Tensor]:
         self._model.bind(parameters.clone())
-        results = training_pass(self._model, self._federation, rows)
+        results = training_pass(self._model, self._federation, rows, seed)
         self.put_back()
         return results
 
-    def _evaluate(self, parameters: Tensor, rows: Array) -> Tensor:
+    def _evaluate(self, parameters: Tensor, rows: Array, seed: int = 0) -> Tensor:
         self._model.bind(parameters.clone())
-        outputs = evaluation_pass(self._model, self._federation, rows)
+        outputs = evaluation_pass(self._model, self._federation, rows, seed)
         self.put_back()
         return outputs
 

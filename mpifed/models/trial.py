@@ -92,16 +92,18 @@ def targets_of(model: Model, federation: Federation, rows: Array) -> Tensor:
 
 
 @torch.no_grad()
-def evaluation_pass(model: Model, federation: Federation, rows: Array) -> Tensor:
-    with blamed_on(f"The model fails on a batch of {len(rows)} in evaluation", "Check it."), seeded_globally(0):
+def evaluation_pass(model: Model, federation: Federation, rows: Array, seed: int = 0) -> Tensor:
+    with blamed_on(f"The model fails on a batch of {len(rows)} in evaluation", "Check it."), seeded_globally(seed):
         model.module.eval()
         return model.outputs(_inputs(federation, rows, model.input_dtype, model.device)).clone()
 
 
-def training_pass(model: Model, federation: Federation, rows: Array, settles_targets: bool = False) -> Pass:
+def training_pass(
+    model: Model, federation: Federation, rows: Array, seed: int = 0, settles_targets: bool = False
+) -> Pass:
     targets = targets_of(model, federation, rows)
     cure = f"Check it and its loss.{model.task.hint()}"
-    with blamed_on("The model fails in a training step", cure), seeded_globally(0), torch.enable_grad():
+    with blamed_on("The model fails in a training step", cure), seeded_globally(seed), torch.enable_grad():
         model.module.train()
         outputs = model.outputs(_inputs(federation, rows, model.input_dtype, model.device))
         _check_shape(tuple(outputs.shape), model.task, len(rows))
