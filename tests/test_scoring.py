@@ -206,3 +206,13 @@ def test_another_table_needs_no_clients_or_splits(run, evaluate):
     result = run({"rounds": 1, "data": {"kind": "csv", "path": "old.csv", "client": "site", "split": "part"}})
     assert "trained on every one of these samples" in evaluate(result.folder, "data.path=same.csv", status=2)
     assert evaluate(result.folder, "data.path=new.csv").keys() == {"round", "test_loss", "test_accuracy"}
+
+
+def test_a_model_whose_code_was_edited_is_not_scored_unasked(run, evaluate):
+    source = "from torch import nn\nmake = lambda shape, outputs: nn.Sequential(nn.Linear(5, outputs), nn.{}())"
+    Path("mine.py").write_text(source.format("ReLU"))
+    result = run(BLOBS, {"model": {"kind": "python", "factory": "mine.py:make"}, "run": {"engine": "single"}})
+    assert evaluate(result.folder) == row_of(result, -1)
+    Path("mine.py").write_text(source.format("Tanhshrink"))
+    assert "in mine.py. Restore it, or pass --accept-changes" in evaluate(result.folder, status=2)
+    assert evaluate(result.folder, "--accept-changes") != row_of(result, -1)

@@ -72,6 +72,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     evaluate = command("evaluate", "Score a run's saved model, on its own data or on other data", "DIR")
     evaluate.add_argument("--best", action="store_true", help="the model that run.keep_best has kept")
+    evaluate.add_argument("--accept-changes", action="store_true", help="score it although your code has changed")
     evaluate.add_argument("--json", action="store_true", help="print JSON")
 
     export = command("export", "Print a table as CSV, or save the model as a torch state dict")

@@ -89,7 +89,7 @@ def evaluate(arguments: Namespace) -> int:
         return 0
     from mpifed.launch.scoring import score_saved_model
 
-    scores = score_saved_model(arguments.file, arguments.overrides, arguments.best)
+    scores = score_saved_model(arguments.file, arguments.overrides, arguments.best, arguments.accept_changes)
     if "epsilon" in scores and has_imagined_epsilon(_config_of(arguments.file)):
         scores["imagined_epsilon"] = scores.pop("epsilon")
     width = max(map(len, scores))

@@ -13,6 +13,7 @@ from typing import Any
 
 from mpifed.experiment.keys import flatten, is_reference
 from mpifed.experiment.passed import digest_of
+from mpifed.experiment.schema import Experiment
 from mpifed.files.references import files_of, lent, resolve
 from mpifed.files.source_code import digest_of_file
 from mpifed.launch.passed_code import PassedCode
@@ -55,6 +56,11 @@ def take_fingerprints(problem: Problem) -> Fingerprints:
     modules = {f"the module {name}": _file_digest(file) for file, name in files.items() if not name.startswith("_")}
     sources = modules | _interactive_functions(problem) if references else {}
     return Fingerprints(inputs, sources, _by_name(files, passed))
+
+
+def code_digests(experiment: Experiment) -> dict[str, str]:
+    """As in `Fingerprints.code`, of the parts that decide a saved model's scores."""
+    return _by_name(*_users_code(flatten(experiment.model_dump(include={"seed", "model", "algorithm"}))))
 
 
 def _users_code(settings: Mapping[str, Any]) -> tuple[dict[Path, str], PassedCode]:

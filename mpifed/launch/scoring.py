@@ -14,7 +14,7 @@ import numpy as np
 from mpifed.data.columns import fitted_like
 from mpifed.data.corpus import Corpus, Learned
 from mpifed.data.federation import Federation
-from mpifed.errors import BadInput, Diverged, MissingColumns, blamed_on
+from mpifed.errors import BadInput, Diverged, MissingColumns, abridged, blamed_on
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.global_model import GlobalModel
 from mpifed.evaluation.measure import Scores
@@ -23,7 +23,7 @@ from mpifed.experiment.loading import Draft, parse_overrides
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
 from mpifed.files.sheet import column_key
-from mpifed.launch.fingerprints import take_fingerprints
+from mpifed.launch.fingerprints import code_digests, take_fingerprints
 from mpifed.launch.quiet import silenced
 from mpifed.launch.reproducibility import reproducibly
 from mpifed.launch.resuming import with_earlier_engine
@@ -45,8 +45,8 @@ from mpifed.storage.reading import read_columns
 log = logging.getLogger(__name__)
 
 
-def score_saved_model(place: Path, overrides: Sequence[str], best: bool) -> dict[str, float]:
-    """Under the names of the columns of /rounds, with the model's round first."""
+def score_saved_model(place: Path, overrides: Sequence[str], best: bool, accepts: bool = False) -> dict[str, float]:
+    """Under the names of the columns of /rounds, with the model's round first. With `accepts`, the code may have changed."""
     latest = checkpoint_in(place)
     checkpoint, given = latest.best() if best else latest, parse_overrides(overrides)
     stored, draft = with_defaults(json.loads(checkpoint.attributes["config"])), Draft()
@@ -56,6 +56,8 @@ def score_saved_model(place: Path, overrides: Sequence[str], best: bool) -> dict
     for layer in (stored, anywhere, given):
         draft.apply(layer, Path.cwd())
     with reproducibly(experiment := draft.finish(), World()):
+        if not accepts:
+            _check_code(experiment, checkpoint)
         try:
             scores = _scores(experiment, stored, checkpoint, is_latest=checkpoint.round == latest.round)
         except Diverged:
@@ -64,6 +66,17 @@ def score_saved_model(place: Path, overrides: Sequence[str], best: bool) -> dict
     if not found:
         raise BadInput("The run held no samples out. Name other data, as with data.path=FILE.")
     return {"round": checkpoint.round, **found}
+
+
+def _check_code(experiment: Experiment, checkpoint: Checkpoint) -> None:
+    """The saved weights would be those of another function. Code that is new, such as a metric, is welcome."""
+    if not (trace := checkpoint.path.with_name(TRACE)).exists():
+        return
+    stored, now = read_columns(trace, {})[0].launches[-1].get("code", {}), code_digests(experiment)
+    if edited := [name for name in now if stored.get(name, now[name]) != now[name]]:
+        raise BadInput(
+            f"Your code has changed since the run, in {abridged(edited, 5)}. Restore it, or pass --accept-changes."
+        )
 
 
 def _scores(experiment: Experiment, stored: dict[str, Any], checkpoint: Checkpoint, is_latest: bool) -> Scores:
