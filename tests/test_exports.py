@@ -258,6 +258,15 @@ def test_a_run_of_another_seed_starts_from_the_drawn_base_too(run):
     assert second.rounds.test_loss[0] == first.rounds.test_loss[1]
 
 
+def test_a_start_on_another_large_drawn_base_is_refused(run):
+    model = users("classification", width=300) | {"send": "trainable"}
+    data, settings = samples((1000,), "classification"), {"rounds": 1, "model": model}
+    init = {"model": {"init": str(run(settings, data=data).folder)}}
+    run(settings, init, data=data)
+    with pytest.raises(mpifed.BadInput, match="drawn with seed = 0"):
+        run(settings, init, {"seed": 1}, data=data)
+
+
 def test_an_export_that_would_lack_a_trained_buffer_is_refused(run, capsys):
     model = partial(stateful_models.Centring, holder="not persistent")
     result = run({"rounds": 1}, data=samples((5,), "classification"), model=model)

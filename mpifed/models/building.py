@@ -1,13 +1,16 @@
 """Making the experiment's model."""
 
+import json
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from math import prod
+from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 import torch
 from torch import nn
@@ -26,11 +29,13 @@ from mpifed.models.causality import has_next_token_targets, refuse_looking_ahead
 from mpifed.models.frozen import checksums
 from mpifed.models.model import BatchSizes, Model
 from mpifed.models.personal import last_layer, matching
-from mpifed.models.starting_weights import load_starting_weights
+from mpifed.models.starting_weights import load_starting_weights, starting_file
+from mpifed.models.state_dicts import state_dict_of
 from mpifed.models.state_trial import Untouched, learning_nothing, tried
 from mpifed.models.tasks import make_task
 from mpifed.models.trial import find_input_dtype
 from mpifed.randomness import Purpose, derive, seeded_globally
+from mpifed.storage.checkpoint import read_checkpoint
 
 log = logging.getLogger(__name__)
 _MOST_TOKENS = 10**7
@@ -59,6 +64,7 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
         if settings.init:
             load_starting_weights(module, settings.init, settings.send)
             untouched.take_extra_state()
+            _check_same_draws(drawn, starting_file(settings.init), experiment.seed)
         _check_tensors(module)
         personal = matching(module, settings.personal, "model.personal")
         personal = personal or (last_layer(module) if experiment.algorithm.kind == "fedrep" else personal)
@@ -101,6 +107,19 @@ def _frozen_with_another_seed(experiment: Experiment, federation: Federation, ca
 
 def _frozen_unlike(others: Snapshot | None, module: nn.Module) -> frozenset[str]:
     return frozenset() if others is None else frozenset(changed(others, checksums(module)))
+
+
+def _check_same_draws(drawn: frozenset[str], init: Path, seed: int) -> None:
+    """Layers that were trained on top of a random base mean nothing on another."""
+    if not (drawn and h5py.is_hdf5(init)):
+        return
+    checkpoint = read_checkpoint(init)
+    its_seed = json.loads(checkpoint.attributes["config"])["seed"]
+    if its_seed != seed and drawn - state_dict_of(checkpoint).keys():
+        raise BadInput(
+            f"model.init was trained on frozen weights that were drawn with seed = {its_seed}, and does not hold them. "
+            "Set that seed, or start from the file that `mpifed export --model` writes."
+        )
 
 
 def _batch_sizes(experiment: Experiment, federation: Federation) -> BatchSizes:
