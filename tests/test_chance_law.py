@@ -111,6 +111,7 @@ def test_windows_in_every_layout(run, layout):
 def test_data_that_holds_every_sample_twice(run):
     data = {"data": {"factory": "chance_data:twice"}}
     assert_learned_only_by_heart(run(BY_HEART, data))
+    assert_chance(run(BY_HEART, data, {"partition": {"unseen_fraction": 0.5}}).rounds.unseen_accuracy.iloc[-1], 100)
     assert run(BY_HEART, data, {"partition": {"hold_out": "random"}}).rounds.test_accuracy.iloc[-1] > 0.55
 
 
@@ -193,8 +194,7 @@ def trained(run):
 @pytest.mark.parametrize("name", OTHER_SPLITS)
 def test_every_way_of_starting(run, trained, name):
     assert main(["export", "trained", "--model", "trained.pt"]) == 0
-    is_exported = name not in ("a_sorted_copy", "in_double_precision")  # an export knows its data only as a whole
-    for init in ["trained", "trained/checkpoint.h5", *["trained.pt"] * is_exported]:
+    for init in ("trained", "trained/checkpoint.h5", "trained.pt"):
         layers = (BY_HEART, TABLE, {"rounds": 1, "model": {"init": init}}, OTHER_SPLITS[name])
         if name in ("the_same", "another_seed_for_the_batches"):
             assert run(*layers).rounds.test_accuracy[0] == trained.rounds.test_accuracy.iloc[-1]

@@ -70,6 +70,7 @@ ORDINARY = {
     "sorted_bits": lambda random: np.unique(random.integers(2, size=(300, 6)), axis=0).repeat(4, axis=0),
     "constant_rows": lambda random: np.arange(30).repeat(10)[:, None] * np.ones(8),
     "one_hot": lambda random: np.eye(12)[np.sort(random.integers(12, size=300))],
+    "a_cycling_category": lambda random: np.c_[np.eye(24)[np.arange(300) % 24], random.random((300, 2))],
     "blank_borders": lambda random: np.pad(random.random((300, 4, 4)), [(0, 0), (6, 6), (6, 6)]),
     "adjacent_windows": lambda random: random.normal(size=(300, 10)).ravel().cumsum().reshape(300, 10),
     "trips_end_to_end": lambda random: np.c_[(stops := random.random(301))[1:], stops[:-1], random.random((300, 6))],
@@ -82,6 +83,32 @@ def test_ordinary_data_is_held_out_at_random(name):
     np.savez("data.npz", x=x, y=np.arange(len(x)) % 2)
     auto, random = (federation(NPZ, {"partition": {"clients": 2, "hold_out": way}}) for way in ("auto", "random"))
     assert auto.split_digest() == random.split_digest()
+
+
+@pytest.mark.parametrize("machines", [1, 10])
+def test_windows_are_found_across_clients_and_among_series_that_take_turns(machines):
+    random = np.random.default_rng(0)
+    series = random.normal(size=(300 // machines + 5, machines))
+    x = np.lib.stride_tricks.sliding_window_view(series, 6, axis=0).reshape(300, 6)
+    np.savez("data.npz", x=x, y=np.arange(300) % 2, client=random.integers(3, size=300))
+    found = federation(NPZ)
+    assert len(found.train.rows) > 150 and not np.isin(x[found.test.rows], x[found.train.rows]).any()
+
+
+def test_windows_that_come_class_by_class_keep_every_class():
+    x = np.lib.stride_tricks.sliding_window_view(np.random.default_rng(0).normal(size=103), 4)
+    np.savez("data.npz", x=x, y=np.arange(100) // 20, client=np.zeros(100))
+    found = federation(NPZ)
+    assert found.test.rows.tolist() == [row for row in range(100) if row % 20 >= 16]
+    assert not np.isin(x[found.test.rows], x[found.train.rows]).any()
+
+
+def test_an_oversampled_class_is_held_out_with_its_copies():
+    x = np.random.default_rng(0).normal(size=(600, 3)).round(2)[np.r_[:500, np.arange(500, 600).repeat(5)]]
+    np.savez("data.npz", x=x, y=np.arange(1000) // 500)
+    found = federation(NPZ)
+    assert not set(map(bytes, x[found.test.rows])) & set(map(bytes, x[found.train.rows]))
+    assert len(found.test.rows) + len(found.train.rows) == 1000 and 0.35 < (found.test.rows >= 500).mean() < 0.65
 
 
 def test_last_takes_the_end_of_any_samples():
@@ -186,12 +213,35 @@ def test_starting_weights_for_other_columns_or_labels_are_refused(run):
 def test_starting_weights_keep_their_vocabulary(run, capsys):
     for file, words in (("a.csv", ["bad", "good", "very"]), ("b.csv", ["awful", "bad", "good"])):
         texts = [" ".join(row) for row in np.random.default_rng(0).choice(words, (40, 9))]
+        texts[-5:] = [f"very {text}" for text in texts[-5:]]  # a word that only the first run trains on
         pd.DataFrame({"text": texts, "label": [0, 1] * 20, "split": ["train"] * 30 + ["test"] * 10}).to_csv(file)
     data = {"kind": "csv", "path": "a.csv", "text": "text", "split": "split"}
     layers = {"rounds": 1, "data": data, "partition": {"clients": 2}, "model": LSTM}
     run(layers, out="first")
     second = run(layers, {"data": {"path": "b.csv"}, "model": {"init": "first"}})
     assert second.rounds.test_loss[0] == pytest.approx(evaluate(capsys, "first", "data.path=b.csv")["test_loss"])
+
+
+def test_a_text_is_known_however_it_is_tokenized(run):
+    texts = [" ".join(f"w{word}" for word in row) for row in np.random.default_rng(0).integers(900, size=(40, 6))]
+    pd.DataFrame({"text": texts, "label": [0, 1] * 20}).to_csv("a.csv", index=False)
+    data = {"kind": "csv", "path": "a.csv", "text": "text"}
+    layers = {"rounds": 1, "data": data, "partition": {"clients": 2, "test_fraction": 0.3}, "model": LSTM}
+    run(layers, out="first")
+    with pytest.raises(BadInput, match=r"partition\.seed"):
+        run(layers, {"seed": 1, "data": {"max_length": 4}, "model": {"init": "first"}})
+
+
+def test_starting_weights_keep_their_standardization(run, capsys):
+    site(0).to_csv("a.csv", index=False)
+    scaled = {"rounds": 1, "data": {"normalize": "feature"}}
+    run(SITES, scaled, out="first")
+    site(1).eval("a = a + 3").assign(split=["train", "test"] * 60).to_csv("b.csv", index=False)
+    start = {"data": {"path": "b.csv", "split": "split"}, "partition": {"test_fraction": 0}, "model": {"init": "first"}}
+    expected = evaluate(capsys, "first", "data.path=b.csv", "data.split=split")["test_loss"]
+    assert run(SITES, scaled, start).rounds.test_loss[0] == pytest.approx(expected)
+    with pytest.raises(BadInput, match=r"were standardized\. Set data\.normalize"):
+        run(SITES, start)
 
 
 def test_new_samples_that_match_by_chance_are_scored(run, capsys):

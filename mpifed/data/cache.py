@@ -13,6 +13,7 @@ from mpifed.data import integrity
 from mpifed.data.conversion import convert
 from mpifed.data.corpus import Learned
 from mpifed.data.hub_tokens import HubTokenizer
+from mpifed.data.identity import digest_of
 from mpifed.data.samples import Source
 from mpifed.data.sources import source_of
 from mpifed.data.text import SPLITTERS, holds_out, may_hold_text
@@ -21,7 +22,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.files.drafts import cache_folder, drafting, one_at_a_time
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 5
+_LAYOUT = 6
 """Part of every key. Raise it when a reader or the files' layout changes."""
 _APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
 
@@ -99,7 +100,8 @@ def _converted(source: Source, experiment: Experiment, learned: Learned | None, 
             digest = convert(source, draft, experiment, learned)
         if entry is None:
             x = np.load(draft / "x.npy", mmap_mode="r")
-            entry = _entry(root, "python", [_LAYOUT, digest, x.shape, x.dtype, (draft / "facts.json").read_text()])
+            facts = [(draft / "facts.json").read_text(), digest_of(np.load(draft / "identity.npy"))]
+            entry = _entry(root, "python", [_LAYOUT, digest, x.shape, x.dtype, facts])
         if not entry.is_dir():
             _publish(draft, entry)
     return entry

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpifed.data.client_ids import number_clients
 from mpifed.data.corpus import NOBODY, Learned
-from mpifed.data.identity import identities
+from mpifed.data.identity import identities, of_numbers
 from mpifed.data.inputs import InputWriter
 from mpifed.data.joining import are_uneven_series, joined, joined_labels, padding_of
 from mpifed.data.labels import UNLABELLED, refuse_amounts
@@ -19,7 +19,7 @@ from mpifed.data.next_tokens import Echoes, without_masked_labels
 from mpifed.data.samples import Samples, Source, fields_of
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN
 from mpifed.data.targets import Targets, encode_targets
-from mpifed.data.text_windows import spelling_of
+from mpifed.data.text_windows import TextSamples, spelling_of
 from mpifed.data.windows import NO_WINDOWS, Windows, find_windows
 from mpifed.data.words import Complaints
 from mpifed.errors import BadInput
@@ -59,7 +59,7 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
     x = np.load(folder / "x.npy", mmap_mode="r")
     windows = _windows([spelling_of(filled), x], part, owner, experiment)
     np.save(folder / "window_places", windows.places)
-    np.save(folder / "identity", identities(x, targets, inputs.fields(), filled[0].encoding))
+    np.save(folder / "identity", identities(_contents(filled, x, inputs), targets))
     notes = [*source.notes, *(note for samples in portions for note in samples.notes)]
     notes += ["The rows differ in length, and are padded with 0."] * (
         inputs.is_padded and "tokens" not in filled[0].encoding
@@ -84,12 +84,17 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
     return digest.hexdigest()
 
 
+def _contents(filled: list[Samples], x: Array, inputs: InputWriter) -> Array:
+    """A text is known by its own characters, since its tokens depend on the vocabulary and on `max_length`."""
+    texts = [samples.contents for samples in filled if isinstance(samples, TextSamples)]
+    return np.concatenate(texts) if len(texts) == len(filled) else of_numbers(x, inputs.fields(), filled[0].encoding)
+
+
 def _windows(forms: list[Array | None], part: Array, owner: Array, experiment: Experiment) -> Windows:
     """Among the samples that a hold-out draws from, and those without a label between them."""
     if experiment.data.is_generated or isinstance(experiment.data, Images):
         return NO_WINDOWS
     rows = np.flatnonzero(np.isin(part, (TRAIN, LEFT_OUT)))
-    rows = rows[np.argsort(owner[rows], kind="stable")]
     found = (find_windows(x, rows, owner) for x in forms if x is not None)
     return next((windows for windows in found if windows.reach), NO_WINDOWS)
 

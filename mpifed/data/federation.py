@@ -7,8 +7,10 @@ import numpy as np
 
 from mpifed import ragged
 from mpifed.data.columns import fitted
+from mpifed.data.copies import copies_at_unseen_clients, keep_copies_together
 from mpifed.data.corpus import NOBODY, Corpus
 from mpifed.data.hold_out import hold_out, unseen_clients
+from mpifed.data.identity import digest_of
 from mpifed.data.partitions import deal
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
 from mpifed.data.targets import leading_classes
@@ -44,6 +46,8 @@ class Federation:
     """The mean and deviation that standardize scaled inputs, shaped to broadcast over one sample."""
     trained_before: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
     """The identities of other samples, on which `model.init` has been trained."""
+    given_standardization: tuple[Array, Array] | None = None
+    """That of `model.init`, which takes the place of measuring one."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -67,6 +71,11 @@ class Federation:
         trained = np.concatenate([identity[self.train.rows], self.trained_before])
         return {TRAINED: trained, VALIDATED: identity[self.validation_rows]}
 
+    def sample_digests(self) -> dict[str, str]:
+        """They tell another hold-out of the same samples, without telling what any of them is."""
+        identity = self.corpus.identity
+        return {"all": digest_of(identity), "trained": digest_of(identity[self.train.rows])}
+
     def label_counts(self, clients: Array) -> Array:
         classes = len(self.corpus.classes or ())
         if not classes:
@@ -87,6 +96,8 @@ class Federation:
         x, rows = self.corpus.x, self.train.rows
         if self.normalize == "none":
             return np.zeros(()), np.ones(())
+        if self.given_standardization:
+            return self.given_standardization
         origin = x[rows[0]].astype(np.float64)  # sums about a sample do not cancel
         total, squares = np.zeros_like(origin), np.zeros_like(origin)
         for piece in np.array_split(rows, -(-len(rows) * origin.size // _VALUES_AT_ONCE)):
@@ -127,10 +138,14 @@ def federate(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | Non
         return Groups.by_owner(rows, owner[rows], len(names))
 
     if partition.test_fraction or partition.validation_fraction:
-        hold_out(own(TRAIN), part, corpus, partition, seed)
+        hold_out(candidates := own(TRAIN), part, corpus, partition, seed)
+        if partition.hold_out != "random":
+            keep_copies_together(corpus, candidates.rows, part)
     if partition.unseen_fraction:
         is_unseen = np.isin(owner, unseen_clients(own(TRAIN).sizes, corpus, partition, seed))
         part[is_unseen & (part != LEFT_OUT)] = _UNSEEN
+        if partition.hold_out != "random":
+            part[copies_at_unseen_clients(corpus, own(TRAIN).rows, own(_UNSEEN).rows)] = LEFT_OUT
     train = own(TRAIN)
     weights = train.sizes if experiment.algorithm.weights == "samples" else train.sizes > 0
     if isinstance(data, Quadratic) and data.weights:

@@ -1,40 +1,37 @@
 """Holding samples and clients out of training, so that nothing of them is trained on."""
 
 import logging
-import math
 
 import numpy as np
 
 from mpifed import ragged
 from mpifed.data.corpus import Corpus
-from mpifed.data.identity import inputs_of
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
 from mpifed.data.windows import overlapping
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Natural, Partition
 from mpifed.ragged import Array, Groups
-from mpifed.randomness import Purpose, derive, generator, shuffles
+from mpifed.randomness import Purpose, derive, shuffles
 
 log = logging.getLogger(__name__)
-_MANY_COPIES = 0.1
-_FEWEST_DISTINCT, _MOST_PROBED = 50, 256
-_SPARE_BITS = 16
+_LARGE_SHARE = 0.25
 
 
 def hold_out(train: Groups, part: Array, corpus: Corpus, partition: Partition, seed: int) -> None:
     """It marks the test and validation samples in `part`, and those that must then be left out."""
-    takes_last = partition.hold_out == "last" or (partition.hold_out == "auto" and corpus.windows.reach)
-    sizes = train.sizes
-    if takes_last:
-        _mark(train, np.repeat(sizes - 1, sizes) - ragged.positions(sizes), part, partition)
-    else:
+    sizes, has_windows = train.sizes, bool(corpus.windows.reach)
+    if partition.hold_out == "random" or (partition.hold_out == "auto" and not has_windows):
         _mark(train, shuffles(derive(seed, Purpose.HOLD_OUT, np.arange(len(sizes))), sizes), part, partition)
-    if takes_last and corpus.windows.reach:
+        if has_windows:
+            log.warning('The samples are sliding windows, so those held out at "random" overlap those that train.')
+        return
+    _mark(train, _places_from_the_end(sizes), part, partition)
+    if partition.hold_out == "auto" and _takes_whole_classes(train.rows, part, corpus):
+        log.info("The samples come class by class, so the end of each class is held out.")
+        part[train.rows] = TRAIN
+        _mark(train, _places_from_the_ends_of_classes(train, corpus), part, partition)
+    if has_windows:
         _leave_out_overlaps(train.rows, part, corpus)
-    elif corpus.windows.reach:
-        log.warning('The samples are sliding windows, so those held out at "random" overlap those that train.')
-    if partition.hold_out != "random":
-        _leave_out_copies(train.rows, part, corpus)
 
 
 def unseen_clients(sizes: Array, corpus: Corpus, partition: Partition, seed: int) -> Array:
@@ -48,6 +45,32 @@ def unseen_clients(sizes: Array, corpus: Corpus, partition: Partition, seed: int
             "clients alike. Give the data clients of its own, or remove partition.unseen_fraction."
         )
     return members[np.argsort(derive(seed, Purpose.UNSEEN, members))[:count]]
+
+
+def _places_from_the_end(sizes: Array) -> Array:
+    return np.asarray(np.repeat(sizes - 1, sizes) - ragged.positions(sizes))
+
+
+def _places_from_the_ends_of_classes(train: Groups, corpus: Corpus) -> Array:
+    """Ordered by how near the end of its class each sample is, a client's first places are an even mix."""
+    client = ragged.owners(train.sizes)
+    group = client * corpus.outputs + corpus.y[train.rows]
+    counts = np.unique(group, return_counts=True)[1]
+    nearness = np.empty(len(group))
+    nearness[np.argsort(group, kind="stable")] = (_places_from_the_end(counts) + 0.5) / np.repeat(counts, counts)
+    places = np.empty(len(group), np.int64)
+    places[np.lexsort((nearness, client))] = ragged.positions(train.sizes)
+    return places
+
+
+def _takes_whole_classes(rows: Array, part: Array, corpus: Corpus) -> bool:
+    """As when each person records one activity after another, so that the last one would hardly be trained on."""
+    if corpus.classes is None:
+        return False
+    is_held = part[rows] != TRAIN
+    held, every = (np.bincount(corpus.y[some], minlength=corpus.outputs) for some in (rows[is_held], rows))
+    is_taken = held > every * (1 + is_held.mean()) / 2
+    return bool(held[is_taken].sum() >= _LARGE_SHARE * held.sum())
 
 
 def _mark(train: Groups, place: Array, part: Array, partition: Partition) -> None:
@@ -82,33 +105,3 @@ def _leave_out_overlaps(rows: Array, part: Array, corpus: Corpus) -> None:
         "The samples are sliding windows, so each client's last are held out. "
         f"{(part[rows] == LEFT_OUT).sum():,} that overlap those are left out."
     )
-
-
-def _leave_out_copies(rows: Array, part: Array, corpus: Corpus) -> None:
-    """As when a file has been read twice, or a rare class has been oversampled."""
-    train, held = rows[part[rows] == TRAIN], rows[np.isin(part[rows], (VALIDATION, TEST))]
-    is_copy = np.isin(corpus.identity[held], corpus.identity[train])
-    if is_copy.mean() < _MANY_COPIES or _may_repeat_by_chance(corpus, rows):
-        return
-    if set(part[held[~is_copy]].tolist()) != set(part[held].tolist()):
-        raise BadInput(
-            "Every test or validation sample is a copy of a training sample. Remove the copies from the data, or if "
-            'samples repeat by its nature, set partition.hold_out = "random".'
-        )
-    part[held[is_copy]] = LEFT_OUT
-    log.warning(
-        f"{is_copy.sum():,} of {len(held):,} held-out samples are copies of training samples, and are not scored. "
-        'If samples repeat by the data\'s nature, set partition.hold_out = "random".'
-    )
-
-
-def _may_repeat_by_chance(corpus: Corpus, rows: Array) -> bool:
-    """They do if the inputs take few values. Stock phrases do too."""
-    distinct = rows[np.unique(inputs_of(corpus.identity[rows]), return_index=True)[1]]
-    # Copies agree in their labels, and samples that merely look alike often do not.
-    disagreements = len(np.unique(corpus.identity[rows])) - len(distinct)
-    if len(distinct) < _FEWEST_DISTINCT or disagreements > _MANY_COPIES * len(distinct) or corpus.task == "tokens":
-        return True
-    probed = corpus.x[generator(0).permutation(distinct)[:_MOST_PROBED]]
-    collisions = (probed[1:] == probed[:-1]).mean(axis=0).clip(min=1 / len(probed))
-    return bool(-np.log2(collisions).sum() < 2 * math.log2(len(rows)) + _SPARE_BITS)

@@ -1,10 +1,11 @@
 """Knowing a sample by its content, so that one that has trained a model is never taken for a new one.
 
 An identity is 64 bits: 56 of the inputs, and 8 of the label. It does not depend on the sample's place in its file, the
-order of the columns, the vocabulary's numbering, the padding or `run.dtype`. Checkpoints hold them, so the recipe never
+order of the columns, the tokenizer, the padding or `run.dtype`. Checkpoints hold them, so the recipe never
 changes.
 """
 
+import hashlib
 import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,16 +27,26 @@ _FEW_REPEATS = 0.1
 Fields = Sequence[tuple[str, Sequence[int], str]]
 
 
-def identities(x: Array, targets: Targets, fields: Fields, encoding: Mapping[str, Any]) -> Array:
+def identities(contents: Array, targets: Targets) -> Array:
+    return np.asarray(derive(contents, 0) << _LABEL_BITS | _of_labels(targets) % 2**_LABEL_BITS)
+
+
+def of_numbers(x: Array, fields: Fields, encoding: Mapping[str, Any]) -> Array:
+    """A hash of each sample's inputs, to which zeros add nothing."""
     x = x.reshape(len(x), -1)
     weights = _column_weights(x.shape[1], fields, encoding)
-    words = _hashed(encoding["vocabulary"]) if "vocabulary" in encoding else None
-    if words is not None:
-        words[0] = 0  # padding adds nothing
     rows = max(_VALUES_AT_ONCE // x.shape[1], 1)
-    pieces = (x[first : first + rows] for first in range(0, len(x), rows))
-    inputs = np.concatenate([(_bits(piece) if words is None else words[piece]) @ weights for piece in pieces])
-    return np.asarray(derive(inputs, 0) << _LABEL_BITS | _of_labels(targets) % 2**_LABEL_BITS)
+    return np.concatenate([_bits(x[first : first + rows]) @ weights for first in range(0, len(x), rows)])
+
+
+def of_texts(texts: Iterable[str]) -> Array:
+    digests = (hashlib.blake2b(text.strip().encode(errors="replace"), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def digest_of(samples: Array) -> str:
+    """Of their inputs, in any order."""
+    return f"{int(inputs_of(samples).sum()):016x}"
 
 
 def same_inputs(samples: Array, known: Array) -> Array:
@@ -85,7 +96,7 @@ def _repeated_share(samples: Array) -> float:
 def _column_weights(width: int, fields: Fields, encoding: Mapping[str, Any]) -> Array:
     """A table's columns go by their names, and all others by their places within their input."""
     names = encoding.get("columns") or encoding.get("inputs") or ()
-    if len(names) == len(set(names)) == width and "tokens" not in encoding:
+    if len(names) == len(set(names)) == width:
         return _hashed(map(column_key, names)) | 1
     sizes = {name: math.prod(shape) for name, shape, _ in fields} or {"": width}
     keys = _hashed(sizes).tolist()

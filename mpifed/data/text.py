@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mpifed.data.hub_tokens import HubTokenizer
+from mpifed.data.identity import of_texts
 from mpifed.data.labels import UNLABELLED
 from mpifed.data.samples import Samples, Source, as_fields, padded_rows
 from mpifed.data.splits import TRAIN
@@ -84,6 +85,7 @@ class _Tokenizer:
         self._encoding |= {"tokenizer": self._name, "predicts_next": self._predicts}
 
     def encoded(self, samples: Samples, spelling: Array | None) -> TextSamples:
+        contents = of_texts(unicodedata.normalize("NFC", text) for text in samples.x.tolist())
         whole = self._rows(self._texts(samples)) if len(samples.y) else []
         rows = [self._cut(row) for row in whole]
         lengths = np.array([len(row) for row in rows], np.int64)
@@ -100,12 +102,12 @@ class _Tokenizer:
             samples, rows = samples.only(lengths > 1), [row for row in rows if len(row) > 1]
             samples = dataclasses.replace(samples, y=padded_rows([row[1:] for row in rows], UNLABELLED))
             rows = [row[:-1] for row in rows]
-            spelling = None if spelling is None else spelling[lengths > 1]
+            contents, spelling = contents[lengths > 1], None if spelling is None else spelling[lengths > 1]
         x = padded_rows(rows, 0).astype(np.int32)
         if self._hub:
             x = as_fields({"input_ids": x, "attention_mask": padded_rows([[1] * len(row) for row in rows], 0)})
         samples = dataclasses.replace(samples, x=x, may_pad=True, is_padded=True, encoding=self._encoding, notes=notes)
-        return TextSamples(**vars(samples), spelling=spelling)
+        return TextSamples(**vars(samples), contents=contents, spelling=spelling)
 
     def _texts(self, samples: Samples) -> list[str]:
         texts = samples.x + samples.y if self._predicts and samples.label_goes_on else samples.x

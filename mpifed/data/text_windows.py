@@ -3,7 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from mpifed.ragged import Array
 
 @dataclass(frozen=True)
 class TextSamples(Samples):
+    contents: Array = field(kw_only=True)
+    """A hash of each whole text."""
     spelling: Array | None = None
     """A byte for each character or word of a text, if most texts have equally many."""
 

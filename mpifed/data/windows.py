@@ -4,6 +4,7 @@ The shift is sought in a sample's values laid flat. It need not hold for all of 
 and beside columns that are no part of the window.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,9 +16,11 @@ from mpifed.randomness import generator
 _FEWEST_PAIRS, _MOST_PAIRS = 8, 256
 _VALUES_AT_ONCE = 2**22
 _ANCHORS = 12
+_MOST_TURNS = 512
+_MOST_CYCLING = 3
 _TIMES_CHANCE = 5
 _SMALLEST_SHARE = 0.04
-"""Of all samples, that must belong to clients with windows."""
+"""Of all samples, that must belong to series of windows."""
 
 
 class Windows(NamedTuple):
@@ -53,8 +56,39 @@ class _Shift:
 
 
 def find_windows(x: Array, rows: Array, owner: Array) -> Windows:
-    """`rows` are those to look at: client after client, each in its own order."""
+    """Among `rows`, which are in the order of the file."""
     x = x.reshape(len(x), -1)
+    for series in _ways_into_series(x, rows, owner):
+        windows = _windows_within(x, rows[np.argsort(series[rows], kind="stable")], series)
+        if windows.reach:
+            return windows
+    return NO_WINDOWS
+
+
+def _ways_into_series(x: Array, rows: Array, owner: Array) -> Iterator[Array]:
+    """Each sample's series: one for all, its client's, or one of several that take turns, as in a log of machines."""
+    groupings = [np.zeros_like(owner), *[owner] * bool(np.ptp(owner))]
+    yield from groupings
+    for group in groupings:
+        ordered = rows[np.argsort(group[rows], kind="stable")]
+        if (turns := _likeliest_lag(x, ordered)) > 1:
+            series = np.zeros_like(owner)
+            series[ordered] = group[ordered] * turns + np.arange(len(ordered)) % turns
+            yield series
+
+
+def _likeliest_lag(x: Array, rows: Array) -> int:
+    """How far back the sample lies that shares most values with a given one."""
+    longest = min(_MOST_TURNS, len(rows) // _FEWEST_PAIRS, _VALUES_AT_ONCE // x.shape[1] // _FEWEST_PAIRS)
+    shared = np.zeros(longest + 1)
+    for place in np.linspace(longest, len(rows) - 1, _FEWEST_PAIRS).astype(int).tolist() if longest > 1 else ():
+        values = x[rows[place], :: max(x.shape[1] // _ANCHORS, 1)]
+        shared[1:] += np.isin(x[rows[place - longest : place][::-1]], values).sum(axis=1)
+    return int(shared.argmax())
+
+
+def _windows_within(x: Array, rows: Array, owner: Array) -> Windows:
+    """`rows` go series after series, and `owner` tells each sample's."""
     later = np.flatnonzero(owner[rows[1:]] == owner[rows[:-1]]) + 1
     if len(later) < _FEWEST_PAIRS:
         return NO_WINDOWS
@@ -68,7 +102,7 @@ def find_windows(x: Array, rows: Array, owner: Array) -> Windows:
     for piece in np.array_split(later, -(-len(later) * x.shape[1] // _VALUES_AT_ONCE)):
         before, after = _pairs(x, rows, piece)
         strides[piece], moves[piece] = _strides_between(before, after, multiples), shift.moves(before, after)
-    if not _some_clients_slide(owner[rows], moves, strides == 1):
+    if not _some_series_slide(owner[rows], moves, strides == 1):
         return NO_WINDOWS
     places = np.zeros(len(x), np.int64)
     places[rows] = strides.cumsum()
@@ -96,8 +130,20 @@ def _likely_shift(before: Array, after: Array) -> _Shift | None:
     shift = _Shift(stride, positions[agreement > agreement.max() / 2])
     if not stride or len(shift.positions) < max(2, min(len(positions) / 2, width / 5)):
         return None
+    if _is_a_category(after[:, shift.positions]):
+        is_flag = np.isin(before, (0, 1)).all(axis=0) & np.isin(after, (0, 1)).all(axis=0)
+        return (
+            _likely_shift(np.where(is_flag, 0, before), np.where(is_flag, 0, after))
+            if after[:, is_flag].any()
+            else None
+        )
     rate, chance = ((shift.holds(one, after) & shift.moves(one, after)).mean() for one in (before, unrelated))
     return shift if rate > max(_SMALLEST_SHARE, _TIMES_CHANCE * chance) else None
+
+
+def _is_a_category(values: Array) -> bool:
+    """One that cycles down the file, such as the hour, moves its 1 along its one-hot columns."""
+    return bool(np.isin(values, (0, 1)).all() and np.median(values.sum(axis=1)) <= _MOST_CYCLING)
 
 
 def _likeliest_stride(before: Array, unrelated: Array, after: Array) -> int:
@@ -122,7 +168,7 @@ def _strides_between(before: Array, after: Array, multiples: list[_Shift]) -> Ar
     return strides
 
 
-def _some_clients_slide(owner: Array, moves: Array, follows: Array) -> bool:
-    client = np.unique(owner, return_inverse=True)[1]
-    slides = 2 * np.bincount(client, moves & follows) > np.bincount(client, moves)
-    return bool(slides[client].mean() > _SMALLEST_SHARE)
+def _some_series_slide(owner: Array, moves: Array, follows: Array) -> bool:
+    series = np.unique(owner, return_inverse=True)[1]
+    slides = 2 * np.bincount(series, moves & follows) > np.bincount(series, moves)
+    return bool(slides[series].mean() > _SMALLEST_SHARE)

@@ -105,7 +105,7 @@ class Archive:
             "module": describe_extras(problem.model.module),
             "labels": json.dumps(corpus.classes),
             "encoding": json.dumps(corpus.encoding),
-            "samples": json.dumps(samples),
+            "samples": json.dumps(samples | {"digests": problem.federation.sample_digests()}),
             "places": json.dumps(problem.model.layout.places),
             **self._export_attributes,
             "input_scale": corpus.scale,

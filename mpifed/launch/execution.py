@@ -19,7 +19,7 @@ from mpifed.launch.provenance import describe_launch
 from mpifed.launch.quiet import silenced
 from mpifed.launch.recorder import Recorder
 from mpifed.launch.reproducibility import lacks_deterministic_kernel, reproducibly
-from mpifed.launch.resuming import Earlier, earlier_vocabulary, find_earlier, with_earlier_engine
+from mpifed.launch.resuming import Earlier, encoded_otherwise, find_earlier, with_earlier_engine
 from mpifed.launch.round_loop import Launch, run_rounds
 from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.devices import with_gpu_sharers
@@ -96,12 +96,13 @@ def prepared(experiment: Experiment, out: Path, world: World, options: Options) 
         world.on_root(events.check_installed)
     set_up_with = partial(set_up, experiment, world, loading=options.stopper.at_once, entries=options.entries)
     problem = set_up_with()
-    if "vocabulary" not in problem.federation.corpus.encoding or options.overwrite:
+    may_differ = experiment.model.init or "vocabulary" in problem.federation.corpus.encoding
+    if not may_differ or options.overwrite:
         return problem
-    if not (vocabulary := world.on_root(lambda: earlier_vocabulary(out, problem.federation))):
+    if not (own := world.on_root(lambda: encoded_otherwise(out, problem.federation))):
         return problem
     with silenced():  # what there is to say has just been said
-        return set_up_with(vocabulary=vocabulary)
+        return set_up_with(own=own)
 
 
 def inspect_folder(out: Path, problem: Problem, world: World, options: Options) -> tuple[Fingerprints, Earlier | None]:

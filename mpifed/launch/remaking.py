@@ -65,11 +65,10 @@ def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]
     draft.apply(with_defaults(json.loads(checkpoint.attributes["config"])), Path.cwd())
     draft.apply({"run": {"device": "auto", "cuda_aware": False}}, Path.cwd())
     experiment = draft.finish()
-    vocabulary = json.loads(checkpoint.attributes["encoding"]).get("vocabulary")
     with reproducibly(experiment, World()):
         try:
             with silenced():
-                problem = set_up(experiment, World(), vocabulary=vocabulary)
+                problem = set_up(experiment, World(), own=checkpoint)
         except BadInput as error:
             raise BadInput(f"{subject} are not in the checkpoint, and must be made again. {error}") from error
         stored = json.loads(checkpoint.attributes["fingerprints"])

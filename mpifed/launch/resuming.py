@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mpifed.data.federation import Federation
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput, abridged
@@ -117,8 +119,8 @@ def written_before_requeue(out: Path) -> bool:
         return False
 
 
-def earlier_vocabulary(folder: Path, federation: Federation) -> list[str] | None:
-    """The checkpoint's, if it differs for the same samples. An earlier release took words from held-out ones too."""
+def encoded_otherwise(folder: Path, federation: Federation) -> Checkpoint | None:
+    """The checkpoint, if it has another vocabulary or scaling for the same samples, as one of version 1.0.0 may."""
     try:
         with silenced():
             checkpoint = latest_checkpoint(folder, {})
@@ -127,10 +129,15 @@ def earlier_vocabulary(folder: Path, federation: Federation) -> list[str] | None
     if checkpoint is None:
         return None
     stored = json.loads(checkpoint.attributes["fingerprints"])
-    if (stored.get("the data"), stored["the data's split"]) != (federation.corpus.digest, federation.split_digest()):
+    if (
+        stored["the data"] not in (None, federation.corpus.digest)
+        or stored["the data's split"] != federation.split_digest()
+    ):
         return None
-    vocabulary: list[str] | None = json.loads(checkpoint.attributes["encoding"]).get("vocabulary")
-    return None if vocabulary == federation.corpus.encoding["vocabulary"] else vocabulary
+    vocabulary = json.loads(checkpoint.attributes["encoding"]).get("vocabulary")
+    has_same_words = vocabulary == federation.corpus.encoding.get("vocabulary")
+    has_same_scaling = np.array_equal(checkpoint.arrays["input_mean"], federation.standardization[0])
+    return None if has_same_words and has_same_scaling else checkpoint
 
 
 def with_earlier_engine(problem: Problem, header: Header) -> Problem:

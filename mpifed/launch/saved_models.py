@@ -25,6 +25,7 @@ def save_model(checkpoint: Checkpoint, client: str | None, file: Path) -> None:
     fingerprints = json.loads(attributes["fingerprints"])
     inputs = {
         "fingerprints": {name: fingerprints[name] for name in ("the data", "the data's split")},
+        "digests": json.loads(attributes["samples"]).get("digests"),
         "input_scale": float(attributes["input_scale"]),
         "input_mean": arrays["input_mean"].tolist(),
         "input_deviation": arrays["input_deviation"].tolist(),

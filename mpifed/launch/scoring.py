@@ -45,8 +45,10 @@ from mpifed.storage.reading import read_columns
 log = logging.getLogger(__name__)
 
 
-def score_saved_model(place: Path, overrides: Sequence[str], best: bool, accepts: bool = False) -> dict[str, float]:
-    """Under the names of the columns of /rounds, with the model's round first. With `accepts`, the code may have changed."""
+def score_saved_model(
+    place: Path, overrides: Sequence[str], best: bool, accepts_changes: bool = False
+) -> dict[str, float]:
+    """Under the names of the columns of /rounds, with the model's round first."""
     latest = checkpoint_in(place)
     checkpoint, given = latest.best() if best else latest, parse_overrides(overrides)
     stored, draft = with_defaults(json.loads(checkpoint.attributes["config"])), Draft()
@@ -56,7 +58,7 @@ def score_saved_model(place: Path, overrides: Sequence[str], best: bool, accepts
     for layer in (stored, anywhere, given):
         draft.apply(layer, Path.cwd())
     with reproducibly(experiment := draft.finish(), World()):
-        if not accepts:
+        if not accepts_changes:
             _check_code(experiment, checkpoint)
         try:
             scores = _scores(experiment, stored, checkpoint, is_latest=checkpoint.round == latest.round)
@@ -139,8 +141,7 @@ def _converted(settings: dict[str, Any], learned: Learned) -> Corpus:
 
 
 def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:
-    vocabulary = json.loads(checkpoint.attributes["encoding"]).get("vocabulary")
-    problem = set_up(experiment, World(), vocabulary=vocabulary)
+    problem = set_up(experiment, World(), own=checkpoint)
     worker, holders = _worker(problem, checkpoint, "the data's split"), checkpoint.holders[:, 0]
     state, clients = (
         State.from_checkpoint(checkpoint, problem),

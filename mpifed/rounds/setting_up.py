@@ -30,6 +30,7 @@ from mpifed.schedule.factory import Devices, Schedule, make_schedule, planned_ro
 from mpifed.schedule.work import Costs
 from mpifed.stages.attacks import taught_labels
 from mpifed.stages.factory import make_pipeline
+from mpifed.storage.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -43,11 +44,11 @@ def set_up(
     device: str | None = None,
     loading: Loading = nullcontext,
     entries: dict[str, Path] | None = None,
-    vocabulary: list[str] | None = None,
+    own: Checkpoint | None = None,
 ) -> Problem:
     """Every refusal that needs the data or the model happens here, on all ranks together.
 
-    `vocabulary` is that of the run's checkpoint, if it has one.
+    The samples are encoded as in the run's `own` checkpoint, if it is given.
     """
     with world.together():
         chosen = choose_device(device or experiment.run.device, world.local_rank, *visible_accelerators())
@@ -56,7 +57,7 @@ def set_up(
     _, corpus = shared_corpus(experiment, world, loading, {} if entries is None else entries)
     with world.together():
         experiment = with_partition_resolved(experiment, corpus)
-        federation = federation_for(experiment, corpus, vocabulary)
+        federation = federation_for(experiment, corpus, own)
 
     def read_once() -> tuple[tuple[Array, Array], Devices]:
         with loading():
