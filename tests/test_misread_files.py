@@ -183,7 +183,12 @@ def test_a_last_row_that_only_resembles_a_total_is_a_sample():
 def test_a_lone_quote_swallows_no_rows(separator, closing):
     texts = ["fine", '"so it began', "well", "so so", closing or "last", "over"]
     lines = [f"text{separator}label", *(f"{text}{separator}{row % 2}" for row, text in enumerate(texts))]
-    corpus = read(write("\n".join(lines)), text="text", tokenizer="characters")
+    path = write("\n".join(lines))
+    if separator == "," and closing.endswith('"'):  # by CSV's rules, this is also one valid cell
+        with pytest.raises(BadInput, match="line 3: a quote opens a cell"):
+            read(path, text="text")
+        return
+    corpus = read(path, text="text", tokenizer="characters")
     assert (corpus.x > 0).sum(axis=1).tolist() == list(map(len, texts))
 
 

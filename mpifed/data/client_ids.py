@@ -14,6 +14,8 @@ from mpifed.files.numbers import marks_a_gap
 from mpifed.ragged import Array
 
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
+_WORD = re.compile(r".{,3}|[^a-z]*|[^A-Z]*|[A-Z]?[a-z]{3}.*|[a-z]?([A-Z][a-z]+)+\d*")
+"""Letter case as people write it: `NORTH`, `siteA` or `McKay`, but not `aB3x`."""
 
 
 def number_clients(ids: Array) -> tuple[Array, Array]:
@@ -31,7 +33,7 @@ def number_clients(ids: Array) -> tuple[Array, Array]:
 def with_one_spelling(source: Source) -> Source:
     """Where each sample has its own client id, a gap is refused, and each client keeps the spelling that comes first.
 
-    The name of a file or of one of LEAF's users is no slip, and stays as it is.
+    The name of a file or of one of LEAF's users is no slip, and stays as it is. So does a generated id.
     """
 
     def read() -> Iterator[Samples]:
@@ -44,15 +46,23 @@ def with_one_spelling(source: Source) -> Source:
     return replace(source, read=read)
 
 
+def _is_opaque(word: str) -> bool:
+    return not all(map(_WORD.fullmatch, re.findall(r"[^\W_]+", word)))
+
+
 def _respelled(samples: Samples, ids: Array, spellings: dict[str, str]) -> Samples:
     words, rows, places = np.unique(ids, return_index=True, return_inverse=True)
     chosen = words.tolist()
+    # Among many generated ids, some look like words by chance.
+    are_opaque = 4 * sum(map(_is_opaque, chosen)) > len(chosen)
     notes = []
     for place in np.argsort(rows).tolist():
         word = chosen[place]
         if marks_a_gap(word):
             problem = f"the client is {word!r}, which marks a gap. Give the sample a client, or rename that client."
             raise samples.error(int(rows[place]), problem)
+        if are_opaque or _is_opaque(word):
+            continue
         chosen[place] = spellings.setdefault(without_spelling(word), word)
         if chosen[place] != word:
             notes.append(f"The clients {chosen[place]!r} and {word!r} are taken for one.")

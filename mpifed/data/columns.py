@@ -13,13 +13,14 @@ from mpifed.data.samples import Samples, Source, as_fields, fields_of
 from mpifed.data.words import as_text
 from mpifed.errors import BadInput, abridged, fitting_in_memory, in_bytes, suggestion
 from mpifed.experiment.data import Tabular
-from mpifed.files.numbers import NumberReader, as_number, is_amount, marks_a_gap
+from mpifed.files.numbers import NumberReader, as_number, is_amount, marks_a_gap, plain_numbers
 from mpifed.files.sheet import column_key
 from mpifed.ragged import Array
 
 FOR_GAPS = 'Fill it in, or set data.missing to "drop" or "mean".'
 _MOST_CATEGORIES = 10_000
-_FEW_AMOUNTS = 10
+_FEW_AMOUNTS, _MANY_AMOUNTS = 10, 100
+_ROWS_FOR_EACH_GRADE = 5
 _MANY_CATEGORIES = 1000
 _MOST_ONE_HOT_VALUES = 2**28
 _VALUES_AT_ONCE = 2**22
@@ -142,12 +143,15 @@ def _categorical(settings: Tabular, names: Sequence[str], portions: Sequence[Sam
 
 def _holds_words(name: str, portions: Sequence[Samples]) -> bool:
     columns = [(samples, samples.x[name]) for samples in portions if samples.x[name].dtype.kind == "U"]
-    cells = {cell for _, column in columns for cell in np.unique(column).tolist() if not marks_a_gap(cell)}
+    cells = {cell for _, column in columns for cell in column.ravel().tolist()}
+    if plain_numbers(list(cells - {""})) is not None:
+        return False
+    cells = {cell for cell in cells if not marks_a_gap(cell)}
     words = sorted(cell for cell in cells if math.isnan(as_number(cell)))
     amounts = [word for word in words if is_amount(word)]
     if 2 * len(words) < len(cells):
         suspects, problem = words, "where it mostly holds numbers. Fix the cell"
-    elif len(cells) > _FEW_AMOUNTS and 2 * len(amounts) > len(words):
+    elif 2 * len(amounts) > len(words) and not _are_grades(cells, sum(len(column) for _, column in columns)):
         suspects, problem = amounts, "which looks like an amount. Write plain numbers"
     else:
         return bool(words)
@@ -158,6 +162,13 @@ def _holds_words(name: str, portions: Sequence[Samples]) -> bool:
                 f"{name} is {str(column[found][0])[:40]!r}, {problem}, or list the columns in data.categorical.",
             )
     return bool(words)
+
+
+def _are_grades(amounts: Collection[str], rows: int) -> bool:
+    """Sizes such as `8 GB` come in a few grades that repeat, while prices and weights do not."""
+    have_units = 2 * sum(any(map(str.isalpha, amount)) for amount in amounts) > len(amounts)
+    repeat = len(amounts) <= min(_MANY_AMOUNTS, rows / _ROWS_FOR_EACH_GRADE)
+    return len(amounts) <= _FEW_AMOUNTS or (have_units and repeat)
 
 
 def _typed(samples: Samples, categorical: Collection[str], missing: str) -> Samples:

@@ -16,6 +16,7 @@ UNLABELLED = -100
 """As in torch's losses."""
 _MANY_CLASSES = 20
 _FEW_LETTERS = 3
+_FEW_SAMPLES = 5
 _FOR_REGRESSION = 'For regression set model.task = "regression".'
 
 
@@ -74,7 +75,7 @@ def _classes(y: Array, trains: Array, complaints: Complaints) -> tuple[Array, li
     if is_text and not _is_alphabet(labels):
         gaps = _gaps_among(labels)
         _check_words(labels, places, gaps, complaints)
-        labels, places = _in_one_spelling(labels, places, complaints)
+        labels, places = _in_one_spelling(labels, places, gaps, complaints)
         is_gap = np.array([label in gaps for label in labels])
     values = np.array([as_number(label) for label in labels] if is_text else labels, np.float64)
     is_trained = np.bincount(places[trains], minlength=len(labels)) > 0
@@ -140,10 +141,12 @@ def _check_words(labels: list[str], places: Array, gaps: set[str], complaints: C
             )
 
 
-def _in_one_spelling(labels: list[str], places: Array, complaints: Complaints) -> tuple[list[str], Array]:
+def _in_one_spelling(
+    labels: list[str], places: Array, gaps: set[str], complaints: Complaints
+) -> tuple[list[str], Array]:
     """A class keeps the spelling that sorts first."""
-    spellings: dict[str, str] = {}
-    chosen = [spellings.setdefault(without_spelling(label), label) for label in labels]
+    spellings: dict[tuple[bool, str], str] = {}
+    chosen = [spellings.setdefault((label in gaps, without_spelling(label)), label) for label in labels]
     for place, (label, spelling) in enumerate(zip(labels, chosen, strict=True)):
         if label != spelling:
             problem = f"{spelling!r} and {label!r} are taken for one class. If they are two, list all in data.classes."
@@ -159,7 +162,8 @@ def refuse_amounts(classes: list[Any], numbers: Array, complaints: Complaints) -
     counts = np.bincount(numbers[numbers >= 0])
     are_scattered = isinstance(classes[0], int) and classes[-1] - classes[0] > 2 * len(classes)
     are_rare = counts.mean() < 2 or (are_scattered and (counts.mean() < 20 or np.mean(counts == 1) > 0.1))
-    if are_rare:
+    are_balanced = counts.min() >= _FEW_SAMPLES and counts.max() <= 2 * counts.min()  # as ten photos of each person
+    if are_rare and not are_balanced:
         raise complaints.error(
             0,
             f"the {counts.sum():,} labels would make {len(classes):,} classes, from {classes[0]!r:.40} to "

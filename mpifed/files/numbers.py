@@ -24,7 +24,8 @@ def marks_a_gap(word: str) -> bool:
 
 def marks_no_answer(word: str) -> bool:
     """Like `marks_a_gap`, but without the words that may be answers, as in none, mild and severe."""
-    return marks_a_gap(word) and word.strip().casefold() not in ("none", "-", "inf", "-inf")
+    is_sodium = word.strip() == "Na"
+    return marks_a_gap(word) and not is_sodium and word.strip().casefold() not in ("none", "-", "inf", "-inf")
 
 
 def is_amount(cell: str) -> bool:
@@ -40,6 +41,14 @@ def as_number(cell: str) -> float:
     except ValueError:
         return math.nan
     return value if math.isfinite(value) and "_" not in cell else math.nan
+
+
+def plain_numbers(cells: list[str]) -> Array | None:
+    """Much quicker than `as_number`, if all cells are finite numbers without a decimal comma."""
+    with contextlib.suppress(ValueError):
+        if np.isfinite(values := np.array(cells, np.float64)).all() and "_" not in "".join(cells):
+            return values
+    return None
 
 
 class NumberReader:
@@ -60,9 +69,8 @@ class NumberReader:
                     self._first_seen.setdefault(mark, (int(places[number // cells.shape[1]]), cell.strip()))
                     if not has_commas:
                         break
-        with contextlib.suppress(ValueError):
-            if "_" not in joined and np.isfinite(values := np.array(flat, np.float64)).all():
-                return values.reshape(cells.shape)
+        if (values := plain_numbers(flat)) is not None:
+            return values.reshape(cells.shape)
         return np.array([as_number(cell) for cell in flat], np.float64).reshape(cells.shape)
 
     def check_decimal_marks(self) -> None:

@@ -6,6 +6,7 @@ columns, padding and letter case are passed over. Anything doubtful is refused b
 
 import contextlib
 import csv
+import functools
 import io
 import math
 import re
@@ -32,6 +33,7 @@ _HEADER_WITHIN = 50
 _CELLS_AT_ONCE, _ROWS_IN_CACHE = 2**20, 2**11
 
 
+@functools.lru_cache(maxsize=2**16)
 def column_key(name: str) -> str:
     """What is left of a column's name when case and spacing are ignored."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())

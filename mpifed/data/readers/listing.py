@@ -1,24 +1,19 @@
 """The files of a folder that may be data, and notes that name all the others."""
 
-import filecmp
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mpifed.data.readers.copies import is_copy
 from mpifed.errors import abridged, reading_file
 
 _HIDDEN = re.compile(
-    r"[.~].*|.*~|#.*#|.*\.(bak|backup|orig|old|swp|tmp)(\.\w+)?"
+    r"[.~].*|.*~|#.*#|.*\.(backup|old|(bak|orig|swp|tmp)(\.\w+)?)"
     r"|__macosx|__pycache__|@eadir|#recycle|\$recycle\.bin|lost\+found|_temporary|_delta_log",
     re.IGNORECASE | re.DOTALL,
 )
-_COPY = re.compile(
-    r"^copy of |[ _-]+(copy|kopie|copie|copia|backup)([ _-]?\(?\d+\)?)?$| \([^)]*(copy|conflict)[^)]*\)$|-checkpoint$",
-    re.IGNORECASE,
-)
-_NUMBERED = re.compile(r" ?\(\d+\)$| \d$")
 _FEW_FILES = 3
 
 
@@ -69,23 +64,10 @@ def list_folder(root: Path, deep: bool = True) -> Listing:
         visited.add(folder.resolve())
         with reading_file(folder, f"Cannot list {folder}", "Check data.path."):
             for entry in sorted(folder.iterdir()):
-                if _HIDDEN.fullmatch(entry.name) or _is_copy(entry):
+                if _HIDDEN.fullmatch(entry.name) or is_copy(entry):
                     hidden.append(entry)
                 elif not (deep and entry.is_dir()):
                     files.append(entry)
                 else:
                     (links if entry.is_symlink() else folders).append(entry)
     return Listing(root, sorted(files), sorted(hidden))
-
-
-def _is_copy(path: Path) -> bool:
-    """Whether a file manager has named it after its neighbour, as in `visits - Copy.csv` or `visits (1).csv`."""
-    for mark in (_COPY, _NUMBERED):
-        stem = mark.sub("", path.stem)
-        if stem in ("", path.stem):
-            continue
-        original = path.with_name(stem + path.suffix)
-        # People also number different files in this way, so a number alone proves nothing.
-        if original.exists() and (mark is _COPY or filecmp.cmp(original, path, shallow=False)):
-            return True
-    return False

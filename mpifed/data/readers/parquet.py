@@ -11,7 +11,8 @@ import numpy as np
 
 from mpifed.data.labels import UNLABELLED
 from mpifed.data.readers.cells import may_end_in_summary, summaries_among, typed_rows
-from mpifed.data.readers.pictures import decoded, stacked
+from mpifed.data.readers.identifiers import is_named_like_a_measure
+from mpifed.data.readers.pictures import decoded, frame_notes, stacked
 from mpifed.data.readers.roles import FOR_DATES, Columns
 from mpifed.data.readers.table_files import TableFile
 from mpifed.data.readers.tables import Rows, summary_notes
@@ -32,7 +33,7 @@ def parquet_rows(file: TableFile, columns: Columns, blank: Samples) -> Iterator[
     path = file.path
     with reading_file(path, f"Cannot read {path}", "Get a fresh copy."), parquet.ParquetFile(path) as table:
         schema = table.schema_arrow
-        wanted = columns.meet(file, schema.names, _index_columns(schema))
+        wanted = columns.meet(file, schema.names, _row_names(table))
         by_key = {column_key(name): name for name in schema.names}
         stored = {name: name if name in schema.names else by_key[column_key(name)] for name in wanted}
         kinds = {name: schema.field(its).type for name, its in stored.items()}
@@ -43,6 +44,7 @@ def parquet_rows(file: TableFile, columns: Columns, blank: Samples) -> Iterator[
         summaries = _summaries(table, columns.labels)
         blank = replace(blank, may_be_grey=are_images, notes=summary_notes(blank.origin, "sample", summaries))
         first = 0
+        animated: list[str] = []
         for batch in table.iter_batches(_ROWS_AT_ONCE, columns=list(stored.values())):
             places = first + np.arange(batch.num_rows)
             first += batch.num_rows
@@ -50,17 +52,33 @@ def parquet_rows(file: TableFile, columns: Columns, blank: Samples) -> Iterator[
             if not is_sample.any():
                 continue
             rows = batch if is_sample.all() else batch.filter(is_sample)
-            cells = {name: _column(rows[its], f"{path}, column {name}", places[0]) for name, its in stored.items()}
+            cells = {
+                name: _column(rows[its], f"{path}, column {name}", places[0], animated) for name, its in stored.items()
+            }
             for name in set(columns.labels) & set(stored):
                 if _is_class_label(schema, stored[name]) and isinstance(labels := cells[name], np.ndarray):
                     cells[name] = np.where(labels < 0, UNLABELLED, labels)
-            yield typed_rows(columns, replace(blank, lines=places[is_sample], word="sample"), rows.num_rows, cells)
+            notes = [*blank.notes, *frame_notes(animated)]
+            animated.clear()
+            origin = replace(blank, lines=places[is_sample], word="sample", notes=notes)
+            yield typed_rows(columns, origin, rows.num_rows, cells)
 
 
-def _index_columns(schema: Any) -> list[str]:
-    """The columns in which pandas has stored its index."""
+def _row_names(table: Any) -> list[str]:
+    """The columns of pandas' index that only tell the rows apart. One with a name may also be an ordinary column."""
+    from pyarrow import types
+
+    schema = table.schema_arrow
     described = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in schema.names if name in described or name.startswith("__index_level_")]
+
+    def names_rows(name: str) -> bool:
+        if types.is_temporal(schema.field(name).type):
+            return True
+        return not is_named_like_a_measure(name) and len(table.read([name])[name].unique()) == table.metadata.num_rows
+
+    return [
+        name for name in schema.names if name.startswith("__index_level_") or (name in described and names_rows(name))
+    ]
 
 
 def _summaries(table: Any, labels: list[str]) -> list[int]:
@@ -83,12 +101,14 @@ def _is_class_label(schema: Any, column: str) -> bool:
     return bool(described.get("info", {}).get("features", {}).get(column, {}).get("_type") == "ClassLabel")
 
 
-def _column(column: Any, origin: str, first: int) -> list[Any] | Array:
+def _column(column: Any, origin: str, first: int, animated: list[str]) -> list[Any] | Array:
+    """Images of several frames are added to `animated`."""
     from pyarrow import types
 
     if types.is_struct(column.type) and not column.null_count:
         contents = enumerate(column.field("bytes").to_pylist(), start=first)
-        return stacked([decoded(io.BytesIO(content), f"{origin}, sample {row}") for row, content in contents], origin)
+        images = [decoded(io.BytesIO(content), f"{origin}, sample {row}", animated) for row, content in contents]
+        return stacked(images, origin)
     if types.is_temporal(column.type):
         return [None if cell is None else str(cell) for cell in column.to_pylist()]
     if types.is_primitive(column.type) and not column.null_count:

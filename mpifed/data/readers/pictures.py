@@ -19,19 +19,28 @@ _OTHER_IMAGES = (".jfif", ".jpe", ".jp2", ".jxl", ".heic", ".heif", ".avif", ".p
 _ANNOTATIONS = "_annotations.txt"
 
 
-def decoded(file: Path | IO[bytes], origin: str, size: tuple[int, int] | None = None) -> Array:
-    """Upright, and with the channels first. `size` is the height and the width."""
+def decoded(file: Path | IO[bytes], origin: str, animated: list[str], size: tuple[int, int] | None = None) -> Array:
+    """Upright, and with the channels first. `size` is the height and the width.
+
+    Of several frames it gives the first, and adds `origin` to `animated`.
+    """
     from PIL import Image, ImageOps
 
     with (
         blamed_on(f"{origin} is no image", "Store each image's encoded bytes, or remove it."),
         Image.open(file) as image,
     ):
+        if getattr(image, "is_animated", False) and image.format != "MPO":  # a camera's second frame is a preview
+            animated.append(origin)
         ImageOps.exif_transpose(image, in_place=True)
         is_deep = image.mode.startswith(("I", "F"))  # 16 bits or more, which a conversion would clip to 255
         plain = image if is_deep else image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
         pixels = np.asarray(plain.resize(size[::-1], Image.Resampling.BILINEAR) if size else plain)
     return np.atleast_3d(pixels).transpose(2, 0, 1)
+
+
+def frame_notes(animated: Sequence[str]) -> list[str]:
+    return [f"Left out: all frames but the first of {abridged(animated, 5)}."] * bool(animated)
 
 
 def stacked(images: list[Array], origin: str) -> Array:
@@ -49,8 +58,10 @@ def folder_source(settings: ImageFolder) -> Source:
 
     def read() -> Iterator[Samples]:
         first = None
+        animated: list[str] = []
+        last = next(reversed(files))
         for file, (part, label) in files.items():
-            image = decoded(file, str(file), size or None)
+            image = decoded(file, str(file), animated, size or None)
             if image.dtype != np.uint8:
                 if image.dtype.kind != "u":
                     raise BadInput(
@@ -59,7 +70,8 @@ def folder_source(settings: ImageFolder) -> Source:
                 image = (image / 257).astype(np.float32)
             if image.shape[1:] != (first := first or (file, image.shape[1:]))[1]:
                 raise BadInput(f"{file} is {image.shape[1:]}, but {first[0]} is {first[1]}. Set data.image_size.")
-            yield Samples(str(file), image[None], np.array([label]), part=part, may_be_grey=True)
+            frames = frame_notes(animated) if file == last else []
+            yield Samples(str(file), image[None], np.array([label]), part=part, may_be_grey=True, notes=frames)
 
     return Source(read, [*files, *annotations], notes, scale=1 / 255)
 

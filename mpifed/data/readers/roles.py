@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from mpifed.data.readers.identifiers import holds_dates, holds_numbered_dates, is_id, is_named_like_an_id
+from mpifed.data.readers.dates import holds_dates, holds_numbered_dates
+from mpifed.data.readers.identifiers import is_id, is_named_like_an_id, may_give_the_label_away
 from mpifed.data.readers.table_files import TableFile
 from mpifed.data.splits import PARTS
 from mpifed.errors import BadInput, MissingColumns, abridged, suggestion
@@ -25,7 +26,7 @@ class Columns:
         self.roles = [*self.labels, *filter(None, (settings.client, settings.split))]
         self.inputs = [settings.text] if settings.text else list(settings.features or ())
         self.suspects: list[str] = []
-        """Inputs that are named like ids. They may hold anything until `settle` has looked at them."""
+        """Columns that may hold anything: those named like ids, and after `settle` those that are ids."""
         self._chooses_inputs = not self.inputs
         self._is_first_file = True
         self._ids: list[str] = []
@@ -79,14 +80,22 @@ class Columns:
         if self.settings.text or not portions:
             return False
         ids = []
+        labels = [portion[self.labels[0]] for portion in portions if self.labels]
         for name in self.inputs:
             values = [portion[name] for portion in portions]
             self._refuse_dates(name, values)
-            if self._chooses_inputs and not self.is_categorical(name) and is_id(name, values):
+            if not self._chooses_inputs or self.is_categorical(name):
+                continue
+            if is_id(name, values):
                 ids.append(name)
-        has_changed = bool(ids or self.suspects)
+            elif may_give_the_label_away(name, values, labels):
+                raise BadInput(
+                    f"{self.settings.path}: the column {name} counts up by one, and the label goes with it. If it "
+                    "numbers the rows, name it in data.exclude. If it is an input, list the inputs in data.features."
+                )
+        has_changed = ids != self.suspects
         self._ids += ids
-        self.suspects = []
+        self.suspects = ids
         self.inputs = [name for name in self.inputs if name not in ids]
         self._require_inputs()
         return has_changed

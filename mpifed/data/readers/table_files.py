@@ -11,9 +11,10 @@ from urllib.parse import unquote
 
 from mpifed.data.readers.listing import list_folder
 from mpifed.data.splits import TEST, TRAIN, part_in_name, parts_of_files, speaks_of_several_splits, without_split
+from mpifed.data.words import words_of
 from mpifed.errors import BadInput, abridged, reading_file
 from mpifed.experiment.data import Tabular
-from mpifed.files.text import existing
+from mpifed.files.text import existing, read_text
 
 _SUFFIXES = {"csv": (".csv", ".tsv"), "jsonl": (".jsonl", ".ndjson", ".json"), "parquet": (".parquet",)}
 _ANY_TABLE = re.compile(
@@ -28,7 +29,10 @@ _DESCRIPTION = re.compile(
     r"|trace|checkpoint)(?![a-z])",
     re.IGNORECASE,
 )
+_MAY_BE_TEXT = re.compile(r"\.(txt|json)$", re.IGNORECASE)
+_ROW = re.compile(r"[\s\[+-]*[\d.]+[\s,;|]+[\d.+-].*|\S.*\t.*|[^{\s].*[,;|]\S.*|\[?\{.*\},?")
 _BYTES_TO_SORT_BY = 2**16
+_BYTES_OF_A_REMARK = 2**14
 _HIVE_GAP = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -106,12 +110,30 @@ def _refuse_other_types(files: Sequence[Path], tables: Sequence[Path], root: Pat
             others.append(file)
     others = [file for file in others if not speaks_of_several_splits(file.name)]
     wanted, _ = parts_of_files([*tables, *others], root, settings.client_per_file)
-    unread = [file.relative_to(root) for file in others if file in wanted]
+    unread = [file.relative_to(root) for file in others if file in wanted and not _is_a_remark(file, settings)]
     if unread:
         raise BadInput(
             f"{root} also holds {abridged(unread)}, which data.kind = {settings.kind} does not read. "
             f"Save each as *{_SUFFIXES[settings.kind][0]}, or move it out of data.path."
         )
+
+
+def _is_a_remark(file: Path, settings: Tabular) -> bool:
+    """Whether it is a short text, such as a script or a list of sources, with neither a header nor rows."""
+    if _ANY_TABLE.search(file.name) and not _MAY_BE_TEXT.search(file.name):
+        return False
+    if not file.is_file() or not 0 < file.stat().st_size <= _BYTES_OF_A_REMARK:
+        return False
+    try:
+        text = read_text(file)
+    except BadInput:
+        return False
+    if settings.text and file.suffix.lower() == ".txt":  # it may be a client's own text
+        return False
+    words = set(words_of(text))
+    names_the_label = any(words.issuperset(words_of(name)) for name in settings.labels)
+    rows = sum(bool(_ROW.fullmatch(line)) for line in text.split("\n"))
+    return not names_the_label and rows < 2
 
 
 def _clients(parts: dict[Path, int], root: Path) -> tuple[dict[Path, int], dict[Path, str | None]]:

@@ -103,7 +103,7 @@ def _with_folder_values(rows: Rows, file: TableFile, columns: Columns) -> Rows:
 
 def _samples(rows: Rows, columns: Columns) -> Samples:
     settings, values, blank = columns.settings, rows.values, rows.blank
-    for name in values:
+    for name in (*columns.roles, *columns.inputs):
         if name != settings.text:
             _refuse_long_text(name, values[name], blank)
     labels = [values[name] for name in columns.labels] or [np.zeros(rows.count)]

@@ -1,0 +1,94 @@
+"""Files that a file manager or a person has copied beside their original."""
+
+import filecmp
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mpifed.errors import BadInput
+from mpifed.files.numbers import as_number, marks_a_gap
+from mpifed.files.sheet import Sheet, column_key
+from mpifed.files.text import read_text
+
+_COPY = re.compile(
+    r"^copy of |[ _.-]+(copy|kopie|copie|copia|backup)([ _-]?\(?\d+\)?)?$| \([^)]*(copy|conflict)[^)]*\)$"
+    r"|-checkpoint$|\.old$",
+    re.IGNORECASE,
+)
+_NUMBERED = re.compile(r" ?\(\d+\)$| \d$")
+
+_Records = Sequence[Mapping[str, Any]]
+
+
+def is_copy(path: Path) -> bool:
+    """Whether it is named after its neighbour, as `visits - Copy.csv` is, and its content bears that out."""
+    if original := _named_after(path, _COPY):
+        if path.is_dir():
+            inside = [file.relative_to(path) for file in path.rglob("*")]
+            return any(_repeats(path / name, original / name) for name in inside)
+        # Where the content cannot tell, as with a retouched photo, the name does.
+        return _repeats(path, original) is not False
+    # People also number different files in this way, so only an exact copy counts.
+    original = _named_after(path, _NUMBERED)
+    return original is not None and filecmp.cmp(original, path, shallow=False)
+
+
+def _named_after(path: Path, mark: re.Pattern[str]) -> Path | None:
+    stem = mark.sub("", path.stem)
+    if stem in ("", path.stem):
+        return None
+    original = path.with_name(stem + path.suffix)
+    return original if original.exists() else None
+
+
+def _repeats(file: Path, original: Path) -> bool | None:
+    """Whether half the rows of one are in the other, which may have been edited since. None if they have no rows."""
+    if not (file.is_file() and original.is_file()):
+        return None
+    if filecmp.cmp(file, original, shallow=False):
+        return True
+    try:
+        tables = [_records(file), _records(original)]
+    except (BadInput, ImportError, OSError, ValueError, KeyError, TypeError, AttributeError):
+        return None
+    if not all(tables):
+        return None
+    shared = sorted(set(tables[0][0]) & set(tables[1][0]))
+    ours, theirs = ({tuple(_plain(row.get(name)) for name in shared) for row in table} for table in tables)
+    # Different tables may well share their labels, and no other column.
+    return len(shared) >= min(2, len(tables[0][0])) and 2 * len(ours & theirs) >= min(len(ours), len(theirs))
+
+
+def _records(file: Path) -> _Records:
+    match file.suffix.lower():
+        case ".csv" | ".tsv":
+            sheet = Sheet(file, required=())
+            columns = sheet.read((), sheet.columns, optional=sheet.columns).text
+            records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        case ".parquet":
+            from pyarrow import parquet
+
+            records = parquet.read_table(file).to_pylist()
+        case ".json" | ".jsonl" | ".ndjson":
+            records = _json_records(read_text(file))
+        case _:
+            records = []
+    return [{column_key(name): cell for name, cell in record.items()} for record in records]
+
+
+def _json_records(text: str) -> list[dict[str, Any]]:
+    if '"user_data"' in text:  # LEAF's
+        users = json.loads(text)["user_data"].values()
+        return [{"x": x, "y": y} for user in users for x, y in zip(user["x"], user["y"], strict=True)]
+    return [json.loads(line) for line in text.split("\n") if line.strip()]
+
+
+def _plain(cell: Any) -> str:
+    """A spreadsheet prints numbers and gaps in its own way when it saves a file again."""
+    text = str(cell)
+    if not math.isnan(number := as_number(text)):
+        return f"{number:.0f}" if number.is_integer() else f"{number:.6g}"
+    return "" if marks_a_gap(text) else text.casefold()

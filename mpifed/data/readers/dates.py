@@ -1,0 +1,68 @@
+"""Telling dates from the measurements and the categories in a table."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain, islice
+
+from mpifed.data.readers.identifiers import known_values
+from mpifed.data.words import words_of
+from mpifed.files.numbers import marks_a_gap
+from mpifed.ragged import Array
+
+# These match a name's words, joined by spaces.
+_TIME = re.compile(r"(.* )?(date|datetime|time|timestamp|ts|created|dob)( .*)?|.* at( utc| ms)?")
+_DAY = re.compile(r"(.* )?day( .*)?")
+_QUANTITY = re.compile(
+    r"(.* )?(per|to date|bytes|bits|count|total|sum|avg|mean|revenue|sales|volume"
+    r"|elapsed|duration|latency|cpu|gpu|wall|exec|execution|run|response|wait|idle)( .*)?"
+)
+_SURE_TIME = re.compile(r"(.* )?((?<!to )date|datetime|timestamp)|day")
+
+_MONTH = (
+    r"(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|ju(ne?|ly?|[nl]i)|aug(ust)?|sep(t|tember)?|oct(ober)?"
+    r"|(nov|dec)(ember)?)\.?"
+)
+_TO_12, _TO_31 = r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
+_DATE = re.compile(
+    r"((1[6-9]|2[01])\d\d([-/.]\d\d?[-/.]\d\d?|[-/](0[1-9]|1[0-2])|年.*)"
+    rf"|({_TO_12}[-/]{_TO_31}|{_TO_31}[-/]{_TO_12})[-/](\d\d){{1,2}}"
+    r"|[0-3]?\d\. ?[01]?\d\. ?\d{4}|[0-3]\d\.[01]\d\.\d\d"
+    rf"|([a-z]{{3,9}},? )?(\d\d?[-. ]*{_MONTH}[-, ]*|{_MONTH} \d\d?(st|nd|rd|th)?,? )\d\d(\d\d)?|{_MONTH}[- ]\d{{4}})"
+    r"([t ,:].*)?",
+    re.IGNORECASE,
+)
+_SEASON = re.compile(r"(\d{4})[-/](\d\d)")
+_TEXTS_TO_JUDGE_BY = 1000
+
+
+def holds_dates(portions: Sequence[Array]) -> bool:
+    """Whether most of the column's different texts are dates."""
+    texts = (portion.ravel().tolist() for portion in portions if portion.dtype.kind == "U")
+    cells = islice(dict.fromkeys(chain.from_iterable(texts)), _TEXTS_TO_JUDGE_BY)
+    known = [cell.strip() for cell in cells if not marks_a_gap(cell)]
+    dates = list(filter(_DATE.fullmatch, known))
+    return 2 * len(dates) > len(known) and not all(map(_is_season, dates))
+
+
+def holds_numbered_dates(name: str, portions: Sequence[Array]) -> bool:
+    """Whether a column that is named for a time holds numbers like 20200131, or Unix time in any of its units."""
+    words = " ".join(words_of(name))
+    if not (_TIME.fullmatch(words) or _DAY.fullmatch(words)) or any(portion.ndim > 1 for portion in portions):
+        return False
+    values = known_values(portions)
+    if values.dtype.kind != "f" or not len(values):
+        return False
+    year, month, day = values // 10_000, values // 100 % 100, values % 100
+    if ((year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
+        return True
+    # Any large quantity could be Unix time, so here the name counts for more.
+    if not _SURE_TIME.fullmatch(words) and (_QUANTITY.fullmatch(words) or not _TIME.fullmatch(words)):
+        return False
+    from_1990_to_2040 = [(values > 6.3e8 * unit) & (values < 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
+    return any(found.all() for found in from_1990_to_2040)
+
+
+def _is_season(cell: str) -> bool:
+    """As in 2009-10, for a school year."""
+    years = _SEASON.fullmatch(cell)
+    return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
