@@ -148,3 +148,35 @@ class Branching(nn.Module):
     def forward(self, x):
         hidden = self.first(x.view(x.size(0), -1).contiguous())
         return self.second(hidden.tanh() if self.when(self, x) else hidden.relu())
+
+
+class HalfFrozen(nn.Module):
+    """Its BatchNorm stays in evaluation mode, and its dropout arrives in it, as a pretrained backbone does."""
+
+    def __init__(self, shape, outputs):
+        super().__init__()
+        self.backbone = nn.Sequential(nn.Linear(shape[0], 4), nn.Dropout(0.3)).eval()
+        self.norm, self.head = nn.BatchNorm1d(4), nn.Linear(4, outputs)
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.norm.eval()
+
+    def forward(self, x):
+        return self.head(self.norm(self.backbone(x)))
+
+
+def with_a_new_head(shape, outputs):
+    """It arrives in evaluation mode, but its head does not."""
+    return nn.Sequential(nn.Linear(shape[0], 4)).eval().extend([nn.Dropout(0.5), nn.Linear(4, outputs)])
+
+
+class Folding(nn.Linear):
+    """Its `train` prepares the weights for evaluation."""
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.folded = None if mode else self.weight.detach().clone()
+
+    def forward(self, x):
+        return nn.functional.linear(x, self.weight if self.training else self.folded, self.bias)

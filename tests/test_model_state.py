@@ -37,13 +37,43 @@ def test_a_frozen_parameter_that_forward_changes_is_a_buffer(run, write, send):
     assert ours.updates.bytes_up.equals(theirs.updates.bytes_up) and ours.model["centre"].all()
 
 
+def of_the_file(name):
+    return {"model": {"kind": "python", "factory": f"{TESTS / 'stateful_models.py'}:{name}"}}
+
+
 @pytest.mark.mpi
-def test_a_teachers_average_is_the_same_on_any_ranks_and_after_resuming(run):
-    layers = (BLOBS, {"model": {"kind": "python", "factory": f"{TESTS / 'stateful_models.py'}:Teaching"}})
+@pytest.mark.parametrize("name", ["Teaching", "HalfFrozen"])
+def test_a_model_is_the_same_on_any_ranks_and_after_resuming(run, name):
+    layers = (BLOBS, of_the_file(name))
     cli("run", *words(*layers), "--out", "two", "--stop-after", 2, ranks=2, status=75)
     whole = run(*layers)
     assert_same_bits(run(*layers, out="two").folder, whole.folder)
     assert whole.rounds.test_loss.iloc[-1] < whole.rounds.test_loss[0]
+
+
+def test_a_train_method_is_obeyed_from_the_first_job_after_resuming(run):
+    layers = (BLOBS, of_the_file("HalfFrozen"))
+    run(*layers, {"rounds": 1}, out="resumed")
+    resumed = run(*layers, out="resumed")
+    assert not resumed.model["norm.running_mean"].any()
+    assert_close(resumed.model, run(*layers).model, 0)
+
+
+def test_no_layer_is_evaluated_in_the_mode_that_it_was_built_in(run):
+    result = run(BLOBS, {"run": {"engine": "single"}}, model=starting_alike(models.with_a_new_head))
+    module, data = starting_alike(models.with_a_new_head)((5,), 3), blobs()
+    module.eval()
+    loss = functional.cross_entropy(module(torch.tensor(data["x_test"]).float()), torch.tensor(data["y_test"]))
+    assert loss.item() == pytest.approx(result.rounds.test_loss[0], abs=1e-5)
+
+
+def test_a_scripted_model_may_have_a_frozen_layer(run):
+    def plain(shape, outputs):
+        return nn.Sequential(nn.Linear(5, 4).requires_grad_(False), nn.Linear(4, outputs))
+
+    layers = (BLOBS, {"run": {"engine": "single"}})
+    scripted = run(*layers, model=lambda *sizes: torch.jit.script(plain(*sizes)))
+    assert_close(scripted.model, run(*layers, model=plain).model, 0)
 
 
 @pytest.mark.parametrize("options", [{}, {"write": "always"}, {"write": "always", "holder": "buffer"}])
@@ -71,8 +101,9 @@ def test_results_that_depend_on_earlier_batches_are_refused(run, how):
         run(BLOBS, model=partial(models.Carrying, how=how))
 
 
-@pytest.mark.parametrize("factory", [starting_alike(models.Late), starting_alike(models.Caching, 5, 3)])
-def test_no_attribute_outlasts_a_job_or_an_evaluation(run, factory):
+@pytest.mark.parametrize("kind", [models.Late, models.Caching, models.Folding])
+def test_no_attribute_outlasts_a_job_or_an_evaluation(run, kind):
+    factory = starting_alike(kind) if kind is models.Late else starting_alike(kind, 5, 3)
     layers = (BLOBS, FLOAT64, {"run": {"engine": "single"}})
     ours, plain = run(*layers, model=factory), run(*layers, model=starting_alike(nn.Linear, 5, 3))
     assert_close(ours.model, plain.model, 0)

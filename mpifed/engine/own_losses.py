@@ -36,6 +36,10 @@ class ClientBatch:
         if not parameters.is_cpu:  # aligned, as in `Model.bind`
             named = {name: view.clone() for name, view in named.items()}
         buffers = self._buffers if parameters is self._trained else Buffers(*map(torch.clone, self._buffers))
+
+        def with_those_parameters(*args: Any, **kwargs: Any) -> Any:
+            return torch.func.functional_call(model.module, named, args, kwargs)
+
         with ExitStack() as stack:
             if layer is not None:
                 if layer not in (layers := dict(model.module.named_modules())):
@@ -44,9 +48,7 @@ class ClientBatch:
             stack.enter_context(streams_set_aside())
             stack.enter_context(model.updating(buffers))
             seed_globals(int(self._key))
-            outputs = model.outputs(
-                self._inputs, lambda *args, **kwargs: torch.func.functional_call(model.module, named, args, kwargs)
-            )
+            outputs = model.outputs(self._inputs, training=True, module=with_those_parameters)
         return outputs if layer is None else (outputs, inner[-1])
 
     def loss(self, outputs: Tensor) -> Tensor:
@@ -69,7 +71,7 @@ OwnLoss = Callable[[Tensor, ClientBatch], Tensor]
 def own_gradient(model: Model, loss: OwnLoss, y: Tensor, buffers: Buffers, batch: Batch, taken: Array) -> Tensor:
     """Each client's gradient of the loss. Its backward passes, and one at least, are added to `taken`."""
     gradients, losses = empty_block(y), batch.losses.claim()
-    model.module.train()
+    model.module.train()  # a checkpointed layer runs again in the backward pass
     for row in range(len(y)):
         with torch.enable_grad():
             trained = y[row].clone().requires_grad_()

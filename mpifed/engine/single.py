@@ -46,8 +46,6 @@ class SingleEngine:
     @contextmanager
     def _running(self, buffers: Buffers, training: bool) -> Iterator[None]:
         """Each batch seeds the global generators for the module, which an algorithm's own draws must not notice."""
-        if self._model.module.training != training:
-            self._model.module.train(training)
         # A module may count its calls even in evaluation mode, so that works on a copy.
         with streams_set_aside(), self._model.updating((buffers if training else buffers.repeated(1)).row(0)):
             yield
@@ -67,6 +65,7 @@ class SingleEngine:
             losses += loss.detach().reshape(())
 
     def _forward(self, y: Tensor, batch: Batch) -> Tensor:
+        training = batch.keys is not None
         seed_globals(0 if batch.keys is None else int(batch.keys[0]))
-        self._model.bind(y[0].clone() if batch.keys is None else y[0])  # a module may write to its own parameters
-        return self._model.outputs(batch.inputs[0, : batch.counts[0]])
+        self._model.bind(y[0] if training else y[0].clone())  # a module may write to its own parameters
+        return self._model.outputs(batch.inputs[0, : batch.counts[0]], training)

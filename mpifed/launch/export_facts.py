@@ -20,7 +20,7 @@ def describe_exports(problem: Problem) -> tuple[dict[str, str], dict[str, Array]
     model = problem.model
     adapter, arrays = describe_adapter(model)
     state = model.module.state_dict(keep_vars=True)
-    drawn_tensors = {id(model.module.get_parameter(name)) for name in model.drawn - model.changing}
+    drawn_tensors = {id(one) for name, one in model.module.named_parameters() if name in model.drawn - model.changing}
     drawn = {key: tensor for key, tensor in state.items() if id(tensor) in drawn_tensors}
     if sum(tensor.nbytes for tensor in drawn.values()) <= _MOST_DRAWN_BYTES:
         arrays |= {f"drawn/{key}": tensor.detach().cpu().numpy() for key, tensor in drawn.items()}

@@ -40,8 +40,9 @@ class FrozenCopies:
         self._others = checksums(module, but=self._copies)
 
     def put_back(self) -> None:
+        parameters = dict(self._module.named_parameters())  # a scripted module has no get_parameter
         for name, copy in self._copies.items():
-            parameter = self._module.get_parameter(name)
+            parameter = parameters[name]
             if parameter.shape != copy.shape or not (parameter.equal(copy) or _same_bits(parameter, copy)):
                 self.changed.add(name)
                 parameter.data = copy.clone()

@@ -94,8 +94,8 @@ class Layout:
         """Those that clients measure and send. A frozen BatchNorm has none."""
 
     def buffers_of(self, module: nn.Module) -> dict[str, Tensor]:
-        parameters = {name: module.get_parameter(name) for name in self.parameters_as_buffers}
-        return {**dict(module.named_buffers()), **parameters}
+        parameters = dict(module.named_parameters()) if self.parameters_as_buffers else {}
+        return dict(module.named_buffers()) | {name: parameters[name] for name in self.parameters_as_buffers}
 
     def views(self, flat: Tensor) -> list[Tensor]:
         """Of the trainable parameters."""

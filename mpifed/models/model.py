@@ -79,7 +79,9 @@ class Model:
         self._buffer_slots = (self.layout.float_buffers, self.layout.integer_buffers)
         self.has_buffers = any(self._buffer_slots)
 
-    def outputs(self, inputs: Tensor, module: Callable[..., Any] | None = None) -> Tensor:
+    def outputs(self, inputs: Tensor, training: bool, module: Callable[..., Any] | None = None) -> Tensor:
+        # Every time: the root's flag says nothing of its layers', and a `train` method may read the bound weights.
+        self.module.train(training)
         # A copy, since the module may write to its input and the batch may be used again.
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self.autocasts else nullcontext():
             outputs = self.calling(self.module if module is None else module, inputs.clone()).to(self.dtype)

@@ -94,8 +94,7 @@ def targets_of(model: Model, federation: Federation, rows: Array) -> Tensor:
 @torch.no_grad()
 def evaluation_pass(model: Model, federation: Federation, rows: Array, seed: int = 0) -> Tensor:
     with blamed_on(f"The model fails on a batch of {len(rows)} in evaluation", "Check it."), seeded_globally(seed):
-        model.module.eval()
-        return model.outputs(_inputs(federation, rows, model.input_dtype, model.device)).clone()
+        return model.outputs(_inputs(federation, rows, model.input_dtype, model.device), training=False).clone()
 
 
 def training_pass(
@@ -104,8 +103,7 @@ def training_pass(
     targets = targets_of(model, federation, rows)
     cure = f"Check it and its loss.{model.task.hint()}"
     with blamed_on("The model fails in a training step", cure), seeded_globally(seed), torch.enable_grad():
-        model.module.train()
-        outputs = model.outputs(_inputs(federation, rows, model.input_dtype, model.device))
+        outputs = model.outputs(_inputs(federation, rows, model.input_dtype, model.device), training=True)
         _check_shape(tuple(outputs.shape), model.task, len(rows))
         if settles_targets and _takes_flat_targets(model.task, outputs, targets):
             model.task = replace(model.task, target_shape=())
