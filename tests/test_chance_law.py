@@ -187,6 +187,7 @@ OTHER_SPLITS = {
 def trained(run):
     frame().to_csv("rows.csv", index=False)
     frame().sort_values("pixel3").iloc[:, ::-1].to_csv("sorted.csv", index=False)
+    np.savez("rows.npz", x=frame().drop(columns="label").to_numpy()[::-1], y=frame().label[::-1])
     frame().sort_values("pixel3")[::2].to_csv("half.csv", index=False)
     return run(BY_HEART, TABLE, out="trained")
 
@@ -217,9 +218,12 @@ def test_every_way_of_resuming(run, trained, name):
     assert_learned_only_by_heart(run(BY_HEART, TABLE, {"rounds": 16}, out="trained"))
 
 
-@pytest.mark.parametrize("keys", [[], ["data.path=sorted.csv"], ["run.dtype=float64"], ["data.path=half.csv"]], ids=str)
+@pytest.mark.parametrize(
+    "keys",
+    ["", "data.path=sorted.csv", "run.dtype=float64", "data.kind=npz data.path=rows.npz", "data.path=half.csv"],
+)
 def test_every_way_of_evaluating(trained, capsys, keys):
-    assert main(["evaluate", "trained", *keys, "--json"]) == 0
+    assert main(["evaluate", "trained", *keys.split(), "--json"]) == 0
     accuracy = json.loads(capsys.readouterr().out)["test_accuracy"]
     assert_chance(accuracy, 40)
-    assert accuracy == trained.rounds.test_accuracy.iloc[-1] or keys == ["data.path=half.csv"]
+    assert accuracy == trained.rounds.test_accuracy.iloc[-1] or "half" in keys

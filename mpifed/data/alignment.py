@@ -16,16 +16,15 @@ log = logging.getLogger(__name__)
 
 
 def with_columns_of(corpus: Corpus, encoding: Mapping[str, Any]) -> Corpus:
-    """`encoding` is that of the data which trained `model.init`."""
+    """`encoding` is that of the data which trained `model.init`. Its inputs are these, but its categories may differ."""
     if "inputs" not in encoding or "inputs" not in corpus.encoding:
         return corpus
-    _check_inputs(corpus.encoding["inputs"], encoding["inputs"])
     names, wanted = (one.get("columns", one["inputs"]) for one in (corpus.encoding, encoding))
     ours, theirs = _keys(names), _keys(wanted)
     if ours == theirs:
         return corpus
     if corpus.x.shape[1:] != (len(ours),):
-        raise BadInput(f"model.init takes its columns in another order. Set data.features to {encoding['inputs']}.")
+        raise BadInput("model.init encodes its columns otherwise. Use its data.categorical and data.missing.")
     places = {key: place for place, key in enumerate(ours)}
     if unmatched := {name for name, _ in places.keys() ^ theirs} & set(map(column_key, encoding["inputs"])):
         raise BadInput(f"model.init encodes {abridged(sorted(unmatched))} otherwise. Use its data.categorical.")
@@ -57,14 +56,6 @@ def with_classes_of(corpus: Corpus, classes: list[Any] | None, are_listed: bool)
     renumbered = np.array([numbers[str(label).casefold()] for label in corpus.classes])
     y = np.where(corpus.y < 0, corpus.y, renumbered[corpus.y.clip(min=0)])
     return dataclasses.replace(corpus, y=y, classes=classes, outputs=len(classes))
-
-
-def _check_inputs(ours: Sequence[str], theirs: Sequence[str]) -> None:
-    if set(map(column_key, ours)) != set(map(column_key, theirs)):
-        raise BadInput(
-            f"model.init takes the columns {abridged(theirs)}, and this data has {abridged(ours)}. "
-            "Name them alike, or choose them with data.features."
-        )
 
 
 def _keys(names: Sequence[str]) -> list[tuple[str, int]]:

@@ -22,7 +22,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.files.drafts import cache_folder, drafting, one_at_a_time
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 6
+_LAYOUT = 7
 """Part of every key. Raise it when a reader or the files' layout changes."""
 _APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
 

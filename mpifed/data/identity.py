@@ -1,8 +1,8 @@
 """Knowing a sample by its content, so that one that has trained a model is never taken for a new one.
 
 An identity is 64 bits: 56 of the inputs, and 8 of the label. It does not depend on the sample's place in its file, the
-order of the columns, the tokenizer, the padding or `run.dtype`. Checkpoints hold them, so the recipe never
-changes.
+file's format, the categories of other rows, the tokenizer, the padding or `run.dtype`. A table's columns must be read
+in the model's order. Checkpoints hold identities, so the recipe never changes.
 """
 
 import hashlib
@@ -94,14 +94,16 @@ def _repeated_share(samples: Array) -> float:
 
 
 def _column_weights(width: int, fields: Fields, encoding: Mapping[str, Any]) -> Array:
-    """A table's columns go by their names, and all others by their places within their input."""
-    names = encoding.get("columns") or encoding.get("inputs") or ()
-    if len(names) == len(set(names)) == width:
-        return _hashed(map(column_key, names)) | 1
-    sizes = {name: math.prod(shape) for name, shape, _ in fields} or {"": width}
+    """Numbers go by their places within their input, and one-hot columns by their names."""
+    is_one_hot = np.array(encoding.get("one_hot") or [False] * width)
+    sizes = {name: math.prod(shape) for name, shape, _ in fields} or {"": width - is_one_hot.sum()}
     keys = _hashed(sizes).tolist()
-    weights = [derive(key, np.arange(size)) for key, size in zip(keys, sizes.values(), strict=True)]
-    return np.asarray(np.concatenate(weights) | 1)
+    weights = np.empty(width, np.uint64)
+    weights[~is_one_hot] = np.concatenate(
+        [derive(key, np.arange(size)) for key, size in zip(keys, sizes.values(), strict=True)]
+    )
+    weights[is_one_hot] = _hashed(column_key(encoding["columns"][place]) for place in np.flatnonzero(is_one_hot))
+    return weights | 1
 
 
 def _bits(values: Array) -> Array:
@@ -112,12 +114,10 @@ def _bits(values: Array) -> Array:
 
 
 def _of_labels(targets: Targets) -> Array:
-    if targets.classes is not None:
-        return np.asarray(_hashed(map(str, targets.classes))[targets.y.clip(min=0)])
     if targets.task == "tokens":  # their numbers are the vocabulary's
         return np.zeros(len(targets.y), np.uint64)
     return np.asarray(derive(_bits(targets.y.reshape(len(targets.y), -1)[:, 0]), 0))
 
 
 def _hashed(words: Iterable[str]) -> Array:
-    return np.asarray(derive(0, np.array([zlib.crc32(word.encode(errors="replace")) for word in words])))
+    return np.asarray(derive(0, np.array([zlib.crc32(word.encode(errors="replace")) for word in words], np.uint64)))

@@ -15,8 +15,9 @@ from mpifed.data.corpus import Corpus, Learned, open_corpus
 from mpifed.data.federation import TRAINED, Federation, federate
 from mpifed.data.identity import is_beyond_chance, paired_off, same_inputs
 from mpifed.data.text import holds_out
-from mpifed.errors import BadInput, reading_file
+from mpifed.errors import BadInput, abridged, reading_file
 from mpifed.experiment.schema import Experiment
+from mpifed.files.sheet import column_key
 from mpifed.models.starting_weights import starting_file
 from mpifed.ragged import Array
 from mpifed.storage.checkpoint import Checkpoint, read_checkpoint
@@ -49,7 +50,8 @@ def federation_for(experiment: Experiment, corpus: Corpus, own: Checkpoint | Non
     _check_alike(experiment, corpus, lineage)
     encoded_like = kept if own else lineage
     vocabulary = encoded_like.encoding.get("vocabulary")
-    federation = federate(experiment, _knowing(vocabulary, experiment, corpus), vocabulary)
+    corpus = _knowing(vocabulary, experiment, _in_order(lineage.encoding.get("inputs"), experiment, corpus))
+    federation = federate(experiment, corpus, vocabulary)
     if lineage.trained is None:
         _check_split(experiment, federation, lineage)
     else:
@@ -94,6 +96,22 @@ def _of_checkpoint(checkpoint: Checkpoint) -> Lineage:
         scale=float(checkpoint.attributes["input_scale"]),
         standardization=(checkpoint.arrays["input_mean"], checkpoint.arrays["input_deviation"]),
     )
+
+
+def _in_order(inputs: list[str] | None, experiment: Experiment, corpus: Corpus) -> Corpus:
+    """Read again if the table has the model's columns in another order."""
+    if inputs is None or "inputs" not in corpus.encoding:
+        return corpus
+    ours, theirs = (list(map(column_key, names)) for names in (corpus.encoding["inputs"], inputs))
+    if set(ours) != set(theirs):
+        raise BadInput(
+            f"model.init takes the columns {abridged(inputs)}, and this data has {abridged(corpus.encoding['inputs'])}. "
+            "Name them alike, or choose them with data.features."
+        )
+    if ours == theirs:
+        return corpus
+    data = experiment.data.model_copy(update={"features": inputs, "exclude": []})
+    return open_corpus(cache.prepare(experiment.model_copy(update={"data": data})))
 
 
 def _knowing(vocabulary: list[str] | None, experiment: Experiment, corpus: Corpus) -> Corpus:
