@@ -35,7 +35,7 @@ def changed(before: Snapshot, after: Snapshot) -> list[str]:
 def content(value: object, depth: int = _DEEPEST) -> object:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        return zlib.crc32(value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return zlib.crc32(value.detach().cpu().resolve_conj().contiguous().view(-1).view(torch.uint8).numpy().data)
     if torch and isinstance(value, torch.Generator):
         return content(value.get_state(), depth)
     if isinstance(value, np.ndarray):

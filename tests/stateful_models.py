@@ -75,21 +75,81 @@ class Carrying(nn.Linear):
 
 
 class Late(nn.Linear):
-    """Counts its calls in several ways, none of which shows in a short trial or within one job."""
+    """Counts its calls in several ways, and acts on one of them only after a short trial has ended."""
 
-    def __init__(self, shape, outputs):
+    def __init__(self, shape, outputs, reads=None):
         super().__init__(shape[0], outputs)
-        self.number, self.items, self.tensor = 0, {"seen": deque()}, torch.zeros(())
-        self.record = SimpleNamespace(calls=0)
+        self.reads, self.number, self.items, self.tensor = reads, 0, {"seen": deque()}, torch.zeros(())
+        self.record, self.average, self.log = SimpleNamespace(calls=0), 0.0, []
 
     def forward(self, x):
         self.number += 1
         self.items["seen"].append(len(x))
-        self.tensor += 1
+        self.tensor += torch.ones((), dtype=self.tensor.dtype)
         self.record.calls += 1
+        self.average = 0.999 * self.average + 0.001 * x.abs().mean().item()
+        self.log.append(x.detach())
+        if len(self.log) > 100:
+            self.log.pop(0)
         self.last_inputs = x
-        calls = max(self.number, len(self.items["seen"]), self.tensor, self.record.calls)
-        return super().forward(x) * (1 if calls < 20 else -1)
+        is_late = {
+            None: lambda: False,
+            "number": lambda: self.number % 50 == 0,
+            "items": lambda: len(self.items["seen"]) > 50,
+            "tensor": lambda: self.tensor > 50,
+            "record": lambda: self.record.calls in {50, 80},
+            "average": lambda: self.average > 0.5,
+        }[self.reads]()
+        return super().forward(self.last_inputs) * (-1 if is_late else 1)
+
+
+class CountingLoss(nn.Module):
+    """Its buffer counts its calls, and changes the loss after the `patience`."""
+
+    def __init__(self, patience):
+        super().__init__()
+        self.patience = patience
+        self.register_buffer("calls", torch.tensor(0))
+
+    def forward(self, outputs, targets):
+        self.calls += 1
+        return nn.functional.cross_entropy(outputs, targets) * (self.calls if self.calls > self.patience else 1)
+
+
+class RandomFeatures(nn.Linear):
+    """Projects its inputs by a fixed random matrix. `example` is random too, and plays no part."""
+
+    def __init__(self, shape, outputs, holder):
+        super().__init__(4, outputs)
+        self.holder, self.example = holder, torch.randn(shape)
+        matrix = torch.randn(shape[0], 4)
+        match holder:
+            case "buffer" | "unsaved buffer":
+                self.register_buffer("matrix", matrix, persistent=holder == "buffer")
+            case "constant":
+                self.matrix = torch.eye(shape[0], 4)
+            case "list":
+                self.matrix = matrix.tolist()
+            case "unregistered layer":
+                self.matrix = [nn.Linear(shape[0], 4).requires_grad_(False)]
+            case "first call":
+                self.matrix = None
+            case _:
+                self.matrix = matrix
+
+    def forward(self, x):
+        if self.matrix is None:
+            self.matrix = torch.randn(x.shape[1], 4)
+        matrix = self.matrix[0].weight.T if self.holder == "unregistered layer" else torch.as_tensor(self.matrix)
+        return super().forward(x @ matrix)
+
+
+class SavingFeatures(RandomFeatures):
+    def get_extra_state(self):
+        return {"matrix": self.matrix}
+
+    def set_extra_state(self, state):
+        self.matrix = state["matrix"]
 
 
 class Caching(nn.Linear):

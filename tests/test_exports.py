@@ -274,6 +274,30 @@ def test_an_export_that_would_lack_a_trained_buffer_is_refused(run, capsys):
     assert "buffer centre" in capsys.readouterr().err and not Path("model.pt").exists()
 
 
+@pytest.mark.parametrize("holder", ["attribute", "unsaved buffer", "list", "unregistered layer", "first call"])
+def test_a_random_tensor_outside_the_state_dict_is_never_lost(run, capsys, holder):
+    given = {"data": samples((5,), "classification"), "model": partial(stateful_models.RandomFeatures, holder=holder)}
+    first = run({"rounds": 1}, **given)
+    assert main(["export", str(first.folder), "--model", "model.pt"]) == 2
+    assert "its matrix, which" in capsys.readouterr().err and not Path("model.pt").exists()
+    init = {"rounds": 1, "model": {"init": str(first.folder)}}
+    assert run(init, **given).rounds.test_loss[0] == first.rounds.test_loss[1]
+    with pytest.raises(mpifed.BadInput, match=r"matrix .* seed = 0.*register_buffer"):
+        run(init, {"seed": 1}, **given)
+
+
+@pytest.mark.parametrize("holder", ["buffer", "constant", "extra state"])
+def test_a_fixed_tensor_that_is_saved_or_built_alike_is_exported(run, holder):
+    kind = stateful_models.SavingFeatures if holder == "extra state" else stateful_models.RandomFeatures
+    data = samples((5,), "classification")
+    result = run({"rounds": 1}, data=data, model=partial(kind, holder=holder))
+    assert main(["export", str(result.folder), "--model", "model.pt"]) == 0
+    module = kind((5,), 3, holder)
+    module.load_state_dict(torch.load("model.pt"))
+    loss = torch.nn.functional.cross_entropy(module(torch.tensor(data["x_test"]).float()), torch.tensor(data["y_test"]))
+    assert loss.item() == pytest.approx(result.rounds.test_loss[1], rel=1e-5)
+
+
 @pytest.fixture
 def libraries():
     require(find_spec("peft"), "needs the huggingface extra")

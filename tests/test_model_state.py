@@ -10,7 +10,7 @@ from cases import BLOBS, FLOAT64
 from helpers import TESTS, assert_close, assert_same_bits, cli, words
 from torch import nn
 from torch.nn import functional
-from users_code import blobs, line
+from users_code import blobs
 
 import mpifed
 from mpifed import BadInput
@@ -101,6 +101,20 @@ def test_results_that_depend_on_earlier_batches_are_refused(run, how):
         run(BLOBS, model=partial(models.Carrying, how=how))
 
 
+@pytest.mark.parametrize("name", ["number", "items", "tensor", "record", "average"])
+def test_a_running_value_that_acts_only_later_is_refused(run, name):
+    with pytest.raises(BadInput, match=f"earlier batches, through its {name}\\. .*register_buffer"):
+        run(BLOBS, model=partial(models.Late, reads=name))
+
+
+@pytest.mark.parametrize("patience", [0, 50])
+def test_a_loss_that_keeps_state_is_not_told_to_register_its_buffer(patience):
+    with pytest.raises(
+        BadInput, match=r"model\.loss depends on earlier batches, through its calls\. .*even in a buffer"
+    ):
+        mpifed.run({"rounds": 1, "model": {"loss": models.CountingLoss(patience)}}, data=blobs(), out="out")
+
+
 @pytest.mark.parametrize("kind", [models.Late, models.Caching, models.Folding])
 def test_no_attribute_outlasts_a_job_or_an_evaluation(run, kind):
     factory = starting_alike(kind) if kind is models.Late else starting_alike(kind, 5, 3)
@@ -108,6 +122,12 @@ def test_no_attribute_outlasts_a_job_or_an_evaluation(run, kind):
     ours, plain = run(*layers, model=factory), run(*layers, model=starting_alike(nn.Linear, 5, 3))
     assert_close(ours.model, plain.model, 0)
     assert ours.rounds.test_loss.equals(plain.rounds.test_loss)
+
+
+def test_no_cache_is_left_from_before_the_starting_weights(run):
+    first = run(BLOBS, model=starting_alike(models.Caching, 5, 3))
+    second = run(BLOBS, {"model": {"init": str(first.folder)}}, model=starting_alike(models.Caching, 5, 3))
+    assert second.rounds.test_loss[0] == first.rounds.test_loss.iloc[-1]
 
 
 def test_what_a_module_sets_up_once_stays_set_up(run):
@@ -168,13 +188,58 @@ def test_only_batches_that_occur_count(run):
     assert run(BLOBS, EIGHT, scaled, model=factory).launches[0]["engine"] == "single"
 
 
+def run_on_sorted_targets(loss):
+    """The first samples have one target."""
+    data = {"x": np.random.default_rng(0).normal(size=(20, 2)), "y": np.arange(20) // 10 * 1.0, "client": [0] * 20}
+    return mpifed.run({"rounds": 1, "model": {"loss": loss, "task": "regression"}}, data=data, out="out")
+
+
+BROADCASTING = [
+    lambda outputs, targets: (outputs[:, 0] - targets).square().mean(),
+    lambda outputs, targets: (outputs[:, 0] - targets).square().mean().sqrt(),
+    lambda outputs, targets: (outputs.T - targets).square().mean().sqrt(),
+    lambda outputs, targets: functional.l1_loss(outputs, targets) + functional.mse_loss(outputs, targets.flatten()),
+    lambda outputs, targets: ((1 + targets) * (outputs - targets).square().sum(1)).mean(),
+]
+
+
 @pytest.mark.parametrize(
     ("loss", "reason"),
     [
         (lambda outputs, targets: (outputs - targets).square().sum(), "sums over the batch"),
-        (lambda outputs, targets: (outputs[:, 0] - targets).square().mean(), "every sample's target"),
+        *((loss, "every sample's target") for loss in BROADCASTING),
     ],
 )
 def test_a_loss_that_sums_or_broadcasts_is_refused(loss, reason):
     with pytest.raises(BadInput, match=reason):
-        mpifed.run({"rounds": 1, "model": {"loss": loss, "task": "regression"}}, data=line(), out="out")
+        run_on_sorted_targets(loss)
+
+
+def ranking(outputs, targets):
+    return functional.softplus((outputs.T - outputs) * (targets - targets.T).sign()).mean()
+
+
+def contrastive(outputs, targets):
+    distances = (outputs[:, None] - targets[None]).square().sum(2)
+    return functional.cross_entropy(-distances, torch.arange(len(outputs)))
+
+
+def energy_distance(outputs, targets):
+    return 2 * (outputs - targets.T).abs().mean() - (outputs - outputs.T).abs().mean()
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda outputs, targets: (outputs - targets).square().mean().sqrt(),
+        lambda outputs, targets: ((1 + targets) * (outputs - targets).square()).sum() / (1 + targets).sum(),
+        lambda outputs, targets: 1 - 2 * (outputs.sigmoid() * targets).sum() / (outputs.sigmoid() + targets).sum(),
+        lambda outputs, targets: (outputs.mean() - targets.mean()).square(),
+        lambda outputs, targets: outputs.square().mean(),
+        ranking,
+        contrastive,
+        energy_distance,
+    ],
+)
+def test_a_loss_need_not_be_a_plain_mean(loss):
+    assert run_on_sorted_targets(loss).status == "finished"

@@ -27,6 +27,7 @@ def describe_exports(problem: Problem) -> tuple[dict[str, str], dict[str, Array]
     facts = {
         "drawn": list(drawn),
         "unsaved": sorted(model.unsaved),
+        "drawn_unsaved": sorted(model.drawn_unsaved),
         "personalizes": problem.runner.personalizes,
         "adapts": problem.runner.adapts,
         "personal_state": _personal_state(problem),

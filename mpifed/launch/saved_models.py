@@ -77,16 +77,21 @@ def _facts(checkpoint: Checkpoint) -> dict[str, Any]:
     return dict(json.loads(checkpoint.attributes.get("exports", "{}")))
 
 
-def _refuse_unsaved_buffers(checkpoint: Checkpoint) -> None:
+def _refuse_unsaved(checkpoint: Checkpoint) -> None:
     if unsaved := _facts(checkpoint).get("unsaved"):
         raise BadInput(
             f"The model's outputs depend on its buffer {abridged(unsaved, 3)}, which training changes and its state "
             "dict leaves out. Register it without persistent=False, and run the experiment again."
         )
+    if drawn := _facts(checkpoint).get("drawn_unsaved"):
+        raise BadInput(
+            f"The model's outputs depend on its {abridged(drawn, 3)}, which it draws at random and its state dict "
+            "leaves out. Keep that in a persistent buffer, with register_buffer, and run the experiment again."
+        )
 
 
 def _trained_state(checkpoint: Checkpoint, client: str | None) -> dict[str, Any]:
-    _refuse_unsaved_buffers(checkpoint)
+    _refuse_unsaved(checkpoint)
     state = state_dict_of(checkpoint)
     config = json.loads(checkpoint.attributes["config"])
     kind = config["algorithm"]["kind"]

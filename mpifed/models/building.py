@@ -1,16 +1,13 @@
 """Making the experiment's model."""
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain
 from math import prod
-from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import torch
 from torch import nn
@@ -26,16 +23,15 @@ from mpifed.models import huggingface, networks
 from mpifed.models.batch_norm import tolerate_single_samples
 from mpifed.models.calling import Calling
 from mpifed.models.causality import has_next_token_targets, refuse_looking_ahead
+from mpifed.models.draws import Draws, built_with_draws, check_same_draws
 from mpifed.models.frozen import checksums
 from mpifed.models.model import BatchSizes, Model
 from mpifed.models.personal import last_layer, matching
 from mpifed.models.starting_weights import load_starting_weights, starting_file
-from mpifed.models.state_dicts import state_dict_of
 from mpifed.models.state_trial import Untouched, learning_nothing, tried
 from mpifed.models.tasks import make_task
 from mpifed.models.trial import find_input_dtype
 from mpifed.randomness import Purpose, derive, seeded_globally
-from mpifed.storage.checkpoint import read_checkpoint
 
 log = logging.getLogger(__name__)
 _MOST_TOKENS = 10**7
@@ -47,10 +43,13 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
     calling = Calling(_fields(settings, federation.corpus), dtype)
     is_users = isinstance(settings, UserModel) or ":" in settings.loss
     hides_samples = is_users and experiment.privacy.clip_norm is not None
-    of_another_seed = _frozen_with_another_seed(experiment, federation, calling)
+    build = partial(_module, settings, federation, calling)
     with seeded_globally(derive(experiment.seed, Purpose.MODEL)):
-        module = task.own_module() or _module(settings, federation, calling)
-        drawn = _frozen_unlike(of_another_seed, module)
+        module, draws = task.own_module(), Draws()
+        if module is None and isinstance(settings, UserModel):
+            module, draws = built_with_draws(build, experiment.seed, settings.send)
+        elif module is None:
+            module = build()
         _refuse_shared_memory(module)
         for part in (module, task.loss):
             if isinstance(part, nn.Module):
@@ -64,7 +63,6 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
         if settings.init:
             load_starting_weights(module, settings.init, settings.send)
             untouched.take_extra_state()
-            _check_same_draws(drawn, starting_file(settings.init), experiment.seed)
         _check_tensors(module)
         personal = matching(module, settings.personal, "model.personal")
         personal = personal or (last_layer(module) if experiment.algorithm.kind == "fedrep" else personal)
@@ -80,14 +78,16 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
             autocasts=experiment.run.precision == "bfloat16",
             batch_sizes=_batch_sizes(experiment, federation),
             may_keep_state=is_users or isinstance(settings, HuggingFace),
-            drawn=drawn,
+            drawn=draws.frozen,
             replaced=_frozen_unlike(as_built, module),
         )
         if not model.layout.shared_parameters:
             raise BadInput("Every trained layer is personal. Narrow model.personal, or use algorithm.kind = local.")
         with learning_nothing(module) if hides_samples else nullcontext():
-            model = tried(model, federation, untouched, is_users)
+            model = tried(model, federation, untouched, is_users, draws)
             refuse_looking_ahead(model, federation, getattr(experiment.data, "classes", None))
+    if settings.init:
+        check_same_draws(model, starting_file(settings.init), experiment.seed)
     if 2 * model.layout.frozen_bytes_sent > model.layout.sent_bytes:
         log.warning(
             f"Each transfer is charged {in_bytes(model.layout.sent_bytes)}, of which "
@@ -97,29 +97,8 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
     return model
 
 
-def _frozen_with_another_seed(experiment: Experiment, federation: Federation, calling: Calling) -> Snapshot | None:
-    """An export leaves out the frozen parameters that are not sent, which is right only if they can be built again."""
-    if not isinstance(experiment.model, UserModel) or experiment.model.send == "all":
-        return None
-    with seeded_globally(derive(experiment.seed, Purpose.MODEL, 1)):
-        return checksums(_module(experiment.model, federation, calling))
-
-
 def _frozen_unlike(others: Snapshot | None, module: nn.Module) -> frozenset[str]:
     return frozenset() if others is None else frozenset(changed(others, checksums(module)))
-
-
-def _check_same_draws(drawn: frozenset[str], init: Path, seed: int) -> None:
-    """Layers that were trained on top of a random base mean nothing on another."""
-    if not (drawn and h5py.is_hdf5(init)):
-        return
-    checkpoint = read_checkpoint(init)
-    its_seed = json.loads(checkpoint.attributes["config"])["seed"]
-    if its_seed != seed and drawn - state_dict_of(checkpoint).keys():
-        raise BadInput(
-            f"model.init was trained on frozen weights that were drawn with seed = {its_seed}, and does not hold them. "
-            "Set that seed, or start from the file that `mpifed export --model` writes."
-        )
 
 
 def _batch_sizes(experiment: Experiment, federation: Federation) -> BatchSizes:

@@ -12,7 +12,7 @@ from mpifed.errors import BadInput
 from mpifed.models.calling import Calling
 from mpifed.models.frozen import FrozenWatch
 from mpifed.models.layout import Layout, Role
-from mpifed.models.plain_state import PlainState
+from mpifed.models.plain_state import PlainState, plain_state_of
 from mpifed.models.state_dicts import completed
 from mpifed.models.tasks import Task
 
@@ -67,6 +67,8 @@ class Model:
     """The changing buffers that the outputs depend on, and that the state dict leaves out."""
     drawn: frozenset[str] = frozenset()
     """The frozen parameters that are not sent, and that the factory draws at random."""
+    drawn_unsaved: frozenset[str] = frozenset()
+    """The attributes and buffers that are drawn at random, that the outputs depend on, and that no state dict has."""
     replaced: frozenset[str] = frozenset()
     """The frozen parameters to which `model.init` gave other values."""
 
@@ -121,7 +123,7 @@ class Model:
     @contextmanager
     def keeping_attributes(self) -> Iterator[None]:
         """Afterwards, the plain attributes of the module and of the loss are as they were before."""
-        before = PlainState([*self.module.modules(), self.task.loss] if self.may_keep_state else ())
+        before = plain_state_of(self.module, self.task.loss) if self.may_keep_state else PlainState(())
         try:
             yield
         finally:

@@ -13,10 +13,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_OF_EVERY_MODULE = frozenset(vars(nn.Module()))
+OF_EVERY_MODULE = frozenset(vars(nn.Module()))
 _SCALARS = (bool, int, float, str, type(None))
-_MOST_VALUES = 2**16
+MOST_VALUES = 2**16
 """A larger array or container is taken for a table that is only read. Copying it for each job would be slow."""
+
+
+def layers_of(loss: object) -> list[Any]:
+    return list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
+
+
+def plain_state_of(module: nn.Module, loss: object) -> "PlainState":
+    """No client owns the buffers of a loss, so they are put back too."""
+    buffers = SimpleNamespace(by_layer=[getattr(layer, "_buffers", None) for layer in layers_of(loss)])
+    return PlainState([*module.modules(), *layers_of(loss), buffers])
 
 
 class PlainState:
@@ -36,7 +46,7 @@ class PlainState:
     def _remember_attributes(self, owner: object) -> None:
         attributes = vars(owner)
         self._undoings.append(partial(_refill, attributes, dict(attributes)))
-        for name in attributes.keys() - _OF_EVERY_MODULE:
+        for name in attributes.keys() - OF_EVERY_MODULE:
             self._remember(attributes[name])
 
     def _remember(self, value: Any) -> None:
@@ -47,11 +57,11 @@ class PlainState:
             self._remember_container(value)
         elif undo := _undoing(value):
             self._undoings.append(undo)
-        elif _is_record(type(value)) and hasattr(value, "__dict__"):  # type: ignore[arg-type]
+        elif is_record(type(value)) and hasattr(value, "__dict__"):  # type: ignore[arg-type]
             self._remember_attributes(value)
 
     def _remember_container(self, container: Any) -> None:
-        if len(container) > _MOST_VALUES:
+        if len(container) > MOST_VALUES:
             return
         if type(container).__module__ in ("builtins", "collections") and not isinstance(container, tuple):
             self._undoings.append(partial(_refill, container, container.copy()))
@@ -72,10 +82,10 @@ def _undoing(value: object) -> Callable[[], object] | None:
     match value:
         case nn.Parameter():
             return None
-        case Tensor() if value.layout == torch.strided and value.is_contiguous() and value.numel() <= _MOST_VALUES:
+        case Tensor() if value.layout == torch.strided and value.is_contiguous() and value.numel() <= MOST_VALUES:
             # Autograd does not notice a write to `data`, and a backward pass may still be to come.
             return None if value.is_inference() else partial(value.data.copy_, value.detach().clone())
-        case np.ndarray() if value.flags.writeable and value.size <= _MOST_VALUES:
+        case np.ndarray() if value.flags.writeable and value.size <= MOST_VALUES:
             return partial(np.copyto, value, value.copy())
         case torch.Generator() | np.random.RandomState():
             return partial(value.set_state, value.get_state())  # type: ignore[arg-type]
@@ -87,7 +97,7 @@ def _undoing(value: object) -> Callable[[], object] | None:
 
 
 @cache
-def _is_record(kind: type) -> bool:
+def is_record(kind: type) -> bool:
     """Whether it is a class of the user's own. A library's object, such as a logger, is shared with other code."""
     if kind is SimpleNamespace:
         return True

@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections import OrderedDict
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -19,6 +20,13 @@ def completed(state: Mapping[str, Any], module: nn.Module) -> dict[str, Any]:
     whole = module.state_dict()
     whole.update(state)
     return whole
+
+
+def own_state_dict(module: nn.Module) -> dict[str, Any]:
+    """With a copy of the extra state, which may be the module's very attributes."""
+    state = module.state_dict()
+    state.update({key: deepcopy(value) for key, value in state.items() if key.endswith("_extra_state")})
+    return state
 
 
 def describe_extras(module: nn.Module) -> str:

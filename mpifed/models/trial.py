@@ -1,7 +1,6 @@
 """Trying a model on real samples, so that its faults show before anything is trained."""
 
 import contextlib
-import math
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, blamed_on
 from mpifed.models.calling import Calling
+from mpifed.models.loss_trial import refuse_broadcasting, refuse_summing
 from mpifed.models.model import Model
 from mpifed.models.tasks import Task, mse
 from mpifed.ragged import Array
@@ -59,7 +59,8 @@ def try_training(model: Model, federation: Federation) -> None:
     paired = model.task.paired(outputs, targets)
     model.streamed = frozenset(name for name in metrics if _gives_a_sum_and_a_count(metrics[name], *paired))
     if model.task.loss is not type(model.task).usual_loss:
-        _check_own_loss(model.task, outputs, targets)
+        refuse_broadcasting(model.task, outputs, federation.corpus.y, federation.train.rows)
+        refuse_summing(model.task, outputs, targets)
 
 
 def saved_for_backward(model: Model, federation: Federation) -> float:
@@ -136,28 +137,3 @@ def _gives_a_sum_and_a_count(metric: Callable[[Tensor, Tensor], Any], outputs: T
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # so few samples may not do
         return isinstance(found := metric(outputs.clone(), targets.clone()), tuple) and len(found) == 2
     return False
-
-
-def _check_own_loss(task: Task, outputs: Tensor, targets: Tensor) -> None:
-    """It may weigh its samples or compare them, but a sum or a broadcast is a mistake that nothing else would show."""
-    others = targets.roll(1, 0)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            whole, whole_mispaired = (float(task.mean_loss(outputs, given)) for given in (targets, others))
-            pairs = np.array([[float(task.mean_loss(one[None], its[None])) for its in targets] for one in outputs])
-    except Exception:  # it needs several samples
-        return
-    if _close(whole, pairs.trace()) and not _close(whole, pairs.diagonal().mean()) and pairs.diagonal().all():
-        raise BadInput(
-            "model.loss sums over the batch, so every loss in the trace would grow with the number of samples. "
-            "Return the mean, and raise local.lr to match."
-        )
-    if _close(whole, pairs.mean()) and _close(whole, whole_mispaired) and not _close(whole, pairs.diagonal().mean()):
-        raise BadInput(
-            f"model.loss pairs each output with every sample's target. It gets outputs of shape {tuple(outputs.shape)} "
-            f"and targets of {tuple(task.fitted(targets, outputs).shape)}: keep the two from broadcasting."
-        )
-
-
-def _close(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=1e-5)
