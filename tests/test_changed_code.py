@@ -4,9 +4,12 @@ import json
 import shutil
 import sys
 from argparse import Namespace
+from collections import deque, namedtuple
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
+import pandas as pd
 import pytest
 import torch
 from cases import BLOBS
@@ -216,6 +219,104 @@ def test_a_script_may_seed_its_model_with_the_runs_seed():
     for seed in range(2):
         mpifed.run(SMALL | {"seed": seed}, model=make, out=f"runs/{seed}")
     assert "variant" not in mpifed.read_runs("runs")
+
+
+@dataclass
+class Config:
+    gain: float
+    seed: int
+    rounds: int
+    out: str
+
+
+def gain_in(settings):
+    return settings.gain
+
+
+class Keeping(nn.Module):
+    def __init__(self, args):
+        super().__init__()
+        self.settings, self.out = args, nn.Linear(60, 10)
+        self.shift = torch.randn(60, generator=torch.Generator().manual_seed(args.seed))
+
+    def forward(self, x):
+        return gain_in(self.settings) * self.out(x + self.shift)
+
+
+class KeepingTable(nn.Linear):
+    def __init__(self, config):
+        super().__init__(60, 10)
+        self.config = config
+
+    def forward(self, x):
+        return self.config.get("gain", 1) * super().forward(x)
+
+
+@pytest.mark.parametrize("kind", [Namespace, Config, dict, namedtuple("Row", "gain seed rounds out")])
+def test_of_the_settings_that_a_model_keeps_only_those_count_that_it_reads(kind, monkeypatch):
+    def launch(seed, rounds, gain=1):
+        settings = kind(gain=gain, seed=seed, rounds=rounds, out=f"runs/{seed}")
+        monkeypatch.setitem(globals(), "args", settings)  # as in a script
+        model = (KeepingTable if kind is dict else Keeping)(settings)
+        mpifed.run(SMALL | {"seed": seed, "rounds": rounds}, model=model, out=f"runs/{seed}")
+
+    launch(seed=0, rounds=1)
+    launch(seed=1, rounds=1)
+    assert "variant" not in mpifed.read_runs("runs")
+    launch(seed=0, rounds=2)
+    with pytest.raises(BadInput, match="code has changed"):
+        launch(seed=0, rounds=2, gain=2)
+
+
+def total(table):
+    return sum(table.values())
+
+
+class Holding(nn.Linear):
+    def __init__(self, held, read):
+        super().__init__(60, 10)
+        self.branch_weights, self.read = held, read
+
+    def forward(self, x):
+        return float(self.read(self.branch_weights)) * super().forward(x)
+
+
+class Summing(Holding):
+    def forward(self, x):
+        return (self.branch_weights["a"] + total(self.branch_weights)) * nn.Linear.forward(self, x)
+
+
+HOLDERS = {
+    "tuple": lambda gain: Holding((gain, 0.9), sum),
+    "tensor": lambda gain: Holding(torch.tensor([gain]), sum),
+    "series": lambda gain: Holding(pd.Series([gain, 1]), sum),
+    "deque": lambda gain: Holding(deque([gain]), sum),
+    "distribution": lambda gain: Holding(torch.distributions.Beta(gain, 1.0), lambda beta: beta.mean),
+    "interval": lambda gain: Holding(pd.Interval(0, gain), lambda interval: interval.mid),
+    "table": lambda gain: Summing({"a": 1, "b": gain}, None),
+}
+
+
+@pytest.mark.parametrize("name", HOLDERS)
+def test_an_edited_value_counts_whatever_holds_it(name):
+    for rounds in (1, 2):
+        mpifed.run(SMALL | {"rounds": rounds}, model=HOLDERS[name](1.0), out="out")
+    with pytest.raises(BadInput, match="code has changed"):
+        mpifed.run(SMALL | {"rounds": 2}, model=HOLDERS[name](2.0), out="out")
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = nn.GRU(60, 4), nn.utils.spectral_norm(nn.Linear(4, 10))
+
+    def forward(self, x):
+        return self.head(self.cell(x[None])[0][0])
+
+
+def test_weights_that_a_layer_also_keeps_in_attributes_may_be_drawn_anew():
+    for rounds in (1, 2):
+        mpifed.run(SMALL | {"rounds": rounds}, model=Recurrent(), out="out")
 
 
 NOTEBOOK = """

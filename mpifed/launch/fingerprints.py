@@ -64,9 +64,14 @@ def code_digests(experiment: Experiment) -> dict[str, str]:
 
 
 def _users_code(settings: Mapping[str, Any]) -> tuple[dict[Path, str], PassedCode]:
+    """The first collection finds the functions, which tell the second what they read."""
+    _, everything = _collected(settings, PassedCode(settings["seed"]))
+    return _collected(settings, PassedCode(settings["seed"], everything.found))
+
+
+def _collected(settings: Mapping[str, Any], passed: PassedCode) -> tuple[dict[Path, str], PassedCode]:
     """A factory of data is left out, since the data that it gives has a digest."""
     files: dict[Path, str] = {}
-    passed = PassedCode(settings["seed"])
     for key, value in settings.items():
         if key == "data.factory" or key.startswith("data.args."):
             continue

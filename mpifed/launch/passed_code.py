@@ -5,39 +5,49 @@ functions and classes, and the values that those read.
 """
 
 import ast
+import dis
 import inspect
-import linecache
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from enum import Enum
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from numbers import Number
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from mpifed import attributes
+from mpifed.files.functions import enclosed_in, instructions, trees_of, values_read, with_inner
 from mpifed.files.source_code import digest_of_tree, files_behind, imported_names, is_users_file, users_files
+from mpifed.launch.library_objects import values_in
+from mpifed.launch.settings_read import SettingsRead, holder_of
+from mpifed.storage.variants import MODELS_TENSORS
 
 _PLAIN = Number | str | bytes | range | slice | Enum | PurePath | np.generic | np.dtype | torch.dtype | None
-_FILLING_METHODS = {"append", "extend", "add", "update", "setdefault", "pop", "clear", "insert"}
 _OF_EVERY_MODULE = set(vars(nn.Module()))
+
+
+class _Held(NamedTuple):
+    holder: str | None
+    value: Any
 
 
 class PassedCode:
     """Collects what objects reach. Each function and each variable is listed under its name."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, read: SettingsRead | None = None) -> None:
+        """With `read`, which an earlier collection has `found`, settings that no function reads are left out."""
         self._seed = seed
+        self._read = read
+        self.found = SettingsRead()
         self.parts: dict[str, list[object]] = {}
         self.files: dict[Path, str] = {}
         """Modules that are used as a whole."""
-        self._seen: dict[int, object] = {}
+        self._seen: dict[object, object] = {}
         self._counts_weights = True
 
     def add(self, name: str, one: object, counts_weights: bool = True) -> None:
@@ -47,18 +57,32 @@ class PassedCode:
         self.parts.setdefault(name, []).append(described)
 
     def _described(self, one: Any) -> object:
+        holder, one = one if isinstance(one, _Held) else (None, one)
         if isinstance(one, _PLAIN):
             return repr(one)
+        if isinstance(one, nn.Parameter) and not self._counts_weights:
+            return "a weight"
         if isinstance(one, torch.Tensor | np.ndarray):
             is_of_objects = isinstance(one, np.ndarray) and one.dtype.hasobject
             return self._described(one.tolist()) if is_of_objects else attributes.content(one)
-        is_new = id(one) not in self._seen
-        self._seen[id(one)] = one  # kept alive, so that no other object gets its id
+        members = _members_of_settings(one)
+        read = self._read.members(holder, type(one)) if self._read and members else None
+        is_new = (id(one), read) not in self._seen
+        self._seen[id(one), read] = one  # kept alive, so that no other object gets its id
         if isinstance(one, FunctionType | type | ModuleType):
             if is_new:
                 self._add_definition(one)
             return getattr(one, "__qualname__", one.__name__)
+        if is_new and members:
+            return self._described((type(one), self._counted(members, read)))
         return self._described(self._contents(one)) if is_new and type(one) is not tuple else self._items(one)
+
+    def _counted(self, members: Mapping[str, Any], read: frozenset[str] | None) -> tuple[Any, ...]:
+        return tuple(
+            (name, _Held(None if read is None else name, value))
+            for name, value in members.items()
+            if (read is None or name in read) and not self._is_incidental(name, value)
+        )
 
     def _items(self, one: Any) -> object:
         """Python may or may not make equal tuples one object, so each is described anew."""
@@ -87,19 +111,24 @@ class PassedCode:
         members = getattr(one, "__dict__", {})
         if isinstance(one, Namespace | SimpleNamespace) or _is_users_class(type(one)):
             slots = [getattr(one, name, None) for name in getattr(type(one), "__slots__", ())]
-            return type(one), members, slots
-        # A library's object, such as a logger or a generator, is full of state that says nothing about the run.
-        return type(one), members.get("__wrapped__"), one.__name__ if inspect.isroutine(one) else None
+            return type(one), self._counted(members, frozenset(members)), slots
+        if inspect.isroutine(one) or "__wrapped__" in members:
+            return type(one), members.get("__wrapped__"), getattr(one, "__name__", None)
+        return type(one), values_in(one)
 
     def _contents_of_module(self, module: nn.Module) -> tuple[Any, ...]:
         settings = {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE}
         hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
         weights = [*module.parameters(recurse=False), *module.buffers(recurse=False)]
         if not self._counts_weights:
-            # Recurrent layers and weight norm keep their weights in attributes too.
-            settings = {name: value for name, value in settings.items() if "weight" not in name or np.isscalar(value)}
+            # Weight norm, spectral norm and pruning keep the weight that they derive in an attribute.
+            derived = {name.rpartition("_")[0] for name in module._parameters if name.endswith(("_v", "_orig"))}
+            tensors = {name: value for name, value in settings.items() if _is_array(value)}
+            settings = {name: value for name, value in settings.items() if name not in tensors}
+            for name in sorted(tensors.keys() - derived):
+                self.add(MODELS_TENSORS, (len(self.parts.get(MODELS_TENSORS, ())), tensors[name]), counts_weights=False)
             weights = []
-        return type(module), settings, hooks, weights, dict(module.named_children())
+        return type(module), self._counted(settings, frozenset(settings)), hooks, weights, dict(module.named_children())
 
     def _add_definition(self, one: FunctionType | type | ModuleType) -> None:
         if isinstance(one, FunctionType):
@@ -109,32 +138,56 @@ class PassedCode:
                 self.files |= files_behind(Path(str(file)).absolute(), one.__name__)
         elif _is_users_class(one):
             members = {name: member for name, member in vars(one).items() if _is_written(name, member)}
+            if self._read and _is_all_users(one):
+                members = {name: member for name, member in members.items() if self._may_matter(name, member)}
             self.add(one.__qualname__, (one.__bases__, sorted(members.items())), self._counts_weights)
+
+    def _may_matter(self, name: str, member: object) -> bool:
+        """A class of settings has their defaults as members."""
+        is_unread = isinstance(member, _PLAIN) and self._read is not None and not self._read.may_read(name)
+        return not is_unread and not self._is_incidental(name, member)
 
     def _add_function(self, function: FunctionType) -> None:
         code = function.__code__
-        enclosed = _enclosed(function)
+        if _is_generated(function):
+            return
+        enclosed = enclosed_in(function)
         if code.co_filename.endswith(".py") and not is_users_file(code.co_filename):
             # It may wrap a function or an object of the user's.
-            self._described(tuple(value for value in enclosed.values() if callable(value)))
+            wrapped = self._described(tuple(value for value in enclosed.values() if callable(value)))
+            if function.__module__ == "__main__":  # the factory that stands for an object which is made already
+                self.parts.setdefault(function.__qualname__, []).append(wrapped)
             return
-        trees = _trees_of(code.co_filename, code)
-        text = [digest_of_tree(tree) for tree in trees] or _instructions(code)
+        trees = trees_of(code.co_filename, code)
+        self.found.is_complete &= bool(trees)
+        for tree in trees:
+            self.found.add(tree, function.__qualname__)
+        text = [digest_of_tree(tree) for tree in trees] or instructions(code)
         self.add(function.__qualname__, (text, function.__defaults__, function.__kwdefaults__), self._counts_weights)
-        named = {name for inner in _with_inner(code) for name in inner.co_names}
+        steps = [step for inner in with_inner(code) for step in dis.get_instructions(inner)]
+        named = {step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
         variables = {name: function.__globals__[name] for name in sorted(named & function.__globals__.keys())}
-        for name, value in _values_read(trees, variables | enclosed):
+        for use, value in values_read(trees, variables | enclosed):
+            name = ast.unparse(use)
             if isinstance(value, FunctionType | type | ModuleType):
                 self.add(function.__qualname__, value, self._counts_weights)
-            elif not self._is_the_seed(name, value):
-                self.add(name, value, self._counts_weights)
+            elif not self._is_incidental(name, value):
+                self.add(name, _Held(holder_of(use, function.__qualname__), value), self._counts_weights)
         imports = [name for tree in trees for name in imported_names(tree)]
         for module, file in users_files(imports, function.__globals__.get("__package__") or ""):
             self.files |= files_behind(file, module)
 
-    def _is_the_seed(self, name: str, value: object) -> bool:
-        """A script may seed its model with the run's seed. Its runs are still one series."""
+    def _is_incidental(self, name: str, value: object) -> bool:
+        """A script may seed its model with the run's seed, and choose a device. Its runs are still one series."""
+        if name.rpartition(".")[2] == "device":
+            return isinstance(value, str | int | torch.device)
         return "seed" in name.lower() and isinstance(value, int | np.integer) and bool(value == self._seed)
+
+
+def _is_array(value: object) -> bool:
+    """Or a list of them."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return isinstance(first, torch.Tensor | np.ndarray)
 
 
 def _is_users_class(kind: type) -> bool:
@@ -143,90 +196,30 @@ def _is_users_class(kind: type) -> bool:
     return kind.__module__ == "__main__" or is_users_file(file)
 
 
+def _is_all_users(kind: type) -> bool:
+    """Whether no library's code reads its members."""
+    return all(base in (*Namespace.__mro__, SimpleNamespace) or _is_users_class(base) for base in kind.__mro__)
+
+
+def _members_of_settings(one: Any) -> Mapping[str, Any]:
+    """Empty unless it is one of the things in which scripts keep their settings."""
+    if isinstance(one, dict):
+        return one if all(isinstance(key, str) for key in one) else {}
+    if isinstance(one, tuple):
+        return dict(zip(getattr(one, "_fields", ()), one, strict=False))
+    if callable(one) or not _is_all_users(type(one)):
+        return {}
+    slots = [name for base in type(one).__mro__ for name in getattr(base, "__slots__", ()) if name[:2] != "__"]
+    return {**getattr(one, "__dict__", {}), **{name: getattr(one, name, None) for name in slots}}
+
+
 def _is_written(name: str, member: object) -> bool:
     """Whether a class has that member from its source, and not from Python or from a decorator."""
     if not name.startswith(("__", "_abc_")):
         return True
-    # That is how dataclasses name the methods that they generate.
-    return isinstance(member, FunctionType) and "__create_fn__" not in member.__code__.co_qualname
+    return isinstance(member, FunctionType) and not _is_generated(member)
 
 
-def _enclosed(function: FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
-    return found
-
-
-@cache
-def _trees_of(file: str, code: CodeType) -> list[ast.AST]:
-    """A function's source, unless that is missing or has been edited since it was loaded. Lambdas may share a line."""
-    linecache.checkcache(file)
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-        if Path(file).is_file() and code not in _with_inner(compile(tree, file, "exec", dont_inherit=True)):
-            return []
-    except SyntaxError:
-        return []
-    return [node for node in ast.walk(tree) if _name_and_line(node) == (code.co_name, code.co_firstlineno)]
-
-
-def _name_and_line(node: ast.AST) -> tuple[str, int] | None:
-    if isinstance(node, ast.FunctionDef):
-        return node.name, min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
-    return ("<lambda>", node.lineno) if isinstance(node, ast.Lambda) else None
-
-
-def _with_inner(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_inner(constant)
-
-
-def _instructions(code: CodeType) -> list[object]:
-    return [
-        (inner.co_code, inner.co_names, [value for value in inner.co_consts if not isinstance(value, CodeType)])
-        for inner in _with_inner(code)
-    ]
-
-
-def _values_read(trees: list[ast.AST], variables: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Of `args.width` it takes only that attribute. What the function itself fills, such as a log, is left out."""
-    if not trees:
-        yield from variables.items()
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
-    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id in variables]
-    filled = {use.id for use in uses if _is_filled(use, parents[use], variables[use.id])}
-    for use in uses:
-        if use.id not in filled:
-            yield _narrowed(use, variables[use.id], parents)
-
-
-def _is_filled(use: ast.Name, parent: ast.AST, value: object) -> bool:
-    if isinstance(use.ctx, ast.Store):
-        return isinstance(parent, ast.AugAssign)
-    if not isinstance(value, list | dict | set):
-        return False
-    if isinstance(parent, ast.Subscript):
-        return parent.value is use and isinstance(parent.ctx, ast.Store)
-    return isinstance(parent, ast.Attribute) and parent.attr in _FILLING_METHODS
-
-
-def _narrowed(use: ast.AST, value: Any, parents: Mapping[ast.AST, ast.AST]) -> tuple[str, Any]:
-    match parents[use]:
-        case ast.Attribute(attr=name) as parent if _has_attribute(value, name):
-            return _narrowed(parent, vars(value)[name], parents)
-        case ast.Subscript(slice=ast.Constant(value=key)) as parent if isinstance(value, dict) and key in value:
-            return _narrowed(parent, value[key], parents)
-    return ast.unparse(use), value
-
-
-def _has_attribute(value: object, name: str) -> bool:
-    """A library's modules are not looked into, since `sys.argv` and `os.environ` differ from launch to launch."""
-    members = getattr(value, "__dict__", {})
-    if isinstance(value, ModuleType):
-        return is_users_file(members.get("__file__")) and name in members
-    return not isinstance(value, type) and name in members
+def _is_generated(function: FunctionType) -> bool:
+    """That is how dataclasses name the methods that they generate."""
+    return "__create_fn__" in function.__code__.co_qualname

@@ -18,6 +18,8 @@ from mpifed.storage.header import Header
 
 _FINGERPRINT_OF = {key: "the data" if key == "data.path" else key for key in PATH_KEYS}
 _DIGITS, _MOST_NAMED = 6, 3
+MODELS_TENSORS = "the tensors in the model's attributes"
+"""A part of the code that each seed may draw anew, like the weights."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class Origin:
     def code_differences(self, other: "Origin") -> dict[str, str]:
         if all("code" in one.header.launches[-1] for one in (self, other)) or self._is_mixed or other._is_mixed:
             ours, theirs = self._versions(), other._versions()
-            return {name: ours.get(name, "none") for name in ours | theirs if ours.get(name) != theirs.get(name)}
+            names = [name for name in ours | theirs if name != MODELS_TENSORS or self._is_mixed or other._is_mixed]
+            return {name: ours.get(name, "none") for name in names if ours.get(name) != theirs.get(name)}
         ours, theirs = (dict(one.modules, code=one.fingerprints.get("code") or "") for one in (self, other))
         return {name: digest[:_DIGITS] for name, digest in ours.items() if _differ(digest, theirs.get(name))}
 
