@@ -338,7 +338,7 @@ def test_a_notebook_hears_the_notes_and_of_a_redefined_model():
 
 def test_state_on_a_users_part_is_refused_and_a_cache_is_not(run):
     settings = {"cohort": {"kind": "python", "factory": "part.py:Part"}}
-    Path("part.py").write_text("class Part:\n def select(self, choice): self.last = 0; return [0]")
+    Path("part.py").write_text("class Part:\n def select(self, choice): self.last = 0; return [self.last]")
     run(BLOBS, settings)
     edit("part.py", "= 0", "= choice.round")
     with pytest.raises(BadInput, match=r"Part\.select changes self\.last"):

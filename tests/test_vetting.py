@@ -45,6 +45,16 @@ def test_an_algorithm_that_mixes_rows_gets_one_client_at_a_time(run, place):
     assert stacked.rounds.personal_loss.tolist() == pytest.approx(single.rounds.personal_loss.tolist(), abs=1e-12)
 
 
+class Shortest(Algorithm):
+    def train(self, block):
+        return Update(block.descend(steps=int(block.steps.min())) - block.start)
+
+
+def test_the_fewest_steps_of_a_block_mix_its_rows_too(run):
+    stacked, single = (run(BLOBS, FLOAT64, engine, named("Shortest")) for engine in (STACKED, SINGLE))
+    assert_close(stacked.model, single.model, 1e-12)
+
+
 def test_rows_that_mix_only_later_are_refused(run):
     with pytest.raises(BadInput, match=r'another update alone.*run\.engine = "single"'):
         run(BLOBS, EVEN, STACKED, named("Mixing", place="delta", from_round=3))
@@ -76,6 +86,62 @@ def test_a_resume_that_would_forget_an_attribute_is_refused(run, place):
     run(*layers, {"rounds": 2}, out="out")
     with pytest.raises(BadInput, match=rf"{place} depends on self\.memory.*client_state or server_state"):
         run(*layers, {"rounds": 3}, out="out")
+
+
+class Switching(Algorithm):
+    """It halves its step after three rounds, which it counts itself."""
+
+    rounds = 0
+
+    def finish(self, update, server):
+        self.rounds += 1
+        return update / 2 if self.rounds > 3 else update
+
+
+def test_a_resume_that_would_restart_a_counter_is_refused(run):
+    run(BLOBS, named("Switching"), {"rounds": 3}, out="out")
+    with pytest.raises(BadInput, match=r"finish depends on self\.rounds"):
+        run(BLOBS, named("Switching"), {"rounds": 4}, out="out")
+
+
+VELOCITIES = {}
+
+
+class KeepingGlobally(Algorithm):
+    def train(self, block):
+        delta = block.descend() - block.start
+        for row, client in enumerate(block.clients):
+            VELOCITIES[client] = delta[row] = delta[row] + 0.9 * VELOCITIES.get(client, 0)
+        return Update(delta)
+
+
+@pytest.mark.parametrize("engine", [STACKED, SINGLE])
+def test_state_in_a_global_variable_is_refused(run, engine):
+    with pytest.raises(BadInput, match="train depends on VELOCITIES"):
+        run(BLOBS, EVEN, engine, named("KeepingGlobally"))
+
+
+class Logging(Algorithm):
+    """It is a selector too."""
+
+    def __init__(self):
+        self.history, self.calls = [], 0
+
+    def finish(self, update, server):
+        self.history.append(float(update.norm()))
+        self.calls += 1
+        print(f"{self.calls} steps")
+        return update
+
+    def select(self, *_):
+        self.history.append(0)
+        return [0, 1]
+
+
+def test_a_log_is_no_state(run):
+    layers = (BLOBS, named("Logging"), {"cohort": named("Logging")["algorithm"]})
+    run(*layers, {"rounds": 2}, out="out")
+    assert_same_bits(run(*layers, out="out").folder, run(*layers).folder)
 
 
 @pytest.mark.mpi

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mpifed import attributes
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.runner import Runner
 from mpifed.errors import Interrupted
@@ -19,10 +20,22 @@ _BEYOND_ROUNDING = 1e-3
 
 
 def copy_of(algorithm: Algorithm) -> Algorithm:
-    """A copy that may be called without harm, or the algorithm itself if it holds something like an open file."""
+    """A copy that may be called without harm. It shares only what cannot be copied, such as an open file."""
     with suppress(Exception):
         return copy.deepcopy(algorithm)
-    return algorithm
+    twin = copy.copy(algorithm)
+    for name, value in vars(algorithm).items():
+        with suppress(Exception):
+            vars(twin)[name] = copy.deepcopy(value)
+    return twin
+
+
+def running_values(runner: Runner, cohort: Cohort | None, call: Call) -> list[str]:
+    """Name the attributes that keep changing when one call is repeated, as a counter does and a cache does not."""
+    replayed(runner, cohort, call)
+    before = attributes.snapshot(runner.algorithm, "self.")
+    replayed(runner, cohort, call)
+    return attributes.changed(before, attributes.snapshot(runner.algorithm, "self."))
 
 
 def replayed(runner: Runner, cohort: Cohort | None, call: Call) -> object:

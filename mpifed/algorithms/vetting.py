@@ -15,10 +15,11 @@ from mpifed import attributes
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.charging import Allowance, check_declared_costs
-from mpifed.algorithms.replaying import Call, copy_of, differ, replayed
+from mpifed.algorithms.replaying import Call, copy_of, differ, replayed, running_values
 from mpifed.algorithms.runner import Runner
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.learning import Local
+from mpifed.files.state_of_classes import shared_variables, those_read
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
 
@@ -112,9 +113,12 @@ class VettedRunner(Runner):
                 yield alone, work(alone)
 
     def _mixes_rows(self, method: str, twin: Runner, block: Block, result: object) -> bool:
-        last = len(block.clients) - 1
-        alone = replayed(twin, None, lambda runner: _ON_A_BLOCK[method](runner, block.alone(last)))
-        if not differ(result, alone, row=last):
+        def differs_alone(row: int) -> bool:
+            alone = block.alone(row)
+            return differ(result, replayed(twin, None, lambda runner: _ON_A_BLOCK[method](runner, alone)), row)
+
+        # The first row has the most steps and the last the fewest, so either may hide a maximum or a minimum.
+        if not (differs_alone(len(block.clients) - 1) or differs_alone(0)):
             return False
         fault = f"{self._name}.{method} gives a client another update alone than in a block"
         cure = "Take norms, means and the like with dim=1"
@@ -180,7 +184,10 @@ class VettedRunner(Runner):
             yield
             return
         before = attributes.snapshot(self.algorithm, "self.")
+        shared = shared_variables(type(self.algorithm))
         yield
+        if changed := attributes.changed(shared, shared_variables(type(self.algorithm))):
+            self._refuse_dependence_on_shared_variables(method, call, changed)
         names = attributes.changed(before, attributes.snapshot(self.algorithm, "self."))
         self._changed_attributes.update(names)
         if self._changed_attributes and (self._ranks > 1 or self._is_resumed):
@@ -193,11 +200,24 @@ class VettedRunner(Runner):
 
     def _refuse_dependence_on_attributes(self, method: str, call: Call) -> None:
         used, unused = (replayed(self._twin(one), self._cohort, call) for one in (self.algorithm, self._unused))
-        if not differ(used, unused):
-            return
+        if differ(used, unused):
+            self._refuse_state(method, sorted(self._changed_attributes))
+        # A counter may act only after many rounds, where no comparison would show it.
+        elif running := those_read(
+            type(self.algorithm), running_values(self._twin(self.algorithm), self._cohort, call)
+        ):
+            self._refuse_state(method, running)
+
+    def _refuse_dependence_on_shared_variables(self, method: str, call: Call, names: list[str]) -> None:
+        """No copy of the algorithm has its own, so the checks themselves would change them."""
+        once, again = (replayed(self._twin(self.algorithm), self._cohort, call) for _ in range(2))
+        if differ(once, again):
+            self._refuse_state(method, names)
+
+    def _refuse_state(self, method: str, names: list[str]) -> None:
         self._deferred_refusal = BadInput(
-            f"{self._name}.{method} depends on {abridged(sorted(self._changed_attributes))}, which changes as the run "
-            "goes on, and which no other rank and no checkpoint holds. Keep it in client_state or server_state."
+            f"{self._name}.{method} depends on {abridged(names)}, which changes as the run goes on, and which no other "
+            "rank and no checkpoint holds. Keep it in client_state or server_state."
         )
         # Ranks can fail together only in the work on blocks, so a refusal elsewhere waits for the next training.
         if method in _ON_A_BLOCK or self._ranks == 1:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def with_columns_of(corpus: Corpus, encoding: Mapping[str, Any]) -> Corpus:
-    """`encoding` is that of the data which trained `model.init`. Its inputs are these, but its categories may differ."""
+    """`encoding` is that of the data which trained `model.init`. Only its categories may differ."""
     if "inputs" not in encoding or "inputs" not in corpus.encoding:
         return corpus
     names, wanted = (one.get("columns", one["inputs"]) for one in (corpus.encoding, encoding))

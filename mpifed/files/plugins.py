@@ -7,6 +7,7 @@ from typing import Any
 from mpifed import attributes
 from mpifed.errors import BadInput, abridged, blamed_on
 from mpifed.files.references import resolve
+from mpifed.files.state_of_classes import those_read
 from mpifed.randomness import seed_globals
 
 _CALLS_ALL_WATCHED = 8
@@ -37,10 +38,11 @@ class Plugin:
         return result
 
     def _refuse_state(self, method: str, before: attributes.Snapshot) -> None:
-        """An attribute that is set once and then stays is a cache."""
+        """An attribute that is set once and then stays is a cache, and one that is never read is a log."""
         unset = attributes.content(None)
         changed = attributes.changed(before, attributes.snapshot(self._object, "self."))
-        if names := [name for name in changed if before.get(name, unset) != unset]:
+        changed_again = [name for name in changed if before.get(name, unset) != unset]
+        if names := those_read(type(self._object), changed_again):
             raise BadInput(
                 f"{self.name}.{method} changes {abridged(names)}, which each rank has for itself and no checkpoint "
                 "holds, so the results would depend on the number of ranks and on resuming. Keep a selector's state "

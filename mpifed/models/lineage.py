@@ -102,10 +102,12 @@ def _in_order(inputs: list[str] | None, experiment: Experiment, corpus: Corpus) 
     """Read again if the table has the model's columns in another order."""
     if inputs is None or "inputs" not in corpus.encoding:
         return corpus
-    ours, theirs = (list(map(column_key, names)) for names in (corpus.encoding["inputs"], inputs))
+    names = corpus.encoding["inputs"]
+    ours = list(map(column_key, names))
+    theirs = list(map(column_key, inputs))
     if set(ours) != set(theirs):
         raise BadInput(
-            f"model.init takes the columns {abridged(inputs)}, and this data has {abridged(corpus.encoding['inputs'])}. "
+            f"model.init takes the columns {abridged(inputs)}, and this data has {abridged(names)}. "
             "Name them alike, or choose them with data.features."
         )
     if ours == theirs:
