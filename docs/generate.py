@@ -5,15 +5,15 @@ import re
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import get_args
 
 import pandas as pd
 
-from mpifed.experiment.fields import kinds_of
+from mpifed.experiment.combinations import CONFLICTS
 from mpifed.experiment.model import Lora
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.sections import SECTIONS
-from mpifed.experiment.timing import Distribution
+from mpifed.experiment.sections import SECTIONS, classes_of
+from mpifed.experiment.timing import DISTRIBUTIONS
+from mpifed.experiment.traits import Trait
 from mpifed.storage.columns import TABLES
 
 MARK = "<!-- The rest of this page is written by docs/generate.py. -->"
@@ -38,14 +38,13 @@ def quoted(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
-def section(title, classes, has_default_kind=True):
-    kinds = kinds_of(classes)
+def section(title, kinds, has_default_kind=True):
     holders = {}
-    for kind, owner in kinds.items() or [("", classes[0])]:
+    for kind, owner in kinds.items():
         for key, field in owner.model_fields.items():
             if key != "kind":
                 holders.setdefault((key, default_of(field), field.description), []).append(kind)
-    if not kinds:
+    if "" in kinds:
         return f"## {title}\n\n" + table(("Key", "Default", "Meaning"), [(f"`{key}`", *rest) for key, *rest in holders])
     rows = [
         (f"`{key}`", "all" if len(these) == len(kinds) else quoted(these), *rest)
@@ -62,9 +61,37 @@ def experiment_keys():
         if key not in SECTIONS
     ]
     yield "## Top level\n\n" + table(("Key", "Default", "Meaning"), top)
-    yield from (section(f"`[{name}]`", classes) for name, classes in SECTIONS.items())
-    yield section("`model.lora`", (Lora,))
-    yield section("Distributions in `[clock]`", get_args(Distribution), has_default_kind=False)
+    yield from (section(f"`[{name}]`", classes_of(name)) for name in SECTIONS)
+    yield section("`model.lora`", {"": Lora})
+    yield section("Distributions in `[clock]`", DISTRIBUTIONS, has_default_kind=False)
+    yield combinations()
+
+
+def combinations():
+    rows = [(holders_of(first), holders_of(second)) for first, second, _ in CONFLICTS]
+    introduction = "## Combinations\n\nSettings from the two sides of a row are refused together.\n\n"
+    return introduction + table(("One side", "The other"), rows)
+
+
+def holders_of(trait):
+    """Name the trait, and the settings of the built-in parts that have it."""
+    settings = []
+    for name in SECTIONS:
+        classes = classes_of(name)
+        kinds_by_condition = {}
+        for kind, settings_class in classes.items():
+            for declared in settings_class.all_traits():
+                if getattr(declared, "trait", declared) is trait:
+                    kinds_by_condition.setdefault(declared, []).append(kind)
+        for declared, kinds in kinds_by_condition.items():
+            if isinstance(declared, Trait):
+                settings.append(f"`{name}.kind` {quoted(kinds)}")
+                continue
+            values = quoted(json.dumps(value).strip('"') for value in declared.values if value is not None)
+            words = [f"`{name}.{declared.key}`", "other than" if declared.is_negated and values else "", values]
+            under = f"under {quoted(kinds)}" if len(kinds) < len(classes) else ""
+            settings.append(" ".join(filter(None, [*words, under])))
+    return f"What {trait.value}: {'; '.join(settings)}"
 
 
 def trace_columns():

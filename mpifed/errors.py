@@ -55,11 +55,11 @@ class Interrupted(Exception):
     """The job must stop, and the round under way is abandoned."""
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the nearest of `choices`, or lists them."""
     choices = list(choices)
     if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"Did you mean {nearest[0]}?"
+        return f"Did you mean {prefix}{nearest[0]}?"
     return f"Choose from {abridged(choices)}."
 
 

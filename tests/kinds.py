@@ -1,19 +1,16 @@
 """Small settings for each kind of the schema. A kind that is added without its own fails the laws that ask for it."""
 
-from typing import get_args
-
 from helpers import own
 
-from mpifed.experiment import learning, timing, uploads
-from mpifed.experiment.fields import kinds_of
+from mpifed.experiment.registry import PARTS
 
 
-def _every(union, needs):
-    return {kind: {"kind": kind, **needs.get(kind, {})} for kind in kinds_of(get_args(union))}
+def _every(section, needs):
+    return {kind: {"kind": kind, **needs.get(kind, {})} for kind in PARTS[section]}
 
 
 COHORT_KINDS = _every(
-    timing.CohortSettings,
+    "cohort",
     {
         "uniform": {"size": 3},
         "weighted": {"size": 3},
@@ -24,12 +21,12 @@ COHORT_KINDS = _every(
     },
 )
 WORK_KINDS = _every(
-    timing.Work,
+    "work",
     {"steps": {"steps": {"low": 1, "high": 4}}}
     | {kind: {"seconds": 7.0} for kind in ("deadline", "slowest", "scaled_batch")},
 )
 ALGORITHM_KINDS = _every(
-    learning.AlgorithmSettings,
+    "algorithm",
     {
         "feddyn": {"alpha": 0.3},
         "pfedme": {"lam": 3.0, "inner_lr": 0.05, "inner_steps": 3},
@@ -40,7 +37,7 @@ ALGORITHM_KINDS = _every(
     },
 )
 COMPRESSION_KINDS = _every(
-    uploads.Compression,
+    "compression",
     {
         "top_k": {"share": 0.2},
         "random_k": {"share": 0.2},

@@ -14,8 +14,7 @@ from helpers import assert_close, layered, own
 
 from mpifed import BadInput
 from mpifed.cli.main import main
-from mpifed.experiment.fields import kinds_of
-from mpifed.experiment.sections import SECTIONS
+from mpifed.experiment.sections import classes_of
 from mpifed.parallel.world import World
 from mpifed.rounds.setting_up import set_up
 
@@ -45,11 +44,11 @@ FACTORIES = {"cohort": own("LeastSeen"), "algorithm": own("Noisy"), "model": own
 
 
 def kinds(section):
-    return kinds_of(SECTIONS[section])
+    return classes_of(section)
 
 
 def choices(section, key):
-    annotation = SECTIONS[section][0].model_fields[key].annotation
+    annotation = next(iter(classes_of(section).values())).model_fields[key].annotation
     return [choice for part in get_args(annotation) for choice in get_args(part) or [part] if isinstance(choice, str)]
 
 

@@ -1,6 +1,7 @@
 """The `[data]` and `[partition]` sections."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -15,8 +16,13 @@ from mpifed.experiment.fields import (
     Section,
     Seed,
     UserCode,
+    changed_keys,
     setting,
 )
+from mpifed.experiment.traits import Trait
+
+if TYPE_CHECKING:
+    from mpifed.experiment.sections import Sections
 
 Normalize = Literal["none", "channel", "feature"]
 _NORMALIZE = "Standardize by `channel` or by `feature`, from training samples only, or `none`"
@@ -78,6 +84,16 @@ class Quadratic(_Data):
             raise BadInput(f"data.weights has {len(self.weights)} entries. Give {clients}, one a client.")
         return self
 
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if experiment.model.kind != "linear" or set(changed_keys(experiment.model)) - {"init"}:
+            yield "Quadratic data brings its own model and loss. Remove the [model] settings."
+        if experiment.partition.kind != "natural" or set(changed_keys(experiment.partition)) - {"clients"}:
+            yield "Quadratic data has one point a client, which cannot be split. Remove [partition]."
+        if self.normalize != "none":
+            yield "data.normalize would move the quadratics' optima. Remove it."
+        if self.weights and experiment.algorithm.weights == "uniform":
+            yield 'algorithm.weights = "uniform" would ignore data.weights. Remove one of them.'
+
 
 class Images(_Data):
     kind: Literal["mnist", "fashion_mnist", "emnist", "cifar10", "cifar100"]
@@ -89,6 +105,10 @@ class Images(_Data):
     split: Literal["balanced", "byclass", "bymerge", "digits", "letters", "mnist"] | None = setting(
         "Which EMNIST; `balanced` if unset", None
     )
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.split and self.kind != "emnist":
+            yield f"data.split chooses among EMNIST's sets and means nothing for {self.kind}. Remove it."
 
 
 _Names = Annotated[list[str], Field(min_length=1)]
@@ -133,6 +153,17 @@ class Tabular(_MaybeText):
     categorical: list[str] | Literal["auto"] = setting("Columns to encode one-hot; `auto` takes those of words", [])
     missing: _Missing = setting(_MISSING, "refuse")
 
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        changed = set(changed_keys(self))
+        if self.client and self.client_per_file:
+            yield "data.client and data.client_per_file both name the clients. Keep one."
+        if self.features and self.exclude:
+            yield "data.features and data.exclude both choose the inputs. Keep one."
+        if self.text and (others := changed & {"features", "categorical", "missing"}):
+            yield f"data.text is the only input, so data.{min(others)} means nothing. Remove it."
+        if self.text and experiment.model.task == "tokens" and "label" in changed:
+            yield "Under model.task = tokens, a text's target is its next token. Remove data.label, or model.task."
+
     @property
     def labels(self) -> list[str]:
         return [self.label] if isinstance(self.label, str) else self.label
@@ -166,6 +197,11 @@ class _Partition(Section):
         "Which samples are held out: `random`, each client's `last`, or by `auto` the last of sliding windows", "auto"
     )
     seed: Seed | None = setting("Seed of the partition and hold-out; the run's if unset", None)
+    traits = (Trait.SCORES_GLOBAL_MODEL.where("unseen_fraction"),)
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.test_fraction + self.validation_fraction >= 1:
+            yield "partition.test_fraction and validation_fraction leave nothing to train on. Lower them."
 
 
 class Natural(_Partition):

@@ -1,11 +1,16 @@
 """What the sections of an experiment are built from."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from mpifed.experiment.traits import Causes, Trait, Traits
+
+if TYPE_CHECKING:
+    from mpifed.experiment.sections import Sections
 
 MAX_CLIENTS = 10_000_000
 MAX_STEPS = 10_000_000
@@ -17,10 +22,6 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-BY_KIND = Field(discriminator="kind")
-"""For a union of sections, among which the key `kind` chooses."""
 
 
 def absolute(path: str, folder: Path) -> str:
@@ -48,27 +49,39 @@ def setting(description: str, default: Any = ...) -> Any:
 
 
 class Section(BaseModel):
+    """One table of an experiment file. A part's nested `Settings` class is one of these."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    traits: ClassVar[Traits] = ()
+    """What a class adds to the traits of its bases."""
+
+    @classmethod
+    def all_traits(cls) -> Traits:
+        return tuple(trait for base in cls.__mro__ for trait in vars(base).get("traits", ()))
+
+    def causes(self, name: str) -> Causes:
+        """Return the traits that these settings have, as the section `name`, with the setting that brings each."""
+        causes: Causes = {}
+        for declared in self.all_traits():
+            if isinstance(declared, Trait):
+                causes.setdefault(declared, f"{name}.kind = {vars(self)['kind']}")
+            elif declared.holds(value := getattr(self, declared.key)):
+                shown = f" = {value}" if isinstance(value, str) else " = false" if value is False else ""
+                causes.setdefault(declared.trait, f"{name}.{declared.key}{shown}")
+        return causes
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        """Yield a message for each demand of this part that the settings do not meet.
+
+        A demand is on keys. What depends on another part's kind is a conflict of traits.
+        """
+        yield from ()
 
 
 class UserCode(Section):
     factory: Reference = setting('`"package.module:name"` or `"file.py:name"`')
     args: dict[str, Any] = setting("Passed to the factory as keywords", {})
-
-
-def kinds_of(classes: Sequence[type[Section]]) -> dict[str, type[Section]]:
-    """Each `kind` with its class, the default first. A section without kinds has none."""
-    return {
-        kind: section
-        for section in classes
-        if "kind" in section.model_fields
-        for kind in get_args(section.model_fields["kind"].annotation)
-    }
-
-
-def with_default_kind(classes: Sequence[type[Section]], table: Any) -> Any:
-    kinds = kinds_of(classes)
-    return {"kind": next(iter(kinds)), **table} if kinds and isinstance(table, Mapping) else table
 
 
 def changed_keys(section: Section) -> list[str]:

@@ -1,11 +1,26 @@
 """The `[algorithm]`, `[local]` and `[server]` sections."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from mpifed.experiment.fields import Count, Fraction, NonNegative, Positive, Section, Steps, UserCode, setting
+from mpifed.experiment.fields import (
+    Count,
+    Fraction,
+    NonNegative,
+    Positive,
+    Section,
+    Steps,
+    UserCode,
+    changed_keys,
+    setting,
+)
+from mpifed.experiment.traits import Trait
+
+if TYPE_CHECKING:
+    from mpifed.experiment.sections import Sections
 
 _TAU_EFF_RULES = ("normalizer", "steps", "harmonic")
 
@@ -41,6 +56,12 @@ class FedNova(_Global):
     )
     normalize_by: Literal["solver", "steps"] = setting("The `solver`'s normalizer, or `steps`", "solver")
     variance_reduction: bool = setting("Correct each gradient with control variates", False)
+    traits = (
+        Trait.CONTROL_VARIATES.where("variance_reduction"),
+        Trait.SENDS_MORE_VECTORS.where("variance_reduction"),
+        Trait.NEEDS_NORMALIZER.where("normalize_by", "solver"),
+        Trait.SCALES_BY_COHORT.where("tau_eff", *_TAU_EFF_RULES),
+    )
 
     @property
     def normalizes(self) -> bool:
@@ -55,12 +76,50 @@ class Plain(_Global):
     kind: Literal["fedavg", "fedprox", "scaffold", "local"]
 
 
+class FedAvg(Plain):
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if experiment.local.mu:
+            yield "FedAvg with local.mu above 0 is FedProx. Set local.mu = 0, or algorithm.kind = fedprox."
+
+
+class FedProx(Plain):
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if not experiment.local.mu:
+            yield "FedProx with local.mu = 0 is FedAvg. Set local.mu, or algorithm.kind = fedavg."
+
+
+class Scaffold(Plain):
+    traits = (Trait.CONTROL_VARIATES, Trait.SENDS_MORE_VECTORS)
+
+
+class _Unpulled(Section):
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if experiment.local.mu:
+            yield f"{experiment.algorithm.kind} has no proximal term of local.mu's kind. Set local.mu = 0."
+
+
+class LocalOnly(_Unpulled, Plain):
+    traits = (Trait.SENDS_NOTHING, Trait.NO_GLOBAL_MODEL)
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        yield from super().problems(experiment)
+        if self.finetune_steps:
+            yield "Local-only training has a personal model already. Remove algorithm.finetune_steps."
+        if experiment.server.kind != "sgd" or changed_keys(experiment.server):
+            yield "Local-only training has no server step. Remove the [server] settings."
+        clock = experiment.clock
+        if clock.uplink_mbps or clock.downlink_mbps or clock.latency_seconds:
+            yield "Local-only training sends nothing. Remove the links and the latency from [clock]."
+
+
 class FedDyn(_Global):
     kind: Literal["feddyn"]
     alpha: Positive = setting("Strength of the dynamic regularizer")
+    traits = (Trait.SENDS_MORE_VECTORS,)
 
 
-class _Adapting(_Algorithm):
+class _Adapting(_Unpulled, _Algorithm):
+    traits = (Trait.SCALES_BY_COHORT.where("normalize_by"),)
     inner_lr: Positive = setting("Rate of the inner steps")
     normalize_by: Literal["steps"] | None = setting("`steps` applies FedNova's rule", None)
 
@@ -80,13 +139,14 @@ class PerFedAvg(_Adapting):
     hessian_free: bool = setting("Add the finite-difference Hessian term", False)
 
 
-class Ditto(_Algorithm):
+class Ditto(_Unpulled, _Algorithm):
     kind: Literal["ditto"]
     lam: NonNegative = setting("Pull of the personal model towards the global one")
 
 
 class FedRep(_Algorithm):
     kind: Literal["fedrep"]
+    traits = (Trait.PERSONAL_LAYERS, Trait.NO_GLOBAL_MODEL, Trait.SCALES_BY_COHORT.where("normalize_by"))
     head_steps: Steps = setting("Steps on the personal layers, before those on the rest")
     normalize_by: Literal["steps"] | None = setting("`steps` applies FedNova's rule", None)
 
@@ -112,6 +172,14 @@ class _Local(Section):
     decay_factor: Annotated[float, Field(gt=0, le=1)] | None = setting("Goes with `decay_rounds`", None)
     cosine_rounds: Count | None = setting("Lower `lr` along half a cosine over this many rounds", None)
 
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.decay_rounds and self.decay_factor is None:
+            yield "local.decay_rounds needs local.decay_factor. Set it, for instance to 0.1."
+        if self.decay_rounds is None and self.decay_factor is not None:
+            yield "local.decay_factor needs local.decay_rounds. List the rounds after which it applies."
+        if self.decay_rounds and self.cosine_rounds:
+            yield "local.decay_rounds and local.cosine_rounds are two schedules. Keep one."
+
     def rate(self, round_number: int) -> float:
         """The learning rate of a round, counted from 1."""
         if self.cosine_rounds:
@@ -127,6 +195,11 @@ class Sgd(_Local):
     nesterov: bool = setting("Nesterov's form of momentum", False)
     within_round_decay: Annotated[float, Field(gt=0, le=1)] = setting("Multiplies `lr` at each step", 1.0)
 
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        yield from super().problems(experiment)
+        if self.nesterov and not self.momentum:
+            yield "local.nesterov needs local.momentum above 0. Set it."
+
     @property
     def coupled_decay(self) -> float:
         """The weight decay that is part of the gradient."""
@@ -140,6 +213,7 @@ class Sgd(_Local):
 
 class AdamW(_Local):
     kind: Literal["adamw"]
+    traits = (Trait.ADAPTIVE_SOLVER,)
     coupled_decay: ClassVar[float] = 0.0
     is_plain: ClassVar[bool] = False
 

@@ -3,14 +3,14 @@
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from mpifed.errors import BadInput
-from mpifed.experiment.fields import absolute, absolute_reference, kinds_of
+from mpifed.experiment.fields import absolute, absolute_reference
 from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference
+from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.schema import Experiment, plain
-from mpifed.experiment.sections import SECTIONS
-from mpifed.experiment.timing import Distribution
+from mpifed.experiment.timing import DISTRIBUTIONS
 from mpifed.files.text import read_text
 
 _MAX_DEPTH = 20
@@ -48,7 +48,7 @@ class Draft:
     def _drop_foreign_keys(self, parents: list[str], table: dict[str, Any], kind: Any) -> None:
         is_distribution = len(parents) == 2 and parents[0] == "clock"
         name = ".".join(parents)
-        kinds = kinds_of(get_args(Distribution) if is_distribution else SECTIONS.get(name, ()))
+        kinds = DISTRIBUTIONS if is_distribution else Kinds(name) if name in PARTS else {}
         old, new = kinds.get(str(table.get("kind", next(iter(kinds), "")))), kinds.get(str(kind))
         if old is None or new is None:
             return

@@ -1,10 +1,16 @@
 """The `[model]` section."""
 
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 from mpifed.experiment.fields import Count, FilePath, Positive, Reference, Section, UserCode, checked_reference, setting
+from mpifed.experiment.traits import Trait
+
+if TYPE_CHECKING:
+    from mpifed.experiment.sections import Sections
 
 _SEND = "`all` of the state dict, or with `trainable` no frozen parameter, which is then not checkpointed either"
 
@@ -29,6 +35,14 @@ class _Model(Section):
     init: FilePath | None = setting("A state dict, a checkpoint or a run's folder to start from", None)
     send: Literal["all", "trainable"] = setting(_SEND, "all")
     personal: list[str] = setting("Patterns of state dict keys, or `batch_norm`: these stay on each client", [])
+    traits = (Trait.PERSONAL_LAYERS.where("personal"), Trait.NO_GLOBAL_MODEL.where("personal"))
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.loss == "mse" and self.task not in (None, "regression"):
+            yield f"model.loss = mse is for regression, and model.task is {self.task}. Remove one of them."
+        for name in self.metrics:
+            if not re.fullmatch(r"[\w@.+-]+", name):
+                yield f"model.metrics has the name {name!r}. Use letters, digits and underscores."
 
 
 class Linear(_Model):

@@ -8,11 +8,9 @@ from typing import Any
 from pydantic import PrivateAttr, ValidationError
 
 from mpifed.errors import BadInput, suggestion
-from mpifed.experiment.combinations import check_combinations
-from mpifed.experiment.fields import with_default_kind
-from mpifed.experiment.mistakes import table_mistake, value_mistake
+from mpifed.experiment.mistakes import value_mistake
 from mpifed.experiment.passed import Objects, with_names, without_addresses
-from mpifed.experiment.sections import SECTIONS, Sections
+from mpifed.experiment.sections import SECTIONS, Sections, checked_section, classes_of
 from mpifed.files.references import reference_to
 
 
@@ -39,15 +37,16 @@ class Experiment(Sections):
         for key in settings:
             if key not in Experiment.model_fields:
                 raise BadInput(f"{key} is not a known key. {_where_it_belongs(key)}")
-        for name, classes in SECTIONS.items():
+        for name in SECTIONS:
             _refuse_keys_of_other_sections(name, settings.get(name))
-            settings[name] = with_default_kind(classes, settings.get(name, {}))
+        for name in SECTIONS:
+            settings[name] = checked_section(name, settings.get(name, {}))
         try:
             super().__init__(**settings)
         except ValidationError as error:
-            raise _first_mistake(error) from None
+            raise value_mistake("", Experiment, error.errors()[0]) from None
         self._objects = objects
-        check_combinations(self)
+        self.check_together()
 
     @property
     def task(self) -> str | None:
@@ -72,14 +71,6 @@ def objects_of(experiment: Experiment) -> Objects:
     return experiment._objects
 
 
-def _first_mistake(failure: ValidationError) -> BadInput:
-    errors = failure.errors()
-    if (name := str(errors[0]["loc"][0])) not in SECTIONS:
-        return value_mistake("", Experiment, errors[0])
-    within = [error | {"loc": error["loc"][1:]} for error in errors if error["loc"][0] == name]
-    return table_mistake(name, SECTIONS[name], within)
-
-
 def plain(value: Any) -> Any:
     """A deep copy in TOML's types, so that tuples, paths and NumPy values are welcome. `args` stay as they are."""
     if isinstance(value, Mapping):
@@ -99,16 +90,26 @@ def _described(value: Any) -> Any:
 
 
 def _refuse_keys_of_other_sections(name: str, table: object) -> None:
-    for key in table if isinstance(table, Mapping) else ():
-        homes = _homes(key)
-        if key in ("rounds", "seed") and name not in homes:
+    if not isinstance(table, Mapping):
+        return
+    classes = classes_of(name)
+    # Looking at other kinds imports their parts, so it waits for a key that the chosen kind lacks.
+    chosen = classes.get(str(table.get("kind", next(iter(classes)))))
+    for key in table:
+        if chosen is None or key in chosen.model_fields or _has_key(name, key):
+            continue
+        if key in ("rounds", "seed"):
             raise BadInput(f"{name}.{key} is not a known key. Put {key} above the file's first [section].")
-        if key != "kind" and homes and name not in homes:
+        if _homes(key):
             raise BadInput(f"{name}.{key} is not a known key. {_where_it_belongs(key)}")
 
 
 def _homes(key: str) -> list[str]:
-    return [name for name, classes in SECTIONS.items() if any(key in kind.model_fields for kind in classes)]
+    return [name for name in SECTIONS if _has_key(name, key)]
+
+
+def _has_key(name: str, key: str) -> bool:
+    return any(key in section.model_fields for section in classes_of(name).values())
 
 
 def _where_it_belongs(key: str) -> str:

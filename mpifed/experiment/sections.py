@@ -1,38 +1,58 @@
 """The sections of an experiment, each checked by itself."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, get_args
+from typing import Any
 
+from pydantic import SerializeAsAny
+
+from mpifed.errors import BadInput
+from mpifed.experiment.combinations import refuse_conflicts
 from mpifed.experiment.data import Data, Partition
-from mpifed.experiment.fields import BY_KIND, Count, Section, Seed, kinds_of, setting, with_default_kind
+from mpifed.experiment.fields import Count, Section, Seed, setting
 from mpifed.experiment.learning import AlgorithmSettings, Local, Server
+from mpifed.experiment.mistakes import checked_kind, checked_table
 from mpifed.experiment.model import ModelSettings
+from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.timing import Clock, CohortSettings, Run, Stop, Work
+from mpifed.experiment.traits import Causes, Trait
 from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy, is_robust
 
 
 class Sections(Section):
     rounds: Count = setting("Number of rounds", 100)
     seed: Seed = setting("Seed of the partition, the model, the clock and the batches", 0)
-    data: Annotated[Data, BY_KIND]
-    partition: Annotated[Partition, BY_KIND]
-    model: Annotated[ModelSettings, BY_KIND]
-    algorithm: Annotated[AlgorithmSettings, BY_KIND]
-    local: Annotated[Local, BY_KIND]
-    server: Annotated[Server, BY_KIND]
-    byzantine: Annotated[Byzantine, BY_KIND]
-    compression: Annotated[Compression, BY_KIND]
+    data: SerializeAsAny[Data]
+    partition: SerializeAsAny[Partition]
+    model: SerializeAsAny[ModelSettings]
+    algorithm: SerializeAsAny[AlgorithmSettings]
+    local: SerializeAsAny[Local]
+    server: SerializeAsAny[Server]
+    byzantine: SerializeAsAny[Byzantine]
+    compression: SerializeAsAny[Compression]
     privacy: Privacy
-    aggregator: Annotated[AggregatorSettings, BY_KIND]
-    cohort: Annotated[CohortSettings, BY_KIND]
-    work: Annotated[Work, BY_KIND]
+    aggregator: SerializeAsAny[AggregatorSettings]
+    cohort: SerializeAsAny[CohortSettings]
+    work: SerializeAsAny[Work]
     clock: Clock
     stop: Stop
     run: Run
 
-    @property
-    def has_only_personal_models(self) -> bool:
-        return bool(self.model.personal) or self.algorithm.kind in ("local", "fedrep")
+    def has(self, trait: Trait) -> bool:
+        return trait in self.all_causes()
+
+    def all_causes(self) -> Causes:
+        """Return the traits of all parts, each with the first setting that brings it."""
+        causes: Causes = {}
+        for name in SECTIONS:
+            causes = getattr(self, name).causes(name) | causes
+        return causes
+
+    def check_together(self) -> None:
+        """Raise BadInput for settings that are each valid, but have no meaning together."""
+        for name in SECTIONS:
+            for problem in getattr(self, name).problems(self):
+                raise BadInput(problem)
+        refuse_conflicts(self.all_causes())
 
     @property
     def sections_on_uploads(self) -> list[str]:
@@ -46,20 +66,30 @@ class Sections(Section):
         return [name for name, is_used in in_use.items() if is_used]
 
 
-SECTIONS: dict[str, tuple[type[Section], ...]] = {
-    name: get_args(field.annotation) or (field.annotation,)
-    for name, field in Sections.model_fields.items()
-    if field.is_required()
-}
+SECTIONS = tuple(name for name, field in Sections.model_fields.items() if field.is_required())
+
+
+def classes_of(name: str) -> Mapping[str, Any]:
+    """Return a section's class for each of its kinds. A section without kinds has one, under the empty name."""
+    return Kinds(name) if name in PARTS else {"": Sections.model_fields[name].annotation}
+
+
+def checked_section(name: str, table: Any) -> Any:
+    """Return a table as the settings of the section `name`, or raise BadInput for its first mistake."""
+    if name in PARTS:
+        return checked_kind(name, Kinds(name), table)
+    return checked_table(name, classes_of(name)[""], table)
 
 
 def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored experiment, with the keys and sections that later releases added at their defaults."""
+    """Return a stored experiment with the keys and sections that later releases added, at their defaults."""
     completed = _defaults(Sections) | dict(config)
-    for name, classes in SECTIONS.items():
-        table = with_default_kind(classes, config.get(name, {}))
-        section = kinds_of(classes).get(table["kind"], Section) if "kind" in table else classes[0]
-        completed[name] = table | {key: value for key, value in _defaults(section).items() if key not in table}
+    for name in SECTIONS:
+        classes = classes_of(name)
+        table = dict(config.get(name, {}))
+        kind = table.setdefault("kind", next(iter(classes))) if name in PARTS else ""
+        defaults = _defaults(classes.get(kind, Section))
+        completed[name] = table | {key: value for key, value in defaults.items() if key not in table}
     return completed
 
 

@@ -1,14 +1,13 @@
 """The `[cohort]`, `[work]`, `[clock]`, `[stop]` and `[run]` sections."""
 
 import math
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, ValidationInfo
+from pydantic import BeforeValidator, Field, ValidationInfo
 
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import (
-    BY_KIND,
     MAX_STEPS,
     Clients,
     Count,
@@ -20,17 +19,18 @@ from mpifed.experiment.fields import (
     Steps,
     UserCode,
     setting,
-    with_default_kind,
 )
-from mpifed.experiment.mistakes import table_mistake
+from mpifed.experiment.mistakes import checked_kind, checked_table
+from mpifed.experiment.traits import Trait
+
+if TYPE_CHECKING:
+    from mpifed.experiment.sections import Sections
 
 MAX_SPREAD = 10
 Spread = Annotated[float, Field(ge=0, le=MAX_SPREAD)]
 
 
 class _Cohort(Section):
-    needs_training: ClassVar[bool] = False
-    """Whether who is drawn depends on what was learned."""
     min_separation: Count | None = setting("A client that was used is not drawn for this many rounds", None)
 
     def updates_a_round(self, clients: int) -> float:
@@ -54,6 +54,11 @@ class UniformCohort(_Drawn):
     size: Clients = setting("Clients drawn each round, without replacement")
     keep: Clients | None = setting("Use only this many first arrivals", None)
     renormalize: bool = setting("Scale the weights of the updates used to sum to 1", True)
+    traits = (Trait.KEEPS_SAMPLE_WEIGHTS.where("renormalize", False),)
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if (self.keep or 0) > self.size:
+            yield f"cohort.keep is {self.keep}, more than cohort.size, {self.size}. Lower it."
 
     def updates_a_round(self, clients: int) -> float:
         return self.keep or self.size
@@ -73,14 +78,18 @@ class PoissonCohort(_Cohort):
 
 
 class PowerOfChoice(_Drawn):
-    needs_training: ClassVar[bool] = True
+    traits = (Trait.CHOOSES_BY_TRAINING, Trait.MEASURES_GLOBAL_LOSS)
     kind: Literal["power_of_choice"]
     size: Clients = setting("The candidates with the highest loss that train")
     candidates: Clients = setting("Clients drawn by their weights, whose loss is measured")
 
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.size > self.candidates:
+            yield f"cohort.size is {self.size}, more than cohort.candidates, {self.candidates}. Lower it."
+
 
 class UserCohort(_Cohort, UserCode):
-    needs_training: ClassVar[bool] = True
+    traits = (Trait.CHOOSES_BY_TRAINING,)
     kind: Literal["python"]
 
 
@@ -89,6 +98,11 @@ class Buffered(_Cohort):
     concurrency: Clients = setting("Clients training at once")
     buffer: Clients = setting("Updates that end a round")
     staleness_power: NonNegative = setting("An update counts (1 + staleness) to the minus this", 0.5)
+    traits = (Trait.ASYNCHRONOUS,)
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.buffer > self.concurrency:
+            yield f"cohort.buffer is {self.buffer}, more than cohort.concurrency, {self.concurrency}. Lower it."
 
     def updates_a_round(self, clients: int) -> float:
         return self.buffer
@@ -122,6 +136,12 @@ class Pareto(Section):
 
 
 Distribution = Lognormal | Uniform | Exponential | Pareto
+DISTRIBUTIONS: dict[str, type[Section]] = {
+    "lognormal": Lognormal,
+    "uniform": Uniform,
+    "exponential": Exponential,
+    "pareto": Pareto,
+}
 
 
 class Range(Section):
@@ -130,11 +150,7 @@ class Range(Section):
 
 
 def _table(key: str, tables: tuple[type[Section], ...], value: Any) -> Any:
-    expected: Any = Range if tables == (Range,) else Annotated[Distribution, BY_KIND]
-    try:
-        return TypeAdapter(expected).validate_python(with_default_kind(tables, value))
-    except ValidationError as error:
-        raise table_mistake(key, tables, error.errors()) from None
+    return checked_table(key, Range, value) if tables == (Range,) else checked_kind(key, DISTRIBUTIONS, value)
 
 
 def _per_client(
@@ -184,6 +200,7 @@ class TimedWork(Section):
     kind: Literal["deadline", "slowest", "scaled_batch"]
     seconds: Positive = setting("Simulated length of a round")
     max_steps: Steps | None = setting("No client takes more steps", None)
+    traits = (Trait.FIXES_ROUND_LENGTH,)
 
 
 Work = EpochsWork | StepsWork | TimedWork
@@ -211,6 +228,13 @@ class Stop(Section):
     loss: float | None = setting("Finish at this validation loss", None)
     sim_seconds: Positive | None = setting("Finish with the round that reaches this simulated time", None)
     epsilon: Positive | None = setting("Finish before the round that would pass this epsilon", None)
+    traits = tuple(Trait.CHOOSES_BY_VALIDATION.unless(key, None) for key in ("patience", "accuracy", "loss"))
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.by_validation and not experiment.run.eval_every:
+            yield f"stop.{self.by_validation[0]} needs evaluations. Set run.eval_every above 0."
+        if self.epsilon and not experiment.has(Trait.ADDS_NOISE):
+            yield "stop.epsilon needs noise. Set privacy.clip_norm and a privacy.noise_multiplier above 0."
 
     @property
     def by_validation(self) -> list[str]:
@@ -236,6 +260,19 @@ class Run(Section):
     checkpoint_seconds: NonNegative = setting("Real time between checkpoints", 300.0)
     checkpoint_rounds: Count | None = setting("Also checkpoint every this many rounds", None)
     cuda_aware: bool = setting("Hand GPU memory straight to a CUDA-aware MPI", False)
+    traits = (
+        Trait.MEASURES_GLOBAL_LOSS.where("gradient_norm"),
+        Trait.SCORES_GLOBAL_MODEL.where("keep_best"),
+        Trait.CHOOSES_BY_VALIDATION.where("keep_best"),
+    )
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.cuda_aware and self.device == "cpu":
+            yield "run.cuda_aware means nothing with run.device = cpu. Remove one of them."
+        if self.precision != "full" and self.dtype != "float32":
+            yield f"run.precision = {self.precision} rounds float32, and run.dtype is {self.dtype}. Remove one of them."
+        if self.precision == "bfloat16" and self.engine not in ("auto", "single"):
+            yield f"The {self.engine} engine has no bfloat16. Set run.engine = auto, or another run.precision."
 
     def is_regular(self, round_number: int) -> bool:
         """Whether a run of any length evaluates that round, and not only one that ends with it."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from mpifed.experiment.scores import cross_entropy_column
+from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
@@ -31,7 +32,7 @@ class Ending:
 
     def __init__(self, problem: Problem, state: State) -> None:
         self._experiment, self._stop = problem.experiment, problem.experiment.stop
-        self._prefix = "personal_validation" if problem.experiment.has_only_personal_models else "validation"
+        self._prefix = "personal_validation" if problem.experiment.has(Trait.NO_GLOBAL_MODEL) else "validation"
         self._cross_entropy = cross_entropy_column(dict(problem.experiment.model), self._prefix)
         self._best, self._evaluations_since, self._reached = -math.inf, 0, ""
         self._last_round, self._spent = self._experiment.rounds, ""

@@ -11,6 +11,7 @@ import psutil
 
 from mpifed.algorithms.weighting import MEASURES, oversteps, step_scale_warning
 from mpifed.experiment.schema import Experiment, objects_of
+from mpifed.experiment.traits import Trait
 from mpifed.files.references import lending
 from mpifed.launch import memory
 from mpifed.launch.ending import Ending
@@ -90,7 +91,7 @@ def _summary(problem: Problem) -> tuple[dict[str, Any], memory.Load]:
         "weight_gap": float(np.abs(shares - influence / influence.sum()).sum() / 2) if influence.any() else None,
         "joules": None if math.isnan(joules) else float(joules),
         **_privacy(problem, state, len(measures)),
-        "is_estimate": problem.experiment.cohort.needs_training or bool(problem.experiment.stop.by_validation),
+        "is_estimate": problem.experiment.has(Trait.CHOOSES_BY_TRAINING) or bool(problem.experiment.stop.by_validation),
     }
     return summary, memory.Load(int(trained.sum()), most_updates, int(statuses.sum()), old_models)
 

@@ -22,6 +22,7 @@ from mpifed.experiment.data import Tabular
 from mpifed.experiment.loading import Draft, parse_overrides
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
+from mpifed.experiment.traits import Trait
 from mpifed.files.sheet import column_key
 from mpifed.launch.fingerprints import code_digests, take_fingerprints
 from mpifed.launch.quiet import silenced
@@ -158,7 +159,7 @@ def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_lates
 
 
 def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkpoint) -> Scores:
-    if experiment.has_only_personal_models or experiment.data.task:
+    if experiment.has(Trait.NO_GLOBAL_MODEL) or experiment.data.task:
         raise BadInput(
             "This run's models belong to its own clients, and cannot score other data. Remove the data keys."
         )

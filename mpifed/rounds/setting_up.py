@@ -18,6 +18,7 @@ from mpifed.data.federation import Federation, with_partition_resolved
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.traits import Trait
 from mpifed.models.building import build_model
 from mpifed.models.layout import Role
 from mpifed.models.lineage import federation_for
@@ -132,7 +133,7 @@ def _check_algorithm(experiment: Experiment, runner: Runner, federation: Federat
 
 
 def _check_stop(experiment: Experiment, federation: Federation) -> None:
-    is_personal = experiment.has_only_personal_models
+    is_personal = experiment.has(Trait.NO_GLOBAL_MODEL)
     has_samples = len(federation.validation.rows) if is_personal else federation.has_validation_samples
     keys = [f"stop.{key}" for key in experiment.stop.by_validation] + ["run.keep_best"] * experiment.run.keep_best
     if keys and not has_samples:

@@ -1,0 +1,137 @@
+"""Every built-in part, by its section and its kind. The first kind of a section is its default.
+
+A part is named and not imported, so an experiment loads only the parts that it uses.
+"""
+
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from mpifed.experiment.fields import Section
+
+PARTS = {
+    "data": {
+        "synthetic": "mpifed.experiment.data:Synthetic",
+        "quadratic": "mpifed.experiment.data:Quadratic",
+        "mnist": "mpifed.experiment.data:Images",
+        "fashion_mnist": "mpifed.experiment.data:Images",
+        "emnist": "mpifed.experiment.data:Images",
+        "cifar10": "mpifed.experiment.data:Images",
+        "cifar100": "mpifed.experiment.data:Images",
+        "npz": "mpifed.experiment.data:DataFile",
+        "leaf": "mpifed.experiment.data:DataFile",
+        "tff": "mpifed.experiment.data:DataFile",
+        "csv": "mpifed.experiment.data:Tabular",
+        "jsonl": "mpifed.experiment.data:Tabular",
+        "parquet": "mpifed.experiment.data:Tabular",
+        "image_folder": "mpifed.experiment.data:ImageFolder",
+        "python": "mpifed.experiment.data:UserData",
+    },
+    "partition": {
+        "natural": "mpifed.experiment.data:Natural",
+        "iid": "mpifed.experiment.data:Iid",
+        "dirichlet": "mpifed.experiment.data:Dirichlet",
+        "labels": "mpifed.experiment.data:Labels",
+        "quantity": "mpifed.experiment.data:Quantity",
+    },
+    "model": {
+        "linear": "mpifed.experiment.model:Linear",
+        "mlp": "mpifed.experiment.model:Mlp",
+        "lenet": "mpifed.experiment.model:Convolutional",
+        "cnn": "mpifed.experiment.model:Convolutional",
+        "vgg11": "mpifed.experiment.model:Convolutional",
+        "torchvision": "mpifed.experiment.model:Torchvision",
+        "lstm": "mpifed.experiment.model:Lstm",
+        "huggingface": "mpifed.experiment.model:HuggingFace",
+        "python": "mpifed.experiment.model:UserModel",
+    },
+    "algorithm": {
+        "fednova": "mpifed.experiment.learning:FedNova",
+        "fedavg": "mpifed.experiment.learning:FedAvg",
+        "fedprox": "mpifed.experiment.learning:FedProx",
+        "scaffold": "mpifed.experiment.learning:Scaffold",
+        "local": "mpifed.experiment.learning:LocalOnly",
+        "feddyn": "mpifed.experiment.learning:FedDyn",
+        "pfedme": "mpifed.experiment.learning:PFedMe",
+        "perfedavg": "mpifed.experiment.learning:PerFedAvg",
+        "ditto": "mpifed.experiment.learning:Ditto",
+        "fedrep": "mpifed.experiment.learning:FedRep",
+        "python": "mpifed.experiment.learning:UserAlgorithm",
+    },
+    "local": {
+        "sgd": "mpifed.experiment.learning:Sgd",
+        "adamw": "mpifed.experiment.learning:AdamW",
+    },
+    "server": {
+        "sgd": "mpifed.experiment.learning:ServerSgd",
+        "adam": "mpifed.experiment.learning:ServerAdaptive",
+        "yogi": "mpifed.experiment.learning:ServerAdaptive",
+        "adagrad": "mpifed.experiment.learning:ServerAdaptive",
+    },
+    "byzantine": {
+        "none": "mpifed.experiment.uploads:PlainAttack",
+        "sign_flip": "mpifed.experiment.uploads:PlainAttack",
+        "label_flip": "mpifed.experiment.uploads:PlainAttack",
+        "alie": "mpifed.experiment.uploads:PlainAttack",
+        "ipm": "mpifed.experiment.uploads:PlainAttack",
+        "gaussian": "mpifed.experiment.uploads:GaussianAttack",
+    },
+    "compression": {
+        "none": "mpifed.experiment.uploads:PlainCompression",
+        "sign": "mpifed.experiment.uploads:PlainCompression",
+        "top_k": "mpifed.experiment.uploads:Sparse",
+        "random_k": "mpifed.experiment.uploads:Sparse",
+        "qsgd": "mpifed.experiment.uploads:Qsgd",
+        "low_rank": "mpifed.experiment.uploads:LowRank",
+        "python": "mpifed.experiment.uploads:UserCompression",
+    },
+    "aggregator": {
+        "mean": "mpifed.experiment.uploads:PlainRule",
+        "median": "mpifed.experiment.uploads:PlainRule",
+        "trimmed_mean": "mpifed.experiment.uploads:PlainRule",
+        "krum": "mpifed.experiment.uploads:PlainRule",
+        "multi_krum": "mpifed.experiment.uploads:PlainRule",
+        "geometric_median": "mpifed.experiment.uploads:PlainRule",
+        "centered_clipping": "mpifed.experiment.uploads:CenteredClipping",
+        "python": "mpifed.experiment.uploads:UserRule",
+    },
+    "cohort": {
+        "all": "mpifed.experiment.timing:Everyone",
+        "uniform": "mpifed.experiment.timing:UniformCohort",
+        "weighted": "mpifed.experiment.timing:WeightedCohort",
+        "buffered": "mpifed.experiment.timing:Buffered",
+        "poisson": "mpifed.experiment.timing:PoissonCohort",
+        "power_of_choice": "mpifed.experiment.timing:PowerOfChoice",
+        "python": "mpifed.experiment.timing:UserCohort",
+    },
+    "work": {
+        "epochs": "mpifed.experiment.timing:EpochsWork",
+        "steps": "mpifed.experiment.timing:StepsWork",
+        "deadline": "mpifed.experiment.timing:TimedWork",
+        "slowest": "mpifed.experiment.timing:TimedWork",
+        "scaled_batch": "mpifed.experiment.timing:TimedWork",
+    },
+}
+
+
+def part(section: str, kind: str) -> Any:
+    """Return the class of a part."""
+    return resolve_name(PARTS[section][kind])
+
+
+class Kinds(Mapping[str, type[Section]]):
+    """The `Settings` class of each kind of a section. Looking one up imports its part."""
+
+    def __init__(self, section: str) -> None:
+        self._section = section
+
+    def __getitem__(self, kind: str) -> type[Section]:
+        found = part(self._section, kind)
+        settings: type[Section] = getattr(found, "Settings", found)
+        return settings
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(PARTS[self._section])
+
+    def __len__(self) -> int:
+        return len(PARTS[self._section])

@@ -1,0 +1,64 @@
+"""Traits: what the rest of mpifed may know about a part, in place of its name."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Trait(Enum):
+    """Each value completes a sentence whose subject is a setting, as in "model.personal keeps personal layers"."""
+
+    # Of the schedule
+    ASYNCHRONOUS = "is asynchronous"
+    NEEDS_SYNCHRONY = "assumes synchronous rounds"
+    FIXES_ROUND_LENGTH = "fixes a round's length"
+    CHOOSES_BY_TRAINING = "may choose clients by their data"
+    KEEPS_SAMPLE_WEIGHTS = "keeps the sample weights as they are"
+
+    # Of the models
+    NO_GLOBAL_MODEL = "leaves no whole global model"
+    PERSONAL_LAYERS = "keeps personal layers"
+    SCORES_GLOBAL_MODEL = "scores the global model"
+    MEASURES_GLOBAL_LOSS = "measures the global model's loss"
+    CHOOSES_BY_VALIDATION = "chooses a round by the clients' data"
+
+    # Of the algorithm and its solver
+    CONTROL_VARIATES = "needs a solver that sums gradients"
+    NEEDS_NORMALIZER = "needs the solver's normalizer"
+    ADAPTIVE_SOLVER = "scales each gradient by those before it"
+    SCALES_BY_COHORT = "scales the step by who takes part"
+    SENDS_MORE_VECTORS = "sends a second vector"
+    SENDS_NOTHING = "sends nothing"
+
+    # Of the uploads
+    CHANGES_UPLOADS = "acts on the one update that a client sends"
+    COPIES_UPDATES = "repeats what honest clients send"
+    ROBUST = "makes the rule a robust one"
+    PRIVATE = "turns privacy on"
+    ADDS_NOISE = "adds noise for an epsilon"
+
+    def where(self, key: str, *values: object) -> "Conditional":
+        """Hold only where the key has one of the values or, with none given, any value that is true."""
+        return Conditional(self, key, values)
+
+    def unless(self, key: str, *values: object) -> "Conditional":
+        """Hold except where the key has one of the values."""
+        return Conditional(self, key, values, is_negated=True)
+
+
+@dataclass(frozen=True)
+class Conditional:
+    """A trait that depends on one of the part's settings."""
+
+    trait: Trait
+    key: str
+    values: tuple[object, ...]
+    is_negated: bool = False
+
+    def holds(self, value: object) -> bool:
+        matches = value in self.values if self.values else bool(value)
+        return matches != self.is_negated
+
+
+Traits = tuple[Trait | Conditional, ...]
+Causes = dict[Trait, str]
+"""The traits that hold, each with the setting that brings it, such as `cohort.kind = buffered`."""
