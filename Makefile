@@ -33,7 +33,7 @@ bench: install
 gpu:
 	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no GPU'"
 	mkdir -p runs
-	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(PYTHON) -m pytest tests/test_gpu.py --junitxml runs/gpu-tests.xml; \
+	PYTHONPATH=$(CURDIR):$$PYTHONPATH $(PYTHON) -m pytest tests/engine/test_gpu.py --junitxml runs/gpu-tests.xml; \
 	tests=$$?; PYTHONPATH=$(CURDIR):$$PYTHONPATH $(PYTHON) benchmarks/gpu.py --out runs/gpu.json && exit $$tests
 
 docs: install

@@ -10,7 +10,7 @@ dependencies:
   - mpi4py>=4.1
   - mpich
   - h5py>=3.11
-  - numba>=0.61
+  - numba>=0.62
   - numpy>=2.0
   - pip
   - pip:

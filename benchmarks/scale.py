@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from workloads import SCRATCH, median_round, round_seconds, run_mpifed, settings, summarized
 
-from mpifed.files.sheet import Sheet
+from mpifed.formats.sheet import Sheet
 
 MIB = 2**20
 

@@ -11,7 +11,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from mpifed.errors import BadInput, blamed_on
-from mpifed.files.plain_pickle import read_plain_pickle
+from mpifed.formats.plain_pickle import read_plain_pickle
 
 TRAINING_OVER_INFERENCE = 3
 

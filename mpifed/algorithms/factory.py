@@ -9,7 +9,7 @@ from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.vetting import VettedRunner
 from mpifed.errors import BadInput, blamed_on
 from mpifed.experiment import learning
-from mpifed.files.references import resolve
+from mpifed.user_code.references import resolve
 
 log = logging.getLogger(__name__)
 

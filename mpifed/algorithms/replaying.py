@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed import attributes
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.runner import Runner
 from mpifed.errors import Interrupted
 from mpifed.randomness import seeded_globally
+from mpifed.user_code import attributes
 
 Call = Callable[[Runner], object]
 """Calls one method of a runner, with arguments of its own."""

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed import attributes
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.charging import Allowance, check_declared_costs
@@ -19,9 +18,10 @@ from mpifed.algorithms.replaying import Call, copy_of, differ, replayed, running
 from mpifed.algorithms.runner import Runner
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.learning import Local
-from mpifed.files.state_of_classes import shared_variables, those_read
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
+from mpifed.user_code import attributes
+from mpifed.user_code.state_of_classes import shared_variables, those_read
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -17,14 +17,14 @@ from mpifed.errors import EXIT_STATUS, BadInput
 from mpifed.experiment.loading import default_folder
 from mpifed.experiment.schema import Experiment, objects_of, plain
 from mpifed.experiment.sweep import SweepRun, runs_of
-from mpifed.files.references import lending
 from mpifed.launch.execution import execute
 from mpifed.launch.options import Options, Outcome
-from mpifed.launch.planning import make_plan
 from mpifed.launch.stopping import Stopper
 from mpifed.launch.sweeping import group_of, run_sweep
 from mpifed.parallel.world import World
+from mpifed.planning.plan import make_plan
 from mpifed.storage.reading import read_runs
+from mpifed.user_code.references import lending
 
 log = logging.getLogger(__name__)
 

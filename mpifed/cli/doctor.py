@@ -4,8 +4,8 @@ from argparse import Namespace
 
 
 def doctor(arguments: Namespace) -> int:
-    from mpifed.launch.diagnosis import diagnose
     from mpifed.parallel.world import World
+    from mpifed.planning.diagnosis import diagnose
 
     world = World.start()
     with world.aborting_on_crash():

@@ -28,7 +28,7 @@ def plan(arguments: Namespace) -> int:
         experiment = run_at(arguments.index, read_sweep(arguments.file, arguments.overrides)).experiment
     if launched()[1]:
         return 0
-    from mpifed.launch.planning import make_plan
+    from mpifed.planning.plan import make_plan
 
     summary = make_plan(experiment, arguments.ranks)
     print(json.dumps(summary, indent=2) if arguments.json else _as_text(summary), flush=True)

@@ -57,7 +57,7 @@ def export(arguments: Namespace) -> int:
         raise BadInput("Only the global model is kept from the best round. Remove --best or --personal.")
     checkpoint = checkpoint_in(arguments.folder, arguments.best)
     _refuse_to_replace_inputs(checkpoint, arguments.model, arguments.adapter)
-    from mpifed.launch.saved_models import save_adapter, save_model
+    from mpifed.saved_models.exporting import save_adapter, save_model
 
     save = save_model if arguments.model else save_adapter
     save(checkpoint, arguments.personal, arguments.model or arguments.adapter)
@@ -87,7 +87,7 @@ def evaluate(arguments: Namespace) -> int:
         raise BadInput("evaluate needs a run's folder. Write `mpifed evaluate DIR`.")
     if launched()[1]:
         return 0
-    from mpifed.launch.scoring import score_saved_model
+    from mpifed.saved_models.scoring import score_saved_model
 
     scores = score_saved_model(arguments.file, arguments.overrides, arguments.best, arguments.accept_changes)
     if "epsilon" in scores and has_imagined_epsilon(_config_of(arguments.file)):

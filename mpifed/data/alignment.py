@@ -10,7 +10,7 @@ import numpy as np
 
 from mpifed.data.corpus import Corpus
 from mpifed.errors import BadInput, abridged
-from mpifed.files.sheet import column_key
+from mpifed.formats.sheet import column_key
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mpifed.cache_folder import cache_folder, drafting, one_at_a_time
 from mpifed.data import integrity
 from mpifed.data.conversion import convert
 from mpifed.data.corpus import Learned
@@ -19,7 +20,6 @@ from mpifed.data.sources import source_of
 from mpifed.data.text import SPLITTERS, holds_out, may_hold_text
 from mpifed.errors import BadInput, reading_file
 from mpifed.experiment.schema import Experiment
-from mpifed.files.drafts import cache_folder, drafting, one_at_a_time
 from mpifed.randomness import seeded_globally
 
 _LAYOUT = 7

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from mpifed.data.words import without_spelling
-from mpifed.files.numbers import as_number, marks_no_answer
+from mpifed.formats.numbers import as_number, marks_no_answer
 
 GAP = "(missing)"
 _PADDED = re.compile(r"\d+[.,]00+")

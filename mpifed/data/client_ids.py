@@ -10,7 +10,7 @@ from mpifed.data.samples import Samples, Source
 from mpifed.data.words import as_text, without_spelling
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import MAX_CLIENTS
-from mpifed.files.numbers import marks_a_gap
+from mpifed.formats.numbers import marks_a_gap
 from mpifed.ragged import Array
 
 _INTEGER = re.compile(r"-?[0-9]{1,30}")

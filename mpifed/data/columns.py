@@ -13,8 +13,8 @@ from mpifed.data.samples import Samples, Source, as_fields, fields_of
 from mpifed.data.words import as_text
 from mpifed.errors import BadInput, abridged, fitting_in_memory, in_bytes, suggestion
 from mpifed.experiment.data import Tabular
-from mpifed.files.numbers import NumberReader, as_number, is_amount, marks_a_gap, plain_numbers
-from mpifed.files.sheet import column_key
+from mpifed.formats.numbers import NumberReader, as_number, is_amount, marks_a_gap, plain_numbers
+from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 
 FOR_GAPS = 'Fill it in, or set data.missing to "drop" or "mean".'

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from mpifed.files import hub
+from mpifed import hub
 
 
 class HubTokenizer:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from mpifed.data.targets import Targets
-from mpifed.files.sheet import column_key
+from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 from mpifed.randomness import derive
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mpifed.data.words import Complaints, as_text, first_lookalikes, without_case, without_spelling
 from mpifed.errors import abridged
-from mpifed.files.numbers import NumberReader, as_number, marks_a_gap, marks_no_answer
+from mpifed.formats.numbers import NumberReader, as_number, marks_a_gap, marks_no_answer
 from mpifed.ragged import Array
 
 MAX_CLASSES = 100_000

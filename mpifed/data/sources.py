@@ -14,8 +14,8 @@ from mpifed.data.samples import Source
 from mpifed.data.text import tokenized
 from mpifed.experiment.data import DataFile, ImageFolder, Images, Quadratic, Synthetic, Tabular, UserData
 from mpifed.experiment.schema import Experiment
-from mpifed.files.references import resolve
-from mpifed.files.text import existing
+from mpifed.formats.text import existing
+from mpifed.user_code.references import resolve
 
 _TABLE_READERS = {"csv": csv_rows, "jsonl": jsonl_rows, "parquet": parquet_rows}
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from mpifed import attributes
 from mpifed.models.layout import Slot
 from mpifed.models.model import Model
 from mpifed.randomness import global_state, seeded_globally
+from mpifed.user_code import attributes
 
 _SIZES = {"size", "__len__", "shape"}
 _QUESTIONS = {*_SIZES, "dim", "ndim", "dtype", "device", "is_contiguous"}

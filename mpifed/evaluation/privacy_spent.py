@@ -1,10 +1,10 @@
 """The epsilon that the rounds so far have spent."""
 
-from mpifed.aggregation.private import PrivateMean
 from mpifed.evaluation.measure import Measure, Scores
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.storage.columns import Column
+from mpifed.uploads.privacy.private import PrivateMean
 
 
 class PrivacySpent(Measure):

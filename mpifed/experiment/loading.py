@@ -11,7 +11,7 @@ from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_r
 from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.schema import Experiment, plain
 from mpifed.experiment.timing import DISTRIBUTIONS
-from mpifed.files.text import read_text
+from mpifed.formats.text import read_text
 
 _MAX_DEPTH = 20
 

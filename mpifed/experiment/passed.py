@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mpifed import attributes
 from mpifed.experiment.keys import is_reference
-from mpifed.files.references import reference_to
+from mpifed.user_code import attributes
+from mpifed.user_code.references import reference_to
 
 Objects = dict[str, Callable[..., Any]]
 

@@ -11,7 +11,7 @@ from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.mistakes import value_mistake
 from mpifed.experiment.passed import Objects, with_names, without_addresses
 from mpifed.experiment.sections import SECTIONS, Sections, checked_section, classes_of
-from mpifed.files.references import reference_to
+from mpifed.user_code.references import reference_to
 
 
 class Experiment(Sections):

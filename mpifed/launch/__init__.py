@@ -1,1 +1,1 @@
-"""A job's life: set up, resume, run rounds, stop."""
+"""One launch of a run: it starts, runs rounds, and stops."""

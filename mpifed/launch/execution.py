@@ -6,26 +6,26 @@ from functools import partial
 from pathlib import Path
 
 from mpifed.errors import BadInput, Diverged, Interrupted
+from mpifed.evaluation.ending import Ending
 from mpifed.evaluation.measure import Scores
 from mpifed.experiment.schema import Experiment
-from mpifed.launch import events
 from mpifed.launch.allocator import reuse_freed_memory
-from mpifed.launch.archive import Archive
-from mpifed.launch.ending import Ending
-from mpifed.launch.fingerprints import Fingerprints, take_fingerprints
 from mpifed.launch.memory import warn_if_short
 from mpifed.launch.options import Options, Outcome
-from mpifed.launch.provenance import describe_launch
-from mpifed.launch.quiet import silenced
-from mpifed.launch.recorder import Recorder
-from mpifed.launch.reproducibility import lacks_deterministic_kernel, reproducibly
-from mpifed.launch.resuming import Earlier, encoded_otherwise, find_earlier, with_earlier_engine
 from mpifed.launch.round_loop import Launch, run_rounds
 from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.devices import with_gpu_sharers
 from mpifed.parallel.world import World
+from mpifed.quiet import silenced
 from mpifed.ragged import Array
+from mpifed.recording import tensorboard
+from mpifed.recording.checkpointer import Archive
+from mpifed.recording.provenance import describe_launch
+from mpifed.recording.recorder import Recorder
+from mpifed.resuming.fingerprints import Fingerprints, take_fingerprints
+from mpifed.resuming.previous_run import Earlier, encoded_otherwise, find_earlier, with_earlier_engine
 from mpifed.rounds.problem import Problem
+from mpifed.rounds.reproducibility import lacks_deterministic_kernel, reproducibly
 from mpifed.rounds.setting_up import set_up
 from mpifed.simulation import Simulation
 from mpifed.storage.folder import RunFolder
@@ -93,7 +93,7 @@ def _launch(experiment: Experiment, out: Path, world: World, options: Options, s
 
 def prepared(experiment: Experiment, out: Path, world: World, options: Options) -> Problem:
     if experiment.run.tensorboard:
-        world.on_root(events.check_installed)
+        world.on_root(tensorboard.check_installed)
     set_up_with = partial(set_up, experiment, world, loading=options.stopper.at_once, entries=options.entries)
     problem = set_up_with()
     may_differ = experiment.model.init or "vocabulary" in problem.federation.corpus.encoding
@@ -161,7 +161,7 @@ def _open(
             archive.on_root(folder.clear)
         archive.save()
     if problem.experiment.run.tensorboard and world.rank == 0:
-        stack.callback((writer := events.Events(folder.path, number + (not scores), problem.experiment)).close)
+        stack.callback((writer := tensorboard.Events(folder.path, number + (not scores), problem.experiment)).close)
         writer.add({"round": number, **(scores or Scores()).row})
         launch.listeners.append(writer.add)
     log.info(

@@ -11,8 +11,8 @@ import psutil
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.feed import padded_widths
 from mpifed.errors import in_bytes
-from mpifed.launch.recorder import MOST_UPDATES_HELD
 from mpifed.models.trial import saved_for_backward
+from mpifed.recording.recorder import MOST_UPDATES_HELD
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.worker import Worker
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from mpifed.algorithms.weighting import oversteps, step_scale_warning
 from mpifed.errors import BadInput, Diverged, Interrupted
-from mpifed.launch.archive import Archive
-from mpifed.launch.ending import Ending
+from mpifed.evaluation.ending import Ending
 from mpifed.launch.options import Options, Outcome
-from mpifed.launch.recorder import Recorder
+from mpifed.recording.checkpointer import Archive
+from mpifed.recording.recorder import Recorder
 from mpifed.rounds.problem import Problem
 from mpifed.simulation import Simulation
 

@@ -11,11 +11,11 @@ from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
 from mpifed.launch.execution import execute, files_read, inspect_folder, prepared
 from mpifed.launch.options import Options, Outcome
-from mpifed.launch.quiet import silenced, without_repeats
-from mpifed.launch.reproducibility import reproducibly
-from mpifed.launch.resuming import written_before_requeue
 from mpifed.parallel.devices import with_gpu_sharers
 from mpifed.parallel.world import World
+from mpifed.quiet import silenced, without_repeats
+from mpifed.resuming.previous_run import written_before_requeue
+from mpifed.rounds.reproducibility import reproducibly
 from mpifed.storage.folder import RunFolder
 from mpifed.storage.protection import Inputs, refuse_to_write_over
 

@@ -12,13 +12,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from mpifed.attributes import Snapshot, changed
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, blamed_on, fitting_in_memory, in_bytes
 from mpifed.experiment.model import Convolutional, HuggingFace, Linear, Lstm, Mlp, ModelSettings, Torchvision, UserModel
 from mpifed.experiment.schema import Experiment
-from mpifed.files.references import resolve
 from mpifed.models import huggingface, networks
 from mpifed.models.batch_norm import tolerate_single_samples
 from mpifed.models.calling import Calling
@@ -32,6 +30,8 @@ from mpifed.models.state_trial import Untouched, learning_nothing, tried
 from mpifed.models.tasks import make_task
 from mpifed.models.trial import find_input_dtype
 from mpifed.randomness import Purpose, derive, seeded_globally
+from mpifed.user_code.attributes import Snapshot, changed
+from mpifed.user_code.references import resolve
 
 log = logging.getLogger(__name__)
 _MOST_TOKENS = 10**7

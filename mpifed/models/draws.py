@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 from torch import Tensor, nn
 
-from mpifed.attributes import changed
 from mpifed.errors import BadInput, abridged
 from mpifed.models import places
 from mpifed.models.frozen import checksums
@@ -18,6 +17,7 @@ from mpifed.models.model import Model
 from mpifed.models.state_dicts import state_dict_of
 from mpifed.randomness import Purpose, derive, seeded_globally
 from mpifed.storage.checkpoint import read_checkpoint
+from mpifed.user_code.attributes import changed
 
 
 @dataclass(frozen=True)

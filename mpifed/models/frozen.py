@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from torch import Tensor, nn
 
-from mpifed import attributes
 from mpifed.errors import BadInput, abridged
+from mpifed.user_code import attributes
 
 _MOST_COPIED_BYTES = 2**28
 _BYTES_READ_A_USE = 2**20

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mpifed import hub
 from mpifed.data.corpus import Corpus
 from mpifed.errors import BadInput, abridged, blamed_on
 from mpifed.experiment.model import HuggingFace, Lora
-from mpifed.files import hub
 
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 _HEADS = {

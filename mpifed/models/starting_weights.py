@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from mpifed.errors import BadInput, blamed_on, reading_file
-from mpifed.files.text import existing
+from mpifed.formats.text import existing
 from mpifed.models.layout import Layout, Role
 from mpifed.models.state_dicts import completed, state_dict_of
 from mpifed.storage.checkpoint import read_checkpoint

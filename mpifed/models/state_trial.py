@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mpifed import attributes
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, abridged
 from mpifed.models.draws import Draws
@@ -22,6 +21,7 @@ from mpifed.models.sealed import can_run_on, stand_in
 from mpifed.models.state_dicts import own_state_dict
 from mpifed.models.trial import evaluation_pass, first_rows, training_pass, try_training
 from mpifed.ragged import Array
+from mpifed.user_code import attributes
 
 _MOST_SAMPLES = 16
 _BEYOND_ROUNDING = 1e-5

@@ -13,9 +13,9 @@ from mpifed.data.federation import Federation
 from mpifed.data.labels import UNLABELLED
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
-from mpifed.files.references import resolve
 from mpifed.models.networks import Point
 from mpifed.ragged import Array
+from mpifed.user_code.references import resolve
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 """Takes (outputs, targets), and returns the mean."""

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed.aggregation.base import Opening
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import Weighting
@@ -20,6 +19,7 @@ from mpifed.rounds.buffers import BufferMerge
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import ClockState, RoundPlan
+from mpifed.uploads.aggregator import Opening
 
 
 @dataclass(frozen=True)

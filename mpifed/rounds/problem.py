@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from mpifed.aggregation.base import Aggregator
-from mpifed.aggregation.private import PrivateMean
 from mpifed.algorithms.parts import Part
 from mpifed.algorithms.runner import Runner
 from mpifed.data.federation import Federation
@@ -12,7 +10,9 @@ from mpifed.experiment.schema import Experiment
 from mpifed.models.model import Model, Weights
 from mpifed.ragged import Array
 from mpifed.schedule.factory import Schedule
-from mpifed.stages.base import Pipeline
+from mpifed.uploads.aggregator import Aggregator
+from mpifed.uploads.privacy.private import PrivateMean
+from mpifed.uploads.stage import Pipeline
 
 
 @dataclass(frozen=True)

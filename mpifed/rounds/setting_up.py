@@ -10,8 +10,6 @@ from pathlib import Path
 
 import torch
 
-from mpifed.aggregation.base import Aggregator
-from mpifed.aggregation.factory import make_aggregator
 from mpifed.algorithms.factory import make_runner
 from mpifed.algorithms.runner import Runner
 from mpifed.data.federation import Federation, with_partition_resolved
@@ -29,9 +27,11 @@ from mpifed.rounds.problem import Problem
 from mpifed.rounds.shared_data import Loading, shared_corpus
 from mpifed.schedule.factory import Devices, Schedule, make_schedule, planned_rounds
 from mpifed.schedule.work import Costs
-from mpifed.stages.attacks import taught_labels
-from mpifed.stages.factory import make_pipeline
 from mpifed.storage.checkpoint import Checkpoint
+from mpifed.uploads.aggregator import Aggregator
+from mpifed.uploads.aggregator_factory import make_aggregator
+from mpifed.uploads.attacks import taught_labels
+from mpifed.uploads.pipeline_factory import make_pipeline
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from mpifed.data import cache, integrity
 from mpifed.data.corpus import Corpus, Learned, open_corpus
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
-from mpifed.files.references import lent
 from mpifed.parallel.world import World
+from mpifed.user_code.references import lent
 
 log = logging.getLogger(__name__)
 Loading = Callable[[], AbstractContextManager[None]]

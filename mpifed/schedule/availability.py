@@ -4,7 +4,7 @@ import numpy as np
 
 from mpifed import ragged
 from mpifed.errors import BadInput
-from mpifed.files.sheet import Sheet
+from mpifed.formats.sheet import Sheet
 from mpifed.ragged import Array, Groups
 from mpifed.schedule.unread import name_unread_columns
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from mpifed.errors import BadInput
 from mpifed.experiment.timing import PowerOfChoice, UserCohort
-from mpifed.files.plugins import Plugin
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, generator, uniform
 from mpifed.schedule.jobs import RoundPlan, durations
 from mpifed.schedule.population import Moment, Population
 from mpifed.schedule.selectors import History, Knowledge, Selector
+from mpifed.user_code.plugins import Plugin
 
 
 class HighestLosses(Selector):

@@ -8,7 +8,7 @@ import numpy as np
 from mpifed.errors import BadInput, abridged, suggestion
 from mpifed.experiment.fields import changed_keys
 from mpifed.experiment.timing import MAX_SPREAD, Clock, Exponential, Lognormal, Pareto, PerClient, Uniform
-from mpifed.files.sheet import Sheet, column_key
+from mpifed.formats.sheet import Sheet, column_key
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, normal, uniform
 from mpifed.schedule.unread import name_unread_columns

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from mpifed.errors import BadInput
-from mpifed.files.sheet import Sheet, column_key
+from mpifed.formats.sheet import Sheet, column_key
 
 log = logging.getLogger(__name__)
 _LIKENESS_OF_A_TYPO = 0.85

@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import h5py
 
 from mpifed.errors import Unreadable
-from mpifed.files.hdf5 import open_hdf5
+from mpifed.formats.hdf5 import open_hdf5
 from mpifed.storage.columns import FORMAT_VERSION
 
 T = TypeVar("T")

@@ -15,7 +15,7 @@ import pandas as pd
 from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.keys import differing_keys, flatten
 from mpifed.experiment.scores import has_imagined_epsilon
-from mpifed.files.text import existing
+from mpifed.formats.text import existing
 from mpifed.ragged import Array
 from mpifed.storage import hdf5
 from mpifed.storage.columns import TABLES

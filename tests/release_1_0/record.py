@@ -34,7 +34,7 @@ def results(name, folder):
 
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
-    shutil.copy(HERE.parent / "small_networks.py", ".")
+    shutil.copy(HERE.parent / "support/small_networks.py", ".")
     pinned = {}
     for name, case in (ALGORITHMS | OWN_ALGORITHM | MODELS | {"noisy": NOISY}).items():
         pinned |= results(name, run_in(Path(name), BLOBS, case, FLOAT64).folder)

@@ -11,9 +11,9 @@ from mpifed.data.labels import UNLABELLED
 from mpifed.data.readers.roles import Columns
 from mpifed.data.readers.tables import Rows
 from mpifed.data.samples import Samples, as_array, as_rows
-from mpifed.files.sheet import column_key
-from mpifed.files.summaries import LAST_ROWS, may_be_summary, summary_rows
-from mpifed.files.text import text_array
+from mpifed.formats.sheet import column_key
+from mpifed.formats.summaries import LAST_ROWS, may_be_summary, summary_rows
+from mpifed.formats.text import text_array
 from mpifed.ragged import Array
 
 

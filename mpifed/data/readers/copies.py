@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from mpifed.errors import BadInput
-from mpifed.files.numbers import as_number, marks_a_gap
-from mpifed.files.sheet import Sheet, column_key
-from mpifed.files.text import read_text
+from mpifed.formats.numbers import as_number, marks_a_gap
+from mpifed.formats.sheet import Sheet, column_key
+from mpifed.formats.text import read_text
 
 _COPY = re.compile(
     r"^copy of |[ _.-]+(copy|kopie|copie|copia|backup)([ _-]?\(?\d+\)?)?$| \([^)]*(copy|conflict)[^)]*\)$"

@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from mpifed.data.readers.identifiers import known_values
 from mpifed.data.words import words_of
-from mpifed.files.numbers import marks_a_gap
+from mpifed.formats.numbers import marks_a_gap
 from mpifed.ragged import Array
 
 # These match a name's words, joined by spaces.

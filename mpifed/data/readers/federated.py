@@ -14,9 +14,9 @@ from mpifed.data.readers.listing import list_folder
 from mpifed.data.samples import Samples, Source, as_array
 from mpifed.data.splits import PARTS, TEST, TRAIN, left_out_notes, parts_of_files
 from mpifed.errors import BadInput, abridged
-from mpifed.files.hdf5 import open_hdf5
-from mpifed.files.numbers import as_number, marks_a_gap
-from mpifed.files.text import existing, read_text
+from mpifed.formats.hdf5 import open_hdf5
+from mpifed.formats.numbers import as_number, marks_a_gap
+from mpifed.formats.text import existing, read_text
 from mpifed.ragged import Array
 
 _SENT140_FIELDS = 5

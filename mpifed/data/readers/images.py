@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from mpifed.cache_folder import one_at_a_time
 from mpifed.data.readers.listing import list_folder
 from mpifed.data.samples import Samples, Source
 from mpifed.data.splits import TEST, TRAIN
 from mpifed.errors import BadInput, abridged, blamed_on, reading_file
 from mpifed.experiment.data import Images
-from mpifed.files.drafts import one_at_a_time
-from mpifed.files.plain_pickle import read_plain_pickle
+from mpifed.formats.plain_pickle import read_plain_pickle
 from mpifed.ragged import Array
 
 _TORCHVISION_NAMES = {

@@ -13,8 +13,8 @@ from mpifed.data.readers.table_files import TableFile
 from mpifed.data.readers.tables import Rows, summary_notes
 from mpifed.data.samples import Samples
 from mpifed.errors import BadInput, blamed_on
-from mpifed.files.sheet import column_key
-from mpifed.files.text import read_text
+from mpifed.formats.sheet import column_key
+from mpifed.formats.text import read_text
 
 _CURE = "Write one JSON object on each line."
 

@@ -18,8 +18,8 @@ from mpifed.data.readers.table_files import TableFile
 from mpifed.data.readers.tables import Rows, summary_notes
 from mpifed.data.samples import Samples
 from mpifed.errors import BadInput, reading_file
-from mpifed.files.sheet import column_key
-from mpifed.files.summaries import LAST_ROWS
+from mpifed.formats.sheet import column_key
+from mpifed.formats.summaries import LAST_ROWS
 from mpifed.ragged import Array
 
 _ROWS_AT_ONCE = 8192

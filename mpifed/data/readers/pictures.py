@@ -11,7 +11,7 @@ from mpifed.data.samples import Samples, Source, as_array
 from mpifed.data.splits import PARTS, TRAIN, left_out_notes
 from mpifed.errors import BadInput, abridged, blamed_on
 from mpifed.experiment.data import ImageFolder
-from mpifed.files.text import existing, read_text
+from mpifed.formats.text import existing, read_text
 from mpifed.ragged import Array
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")

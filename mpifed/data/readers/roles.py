@@ -10,7 +10,7 @@ from mpifed.data.readers.table_files import TableFile
 from mpifed.data.splits import PARTS
 from mpifed.errors import BadInput, MissingColumns, abridged, suggestion
 from mpifed.experiment.data import Tabular
-from mpifed.files.sheet import column_key
+from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 
 FOR_DATES = "Name it in data.exclude, or replace it by numbers such as an age or the hour of the day."

@@ -8,7 +8,7 @@ from mpifed.data.readers.table_files import TableFile
 from mpifed.data.readers.tables import NO_INPUT, Rows, summary_notes
 from mpifed.data.samples import Samples
 from mpifed.errors import abridged
-from mpifed.files.sheet import PLAIN_NUMBER, Sheet
+from mpifed.formats.sheet import PLAIN_NUMBER, Sheet
 
 
 def csv_rows(file: TableFile, columns: Columns, blank: Samples) -> Iterator[Rows]:

@@ -14,7 +14,7 @@ from mpifed.data.splits import TEST, TRAIN, part_in_name, parts_of_files, speaks
 from mpifed.data.words import words_of
 from mpifed.errors import BadInput, abridged, reading_file
 from mpifed.experiment.data import Tabular
-from mpifed.files.text import existing, read_text
+from mpifed.formats.text import existing, read_text
 
 _SUFFIXES = {"csv": (".csv", ".tsv"), "jsonl": (".jsonl", ".ndjson", ".json"), "parquet": (".parquet",)}
 _ANY_TABLE = re.compile(

@@ -14,8 +14,8 @@ from mpifed.data.samples import Samples, Source, as_fields
 from mpifed.data.splits import parts_named
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.data import Tabular
-from mpifed.files.numbers import as_number, marks_no_answer
-from mpifed.files.sheet import column_key
+from mpifed.formats.numbers import as_number, marks_no_answer
+from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 
 NO_INPUT = (

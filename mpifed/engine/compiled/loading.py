@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from mpifed.files.drafts import cache_folder, drafting, one_at_a_time
+from mpifed.cache_folder import cache_folder, drafting, one_at_a_time
 
 log = logging.getLogger(__name__)
 _PACKAGE = Path(__file__).parents[2]
@@ -37,15 +37,14 @@ def load_kernels(precision: torch.dtype) -> SimpleNamespace:
 
 
 def _key() -> str:
-    """Numba looks only at the file of the function that is called, and by its place and time."""
+    """Digest all that the machine code depends on. Where the package lies, and since when, plays no part."""
     import numba
 
     from mpifed.engine.compiled import cpu
 
     sources = [*sorted(Path(__file__).parent.rglob("*.py")), *(_PACKAGE / name for name in _CONSTANTS_FROM)]
-    stamp = Path(__file__).with_name("kernels").joinpath("entries.py").stat().st_mtime
     settings = sorted(pair for pair in os.environ.items() if pair[0].startswith("NUMBA_"))
-    facts = [numba.__version__, sys.version, cpu.description(), settings, stamp, sources]
+    facts = [numba.__version__, sys.version, cpu.description(), settings]
     return hashlib.sha256(b"".join([repr(facts).encode(), *map(Path.read_bytes, sources)])).hexdigest()[:20]
 
 
@@ -55,12 +54,14 @@ def _through_numba(dtype: str, folder: str) -> SimpleNamespace:
     from mpifed.engine.compiled.kernels.entries import signatures
 
     config: Any = numba.config
-    usual, config.CACHE_DIR = config.CACHE_DIR, folder
+    usual = (config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES)
+    config.CACHE_DIR = folder
+    config.CACHE_LOCATOR_CLASSES = "mpifed.engine.compiled.locator.ContentLocator"
     try:
         options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         compiled = {entry: numba.njit([types], **options)(entry) for entry, types in signatures(dtype).items()}
     finally:
-        config.CACHE_DIR = usual
+        config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = usual
     return SimpleNamespace(**{entry.__name__: function for entry, function in compiled.items()})
 
 

@@ -1,1 +1,0 @@
-"""Text, spreadsheets and Python code that users bring."""

@@ -1,0 +1,1 @@
+"""Parsing the files that users bring: text, CSV, pickles and HDF5."""

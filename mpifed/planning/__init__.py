@@ -1,0 +1,1 @@
+"""Saying what a run will do and need, without training it."""

@@ -1,0 +1,119 @@
+"""What an experiment will do, worked out from its schedule alone."""
+
+import logging
+import math
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from mpifed.algorithms.weighting import MEASURES, oversteps, step_scale_warning
+from mpifed.evaluation.ending import Ending
+from mpifed.experiment.schema import Experiment, objects_of
+from mpifed.experiment.traits import Trait
+from mpifed.launch import memory
+from mpifed.parallel.devices import visible_accelerators
+from mpifed.parallel.world import World
+from mpifed.planning.forecast import forecast
+from mpifed.randomness import streams_set_aside
+from mpifed.rounds.problem import Problem
+from mpifed.rounds.reproducibility import on_threads
+from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.state import State
+from mpifed.rounds.worker import Worker
+from mpifed.schedule.factory import planned_rounds
+from mpifed.schedule.jobs import DROPPED, LATE, durations
+from mpifed.user_code.references import lending
+
+log = logging.getLogger(__name__)
+
+
+def make_plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
+    """With `ranks`, it also trains one rank's share of a few rounds."""
+    with lending(objects_of(experiment)), streams_set_aside(), on_threads(experiment.run.threads):
+        return _plan(experiment, ranks)
+
+
+def _plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
+    libraries, entries = psutil.Process().memory_info().rss, dict[str, Path]()
+    problem = set_up(experiment, World(), device="cpu", entries=entries)
+    summary, load = _summary(problem)
+    wanted = experiment.run.device
+    on_gpu = wanted != "cpu" and (wanted != "auto" or visible_accelerators()[1] > 0)
+    parts = memory.estimate(Worker(problem, World()), load, ranks or 1, on_gpu)
+    summary |= {
+        "ranks": ranks or 1,
+        "memory": parts | {"peak_bytes": memory.peak_bytes(parts, load, ranks or 1, libraries)},
+    }
+    if oversteps(experiment, problem.runner, summary["max_step_scale"] or 0):
+        log.warning(f"At its largest, {step_scale_warning(summary['max_step_scale'])}")
+    del problem
+    return summary | {"round": forecast(experiment, ranks, entries) if ranks else None}
+
+
+def _summary(problem: Problem) -> tuple[dict[str, Any], memory.Load]:
+    shares, costs = problem.federation.shares, problem.schedule.workload.costs
+    influence, trained = np.zeros(len(shares)), np.zeros(len(shares), bool)
+    steps: Counter[int] = Counter()
+    statuses, measures = np.zeros(3, np.int64), []
+    idle = busy = sim_time = joules = 0.0
+    state = State.initial(problem)
+    old_models, clock, ending = 0, state.clock, Ending(problem, state)
+    plans, most_updates = planned_rounds(problem.schedule, problem.experiment.rounds), 0
+    while ending.reason(clock) is None:
+        most_updates = max(most_updates, len((plan := next(plans)).used))
+        weighting, clock = problem.aggregator.weigh(plan), plan.end
+        joules += problem.schedule.workload.speeds.joules(plan.jobs).sum()
+        np.add.at(influence, plan.used["client"], weighting.influence)
+        trained[plan.used["client"]] = True
+        steps.update(plan.used["steps"].tolist())
+        statuses += np.bincount(plan.jobs["status"], minlength=3)
+        measures.append(weighting.measures())
+        idle, busy, sim_time = (idle + plan.idle_seconds.sum(), busy + durations(plan.jobs).sum(), plan.end.time)
+        old_models = max(old_models, len(set(plan.end.in_flight["started"].tolist())))
+    by_name = {name: [row[name] for row in measures if not math.isnan(row[name])] for name in MEASURES}
+    summary = {
+        "clients": len(shares),
+        "rounds": len(measures),
+        "empty_rounds": len(measures) - len(by_name["step_scale"]),
+        "sim_time": sim_time,
+        "total_steps": sum(count * jobs for count, jobs in steps.items()),
+        "steps": _spread(steps),
+        "idle_share": float(idle / (idle + busy)) if idle else 0.0,
+        "late_share": float(statuses[LATE] / max(statuses.sum(), 1)),
+        "dropped_share": float(statuses[DROPPED] / max(statuses.sum(), 1)),
+        "bytes_up": steps.total() * costs.bytes_up,
+        "bytes_down": int(statuses.sum()) * costs.bytes_down,
+        **{f"mean_{name}": float(np.mean(values)) if values else None for name, values in by_name.items()},
+        "max_step_scale": max(by_name["step_scale"], default=None),
+        "weight_gap": float(np.abs(shares - influence / influence.sum()).sum() / 2) if influence.any() else None,
+        "joules": None if math.isnan(joules) else float(joules),
+        **_privacy(problem, state, len(measures)),
+        "is_estimate": problem.experiment.has(Trait.CHOOSES_BY_TRAINING) or bool(problem.experiment.stop.by_validation),
+    }
+    return summary, memory.Load(int(trained.sum()), most_updates, int(statuses.sum()), old_models)
+
+
+def _privacy(problem: Problem, state: State, rounds: int) -> dict[str, Any]:
+    if not (mean := problem.privacy):
+        return dict.fromkeys(("epsilon", "epsilon_basis", "delta", "noise_multiplier", "correlation"))
+    noise = mean.noise(state.server)
+    epsilon = mean.budget.epsilon(rounds, noise)
+    return {
+        "epsilon": epsilon if math.isfinite(epsilon) else None,
+        "epsilon_basis": mean.budget.basis,
+        "delta": mean.settings.delta,
+        "noise_multiplier": noise.multiplier,
+        "correlation": noise.correlation,
+    }
+
+
+def _spread(steps: Counter[int]) -> dict[str, int] | None:
+    if not steps:
+        return None
+    values = sorted(steps)
+    cumulative = np.cumsum([steps[value] for value in values])
+    places = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
+    return {name: values[np.searchsorted(cumulative, share * cumulative[-1])] for name, share in places.items()}

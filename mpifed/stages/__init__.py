@@ -1,1 +1,0 @@
-"""What happens to an update on its client, between training and sending."""

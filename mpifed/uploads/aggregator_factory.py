@@ -1,0 +1,45 @@
+"""The aggregator that an experiment asks for."""
+
+from mpifed.algorithms.base import Algorithm
+from mpifed.algorithms.runner import Runner
+from mpifed.algorithms.weighting import Weigher
+from mpifed.errors import BadInput
+from mpifed.experiment.schema import Experiment
+from mpifed.experiment.uploads import is_robust
+from mpifed.models.layout import Layout
+from mpifed.parallel.world import World
+from mpifed.schedule.factory import Schedule
+from mpifed.uploads.aggregator import Aggregator
+from mpifed.uploads.privacy.budget import Budget
+from mpifed.uploads.privacy.private import PrivateMean
+from mpifed.uploads.robust.robust import RobustAggregator
+
+
+def make_aggregator(
+    experiment: Experiment, runner: Runner, schedule: Schedule, layout: Layout, world: World
+) -> Aggregator:
+    weigher = Weigher(experiment, runner, schedule.selector)
+    if experiment.privacy.clip_norm:
+        _refuse_own_coefficients(experiment, runner.algorithm, "Privacy")
+        _refuse_running_statistics(layout)
+        return PrivateMean(weigher, Budget(experiment, schedule))
+    if is_robust(experiment.aggregator):
+        _refuse_own_coefficients(experiment, runner.algorithm, "A robust rule")
+        return RobustAggregator(weigher, world, layout.shared_sizes[0])
+    return Aggregator(weigher)
+
+
+def _refuse_own_coefficients(experiment: Experiment, algorithm: Algorithm, subject: str) -> None:
+    if experiment.algorithm.kind == "python" and type(algorithm).coefficients is not Algorithm.coefficients:
+        raise BadInput(
+            f"{subject} weighs the updates itself, and would ignore {type(algorithm).__name__}.coefficients. "
+            "Remove that method, and scale the update in `train`."
+        )
+
+
+def _refuse_running_statistics(layout: Layout) -> None:
+    if layout.running_statistics:
+        raise BadInput(
+            f"The model keeps running statistics in {layout.running_statistics[0]}, which would reveal the clients' "
+            'data without noise. Use GroupNorm or LayerNorm, or set model.personal = ["batch_norm"].'
+        )

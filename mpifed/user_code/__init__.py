@@ -1,0 +1,1 @@
+"""Loading users' Python code, and finding out what it reads and remembers."""

@@ -1,0 +1,168 @@
+"""The files in jobs/ and analysis/ in shortened form, published figures, and installing."""
+
+import itertools
+import json
+import pickle
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from data_files import write_cifar, write_idx_set
+from helpers import BIN, ROOT, call, cli, require
+
+import mpifed
+from mpifed.cli.main import main
+from mpifed.experiment.loading import read_toml
+from mpifed.experiment.sweep import read_sweep
+
+JOBS, ANALYSIS = ROOT / "jobs", ROOT / "analysis"
+CELLS = {"ablations": 7, "compressors": 7, "equal_time": 24, "fednova_table": 12, "niid_bench": 17, "privacy": 6}
+CELLS |= {"pfedme_mnist": 10, "pfedme_settings": 29, "pfedme_synthetic": 10, "robust": 8, "sensitivity": 48}
+CELLS |= {"solvers": 17, "solvers_lenet": 2, "synthetic": 9}
+"""The accuracies in each study's tables."""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", sorted((JOBS / "studies").glob("*.toml")), ids=lambda file: file.stem)
+def test_studies(study):
+    """For two rounds of one seed, and on a few stand-in images."""
+    shortened = ["rounds=2", "seed=0"]
+    if "mnist" in read_toml(study)["data"]["kind"]:
+        clients = read_toml(study)["partition"].get("clients", 0)
+        write_idx_set("images", ["train", "t10k"], count=max(400, 4 * clients), classes=10)
+        shortened.append("data.path=images")
+    elif read_toml(study)["data"]["kind"] == "cifar10":
+        write_cifar("images", rows=40)
+        shortened.append("data.path=images")
+    assert main(["sweep", str(study), *shortened]) == 0
+    rates, distances = plant_accuracies(Path("runs", study.stem))
+    table = call([sys.executable, script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}"]).stdout
+    assert call([sys.executable, script, f"runs/{study.stem}/results.csv"]).stdout == table
+    if study.stem == "quadratics":
+        rows = [line.split(" | ")[1:4] for line in table.splitlines() if line.startswith("| Fed")]
+        assert len(rows) == 3 and {cell for row in rows for cell in row} == distances
+        return
+    accuracies, cells = set(), [line.split("|")[2:] for line in table.splitlines()]
+    for cell in itertools.chain(*cells):
+        if found := re.fullmatch(r" (\d\d\.\d)(?: \[1\].*| \(([\d.e-]+).*| )", cell):
+            accuracies.add(found[1])
+            assert found[2] in (None, rates.get(found[1])), cell
+    assert len(accuracies & rates.keys()) >= CELLS[study.stem] and "not run" not in table
+
+
+def plant_accuracies(folder):
+    """Each run gets test accuracies that no other has. Returns their runs' rates, and all final distances."""
+    rates, distances, thousandths = {}, set(), itertools.count(100)
+    for path in sorted(folder.glob("*/trace.h5")):
+        with h5py.File(path, "r+") as file:
+            distances.add(f"{file['rounds/distance'][-1]:.3g}")
+            for column in (file[f"rounds/{name}_accuracy"] for name in ("test", "personal")):
+                column[:] = (planted := next(thousandths) / 1000) + 0 * column[()]
+                rates[f"{100 * planted:.1f}"] = f"{json.loads(file.attrs['config'])['local']['lr']:g}"
+    return rates, distances
+
+
+@pytest.mark.parametrize(("index", "cell"), [(0, "2 epochs, averaged"), (7, "2..5 epochs, FedNova")])
+def test_a_table_of_solvers_shows_the_runs_that_are_there(monkeypatch, index, cell):
+    """The VGG-11 job is too long to wait for, and one run alone has no settings that differ."""
+    job = ["sweep", str(JOBS / "cifar10_vgg11.toml"), "--index", str(index), "--out", "runs"]
+    write_cifar("images")
+    assert main([*job, "rounds=1", "data.path=images", "model.kind=linear"]) == 0
+    monkeypatch.syspath_prepend(ANALYSIS / "studies")
+    script = runpy.run_path(ANALYSIS / "studies/solvers.py")
+    (table,) = script["tables"](script["collect"](Path("runs")))
+    assert table.stack().dropna().index.tolist() == [("plain", cell)]
+
+
+@pytest.mark.slow
+def test_the_cifar_job_runs_a_round_on_stand_in_files(run):
+    write_cifar("here")
+    sweep = read_sweep(JOBS / "cifar10_vgg11.toml", ["rounds=1", "seed=0", "data.path=here", "work.epochs=1"])
+    result = run(next(one for one in sweep if one.case == "hybrid_momentum").experiment.model_dump())
+    assert result.status == "finished" and result.updates.bytes_up.tolist() == [4 * 9_750_922] * 16
+
+
+@pytest.mark.mpi
+def test_the_demo_and_the_scripts_that_read_it():
+    cli("sweep", JOBS / "demo.toml", "--ranks-per-run", 1, "rounds=4", ranks=2)
+    assert "fednova" in call([sys.executable, ANALYSIS / "final_accuracy.py", "runs/demo"]).stdout
+    call([sys.executable, ANALYSIS / "plot_with_h5py.py", "accuracy.pdf", *Path("runs/demo").glob("*/trace.h5")])
+    assert Path("accuracy.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.slow
+def test_fednova_is_ahead_of_fedavg_on_fashion_mnist(run, fashion_mnist):
+    experiment = read_toml(JOBS / "fashion_mnist.toml")
+    averaged, normalized = (
+        np.mean(
+            [
+                run(experiment, {"seed": seed, "algorithm": {"kind": kind}}).rounds.test_accuracy.iloc[-1]
+                for seed in range(3)
+            ]
+        )
+        for kind in ("fedavg", "fednova")
+    )
+    assert normalized > averaged > 0.7
+
+
+@pytest.mark.slow
+def test_pfedmes_published_figures(run):
+    runs = [
+        one for one in read_sweep(JOBS / "studies/pfedme_synthetic.toml", ["seed=0"]) if one.case.startswith("linear")
+    ]
+    best = {one.experiment.algorithm.kind: 100 * run(one.experiment.model_dump()).rounds.max() for one in runs}
+    assert best["fedavg"].test_accuracy == pytest.approx(77.69, abs=1.5)
+    assert best["perfedavg"].personal_accuracy == pytest.approx(79.79, abs=2.5)  # published with other settings
+    assert best["pfedme"].test_accuracy == pytest.approx(78.65, abs=1.5)
+    assert best["pfedme"].personal_accuracy == pytest.approx(83.20, abs=1.5)
+
+
+def test_fedscale_traces(run):
+    Path("capacity").write_bytes(
+        pickle.dumps(
+            {1: {"computation": np.float64(50), "communication": 8000}, 2: {"computation": 100, "communication": 80.0}}
+        )
+    )
+    Path("behaviour").write_bytes(pickle.dumps({1: {"active": [10, 500], "inactive": [100, 600], "finish_time": 1000}}))
+    call(
+        [
+            sys.executable,
+            JOBS / "fedscale_to_csv.py",
+            "--capacity",
+            "capacity",
+            "--behaviour",
+            "behaviour",
+            "--clients",
+            3,
+            "--batch-size",
+            20,
+        ]
+    )
+    clock = {"devices": "devices.csv", "availability": "availability.csv"}
+    updates = run({"rounds": 1, "data": {"clients": 3}, "work": {"kind": "steps", "steps": 1}, "clock": clock}).updates
+    assert updates.compute_seconds.tolist() == [3, 6, 3] and set(updates.start_time) == {10}
+    assert updates.link_seconds.tolist() == pytest.approx(2 * 8 * 610 * 4 / np.array([8e6, 8e4, 8e6]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(source):
+    require(shutil.which("git") and (ROOT / ".git").exists(), "needs a git checkout")
+    pip, package = [sys.executable, "-m", "pip"], f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        call([*pip, "wheel", "--no-deps", package])
+        package = next(Path().glob("*.whl"))
+    call([*pip, "install", "--no-deps", "--target", "site", package])
+    script, outside = Path("site/bin/mpifed").absolute(), {"PYTHONPATH": str(Path("site").absolute())}
+    assert (
+        outside["PYTHONPATH"] in call([BIN / "python", "-c", "import mpifed; print(mpifed.__file__)"], **outside).stdout
+    )
+    call([script, "init"], **outside)
+    call(["mpirun", "-n", 2, script, "run", "experiment.toml", "rounds=2"], **outside)
+    call([script, "report", "runs"], **outside)
+    assert mpifed.read_trace("runs/experiment").status == "finished" and Path("runs/report.html").exists()
