@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from mpifed.api import Place
-from mpifed.api.messages import speaking_to_python
+from mpifed.api.messages import showing_messages
 from mpifed.errors import BadInput
 from mpifed.parallel.launcher import launched
 from mpifed.reporting.report import Request, compared, write_files
@@ -44,7 +44,7 @@ def report(
     if not places:
         raise BadInput("report needs a folder of runs. Name one.")
     page, figures, table = (None if file is None else Path(file).expanduser() for file in (out, figures, table))
-    with speaking_to_python(rank := launched()[1]):
+    with showing_messages(rank := launched()[1]):
         found, faults = compared(request := Request(places, page, target, figures, table, tuned))
         if rank == 0:
             write_files(found, faults, request)

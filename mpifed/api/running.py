@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from mpifed.api import Place
-from mpifed.api.messages import speaking_to_python
+from mpifed.api.messages import showing_messages
 from mpifed.api.objects import as_settings, drafted, has_passed_module, table_of
 from mpifed.api.traces import Trace, shared_trace
 from mpifed.errors import EXIT_STATUS, BadInput
@@ -18,8 +18,8 @@ from mpifed.experiment.loading import default_folder
 from mpifed.experiment.schema import Experiment, objects_of, plain
 from mpifed.experiment.sweep import SweepRun, runs_of
 from mpifed.launch.execution import execute
-from mpifed.launch.options import Options, Outcome
-from mpifed.launch.stopping import Stopper
+from mpifed.launch.options import LaunchOptions, Outcome
+from mpifed.launch.stop_requests import StopRequests
 from mpifed.launch.sweeping import group_of, run_sweep
 from mpifed.parallel.world import World
 from mpifed.planning.plan import make_plan
@@ -77,12 +77,14 @@ def run(
         >>> trace.status, bool(trace.rounds.test_accuracy.iloc[-1] > 0.9)
         ('finished', True)
     """
-    stopper, world = Stopper(), World.start(comm)
-    with stopper.listening(), _calling(experiment, world) as given:
+    stop_requests, world = StopRequests(), World.start(comm)
+    with stop_requests.listening(), _calling(experiment, world) as given:
         folder, passed = _folder(out, given), as_settings(world, model=model, data=data, algorithm=algorithm)
         with world.together():
             settings = _checked(given, passed)
-        options = Options(stopper, on_round, overwrite=overwrite, accept_changes=accept_changes, file=_file(given))
+        options = LaunchOptions(
+            stop_requests, on_round, overwrite=overwrite, accept_changes=accept_changes, file=_file(given)
+        )
         outcome = execute(settings, folder, world, options)
         _tell(str(folder), settings, outcome)
         if outcome.started and outcome.reason != "SIGINT":
@@ -125,8 +127,8 @@ def sweep(
         >>> rounds.query("round == 3").groupby("algorithm.kind").test_accuracy.count().to_dict()
         {'fedavg': 2, 'fednova': 2}
     """
-    stopper, world = Stopper(), World.start(comm)
-    with stopper.listening(), _calling(sweep, world) as given:
+    stop_requests, world = StopRequests(), World.start(comm)
+    with stop_requests.listening(), _calling(sweep, world) as given:
         folder, passed = _folder(out, given), as_settings(world, model=model, data=data, algorithm=algorithm)
         with world.together():
             table, start = table_of(given)
@@ -136,7 +138,7 @@ def sweep(
             _tell(one.name, one.experiment, outcome)
 
         group = group_of(world, _count("ranks_per_run", ranks_per_run))
-        options = Options(stopper, overwrite=overwrite, accept_changes=accept_changes, file=_file(given))
+        options = LaunchOptions(stop_requests, overwrite=overwrite, accept_changes=accept_changes, file=_file(given))
         outcomes = run_sweep(runs, folder, world, group, options, ended)
         if all(outcome.status != "stopped" for outcome in outcomes):
             return world.on_root(lambda: read_runs(folder))
@@ -174,7 +176,7 @@ def plan(
 @contextmanager
 def _calling(given: object, world: World) -> Iterator[object]:
     objects = objects_of(given) if isinstance(given, Experiment) else {}
-    with speaking_to_python(world.rank), world.aborting_on_crash(), lending(objects):
+    with showing_messages(world.rank), world.aborting_on_crash(), lending(objects):
         yield Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
 
 

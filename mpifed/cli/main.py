@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from mpifed.cli.arguments import parse
 from mpifed.cli.terminal import discard, refuse, start_logging
 from mpifed.errors import Failure
-from mpifed.launch.stopping import Stopper
+from mpifed.front_end import on_the_command_line
+from mpifed.launch.stop_requests import StopRequests
 
 _MODULES = {
     "run": "running",
@@ -24,16 +25,17 @@ _INTERRUPTED = 130
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    stopper = Stopper()
+    stop_requests = StopRequests()
     sys.path.append("")  # so that "module:name" finds the working folder, as it does under python -m
     try:
         arguments = parse(sys.argv[1:] if words is None else words)
         if arguments.command in ("run", "sweep"):
-            stopper.listen()
-        arguments.stopper = stopper
+            stop_requests.listen()
+        arguments.stop_requests = stop_requests
         start_logging(quiet=getattr(arguments, "quiet", False))
         command = getattr(importlib.import_module(f"mpifed.cli.{_MODULES[arguments.command]}"), arguments.command)
-        return int(command(arguments))
+        with on_the_command_line():
+            return int(command(arguments))
     except Failure as failure:
         refuse(str(failure))
         return failure.exit_status

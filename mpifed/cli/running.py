@@ -13,12 +13,12 @@ from mpifed.cli.terminal import complain, fall_silent, say
 from mpifed.errors import EXIT_STATUS, BadInput, Failure
 from mpifed.experiment.loading import default_folder, draft_from
 from mpifed.experiment.sweep import SweepRun, read_sweep, run_at
-from mpifed.launch.stopping import OUT_OF_TIME
+from mpifed.launch.stop_requests import OUT_OF_TIME
 from mpifed.parallel.launcher import launched
 from mpifed.parallel.world import World
 
 if TYPE_CHECKING:
-    from mpifed.launch.options import Options, Outcome
+    from mpifed.launch.options import LaunchOptions, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def sweep(arguments: Namespace) -> int:
 def _on_all_ranks(command: Callable[[Namespace, World], int], arguments: Namespace) -> int:
     world = World.start()
     if arguments.walltime:
-        arguments.stopper.allow(arguments.walltime)
+        arguments.stop_requests.allow(arguments.walltime)
     with world.aborting_on_crash():
         try:
             status = command(arguments, world)
@@ -103,11 +103,11 @@ def _runs(arguments: Namespace) -> list[SweepRun]:
     return runs if arguments.index is None else [run_at(arguments.index, runs)]
 
 
-def _options(arguments: Namespace, on_round: Callable[[dict[str, float]], None] | None) -> "Options":
-    from mpifed.launch.options import Options
+def _options(arguments: Namespace, on_round: Callable[[dict[str, float]], None] | None) -> "LaunchOptions":
+    from mpifed.launch.options import LaunchOptions
 
-    return Options(
-        arguments.stopper,
+    return LaunchOptions(
+        arguments.stop_requests,
         on_round=on_round,
         stop_after=arguments.stop_after,
         overwrite=arguments.overwrite,

@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from mpifed.errors import BadInput, Diverged, Interrupted
-from mpifed.evaluation.ending import Ending
+from mpifed.evaluation.finish_criteria import FinishCriteria
 from mpifed.evaluation.measure import Scores
 from mpifed.experiment.schema import Experiment
 from mpifed.launch.allocator import reuse_freed_memory
 from mpifed.launch.memory import warn_if_short
-from mpifed.launch.options import Options, Outcome
+from mpifed.launch.options import LaunchOptions, Outcome
 from mpifed.launch.round_loop import Launch, run_rounds
 from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.devices import with_gpu_sharers
@@ -19,11 +19,11 @@ from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.ragged import Array
 from mpifed.recording import tensorboard
-from mpifed.recording.checkpointer import Archive
+from mpifed.recording.checkpointer import Checkpointer
 from mpifed.recording.provenance import describe_launch
 from mpifed.recording.recorder import Recorder
 from mpifed.resuming.fingerprints import Fingerprints, take_fingerprints
-from mpifed.resuming.previous_run import Earlier, encoded_otherwise, find_earlier, with_earlier_engine
+from mpifed.resuming.previous_run import PreviousRun, encoded_otherwise, find_previous_run, with_previous_engine
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.reproducibility import lacks_deterministic_kernel, reproducibly
 from mpifed.rounds.setting_up import set_up
@@ -35,7 +35,7 @@ from mpifed.storage.trace_writer import TraceWriter
 log = logging.getLogger(__name__)
 
 
-def execute(experiment: Experiment, out: Path, world: World, options: Options) -> Outcome:
+def execute(experiment: Experiment, out: Path, world: World, options: LaunchOptions) -> Outcome:
     """On a GPU it insists on deterministic kernels, unless the run needs one that torch lacks."""
     reuse_freed_memory()
     world.on_root(lambda: refuse_to_write_over(out, files_read(experiment, options)))
@@ -49,19 +49,19 @@ def execute(experiment: Experiment, out: Path, world: World, options: Options) -
     return _launch(experiment, out, world, options, strict=False)
 
 
-def files_read(experiment: Experiment, options: Options) -> Inputs:
+def files_read(experiment: Experiment, options: LaunchOptions) -> Inputs:
     own_file = [("The experiment", options.file)] if options.file else []
     return inputs_of(experiment.model_dump()) + own_file
 
 
-def _launch(experiment: Experiment, out: Path, world: World, options: Options, strict: bool) -> Outcome:
+def _launch(experiment: Experiment, out: Path, world: World, options: LaunchOptions, strict: bool) -> Outcome:
     with ExitStack() as stack:
-        stack.enter_context(options.stopper.watched(world.name, has_company=world.size > 1))
+        stack.enter_context(options.stop_requests.watched(world.name, has_company=world.size > 1))
         stack.enter_context(reproducibly(experiment, world, strict))
         try:
             problem = prepared(experiment, out, world, options)
             folder = RunFolder(out)
-            with options.stopper.excused():
+            with options.stop_requests.excused():
                 world.on_root(folder.claim)
                 if world.rank == 0:
                     stack.callback(folder.release)
@@ -70,13 +70,13 @@ def _launch(experiment: Experiment, out: Path, world: World, options: Options, s
                 if earlier.changed_code:
                     log.warning(f"{out} is finished, so its results are those of your earlier code.")
                 return Outcome(earlier.header.status, earlier.header.reason, earlier.header.last_round, 0)
-            problem = with_earlier_engine(problem, earlier.header) if earlier else problem
-            with world.together(), options.stopper.at_once():
+            problem = with_previous_engine(problem, earlier.header) if earlier else problem
+            with world.together(), options.stop_requests.at_once():
                 problem.engine.prepare()
         except Interrupted as stop:
             return Outcome.before_start(str(stop))
         # A crash must abort before the alarm closes, since that waits for the other ranks.
-        alarm = Alarm(world, options.stopper.reason)
+        alarm = Alarm(world, options.stop_requests.reason)
         stack.callback(alarm.close)
         with world.aborting_on_crash():
             with world.together():
@@ -91,10 +91,10 @@ def _launch(experiment: Experiment, out: Path, world: World, options: Options, s
             return run_rounds(launch, options)
 
 
-def prepared(experiment: Experiment, out: Path, world: World, options: Options) -> Problem:
+def prepared(experiment: Experiment, out: Path, world: World, options: LaunchOptions) -> Problem:
     if experiment.run.tensorboard:
         world.on_root(tensorboard.check_installed)
-    set_up_with = partial(set_up, experiment, world, loading=options.stopper.at_once, entries=options.entries)
+    set_up_with = partial(set_up, experiment, world, loading=options.stop_requests.at_once, entries=options.entries)
     problem = set_up_with()
     may_differ = experiment.model.init or "vocabulary" in problem.federation.corpus.encoding
     if not may_differ or options.overwrite:
@@ -105,13 +105,17 @@ def prepared(experiment: Experiment, out: Path, world: World, options: Options) 
         return set_up_with(own=own)
 
 
-def inspect_folder(out: Path, problem: Problem, world: World, options: Options) -> tuple[Fingerprints, Earlier | None]:
+def inspect_folder(
+    out: Path, problem: Problem, world: World, options: LaunchOptions
+) -> tuple[Fingerprints, PreviousRun | None]:
     """On all ranks together."""
     fingerprints = world.on_root(lambda: take_fingerprints(problem))
-    return fingerprints, find_earlier(out, problem.experiment, fingerprints, options, world)
+    return fingerprints, find_previous_run(
+        out, problem.experiment, fingerprints, world, overwrite=options.overwrite, accept_changes=options.accept_changes
+    )
 
 
-def _recovered_rounds(folder: RunFolder, earlier: Earlier) -> dict[str, Array]:
+def _recovered_rounds(folder: RunFolder, earlier: PreviousRun) -> dict[str, Array]:
     """It first publishes the rows that a killed job left beside the trace."""
     from mpifed.storage.reading import read_columns  # it brings pandas, which is slow to import
 
@@ -126,19 +130,19 @@ def _open(
     simulation: Simulation,
     folder: RunFolder,
     fingerprints: Fingerprints,
-    earlier: Earlier | None,
-    options: Options,
+    earlier: PreviousRun | None,
+    options: LaunchOptions,
     stack: ExitStack,
 ) -> Launch:
     problem, world, number = simulation.problem, simulation.world, earlier.checkpoint.round if earlier else 0
-    described = describe_launch(problem, world, number, options.stopper.elapsed())
+    described = describe_launch(problem, world, number, options.stop_requests.elapsed())
     described |= {"code": fingerprints.code, "accepted_changes": earlier.changed_code if earlier else []}
     launches = [*(earlier.header.launches if earlier else ()), described]
     recorder = Recorder(simulation, folder, launches, options.case, fingerprints.inputs)
     stack.callback(recorder.close)
-    with options.stopper.excused():
-        archive = Archive(simulation, folder, recorder, fingerprints, earlier.checkpoint if earlier else None)
-    launch = Launch(simulation, recorder, archive, ending := Ending(problem, simulation.state), [])
+    with options.stop_requests.excused():
+        archive = Checkpointer(simulation, folder, recorder, fingerprints, earlier.checkpoint if earlier else None)
+    launch = Launch(simulation, recorder, archive, ending := FinishCriteria(problem, simulation.state), [])
     if earlier and (problem.experiment.stop.by_validation or archive.best.starts_late):
         rounds = world.on_root(lambda: _recovered_rounds(folder, earlier))
         ending.recall(rounds, number)
@@ -151,9 +155,9 @@ def _open(
 
     with world.together():
         if options.overwrite:  # the last chance to take it back
-            options.stopper.check_requests()
+            options.stop_requests.check_requests()
 
-    with options.stopper.excused():
+    with options.stop_requests.excused():
         if earlier:
             archive.on_root(lambda: recorder.resume(number, scores))
         else:
@@ -172,7 +176,7 @@ def _open(
     return launch
 
 
-def _opening_scores(simulation: Simulation, ending: Ending, earlier: Earlier | None) -> Scores | None:
+def _opening_scores(simulation: Simulation, ending: FinishCriteria, earlier: PreviousRun | None) -> Scores | None:
     """For the row of the round that the launch starts after. With None, that stays as it is."""
     clock, experiment = simulation.state.clock, simulation.problem.experiment
     if not earlier or not clock.round or ending.reason(clock) is not None:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mpifed.launch.stopping import Stopper
+from mpifed.launch.stop_requests import StopRequests
 from mpifed.rounds.worker import Worker
 
 
 @dataclass(frozen=True)
-class Options:
-    stopper: Stopper
+class LaunchOptions:
+    stop_requests: StopRequests
     on_round: Callable[[dict[str, float]], object] | None = None
     stop_after: int | None = None
     overwrite: bool = False

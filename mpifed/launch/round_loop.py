@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from mpifed.algorithms.weighting import oversteps, step_scale_warning
 from mpifed.errors import BadInput, Diverged, Interrupted
-from mpifed.evaluation.ending import Ending
-from mpifed.launch.options import Options, Outcome
-from mpifed.recording.checkpointer import Archive
+from mpifed.evaluation.finish_criteria import FinishCriteria
+from mpifed.launch.options import LaunchOptions, Outcome
+from mpifed.recording.checkpointer import Checkpointer
 from mpifed.recording.recorder import Recorder
 from mpifed.rounds.problem import Problem
 from mpifed.simulation import Simulation
@@ -21,15 +21,15 @@ log = logging.getLogger(__name__)
 class Launch(NamedTuple):
     simulation: Simulation
     recorder: Recorder
-    archive: Archive
-    ending: Ending
+    archive: Checkpointer
+    ending: FinishCriteria
     listeners: list[Callable[[dict[str, float]], object]]
     """They get each round's row, on rank 0."""
 
 
-def run_rounds(launch: Launch, options: Options) -> Outcome:
+def run_rounds(launch: Launch, options: LaunchOptions) -> Outcome:
     simulation, recorder, archive, ending, listeners = launch
-    stopwatch, first, stopper = simulation.stopwatch, simulation.state.clock.round, options.stopper
+    stopwatch, first, stop_requests = simulation.stopwatch, simulation.state.clock.round, options.stop_requests
     listeners = [
         partial(_warn, problem=simulation.problem, warned=set()),
         *listeners,
@@ -47,7 +47,7 @@ def run_rounds(launch: Launch, options: Options) -> Outcome:
         while (finished_by := ending.reason(simulation.state.clock)) is None:
             if number - first == options.stop_after:
                 raise Interrupted("--stop-after")
-            stopper.saving_seconds = archive.saving_seconds
+            stop_requests.saving_seconds = archive.saving_seconds
             stopwatch.restart()
             finished, scores = simulation.advance(ending.evaluates, archive.votes)
             number += 1
@@ -60,8 +60,8 @@ def run_rounds(launch: Launch, options: Options) -> Outcome:
                         listener(row)
                 except Exception as error:  # raised again below, once all ranks have saved
                     callback_error = error
-                    stopper.request("an error in on_round")
-            with stopper.excused():
+                    stop_requests.request("an error in on_round")
+            with stop_requests.excused():
                 archive.keep_up(time_round)
             time_round()
         reason = finished_by
@@ -70,11 +70,11 @@ def run_rounds(launch: Launch, options: Options) -> Outcome:
     except Diverged as divergence:
         status, reason = "diverged", str(divergence)
     except BadInput as refusal:
-        with stopper.excused():
+        with stop_requests.excused():
             archive.save()
             archive.close("stopped", str(refusal))
         raise
-    with stopper.excused():
+    with stop_requests.excused():
         archive.save()
         if status == "finished" and number > first:
             time_round()

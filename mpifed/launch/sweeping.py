@@ -9,8 +9,9 @@ from pathlib import Path
 from mpifed.data import corpus
 from mpifed.errors import BadInput, Failure, Interrupted
 from mpifed.experiment.sweep import SweepRun
+from mpifed.front_end import option
 from mpifed.launch.execution import execute, files_read, inspect_folder, prepared
-from mpifed.launch.options import Options, Outcome
+from mpifed.launch.options import LaunchOptions, Outcome
 from mpifed.parallel.devices import with_gpu_sharers
 from mpifed.parallel.world import World
 from mpifed.quiet import silenced, without_repeats
@@ -27,7 +28,7 @@ def run_sweep(
     out: Path,
     world: World,
     group: World,
-    options: Options,
+    options: LaunchOptions,
     report: Callable[[SweepRun, Outcome], None],
 ) -> list[Outcome]:
     """The outcomes, on every rank. Each group of ranks takes its turn of the runs."""
@@ -44,7 +45,9 @@ def run_sweep(
     if options.overwrite:
         if reason := _reason_to_stop(world, options):
             if world.rank == 0:
-                log.warning(f"Stopped by {reason} before anything was overwritten. Repeat it with --overwrite.")
+                log.warning(
+                    f"Stopped by {reason} before anything was overwritten. Repeat it with {option('--overwrite')}."
+                )
             return [Outcome.before_start(reason)] * len(runs)
         # All at once, or after a stop the runs not yet reached would pass for finished.
         with world.together():
@@ -67,14 +70,16 @@ def run_sweep(
 
 def group_of(world: World, ranks_per_run: int | None) -> World:
     if world.size % (size := ranks_per_run or world.size):
-        raise BadInput(f"--ranks-per-run is {size}, which does not divide the {world.size} ranks. Change either.")
+        raise BadInput(
+            f"{option('--ranks-per-run')} is {size}, which does not divide the {world.size} ranks. Change either."
+        )
     return world.split(size)
 
 
-def _check(run: SweepRun, folder: Path, group: World, options: Options, inputs: Inputs) -> None:
+def _check(run: SweepRun, folder: Path, group: World, options: LaunchOptions, inputs: Inputs) -> None:
     """All that can be refused is refused now, and not after the runs before it."""
     with _named(run), reproducibly(run.experiment, group), suppress(Interrupted):
-        with options.stopper.watched(group.name, has_company=group.size > 1):
+        with options.stop_requests.watched(group.name, has_company=group.size > 1):
             problem = prepared(run.experiment, folder, group, options)
         _, earlier = inspect_folder(folder, problem, group, options)
         if not (earlier and earlier.is_over(run.experiment)):
@@ -88,8 +93,8 @@ def _clear(path: Path) -> None:
         folder.release()
 
 
-def _reason_to_stop(ranks: World, options: Options) -> str:
-    return max(ranks.allgather(options.stopper.reason()))
+def _reason_to_stop(ranks: World, options: LaunchOptions) -> str:
+    return max(ranks.allgather(options.stop_requests.reason()))
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mpifed.errors import BadInput
+from mpifed.front_end import option
 from mpifed.models.calling import Calling
 from mpifed.models.frozen import FrozenWatch
 from mpifed.models.layout import Layout, Role
@@ -135,7 +136,7 @@ class Model:
             if slots and len(flat) < slots[-1].offset + slots[-1].size:
                 raise BadInput(
                     "The checkpoint holds fewer buffers than the model, in which a frozen parameter that changes is a "
-                    "buffer too. Start again with --overwrite."
+                    f"buffer too. Start again with {option('--overwrite')}."
                 )
             for slot in slots:
                 targets[slot.name].data = slot.of(flat).to(targets[slot.name].dtype, copy=True)

@@ -10,9 +10,10 @@ import numpy as np
 
 from mpifed.errors import Failure
 from mpifed.experiment.schema import Experiment
+from mpifed.front_end import option
 from mpifed.launch.execution import execute
-from mpifed.launch.options import Options
-from mpifed.launch.stopping import Stopper
+from mpifed.launch.options import LaunchOptions
+from mpifed.launch.stop_requests import StopRequests
 from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.stand_in import StandIn, Traffic
 from mpifed.quiet import silenced
@@ -32,7 +33,7 @@ class _Mark(NamedTuple):
 
 def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> dict[str, Any]:
     """The rank that it times has the most to train, and also keeps the trace, so no real one has more to do."""
-    world, stopper, marks, evenness = StandIn(size=ranks), Stopper(), list[_Mark](), list[float]()
+    world, stop_requests, marks, evenness = StandIn(size=ranks), StopRequests(), list[_Mark](), list[float]()
     on_gpu = experiment.run.device != "cpu" and visible_accelerators()[1] > 0
     # CPU time is steadier on a busy login node, but it adds up threads and misses a GPU.
     is_serial = experiment.run.threads == 1 and not on_gpu
@@ -56,13 +57,13 @@ def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> di
     def mark(row: dict[str, float]) -> None:
         marks.append(_Mark(time.monotonic(), whole_clock(), trained[0], copy(world.traffic)))
         if marks[-1].wall - marks[0].wall > TRIAL_SECONDS:
-            stopper.request("the end of the trial")
+            stop_requests.request("the end of the trial")
 
     with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"), silenced():
-        options = Options(stopper, on_round=mark, entries=entries, worker=Busiest)
+        options = LaunchOptions(stop_requests, on_round=mark, entries=entries, worker=Busiest)
         outcome = execute(_for_a_trial(experiment), Path(folder), world, options)
     if len(marks) < 2:
-        raise Failure(f"The trial for --ranks ended too soon to be timed. {outcome.reason}")
+        raise Failure(f"The trial for {option('--ranks')} ended too soon to be timed. {outcome.reason}")
     # The first round warms up.
     (first, last), rounds = (marks[0], marks[-1]), len(marks) - 1
     sent = {name: (count - vars(first.traffic)[name]) / rounds for name, count in vars(last.traffic).items()}

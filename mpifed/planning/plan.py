@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 from mpifed.algorithms.weighting import MEASURES, oversteps, step_scale_warning
-from mpifed.evaluation.ending import Ending
+from mpifed.evaluation.finish_criteria import FinishCriteria
 from mpifed.experiment.schema import Experiment, objects_of
 from mpifed.experiment.traits import Trait
 from mpifed.launch import memory
@@ -60,7 +60,7 @@ def _summary(problem: Problem) -> tuple[dict[str, Any], memory.Load]:
     statuses, measures = np.zeros(3, np.int64), []
     idle = busy = sim_time = joules = 0.0
     state = State.initial(problem)
-    old_models, clock, ending = 0, state.clock, Ending(problem, state)
+    old_models, clock, ending = 0, state.clock, FinishCriteria(problem, state)
     plans, most_updates = planned_rounds(problem.schedule, problem.experiment.rounds), 0
     while ending.reason(clock) is None:
         most_updates = max(most_updates, len((plan := next(plans)).used))

@@ -5,8 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from mpifed.evaluation.ending import merit, row_of
+from mpifed.evaluation.finish_criteria import merit, row_of
 from mpifed.experiment.scores import cross_entropy_column
+from mpifed.front_end import option
 from mpifed.ragged import Array
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State, model_arrays, weights_in
@@ -46,7 +47,7 @@ class BestModel:
             best = next(number for number, found in merits.items() if found == self._merit)
             log.warning(
                 f"Round {best} is the best so far, and run.keep_best was off then. No model is kept unless a later "
-                "round does better. To get that one, start again with --overwrite."
+                f"round does better. To get that one, start again with {option('--overwrite')}."
             )
 
     def _merit_of(self, row: Mapping[str, float]) -> float:

@@ -20,7 +20,7 @@ from mpifed.storage.checkpoint import Checkpoint, write_checkpoint
 from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT, RunFolder
 
 
-class Archive:
+class Checkpointer:
     """All ranks make it, and call its methods, together. With `saved`, it puts the simulation where that left off."""
 
     def __init__(
@@ -84,7 +84,7 @@ class Archive:
         timings = self._recorder.collect_timings()
         self.on_root(lambda: self._recorder.start_writing(timings, status, reason))
 
-    def _write_checkpoint(self, listing: client_files.Listing) -> None:
+    def _write_checkpoint(self, listing: client_files.ClientEntries) -> None:
         attributes, arrays = self._attributes() | listing.attributes, self._arrays() | listing.arrays
         write_checkpoint(draft := self._folder.draft(), attributes, arrays, listing.rows)
         self._recorder.finish_writing()

@@ -17,7 +17,7 @@ from mpifed.storage.folder import PARTS, RunFolder, flush_folders
 PATTERN = "clients-*"
 
 
-class Listing(NamedTuple):
+class ClientEntries(NamedTuple):
     """What the checkpoint itself must hold."""
 
     attributes: dict[str, Any]
@@ -33,10 +33,10 @@ class ClientFiles:
         owners = world.allgather(folder.owner()) if clients.in_use else []
         self._cut_off = [rank for rank, owner in enumerate(owners) if owner != owners[0]]
 
-    def save(self, round_number: int) -> Listing:
+    def save(self, round_number: int) -> ClientEntries:
         world, folder = self._world, self._folder
         if world.size == 1 or not self._clients.in_use:
-            return Listing({}, {}, self._clients.stored())
+            return ClientEntries({}, {}, self._clients.stored())
         parts = world.share(f"{PARTS}/{PATTERN.replace('*', f'{round_number}-{uuid.uuid4().hex[:8]}')}")
         holders = world.gather(own := self._clients.holders())
         relays = {rank: world.passed_on(self._clients.stored(), rank, 0) for rank in self._cut_off}
@@ -48,7 +48,7 @@ class ClientFiles:
         rows = [np.stack([clients, np.full(len(clients), rank)], axis=1) for rank, clients in enumerate(holders)]
         if rows:
             flush_folders(folder.path / parts, folder.path / PARTS, folder.path)
-        return Listing({"parts": parts}, {HOLDERS: np.concatenate(rows)} if rows else {}, iter(()))
+        return ClientEntries({"parts": parts}, {HOLDERS: np.concatenate(rows)} if rows else {}, iter(()))
 
     def restore(self, checkpoint: Checkpoint) -> None:
         world, holders = self._world, checkpoint.holders[:, 0]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpifed.errors import BadInput
+from mpifed.front_end import option
 from mpifed.reporting.runs import Run, Series
 
 
@@ -108,7 +109,9 @@ class Comparison:
         self.kind = next((one for one in MEASURES if any(run.has(one.column) for run in runs)), MEASURES[-1]).name
         self.is_accuracy = self.kind.endswith("accuracy")
         if target is not None and not (0 <= target <= 1 if self.is_accuracy else math.isfinite(target)):
-            raise BadInput(f"--target is {target:g}, which is no {self.kind}. Write an accuracy of 80% as 0.8.")
+            raise BadInput(
+                f"{option('--target')} is {target:g}, which is no {self.kind}. Write an accuracy of 80% as 0.8."
+            )
         self.target, self.lines = target, [line for one in series for line in _lines(one, self.kind)]
         self.validated = all(line.validated for line in self.lines if line.runs)
         counted = [line for line in self.lines if line.runs]
@@ -139,7 +142,7 @@ class Comparison:
         if not self.can_choose:
             lacking = next(line for line in self.lines if line.runs and not line.validated)
             raise BadInput(
-                f"--tuned chooses on validation samples, and {lacking.series.name} has none. "
+                f"{option('--tuned')} chooses on validation samples, and {lacking.series.name} has none. "
                 "Run the sweep with partition.validation_fraction, such as 0.1."
             )
         # A family in which all diverged keeps a line too, so that the table shows it.

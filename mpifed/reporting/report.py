@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpifed.errors import BadInput, abridged
+from mpifed.front_end import option
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.page import write_page
 from mpifed.reporting.runs import Series, load_series
@@ -32,7 +33,9 @@ class Request:
 def compared(request: Request) -> tuple[Table, list[str]]:
     """And what was wrong with the runs that are left out."""
     if request.table and request.table.suffix.lower() not in FORMATS:
-        raise BadInput(f"--table is {request.table}, and its ending gives the format. Use one of {abridged(FORMATS)}.")
+        raise BadInput(
+            f"{option('--table')} is {request.table}, and its ending gives the format. Use one of {abridged(FORMATS)}."
+        )
     series, faults = load_series(request.folders)
     _refuse_to_replace_inputs(request, series)
     warn_of(faults)
@@ -41,14 +44,16 @@ def compared(request: Request) -> tuple[Table, list[str]]:
 
 def _refuse_to_replace_inputs(request: Request, series: Sequence[Series]) -> None:
     inputs = list({found for one in series for run in one.runs for found in inputs_of(run.header.config)})
-    refuse_to_replace(request.page, "--out", inputs)
+    refuse_to_replace(request.page, option("--out"), inputs)
     if request.table:
-        refuse_to_replace(request.table, "--table", inputs)
+        refuse_to_replace(request.table, option("--table"), inputs)
     if request.figures:
         configs = [one.runs[0].header.config["data"] for one in series]
         pictures = [Path(data["path"]).resolve() for data in configs if data["kind"] == "image_folder"]
         if any(map(request.figures.resolve().is_relative_to, pictures)):
-            raise BadInput(f"--figures is {request.figures}, where a run reads its pictures. Name another folder.")
+            raise BadInput(
+                f"{option('--figures')} is {request.figures}, where a run reads its pictures. Name another folder."
+            )
 
 
 def write_files(table: Table, faults: Sequence[str], request: Request) -> None:
@@ -60,5 +65,5 @@ def write_files(table: Table, faults: Sequence[str], request: Request) -> None:
     except OSError as error:
         raise BadInput(
             f"Cannot write {error.filename or request.page}: {error.strerror}. "
-            f"Choose another --out{', --table' * bool(request.table)} or --figures."
+            f"Choose another {option('--out')}, {option('--table')} or {option('--figures')}."
         ) from None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from mpifed.errors import BadInput, abridged
 from mpifed.experiment.keys import defining_settings, differing_keys
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
+from mpifed.front_end import option
 from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.resuming.fingerprints import CODE, Fingerprints
@@ -25,10 +26,6 @@ from mpifed.storage.checkpoint import Checkpoint, damage_among, latest_checkpoin
 from mpifed.storage.folder import TRACE
 from mpifed.storage.header import Header, verified_header
 
-if TYPE_CHECKING:
-    from mpifed.launch.options import Options
-
-_CURE = "Choose another --out, or start again with --overwrite."
 _HINTS_FOR_EARLIER_RELEASES = {
     "the data": " If the files are the same, the release that started the run misread them, as CHANGELOG.md explains.",
     "the data's split": ' If it held out overlapping samples at random, partition.hold_out = "random" continues it.',
@@ -36,7 +33,7 @@ _HINTS_FOR_EARLIER_RELEASES = {
 
 
 @dataclass(frozen=True)
-class Earlier:
+class PreviousRun:
     header: Header
     checkpoint: Checkpoint
     changed_code: list[str]
@@ -50,11 +47,17 @@ class Earlier:
         return header.status == "finished" and is_whole and (header.last_round == experiment.rounds or would_stop_again)
 
 
-def find_earlier(
-    folder: Path, experiment: Experiment, fingerprints: Fingerprints, options: "Options", world: World
-) -> Earlier | None:
+def find_previous_run(
+    folder: Path,
+    experiment: Experiment,
+    fingerprints: Fingerprints,
+    world: World,
+    *,
+    overwrite: bool,
+    accept_changes: bool,
+) -> PreviousRun | None:
     """On all ranks together, since they share the work of checking a checkpoint's parts."""
-    if options.overwrite and not world.on_root(lambda: written_before_requeue(folder)):
+    if overwrite and not world.on_root(lambda: written_before_requeue(folder)):
         return None
     damaged: dict[Path, str] = {}
     while earlier := world.on_root(lambda: _found(folder, experiment, fingerprints, damaged)):
@@ -68,47 +71,47 @@ def find_earlier(
         if not (damage := world.on_root(partial(damage_among, suspects))):
             break
         damaged[checkpoint.path] = damage
-    if earlier and earlier.changed_code and not options.accept_changes:
+    if earlier and earlier.changed_code and not accept_changes:
         raise _refusal_of_new_code(folder, earlier, experiment)
     return earlier
 
 
-def _refusal_of_new_code(folder: Path, earlier: Earlier, experiment: Experiment) -> BadInput:
+def _refusal_of_new_code(folder: Path, earlier: PreviousRun, experiment: Experiment) -> BadInput:
     if earlier.is_over(experiment):
         state, choice = "finished", "keep the earlier code's results"
     else:
         state, choice = f"reached round {earlier.checkpoint.round}", "go on with the new code"
     return BadInput(
         f"Your code has changed since the run in {folder} {state}, in {abridged(earlier.changed_code, 5)}. "
-        f"Restore it, or {choice} with --accept-changes. {_CURE}"
+        f"Restore it, or {choice} with {option('--accept-changes')}. {_cure()}"
     )
 
 
 def _found(
     folder: Path, experiment: Experiment, fingerprints: Fingerprints, damaged: dict[Path, str]
-) -> Earlier | None:
+) -> PreviousRun | None:
     header = verified_header(folder / TRACE) if (folder / TRACE).exists() else None
     if header:
         _check_settings(folder, header.config, experiment)
     checkpoint = latest_checkpoint(folder, damaged)
     if checkpoint is None:
         if header and header.last_round:
-            raise BadInput(f"{folder} holds a trace but no checkpoint, so it cannot resume. {_CURE}")
+            raise BadInput(f"{folder} holds a trace but no checkpoint, so it cannot resume. {_cure()}")
         return None
     _check_settings(folder, json.loads(checkpoint.attributes["config"]), experiment)
     if header is None or unpublished.reach(folder, header.last_round) < checkpoint.round:
         raise BadInput(
-            f"{folder} lacks the trace up to its checkpoint of round {checkpoint.round}. Restore {TRACE}. {_CURE}"
+            f"{folder} lacks the trace up to its checkpoint of round {checkpoint.round}. Restore {TRACE}. {_cure()}"
         )
     if experiment.rounds < checkpoint.round:
         raise BadInput(
-            f"{folder} has reached round {checkpoint.round}, past rounds = {experiment.rounds}. Raise it. {_CURE}"
+            f"{folder} has reached round {checkpoint.round}, past rounds = {experiment.rounds}. Raise it. {_cure()}"
         )
     _check_inputs(folder, checkpoint, fingerprints)
     changed_code = _changed_code(header, checkpoint, fingerprints)
     if changed_code and not checkpoint.round and not header.last_round:
         return None  # the earlier code finished no round, so nothing is lost
-    return Earlier(header, checkpoint, changed_code)
+    return PreviousRun(header, checkpoint, changed_code)
 
 
 def written_before_requeue(out: Path) -> bool:
@@ -126,7 +129,7 @@ def encoded_otherwise(folder: Path, federation: Federation) -> Checkpoint | None
     try:
         with silenced():
             checkpoint = latest_checkpoint(folder, {})
-    except BadInput:  # find_earlier will report it
+    except BadInput:  # find_previous_run will report it
         return None
     if checkpoint is None:
         return None
@@ -142,7 +145,7 @@ def encoded_otherwise(folder: Path, federation: Federation) -> Checkpoint | None
     return None if has_same_words and has_same_scaling else checkpoint
 
 
-def with_earlier_engine(problem: Problem, header: Header) -> Problem:
+def with_previous_engine(problem: Problem, header: Header) -> Problem:
     """Engines round differently, so `auto` stays with the one that the run had, if that can still take it."""
     name = header.launches[-1]["engine"]
     if problem.experiment.run.engine != "auto" or name == problem.engine.name:
@@ -159,7 +162,7 @@ def _check_settings(folder: Path, stored: Mapping[str, Any], experiment: Experim
     # The fingerprint of the split tells whether another way to hold out made a difference.
     if keys := [key for key in differing_keys([there, here]) if key != "partition.hold_out"]:
         differences = (f"{key} is {there.get(key)!r:.40} there and {here.get(key)!r:.40} here" for key in keys)
-        raise BadInput(f"{folder} holds a different experiment: {abridged(differences)}. {_CURE}")
+        raise BadInput(f"{folder} holds a different experiment: {abridged(differences)}. {_cure()}")
 
 
 def _check_inputs(folder: Path, checkpoint: Checkpoint, fingerprints: Fingerprints) -> None:
@@ -167,7 +170,7 @@ def _check_inputs(folder: Path, checkpoint: Checkpoint, fingerprints: Fingerprin
     if inputs := [name for name in changed if name != CODE]:
         is_of_an_earlier_release = "hold_out" not in json.loads(checkpoint.attributes["config"])["partition"]
         hint = _HINTS_FOR_EARLIER_RELEASES.get(inputs[0], "") if is_of_an_earlier_release else ""
-        raise BadInput(f"Since the checkpoint in {folder}, {inputs[0]} has changed. Restore it.{hint} {_CURE}")
+        raise BadInput(f"Since the checkpoint in {folder}, {inputs[0]} has changed. Restore it.{hint} {_cure()}")
 
 
 def _changed_code(header: Header, checkpoint: Checkpoint, fingerprints: Fingerprints) -> list[str]:
@@ -181,3 +184,7 @@ def _changed_code(header: Header, checkpoint: Checkpoint, fingerprints: Fingerpr
 
 def _changed(stored: Mapping[str, str | None], now: Mapping[str, str | None]) -> list[str]:
     return [name for name, digest in now.items() if stored.get(name, digest) != digest]
+
+
+def _cure() -> str:
+    return f"Choose another {option('--out')}, or start again with {option('--overwrite')}."

@@ -19,7 +19,7 @@ from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.randomness import Purpose, derive
 from mpifed.resuming.fingerprints import take_fingerprints
-from mpifed.resuming.previous_run import with_earlier_engine
+from mpifed.resuming.previous_run import with_previous_engine
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.reproducibility import reproducibly
 from mpifed.rounds.setting_up import set_up
@@ -85,4 +85,4 @@ def _as_it_ran(problem: Problem, checkpoint: Checkpoint) -> Problem:
     now = take_fingerprints(problem).code
     if edited := changed(header.launches[-1].get("code", now), dict(now)):
         raise BadInput(f"Your code has changed since the run, in {abridged(edited, 5)}. Restore it.")
-    return with_earlier_engine(problem, header)
+    return with_previous_engine(problem, header)

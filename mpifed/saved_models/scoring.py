@@ -24,12 +24,13 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
 from mpifed.experiment.traits import Trait
 from mpifed.formats.sheet import column_key
+from mpifed.front_end import option
 from mpifed.parallel.devices import choose_device, visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.ragged import Groups
 from mpifed.resuming.fingerprints import code_digests, take_fingerprints
-from mpifed.resuming.previous_run import with_earlier_engine
+from mpifed.resuming.previous_run import with_previous_engine
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.reproducibility import reproducibly
@@ -78,7 +79,8 @@ def _check_code(experiment: Experiment, checkpoint: Checkpoint) -> None:
     stored, now = read_columns(trace, {})[0].launches[-1].get("code", {}), code_digests(experiment)
     if edited := [name for name in now if stored.get(name, now[name]) != now[name]]:
         raise BadInput(
-            f"Your code has changed since the run, in {abridged(edited, 5)}. Restore it, or pass --accept-changes."
+            f"Your code has changed since the run, in {abridged(edited, 5)}. "
+            f"Restore it, or pass {option('--accept-changes')}."
         )
 
 
@@ -203,7 +205,7 @@ def _worker(problem: Problem, checkpoint: Checkpoint, *fingerprints: str) -> Wor
         if stored.get(name, now[name]) != now[name]:
             raise BadInput(f"Since {checkpoint.path} was written, {name} has changed. Restore it.")
     if (trace := checkpoint.path.with_name(TRACE)).exists():
-        problem = with_earlier_engine(problem, read_columns(trace, {})[0])
+        problem = with_previous_engine(problem, read_columns(trace, {})[0])
     return Worker(problem, World())
 
 

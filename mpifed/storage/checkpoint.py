@@ -15,6 +15,7 @@ import h5py
 import numpy as np
 
 from mpifed.errors import BadInput, Unreadable, reading_file
+from mpifed.front_end import option
 from mpifed.ragged import Array
 from mpifed.storage import hdf5, migrations
 from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT
@@ -22,7 +23,6 @@ from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT
 log = logging.getLogger(__name__)
 _USER_BLOCK = 512
 _CLIENT_STATE, HOLDERS = "client_state", "holders"
-_CURE = "Restore it from a backup, or start again with --overwrite."
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Checkpoint:
     def client_state(self, clients: Array) -> Iterator[StateRows]:
         """It opens only the files that hold some of those clients."""
         for path in self.files_of(clients):
-            with hdf5.reading(path, "checkpoint", _CURE) as file:
+            with hdf5.reading(path, "checkpoint", _cure()) as file:
                 for name, piece in _pieces(file):
                     if (wanted := np.isin(held := piece["clients"][()], clients)).any():
                         current = migrations.current_state_name(name, self.version)
@@ -106,11 +106,12 @@ def write_checkpoint(
 def damage_among(parts: Iterable[Path]) -> str:
     """A message about the first that is missing or damaged, or nothing."""
     faulty = next((part for part in parts if not (part.is_file() and _is_intact(part))), None)
-    return f"{faulty}, which holds clients' state, is missing or damaged. {_CURE}" if faulty else ""
+    return f"{faulty}, which holds clients' state, is missing or damaged. {_cure()}" if faulty else ""
 
 
 @hdf5.retried
-def read_checkpoint(path: Path, cure: str = _CURE) -> Checkpoint:
+def read_checkpoint(path: Path, cure: str = "") -> Checkpoint:
+    cure = cure or _cure()
     intact = _is_intact(path)
     # The version comes first, since another format may keep its checksum elsewhere.
     with hdf5.reading(path, "checkpoint", cure) as file:
@@ -170,7 +171,7 @@ def _pieces(file: h5py.File) -> Iterator[tuple[str, h5py.Group]]:
 
 
 def _is_intact(path: Path) -> bool:
-    with reading_file(path, f"Cannot read {path}", _CURE), path.open("rb") as stream:
+    with reading_file(path, f"Cannot read {path}", _cure()), path.open("rb") as stream:
         return stream.read(_USER_BLOCK) == _checksum(path)
 
 
@@ -178,3 +179,7 @@ def _checksum(path: Path) -> bytes:
     with path.open("rb") as stream:
         stream.seek(_USER_BLOCK)
         return f"sha256 {hashlib.file_digest(stream, 'sha256').hexdigest()}\n".encode().ljust(_USER_BLOCK, b"\0")
+
+
+def _cure() -> str:
+    return f"Restore it from a backup, or start again with {option('--overwrite')}."

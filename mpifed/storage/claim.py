@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from mpifed.errors import BadInput, Failure
+from mpifed.front_end import option
 
 _BEAT_SECONDS = 1.0
 _QUIET_SECONDS = 20.0
@@ -73,7 +74,7 @@ class Claim:
             job = f" (SLURM job {owner['job']})" if owner.get("job") else ""
             raise BadInput(
                 f"{self._file.parent} is in use by process {owner.get('pid')} on {owner.get('host')}{job}. "
-                "Wait for it, stop it, or choose another --out."
+                f"Wait for it, stop it, or choose another {option('--out')}."
             )
         if self._read()[0] == owner:
             self._file.unlink()

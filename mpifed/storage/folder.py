@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from mpifed.errors import BadInput, Failure
+from mpifed.front_end import option
 from mpifed.storage.claim import Claim
 
 TRACE, CHECKPOINT, PREVIOUS_CHECKPOINT = "trace.h5", "checkpoint.h5", "checkpoint.previous.h5"
@@ -30,7 +31,8 @@ class RunFolder:
         except OSError as error:
             self._remove_if_empty()
             raise BadInput(
-                f"Cannot write to {self.path}: {error.strerror}. Choose a writable folder with room as --out."
+                f"Cannot write to {self.path}: {error.strerror}. "
+                f"Choose a writable folder with room as {option('--out')}."
             ) from None
         for draft in self.path.glob(_DRAFTS):  # left by a job that was killed
             draft.unlink(missing_ok=True)

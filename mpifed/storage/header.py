@@ -8,6 +8,7 @@ from typing import Any
 import h5py
 
 from mpifed.experiment.sections import with_defaults
+from mpifed.front_end import option
 from mpifed.storage import hdf5
 from mpifed.storage.columns import TABLES
 
@@ -34,7 +35,7 @@ def header_of(file: h5py.File) -> Header:
 @hdf5.retried
 def verified_header(path: Path) -> Header:
     """Also reads every value once, which tests the checksums of the chunks."""
-    with hdf5.reading(path, "trace", "Restore it from a backup, or start again with --overwrite.") as file:
+    with hdf5.reading(path, "trace", f"Restore it from a backup, or start again with {option('--overwrite')}.") as file:
         for table in TABLES:
             for dataset in file[table].values():
                 for rows in hdf5.stretches(dataset):

@@ -8,6 +8,7 @@ from typing import Any
 
 from mpifed.errors import BadInput
 from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference
+from mpifed.front_end import option
 from mpifed.storage.folder import CHECKPOINT, RunFolder
 
 Inputs = list[tuple[str, Path]]
@@ -38,7 +39,7 @@ def refuse_to_write_over(folder: Path, inputs: Inputs) -> None:
         if any(_lies_in(path, file) for file in own_files):
             raise BadInput(
                 f"{key} reads {path}, which a run in {folder} would replace. "
-                "Choose another --out, or read a copy that lies elsewhere."
+                f"Choose another {option('--out')}, or read a copy that lies elsewhere."
             )
 
 

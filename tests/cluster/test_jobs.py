@@ -86,8 +86,8 @@ def test_a_signal_stops_all_ranks_in_the_middle_of_a_long_round(number, target):
 IMPATIENT = """
 import sys
 from mpifed.cli.main import main
-from mpifed.launch import watchdog
-watchdog.PATIENCE_SECONDS = float(sys.argv[1])
+from mpifed.launch import hang_detector as watchdog
+hang_detector.PATIENCE_SECONDS = float(sys.argv[1])
 sys.exit(main(sys.argv[2:]))
 """
 
@@ -238,8 +238,8 @@ def test_two_hosts_over_tcp_give_the_same_bits(run):
 def test_a_users_forked_processes_neither_stop_a_run_nor_hold_it_up():
     script = f"""
 import multiprocessing, time, torch, mpifed
-from mpifed.launch import watchdog
-watchdog.PATIENCE_SECONDS = 0.1
+from mpifed.launch import hang_detector as watchdog
+hang_detector.PATIENCE_SECONDS = 0.1
 def model(shape, outputs):
     fork = multiprocessing.get_context("fork")
     ended, outliving = (fork.Process(target=time.sleep, args=[600], daemon=True) for _ in "ab")

@@ -14,6 +14,7 @@ import numpy as np
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.timing import PoissonCohort
+from mpifed.front_end import option
 from mpifed.ragged import Array
 from mpifed.schedule.factory import Schedule, planned_rounds
 from mpifed.schedule.jobs import ClockState
@@ -77,7 +78,7 @@ class Budget:
         if not math.isclose(last.end.time, clock.time):
             raise BadInput(
                 f"This run's round {clock.round} ended at {clock.time:g} s, and its schedule ends that round at "
-                f"{last.end.time:g} s, so its epsilon cannot be worked out. Start again with --overwrite."
+                f"{last.end.time:g} s, so its epsilon cannot be worked out. Start again with {option('--overwrite')}."
             )
 
     def _participations(self) -> Iterator[tuple[Array, Array]]:

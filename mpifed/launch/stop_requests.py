@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
 
 from mpifed.errors import BadInput, Interrupted
-from mpifed.launch.watchdog import SIGNALS, Watchdog
+from mpifed.launch.hang_detector import SIGNALS, HangDetector
 
 WALLTIME = "the time limit"
 OUT_OF_TIME = (WALLTIME, "SIGUSR1")
@@ -18,13 +18,13 @@ OUT_OF_TIME = (WALLTIME, "SIGUSR1")
 _LONGEST_MARGIN_SECONDS = 60
 
 
-class Stopper:
+class StopRequests:
     def __init__(self) -> None:
         self.saving_seconds = 0.0
         """How long the last checkpoint took."""
         self._started, self._deadline = time.monotonic(), float("inf")
         self._requested, self._at_once, self._is_guest, self._gives_up = "", False, False, False
-        self._watchdog: Watchdog | None = None
+        self._watchdog: HangDetector | None = None
 
     def allow(self, seconds: float) -> None:
         self._deadline = self._started + seconds - min(seconds / 10, _LONGEST_MARGIN_SECONDS)
@@ -83,7 +83,7 @@ class Stopper:
 
         if threading.current_thread() is not threading.main_thread():
             return nullcontext()
-        self._watchdog = Watchdog(who, lambda: bool(self.reason()), end)
+        self._watchdog = HangDetector(who, lambda: bool(self.reason()), end)
         return self._watchdog.watching()
 
     def excused(self) -> AbstractContextManager[None]:
@@ -100,7 +100,7 @@ class Stopper:
 
 def _leave_a_forked_process_alone() -> None:
     """A user's pool ends its workers with SIGTERM. They must die of it, and the watchdog must not hear of it."""
-    if isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), Stopper):
+    if isinstance(getattr(signal.getsignal(signal.SIGTERM), "__self__", None), StopRequests):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.set_wakeup_fd(-1)
 

@@ -27,7 +27,7 @@ def row_of(rounds: Mapping[str, Array], number: int) -> dict[str, float]:
     return {name: float(values[number]) for name, values in rounds.items() if "validation" in name}
 
 
-class Ending:
+class FinishCriteria:
     """It knows nothing that the checkpoint and the trace do not, so `[stop]` may change on resuming."""
 
     def __init__(self, problem: Problem, state: State) -> None:

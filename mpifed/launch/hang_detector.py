@@ -23,7 +23,7 @@ _OVER = b"\0"
 """No signal's number. Closing the pipe would go unseen while a forked process holds it too."""
 
 
-class Watchdog:
+class HangDetector:
     """Python runs no signal handler while its main thread is in native code, so this one's thread reads a pipe."""
 
     def __init__(self, who: str, has_reason: Callable[[], bool], end: Callable[[], None]) -> None:
