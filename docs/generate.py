@@ -10,9 +10,9 @@ import pandas as pd
 
 from mpifed.experiment.combinations import CONFLICTS
 from mpifed.experiment.model import Lora
+from mpifed.experiment.per_client import DISTRIBUTIONS
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import SECTIONS, classes_of
-from mpifed.experiment.timing import DISTRIBUTIONS
 from mpifed.experiment.traits import Trait
 from mpifed.storage.columns import TABLES
 

@@ -8,9 +8,9 @@ from typing import Any
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import absolute, absolute_reference
 from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference
+from mpifed.experiment.per_client import DISTRIBUTIONS
 from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.schema import Experiment, plain
-from mpifed.experiment.timing import DISTRIBUTIONS
 from mpifed.formats.text import read_text
 
 _MAX_DEPTH = 20

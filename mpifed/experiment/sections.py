@@ -6,6 +6,8 @@ from typing import Any
 from pydantic import SerializeAsAny
 
 from mpifed.errors import BadInput
+from mpifed.experiment.clock import Clock
+from mpifed.experiment.cohort import CohortSettings
 from mpifed.experiment.combinations import refuse_conflicts
 from mpifed.experiment.data import Data, Partition
 from mpifed.experiment.fields import Count, Section, Seed, setting
@@ -13,9 +15,11 @@ from mpifed.experiment.learning import AlgorithmSettings, Local, Server
 from mpifed.experiment.mistakes import checked_kind, checked_table
 from mpifed.experiment.model import ModelSettings
 from mpifed.experiment.registry import PARTS, Kinds
-from mpifed.experiment.timing import Clock, CohortSettings, Run, Stop, Work
+from mpifed.experiment.run import Run
+from mpifed.experiment.stop import Stop
 from mpifed.experiment.traits import Causes, Trait
 from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy, is_robust
+from mpifed.experiment.work import Work
 
 
 class Sections(Section):

@@ -11,6 +11,8 @@ class Trait(Enum):
     ASYNCHRONOUS = "is asynchronous"
     NEEDS_SYNCHRONY = "assumes synchronous rounds"
     FIXES_ROUND_LENGTH = "fixes a round's length"
+    COUPLES_STEPS = "makes a client's steps depend on who else trains"
+    GROWS_BATCHES = "grows the clients' batches"
     CHOOSES_BY_TRAINING = "may choose clients by their data"
     KEEPS_SAMPLE_WEIGHTS = "keeps the sample weights as they are"
 

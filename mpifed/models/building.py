@@ -17,6 +17,7 @@ from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, blamed_on, fitting_in_memory, in_bytes
 from mpifed.experiment.model import Convolutional, HuggingFace, Linear, Lstm, Mlp, ModelSettings, Torchvision, UserModel
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.traits import Trait
 from mpifed.models import huggingface, networks
 from mpifed.models.batch_norm import tolerate_single_samples
 from mpifed.models.calling import Calling
@@ -105,7 +106,7 @@ def _batch_sizes(experiment: Experiment, federation: Federation) -> BatchSizes:
     samples = np.unique(federation.train.sizes)
     batch = experiment.local.batch_size
     training = {*np.minimum(samples, batch).tolist(), *(samples % batch).tolist()} - {0}
-    if experiment.work.kind == "scaled_batch":
+    if experiment.has(Trait.GROWS_BATCHES):
         training = set(range(1, int(samples[-1]) + 1))
     longest = min(experiment.run.eval_batch_size or _LONGEST_USUAL_CHUNK, len(federation.corpus.y))
     return BatchSizes(sorted(training), range(1, longest + 1))

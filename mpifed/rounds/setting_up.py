@@ -116,9 +116,11 @@ def _rehearse(experiment: Experiment, schedule: Schedule, aggregator: Aggregator
 def _check_algorithm(experiment: Experiment, runner: Runner, federation: Federation) -> None:
     kind, algorithm = experiment.algorithm.kind, runner.algorithm
     name = "Variance reduction" if kind == "fednova" else f"algorithm.kind = {kind}"
-    if experiment.cohort.kind == "buffered" and (algorithm.client_state or not algorithm.asynchronous):
+    if experiment.has(Trait.ASYNCHRONOUS) and (algorithm.client_state or not algorithm.asynchronous):
         reason = "its clients' state assumes synchronous rounds" if algorithm.client_state else "it does not say so"
-        raise BadInput(f"{name} cannot be asynchronous: {reason}. Use another cohort.kind than buffered.")
+        raise BadInput(
+            f"{name} cannot be asynchronous: {reason}. Use another cohort.kind than {experiment.cohort.kind}."
+        )
     if experiment.sections_on_uploads and (algorithm.server_state or algorithm.vectors_sent != 1):
         raise BadInput(
             f"{type(algorithm).__name__} does not send exactly one vector, which is all that "

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 
 from mpifed.errors import BadInput
-from mpifed.experiment.timing import Buffered
+from mpifed.experiment.cohort import Buffered
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.availability import SAME_INSTANT, Availability

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mpifed.errors import BadInput
-from mpifed.experiment import timing
+from mpifed.experiment import cohort as timing
 from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
 from mpifed.randomness import derive, uniform

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpifed.errors import BadInput
-from mpifed.experiment.timing import PowerOfChoice, UserCohort
+from mpifed.experiment.cohort import PowerOfChoice, UserCohort
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, generator, uniform
 from mpifed.schedule.jobs import RoundPlan, durations

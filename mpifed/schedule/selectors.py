@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpifed.experiment.timing import UniformCohort, WeightedCohort
+from mpifed.experiment.cohort import UniformCohort, WeightedCohort
 from mpifed.ragged import Array
 from mpifed.randomness import derive, uniform
 from mpifed.schedule.jobs import RoundPlan

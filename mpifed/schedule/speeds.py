@@ -6,8 +6,9 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from mpifed.errors import BadInput, abridged, suggestion
+from mpifed.experiment.clock import Clock
 from mpifed.experiment.fields import changed_keys
-from mpifed.experiment.timing import MAX_SPREAD, Clock, Exponential, Lognormal, Pareto, PerClient, Uniform
+from mpifed.experiment.per_client import MAX_SPREAD, Exponential, Lognormal, Pareto, PerClient, Uniform
 from mpifed.formats.sheet import Sheet, column_key
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, normal, uniform

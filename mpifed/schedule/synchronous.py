@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.timing import TimedWork
+from mpifed.experiment.work import TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.jobs import DROPPED, LATE, USED, ClockState, RoundPlan, cut_short, durations

@@ -6,8 +6,9 @@ import numpy as np
 
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import MAX_STEPS
+from mpifed.experiment.per_client import Range
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.timing import EpochsWork, Range, StepsWork, TimedWork
+from mpifed.experiment.work import EpochsWork, StepsWork, TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, integers, normal, uniform
 from mpifed.schedule.jobs import DROPPED, JOB, LATE, USED, cut_short, durations

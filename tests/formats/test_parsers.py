@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from mpifed import BadInput
 from mpifed.data.readers.images import read_idx
+from mpifed.experiment.clock import Clock
 from mpifed.experiment.loading import draft_from
 from mpifed.experiment.sweep import read_sweep
-from mpifed.experiment.timing import Clock
 from mpifed.formats.plain_pickle import read_plain_pickle
 from mpifed.launch.stop_requests import parse_walltime
 from mpifed.schedule.availability import Availability

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mpifed.cli.main import main
-from mpifed.experiment.timing import Clock
+from mpifed.experiment.clock import Clock
 from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
 from mpifed.schedule.jobs import durations
 from mpifed.schedule.speeds import draw_speeds

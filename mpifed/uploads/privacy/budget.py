@@ -13,7 +13,7 @@ import numpy as np
 
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.timing import PoissonCohort
+from mpifed.experiment.traits import Trait
 from mpifed.front_end import option
 from mpifed.ragged import Array
 from mpifed.schedule.factory import Schedule, planned_rounds
@@ -93,18 +93,18 @@ class Budget:
             if not PoissonAccountant.is_installed():
                 raise BadInput(f"privacy.noise_cohort needs dp-accounting. {_INSTALL}.")
             return settings.noise_cohort / settings.noise_population
-        if not (isinstance(cohort, PoissonCohort) and settings.adds_noise):
+        if not (cohort.sampling_rate and settings.adds_noise):
             return None
         if obstacle := _obstacle_to_amplification(self._experiment):
             log.info(f"Epsilon comes from the schedule, without amplification, because of {obstacle}.")
             return None
-        if self._experiment.stop.sim_seconds and self._experiment.work.kind != "deadline":
+        if self._experiment.stop.sim_seconds and not self._experiment.has(Trait.FIXES_ROUND_LENGTH):
             raise BadInput(
                 "With stop.sim_seconds, the number of rounds would show who was drawn, which amplification must hide. "
                 "Use work.kind = deadline, or stop.epsilon."
             )
         if PoissonAccountant.is_installed():
-            return cohort.rate
+            return cohort.sampling_rate
         if settings.epsilon:
             raise BadInput(
                 f"privacy.epsilon needs dp-accounting under a poisson cohort. {_INSTALL}, "
@@ -116,11 +116,11 @@ class Budget:
 
 def _obstacle_to_amplification(experiment: Experiment) -> str | None:
     """One client's draw must not alter another's work or presence."""
-    has_fixed_length = experiment.work.kind == "deadline"
+    has_fixed_length = experiment.has(Trait.FIXES_ROUND_LENGTH)
     obstacles = {
         "privacy.correlation": experiment.privacy.correlation,
         "cohort.min_separation": (experiment.cohort.min_separation or 1) > 1,
-        f"work.kind = {experiment.work.kind}": experiment.work.kind in ("slowest", "scaled_batch"),
+        f"work.kind = {experiment.work.kind}": experiment.has(Trait.COUPLES_STEPS),
         "clock.availability without a deadline": experiment.clock.availability and not has_fixed_length,
     }
     return next((name for name, applies in obstacles.items() if applies), None)
