@@ -19,7 +19,7 @@ from torch import nn
 from torchvision.models import resnet18
 
 import mpifed
-from mpifed.models import networks
+from mpifed.models.networks import layers as networks
 from mpifed.parallel.devices import device_name, synchronize
 
 CIFAR, MNIST = (3, 32, 32), (1, 28, 28)

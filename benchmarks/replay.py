@@ -15,7 +15,7 @@ from peers import common
 from torch.nn.functional import cross_entropy
 
 import mpifed
-from mpifed.models.networks import vgg11
+from mpifed.models.networks.layers import vgg11
 
 trace = mpifed.read_trace(sys.argv[1])
 kind, local, workers = trace.config["model"]["kind"], trace.config["local"], common.workers(2)

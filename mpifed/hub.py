@@ -20,6 +20,10 @@ def load(kind: str, name: str, **options: Any) -> Any:
     return _loaded(partial(_loader(kind), name, **options), name)
 
 
+def download_model(name: str) -> None:
+    load("AutoModel", name)
+
+
 def load_tokenizer(name: str) -> Any:
     loader = _loader("AutoTokenizer")
 

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 
 from mpifed.algorithms.base import Algorithm
 from mpifed.errors import BadInput, blamed_on
+from mpifed.experiment.fields import UserCode
 from mpifed.experiment.loading import Draft, read_toml
 from mpifed.experiment.passed import digest_of, without_addresses
 from mpifed.experiment.schema import Experiment
@@ -54,7 +55,7 @@ def drafted(given: object, passed: Mapping[str, Any]) -> Draft:
 
 def has_passed_module(experiment: Experiment) -> bool:
     model = experiment.model
-    return model.kind == "python" and model.factory.startswith("__main__:") and "layers" in model.args
+    return isinstance(model, UserCode) and model.factory.startswith("__main__:") and "layers" in model.args
 
 
 def _table(section: str, one: Any) -> dict[str, Any]:

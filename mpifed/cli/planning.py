@@ -7,9 +7,9 @@ from argparse import Namespace
 from contextlib import nullcontext
 from typing import Any
 
+from mpifed import hub
 from mpifed.errors import BadInput, in_bytes
 from mpifed.experiment.loading import draft_from
-from mpifed.experiment.model import HuggingFace, Lstm
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sweep import is_sweep, read_sweep, run_at
 from mpifed.parallel.launcher import launched
@@ -46,17 +46,17 @@ def prepare(arguments: Namespace) -> int:
 
     from mpifed.data.cache import settings_key
     from mpifed.engine.compiled.loading import load_kernels
-    from mpifed.models import huggingface
     from mpifed.rounds.shared_data import shared_corpus
 
     for experiment in {settings_key(experiment): experiment for experiment in experiments}.values():
         entry, corpus = shared_corpus(experiment, World(), nullcontext, {})
         size = in_bytes(corpus.x.nbytes)
         print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")
-    for settings in {it.model.name: it.model for it in experiments if isinstance(it.model, HuggingFace)}.values():
-        huggingface.download(settings)
-        print(f"{settings.name} is ready.")
-    for run in (experiment.run for experiment in experiments if not isinstance(experiment.model, HuggingFace | Lstm)):
+    for name in dict.fromkeys(experiment.model.hub_name for experiment in experiments):
+        if name is not None:
+            hub.download_model(name)
+            print(f"{name} is ready.")
+    for run in (experiment.run for experiment in experiments if not experiment.model.takes_tokens):
         if run.engine in ("auto", "compiled") and run.device in ("auto", "cpu"):
             load_kernels(getattr(torch, run.dtype))
     return 0

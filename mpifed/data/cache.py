@@ -51,7 +51,7 @@ def settings_key(experiment: Experiment) -> str:
         experiment.task,
         experiment.model.task,
         experiment.tokenizer,
-        experiment.model.kind == "huggingface",
+        experiment.model.hub_name is not None,
         may_hold_text(experiment) and holds_out(experiment),
         experiment.run.dtype,
         seed,

@@ -32,7 +32,7 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
     """Fill `folder`, and return a digest of the samples. With `learned` they are only scored, so none need train."""
     with (folder / "spill").open("w+b") as spill:
         inputs, portions, echoes = InputWriter(spill, experiment.run.dtype), [], Echoes()
-        is_for_transformers = experiment.model.kind == "huggingface"
+        is_for_transformers = experiment.model.hub_name is not None
         for samples in map(_checked, source.read()):
             if experiment.task == "tokens" and not samples.encoding.get("predicts_next"):
                 if is_for_transformers:

@@ -49,7 +49,7 @@ def tokenized(source: Source, experiment: Experiment, vocabulary: list[str] | No
                 experiment.tokenizer and samples.x.dtype.kind == "U" and samples.x.ndim == 1
             ):
                 texts.append(samples)
-            elif experiment.tokenizer and experiment.model.kind != "huggingface" and len(samples.y):
+            elif experiment.tokenizer and experiment.model.hub_name is None and len(samples.y):
                 raise BadInput(
                     f"data.tokenizer is set, but {samples.origin} holds no text. Set data.text, or remove it."
                 )

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from mpifed.engine.tracing import Call, Mode, NotAChain, trace, without_side_effects
-from mpifed.models import tasks
 from mpifed.models.layout import Slot
 from mpifed.models.model import Model
-from mpifed.models.networks import Point
+from mpifed.models.tasks import loss_functions
+from mpifed.models.tasks.quadratics import Point
 
 Pair = tuple[int, int]
 _TRAINING = Mode(training=True, with_gradients=True)
 _EVALUATION = Mode(training=False, with_gradients=False)
 _MEASURING_GRADIENTS = Mode(training=False, with_gradients=True)
 _MOST_SIZES = 1024
-_LOSSES = (tasks.cross_entropy, tasks.mse, tasks.half_squared_distance)
+_LOSSES = (loss_functions.cross_entropy, loss_functions.mse, loss_functions.half_squared_distance)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "linear": {"weight": None, "bias": None},
     "conv2d": {"weight": None, "bias": None, "stride": 1, "padding": 0, "dilation": 1, "groups": 1},
@@ -86,7 +86,7 @@ def _layers(calls: Sequence[Call]) -> list[Call]:
 def _check_module(model: Model) -> None:
     if model.task.loss not in _LOSSES:
         raise NotAChain("its loss is your own, or that of a task without kernels")
-    if model.calling.fields:
+    if model.caller.fields:
         raise NotAChain("it has several inputs")
     if model.has_buffers:
         raise NotAChain("it has buffers, such as BatchNorm's")

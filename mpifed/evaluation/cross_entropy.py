@@ -1,7 +1,7 @@
 """The plain cross-entropy of a language model that trains on another loss. Its perplexity comes from this."""
 
 from mpifed.evaluation.tally import Sums
-from mpifed.models.tasks import Task
+from mpifed.models.tasks.base import Task
 from mpifed.storage.columns import Column
 
 

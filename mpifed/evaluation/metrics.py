@@ -10,7 +10,7 @@ from torch import Tensor
 from mpifed.errors import BadInput, blamed_on
 from mpifed.evaluation.chunks import Chunks
 from mpifed.evaluation.kept_outputs import KeptOutputs
-from mpifed.models.tasks import Task
+from mpifed.models.tasks.base import Task
 from mpifed.randomness import seed_globals
 from mpifed.storage.columns import Column
 
@@ -39,7 +39,9 @@ class Metrics:
         self._chunks, self._model, self._set = chunks, chunks.worker.problem.model, name
         self._unmeasured = unmeasured
         self.columns = dict(zip(self._model.task.metrics, metric_columns(self._model.task, name), strict=False))
-        self._sums = {name: np.zeros((len(chunks.counts), 2)) for name in self.columns if name in self._model.streamed}
+        self._sums = {
+            name: np.zeros((len(chunks.counts), 2)) for name in self.columns if name in self._model.streamed_metrics
+        }
         self._kept = KeptOutputs(chunks)
 
     def add(self, number: int, outputs: Tensor, targets: Tensor) -> None:

@@ -85,7 +85,7 @@ class Quadratic(_Data):
         return self
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
-        if experiment.model.kind != "linear" or set(changed_keys(experiment.model)) - {"init"}:
+        if experiment.model.chooses_a_model:
             yield "Quadratic data brings its own model and loss. Remove the [model] settings."
         if experiment.partition.kind != "natural" or set(changed_keys(experiment.partition)) - {"clients"}:
             yield "Quadratic data has one point a client, which cannot be split. Remove [partition]."

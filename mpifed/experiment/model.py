@@ -2,11 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from mpifed.experiment.fields import Count, FilePath, Positive, Reference, Section, UserCode, checked_reference, setting
+from mpifed.experiment.fields import (
+    Count,
+    FilePath,
+    Positive,
+    Reference,
+    Section,
+    UserCode,
+    changed_keys,
+    checked_reference,
+    setting,
+)
 from mpifed.experiment.traits import Trait
 
 if TYPE_CHECKING:
@@ -37,6 +47,20 @@ class _Model(Section):
     personal: list[str] = setting("Patterns of state dict keys, or `batch_norm`: these stay on each client", [])
     traits = (Trait.PERSONAL_LAYERS.where("personal"), Trait.NO_GLOBAL_MODEL.where("personal"))
 
+    takes_tokens: ClassVar[bool] = False
+
+    @property
+    def hub_name(self) -> str | None:
+        return None
+
+    @property
+    def is_user_code(self) -> bool:
+        return isinstance(self, UserCode)
+
+    @property
+    def chooses_a_model(self) -> bool:
+        return vars(self)["kind"] != "linear" or bool(set(changed_keys(self)) - {"init"})
+
     def problems(self, experiment: "Sections") -> Iterator[str]:
         if self.loss == "mse" and self.task not in (None, "regression"):
             yield f"model.loss = mse is for regression, and model.task is {self.task}. Remove one of them."
@@ -66,6 +90,7 @@ class Torchvision(_Model):
 
 class Lstm(_Model):
     kind: Literal["lstm"]
+    takes_tokens = True
     embedding: Count = setting("Width of a token's embedding", 8)
     hidden: Annotated[list[Count], Field(min_length=1)] = setting("Widths of the recurrent layers", [256, 256])
 
@@ -82,6 +107,11 @@ class HuggingFace(_Model):
     send: Literal["all", "trainable"] = setting(_SEND, "trainable")
     name: str = setting("A model's name on the hub, or its folder")
     lora: Lora | None = setting("Train only low-rank adapters, the head and any new layer", None)
+    takes_tokens = True
+
+    @property
+    def hub_name(self) -> str:
+        return self.name
 
 
 class UserModel(_Model, UserCode):

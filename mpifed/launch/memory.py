@@ -11,7 +11,7 @@ import psutil
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.feed import padded_widths
 from mpifed.errors import in_bytes
-from mpifed.models.trial import saved_for_backward
+from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.worker import Worker

@@ -49,7 +49,7 @@ def describe_adapter(model: Model) -> tuple[dict[str, Any] | None, dict[str, Arr
 
 def _changed_outside(model: Model, state: dict[str, Any], saved: dict[str, Tensor]) -> list[str]:
     held = {tensor.data_ptr() for tensor in saved.values()}
-    changed = {slot.name for slot in model.layout.parameters} | model.changing | model.replaced
+    changed = {slot.name for slot in model.layout.parameters} | model.changing | model.set_by_init
     # A layer that peft has copied keeps its original, which is never called.
     used = [key for key in sorted(changed) if key in state and ".original_module." not in key]
     return [key for key in used if state[key].data_ptr() not in held]

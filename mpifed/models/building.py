@@ -18,18 +18,19 @@ from mpifed.errors import BadInput, blamed_on, fitting_in_memory, in_bytes
 from mpifed.experiment.model import Convolutional, HuggingFace, Linear, Lstm, Mlp, ModelSettings, Torchvision, UserModel
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
-from mpifed.models import huggingface, networks
 from mpifed.models.batch_norm import tolerate_single_samples
-from mpifed.models.calling import Calling
-from mpifed.models.causality import has_next_token_targets, refuse_looking_ahead
-from mpifed.models.draws import Draws, built_with_draws, check_same_draws
-from mpifed.models.frozen import checksums
+from mpifed.models.caller import Calling
 from mpifed.models.model import BatchSizes, Model
+from mpifed.models.networks import layers as networks
+from mpifed.models.networks import pretrained as huggingface
 from mpifed.models.personal import last_layer, matching
-from mpifed.models.starting_weights import load_starting_weights, starting_file
-from mpifed.models.state_trial import Untouched, learning_nothing, tried
-from mpifed.models.tasks import make_task
-from mpifed.models.trial import find_input_dtype
+from mpifed.models.state.frozen import checksums
+from mpifed.models.tasks.base import make_task
+from mpifed.models.trials.causality import has_next_token_targets, refuse_looking_ahead
+from mpifed.models.trials.hidden_state import Untouched, learning_nothing, tried
+from mpifed.models.trials.passes import find_input_dtype
+from mpifed.models.trials.seed_dependence import Draws, built_with_draws, check_same_draws
+from mpifed.models.warm_start.weights import load_starting_weights, starting_file
 from mpifed.randomness import Purpose, derive, seeded_globally
 from mpifed.user_code.attributes import Snapshot, changed
 from mpifed.user_code.references import resolve
@@ -79,8 +80,8 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
             autocasts=experiment.run.precision == "bfloat16",
             batch_sizes=_batch_sizes(experiment, federation),
             may_keep_state=is_users or isinstance(settings, HuggingFace),
-            drawn=draws.frozen,
-            replaced=_frozen_unlike(as_built, module),
+            random_frozen=draws.frozen,
+            set_by_init=_frozen_unlike(as_built, module),
         )
         if not model.layout.shared_parameters:
             raise BadInput("Every trained layer is personal. Narrow model.personal, or use algorithm.kind = local.")

@@ -79,7 +79,7 @@ class Layout:
         first_names = {id(tensor): name for name, tensor in (*parameters, *buffers)}
         names = {key: first_names.get(id(tensor)) for key, tensor in tensors.items()}
         places = {slot.name: (name, sizes[name] - slot.offset) for name, slots in vectors.items() for slot in slots}
-        self.places = {key: places[name] for key, name in names.items() if name in places}
+        self.offsets_from_end = {key: places[name] for key, name in names.items() if name in places}
         """By the state dict's keys: the vector, and how far from its end the tensor starts."""
         travelling = [key for key in self.keys(Role.SHARED) if names[key] not in personal]
         # A whole state dict holds a tied tensor once for each of its names.

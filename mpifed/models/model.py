@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from mpifed.errors import BadInput
 from mpifed.front_end import option
-from mpifed.models.calling import Calling
-from mpifed.models.frozen import FrozenWatch
+from mpifed.models.caller import Calling
 from mpifed.models.layout import Layout, Role
-from mpifed.models.plain_state import PlainState, plain_state_of
-from mpifed.models.state_dicts import completed
-from mpifed.models.tasks import Task
+from mpifed.models.state.frozen import FrozenWatch
+from mpifed.models.state.plain_attributes import PlainState, plain_state_of
+from mpifed.models.state.state_dicts import completed
+from mpifed.models.tasks.base import Task
 
 
 class Buffers(NamedTuple):
@@ -54,10 +54,10 @@ class Model:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     send: str = "all"
     personal: frozenset[str] = frozenset()
-    calling: Calling = field(default_factory=Calling)
+    caller: Calling = field(default_factory=Calling)
     autocasts: bool = False
     """Whether the forward pass is in bfloat16."""
-    streamed: frozenset[str] = frozenset()
+    streamed_metrics: frozenset[str] = frozenset()
     """The metrics that give a sum and a count."""
     batch_sizes: BatchSizes = field(default_factory=BatchSizes)
     may_keep_state: bool = True
@@ -66,11 +66,11 @@ class Model:
     """The buffers and frozen parameters that changed in the trial."""
     unsaved: frozenset[str] = frozenset()
     """The changing buffers that the outputs depend on, and that the state dict leaves out."""
-    drawn: frozenset[str] = frozenset()
+    random_frozen: frozenset[str] = frozenset()
     """The frozen parameters that are not sent, and that the factory draws at random."""
-    drawn_unsaved: frozenset[str] = frozenset()
+    random_unsaved: frozenset[str] = frozenset()
     """The attributes and buffers that are drawn at random, that the outputs depend on, and that no state dict has."""
-    replaced: frozenset[str] = frozenset()
+    set_by_init: frozenset[str] = frozenset()
     """The frozen parameters to which `model.init` gave other values."""
 
     def __post_init__(self) -> None:
@@ -87,7 +87,7 @@ class Model:
         self.module.train(training)
         # A copy, since the module may write to its input and the batch may be used again.
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self.autocasts else nullcontext():
-            outputs = self.calling(self.module if module is None else module, inputs.clone()).to(self.dtype)
+            outputs = self.caller(self.module if module is None else module, inputs.clone()).to(self.dtype)
         # A module that ends in squeeze() drops the batch axis of a single sample.
         return outputs[None] if len(inputs) == 1 and outputs.shape[:1] != (1,) else outputs
 

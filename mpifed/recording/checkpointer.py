@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.models.state_dicts import describe_extras
+from mpifed.models.state.state_dicts import describe_extras
 from mpifed.ragged import Array
 from mpifed.recording import client_files
 from mpifed.recording.best import BestModel
@@ -106,7 +106,7 @@ class Checkpointer:
             "labels": json.dumps(corpus.classes),
             "encoding": json.dumps(corpus.encoding),
             "samples": json.dumps(samples | {"digests": problem.federation.sample_digests()}),
-            "places": json.dumps(problem.model.layout.places),
+            "places": json.dumps(problem.model.layout.offsets_from_end),
             **self._export_attributes,
             "input_scale": corpus.scale,
             **self.best.attributes(),

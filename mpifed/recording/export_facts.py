@@ -20,14 +20,16 @@ def describe_exports(problem: Problem) -> tuple[dict[str, str], dict[str, Array]
     model = problem.model
     adapter, arrays = describe_adapter(model)
     state = model.module.state_dict(keep_vars=True)
-    drawn_tensors = {id(one) for name, one in model.module.named_parameters() if name in model.drawn - model.changing}
+    drawn_tensors = {
+        id(one) for name, one in model.module.named_parameters() if name in model.random_frozen - model.changing
+    }
     drawn = {key: tensor for key, tensor in state.items() if id(tensor) in drawn_tensors}
     if sum(tensor.nbytes for tensor in drawn.values()) <= _MOST_DRAWN_BYTES:
         arrays |= {f"drawn/{key}": tensor.detach().cpu().numpy() for key, tensor in drawn.items()}
     facts = {
         "drawn": list(drawn),
         "unsaved": sorted(model.unsaved),
-        "drawn_unsaved": sorted(model.drawn_unsaved),
+        "drawn_unsaved": sorted(model.random_unsaved),
         "personalizes": problem.runner.personalizes,
         "adapts": problem.runner.adapts,
         "personal_state": _personal_state(problem),

@@ -15,7 +15,7 @@ from mpifed.experiment.keys import flatten, is_reference
 from mpifed.experiment.passed import digest_of
 from mpifed.experiment.schema import Experiment
 from mpifed.models.layout import Role
-from mpifed.models.starting_weights import starting_file
+from mpifed.models.warm_start.weights import starting_file
 from mpifed.resuming.passed_code import PassedCode
 from mpifed.rounds.problem import Problem
 from mpifed.user_code.references import files_of, lent, resolve
@@ -106,7 +106,7 @@ def _by_name(files: Mapping[Path, str], passed: PassedCode) -> dict[str, str]:
 def _code_digest(problem: Problem, references: list[str]) -> str:
     files = [name if name.endswith(".py") else getattr(sys.modules.get(name), "__file__", None) for name in references]
     code = [Path(file).read_bytes() for file in files if file and Path(file).is_file()]
-    if problem.experiment.model.kind == "python":  # a factory passed from Python may differ within one file
+    if problem.experiment.model.is_user_code:  # a factory passed from Python may differ within one file
         code += [type(layer).__name__.encode() for layer in problem.model.module.modules()]
     return _digest(code)
 

@@ -19,7 +19,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.models.building import build_model
 from mpifed.models.layout import Role
-from mpifed.models.lineage import federation_for
+from mpifed.models.warm_start.federation import federation_for
 from mpifed.parallel.devices import choose_device, usable_bytes, visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.ragged import Array

@@ -12,7 +12,7 @@ import torch
 from mpifed import hub
 from mpifed.algorithms.block import OWN_BUFFERS, PERSONAL_LAYERS
 from mpifed.errors import BadInput, abridged, blamed_on, suggestion
-from mpifed.models.state_dicts import state_dict_of
+from mpifed.models.state.state_dicts import state_dict_of
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns

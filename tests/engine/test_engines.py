@@ -16,8 +16,9 @@ from mpifed import BadInput
 from mpifed.engine.base import Batch, StepLosses, block_copy
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.feed import padded_widths
-from mpifed.models import tasks
 from mpifed.models.model import Buffers, Model
+from mpifed.models.tasks import loss_functions
+from mpifed.models.tasks.base import Classification, Task
 from mpifed.parallel.world import World
 from mpifed.rounds.setting_up import set_up
 from mpifed.rounds.state import State
@@ -66,8 +67,8 @@ def networks(draw):
     return nn.Sequential(*layers), shape, outputs
 
 
-def model_of(module, loss=tasks.cross_entropy, dtype=torch.float32):
-    return Model(module.to(dtype), (tasks.Task if loss is tasks.mse else tasks.Classification)(loss, 0), dtype, dtype)
+def model_of(module, loss=loss_functions.cross_entropy, dtype=torch.float32):
+    return Model(module.to(dtype), (Task if loss is loss_functions.mse else Classification)(loss, 0), dtype, dtype)
 
 
 def engine_of(name, model, shape):
@@ -91,7 +92,11 @@ def scene(network, loss, dtype, size):
     model = model_of(module, loss, dtype)
     width, counts = int(padded_widths(np.array([size]), size)[0]), np.array([size, 1, size, max(size - 2, 1), size])
     y = model.weights().parameters + 0.1 * torch.randn(5, model.layout.size, dtype=dtype)
-    targets = torch.randn(5, width, outputs, dtype=dtype) if loss is tasks.mse else torch.randint(outputs, (5, width))
+    targets = (
+        torch.randn(5, width, outputs, dtype=dtype)
+        if loss is loss_functions.mse
+        else torch.randint(outputs, (5, width))
+    )
     weights = torch.tensor((np.arange(width) < counts[:, None]) / counts[:, None], dtype=dtype)
     return (
         model,
@@ -100,7 +105,7 @@ def scene(network, loss, dtype, size):
     )
 
 
-LOSSES = st.sampled_from([tasks.cross_entropy, tasks.mse])
+LOSSES = st.sampled_from([loss_functions.cross_entropy, loss_functions.mse])
 
 
 FAST_ENGINES = pytest.mark.parametrize("fast", ["stacked", "compiled"])
@@ -131,7 +136,7 @@ LARGE = {
 def test_compiled_layers_that_outgrow_a_tile_match_autograd(name, size, dtype, tolerance):
     layers, shape = LARGE[name]
     torch.manual_seed(0)
-    model, y, batch = scene((nn.Sequential(*layers()), shape, 5), tasks.cross_entropy, dtype, size)
+    model, y, batch = scene((nn.Sequential(*layers()), shape, 5), loss_functions.cross_entropy, dtype, size)
     compiled, single = (step(engine_of(kind, model, shape), y, batch, slice(1)) for kind in ("compiled", "single"))
     torch.testing.assert_close(compiled, single, rtol=tolerance, atol=tolerance)
 
@@ -151,7 +156,7 @@ def test_a_clients_bits_do_not_depend_on_its_block(fast, network, loss, dtype, s
 @FAST_ENGINES
 def test_a_tie_in_a_pool_goes_to_the_first_as_in_torch(fast):
     module = nn.Sequential(nn.Conv2d(1, 2, 2), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(8, 2))
-    model, y, batch = scene((module, (1, 5, 5), 2), tasks.cross_entropy, torch.float64, 8)
+    model, y, batch = scene((module, (1, 5, 5), 2), loss_functions.cross_entropy, torch.float64, 8)
     y[:, :10], batch.inputs[:] = 1, batch.inputs.sign()
     ours, single = (step(engine_of(name, model, (1, 5, 5)), y, batch, slice(1)) for name in (fast, "single"))
     torch.testing.assert_close(ours, single)

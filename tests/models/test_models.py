@@ -12,7 +12,7 @@ from torch import nn
 from users_code import Awkward, Constrained, batch_norm, blobs
 
 from mpifed import BadInput
-from mpifed.models import networks
+from mpifed.models.networks import layers as networks
 
 FULL_BATCH = {
     "rounds": 1,

@@ -9,8 +9,8 @@ import numpy as np
 from mpifed.engine.base import SLACK
 from mpifed.engine.compiled.program import LAYER, PIECE_VALUES, WINDOW, Kind, Program
 from mpifed.engine.tracing import Call
-from mpifed.models import tasks
 from mpifed.models.model import Model
+from mpifed.models.tasks import loss_functions
 from mpifed.ragged import Array
 
 _POINTWISE = {
@@ -48,7 +48,11 @@ def translate(calls: Sequence[Call], model: Model) -> Program:
     for number, layer in enumerate(layers):
         layer["passes_back"], layer["takes_samples"] = number > first_trained, number == 0
         records[number] = tuple(layer.get(name, 0) for name in LAYER.names or ())
-    factors = {tasks.cross_entropy: 0.0, tasks.mse: 1 / outputs, tasks.half_squared_distance: 0.5}
+    factors = {
+        loss_functions.cross_entropy: 0.0,
+        loss_functions.mse: 1 / outputs,
+        loss_functions.half_squared_distance: 0.5,
+    }
     return Program(
         records,
         np.concatenate(tables),

@@ -10,8 +10,8 @@ from mpifed.engine.feed import Feed
 from mpifed.engine.solvers import Step, descend_stepwise, evaluated, regularized
 from mpifed.engine.stacked.chain import Chain
 from mpifed.experiment.learning import Local
-from mpifed.models import tasks
 from mpifed.models.model import Buffers, Model
+from mpifed.models.tasks import loss_functions
 
 StackedLoss = Callable[[Tensor, Batch, Tensor | None], Tensor]
 """Takes outputs [clients, outputs, batch], adds each client's mean loss, and returns each sample's gradient."""
@@ -70,7 +70,7 @@ def _squared_error(outputs: Tensor, batch: Batch, losses: Tensor | None, factor:
 
 
 _LOSSES: dict[Callable[..., Tensor], StackedLoss] = {
-    tasks.cross_entropy: _cross_entropy,
-    tasks.mse: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 1 / outputs.shape[1]),
-    tasks.half_squared_distance: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 0.5),
+    loss_functions.cross_entropy: _cross_entropy,
+    loss_functions.mse: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 1 / outputs.shape[1]),
+    loss_functions.half_squared_distance: lambda outputs, batch, losses: _squared_error(outputs, batch, losses, 0.5),
 }

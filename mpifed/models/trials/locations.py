@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from mpifed.models.plain_state import MOST_VALUES, OF_EVERY_MODULE, is_record, layers_of
+from mpifed.models.state.plain_attributes import MOST_VALUES, OF_EVERY_MODULE, is_record, layers_of
 from mpifed.user_code import attributes
 
 OF_THE_LOSS = "model.loss."

@@ -42,10 +42,6 @@ def from_hub(settings: HuggingFace, corpus: Corpus, dtype: torch.dtype, predicts
     return module
 
 
-def download(settings: HuggingFace) -> None:
-    hub.load("AutoModel", settings.name)
-
-
 def _head(name: str, config: Any, corpus: Corpus, predicts_next: bool) -> tuple[str, str | None]:
     """The class to load, and what peft calls its task."""
     if corpus.task == "segmentation":

@@ -18,7 +18,7 @@ from mpifed.data.text import holds_out
 from mpifed.errors import BadInput, abridged, reading_file
 from mpifed.experiment.schema import Experiment
 from mpifed.formats.sheet import column_key
-from mpifed.models.starting_weights import starting_file
+from mpifed.models.warm_start.weights import starting_file
 from mpifed.ragged import Array
 from mpifed.storage.checkpoint import Checkpoint, read_checkpoint
 

@@ -10,7 +10,7 @@ from torch import nn
 from mpifed.errors import BadInput, blamed_on, reading_file
 from mpifed.formats.text import existing
 from mpifed.models.layout import Layout, Role
-from mpifed.models.state_dicts import completed, state_dict_of
+from mpifed.models.state.state_dicts import completed, state_dict_of
 from mpifed.storage.checkpoint import read_checkpoint
 from mpifed.storage.folder import CHECKPOINT
 

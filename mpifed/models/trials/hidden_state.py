@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, abridged
-from mpifed.models.draws import Draws
-from mpifed.models.frozen import FrozenCopies
 from mpifed.models.model import Buffers, Model
-from mpifed.models.places import OF_THE_LOSS, Path, holding, places_of
-from mpifed.models.plain_state import PlainState, plain_state_of
-from mpifed.models.sealed import can_run_on, stand_in
-from mpifed.models.state_dicts import own_state_dict
-from mpifed.models.trial import evaluation_pass, first_rows, training_pass, try_training
+from mpifed.models.state.frozen import FrozenCopies
+from mpifed.models.state.plain_attributes import PlainState, plain_state_of
+from mpifed.models.state.state_dicts import own_state_dict
+from mpifed.models.trials.locations import OF_THE_LOSS, Path, holding, places_of
+from mpifed.models.trials.opaque import can_run_on, stand_in
+from mpifed.models.trials.passes import evaluation_pass, first_rows, training_pass, try_training
+from mpifed.models.trials.seed_dependence import Draws
 from mpifed.ragged import Array
 from mpifed.user_code import attributes
 
@@ -81,7 +81,7 @@ def tried(model: Model, federation: Federation, untouched: Untouched, is_users: 
         trial.rehearse(untouched.if_still_valid(), draws)
     trial.frozen.check_the_others()
     changing = frozenset(trial.changing | trial.frozen.changed)
-    return replace(model, changing=changing, unsaved=frozenset(trial.unsaved), drawn_unsaved=frozenset(trial.drawn))
+    return replace(model, changing=changing, unsaved=frozenset(trial.unsaved), random_unsaved=frozenset(trial.drawn))
 
 
 class _StateTrial:

@@ -152,7 +152,7 @@ def _outputs(model: Model, federation: Federation, text: _Text, tried: Array, to
     with blamed_on("The model fails on samples with some tokens changed", "Check it."), seeded_globally(0):
         model.module.eval()
         with model.keeping_attributes():
-            outputs = model.calling(model.module, inputs.to(model.device, model.input_dtype))
+            outputs = model.caller(model.module, inputs.to(model.device, model.input_dtype))
     model.load_buffers(buffers)
     return outputs.cpu()
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from mpifed.errors import BadInput
-from mpifed.models.tasks import Task
+from mpifed.models.tasks.base import Task
 from mpifed.ragged import Array
 from mpifed.randomness import seeded_globally
 

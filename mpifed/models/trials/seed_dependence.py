@@ -11,10 +11,10 @@ import numpy as np
 from torch import Tensor, nn
 
 from mpifed.errors import BadInput, abridged
-from mpifed.models import places
-from mpifed.models.frozen import checksums
 from mpifed.models.model import Model
-from mpifed.models.state_dicts import state_dict_of
+from mpifed.models.state.frozen import checksums
+from mpifed.models.state.state_dicts import state_dict_of
+from mpifed.models.trials import locations as places
 from mpifed.randomness import Purpose, derive, seeded_globally
 from mpifed.storage.checkpoint import read_checkpoint
 from mpifed.user_code.attributes import changed
@@ -53,19 +53,19 @@ def built_with_draws(build: Callable[[], nn.Module], seed: int, send: str) -> tu
 
 def check_same_draws(model: Model, init: Path, seed: int) -> None:
     """Layers that were trained on top of a random base mean nothing on another."""
-    if not ((model.drawn or model.drawn_unsaved) and h5py.is_hdf5(init)):
+    if not ((model.random_frozen or model.random_unsaved) and h5py.is_hdf5(init)):
         return
     checkpoint = read_checkpoint(init)
     its_seed = json.loads(checkpoint.attributes["config"])["seed"]
     if its_seed == seed:
         return
-    if model.drawn_unsaved:
+    if model.random_unsaved:
         raise BadInput(
-            f"model.init was trained with the model's {abridged(sorted(model.drawn_unsaved), 3)} as drawn with "
+            f"model.init was trained with the model's {abridged(sorted(model.random_unsaved), 3)} as drawn with "
             f"seed = {its_seed}, and no state dict holds that. Set that seed, or keep it in a persistent buffer, with "
             "register_buffer, and train again."
         )
-    if model.drawn - state_dict_of(checkpoint).keys():
+    if model.random_frozen - state_dict_of(checkpoint).keys():
         raise BadInput(
             f"model.init was trained on frozen weights that were drawn with seed = {its_seed}, and does not hold them. "
             "Set that seed, or start from the file that `mpifed export --model` writes."

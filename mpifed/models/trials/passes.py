@@ -12,10 +12,11 @@ from torch import Tensor, nn
 
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, blamed_on
-from mpifed.models.calling import Calling
-from mpifed.models.loss_trial import refuse_broadcasting, refuse_summing
+from mpifed.models.caller import Calling
 from mpifed.models.model import Model
-from mpifed.models.tasks import Task, mse
+from mpifed.models.tasks.base import Task
+from mpifed.models.tasks.loss_functions import mse
+from mpifed.models.trials.loss import refuse_broadcasting, refuse_summing
 from mpifed.ragged import Array
 from mpifed.randomness import seeded_globally
 
@@ -57,7 +58,7 @@ def try_training(model: Model, federation: Federation) -> None:
     outputs = training_pass(model, federation, first_rows(federation), settles_targets=True).outputs
     metrics = model.task.metrics
     paired = model.task.paired(outputs, targets)
-    model.streamed = frozenset(name for name in metrics if _gives_a_sum_and_a_count(metrics[name], *paired))
+    model.streamed_metrics = frozenset(name for name in metrics if _gives_a_sum_and_a_count(metrics[name], *paired))
     if model.task.loss is not type(model.task).usual_loss:
         refuse_broadcasting(model.task, outputs, federation.corpus.y, federation.train.rows)
         refuse_summing(model.task, outputs, targets)

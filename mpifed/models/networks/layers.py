@@ -35,17 +35,6 @@ class Reshaping(nn.Sequential):
         return x
 
 
-class Point(nn.Module):
-    """The model of the quadratics. A sample is an optimum, and the output is the way from it to x."""
-
-    def __init__(self, dimension: int) -> None:
-        super().__init__()
-        self.x = nn.Parameter(torch.zeros(dimension))
-
-    def forward(self, optima: Tensor) -> Tensor:
-        return self.x - optima
-
-
 class Lstm(nn.Module):
     """LEAF's network for text. It answers at every position, or else at each row's last."""
 

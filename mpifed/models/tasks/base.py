@@ -13,18 +13,10 @@ from mpifed.data.federation import Federation
 from mpifed.data.labels import UNLABELLED
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
-from mpifed.models.networks import Point
+from mpifed.models.tasks.loss_functions import Loss, cross_entropy, half_squared_distance, mse
+from mpifed.models.tasks.quadratics import Point
 from mpifed.ragged import Array
 from mpifed.user_code.references import resolve
-
-Loss = Callable[[Tensor, Tensor], Tensor]
-"""Takes (outputs, targets), and returns the mean."""
-cross_entropy: Loss = functional.cross_entropy
-mse: Loss = functional.mse_loss
-
-
-def half_squared_distance(outputs: Tensor, targets: Tensor) -> Tensor:
-    return (outputs - targets).square().sum(1).mean() / 2
 
 
 def unpadded_mse(outputs: Tensor, targets: Tensor) -> Tensor:
