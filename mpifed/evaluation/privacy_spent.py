@@ -4,7 +4,7 @@ from mpifed.evaluation.measure import Measure, Scores
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.storage.columns import Column
-from mpifed.uploads.privacy.private import PrivateMean
+from mpifed.uploads.privacy.private_mean import PrivateMean
 
 
 class PrivacySpent(Measure):

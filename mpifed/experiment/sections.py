@@ -18,7 +18,7 @@ from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.run import Run
 from mpifed.experiment.stop import Stop
 from mpifed.experiment.traits import Causes, Trait
-from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy, is_robust
+from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy
 from mpifed.experiment.work import Work
 
 
@@ -44,6 +44,10 @@ class Sections(Section):
     def has(self, trait: Trait) -> bool:
         return trait in self.all_causes()
 
+    def sections_with(self, trait: Trait) -> list[str]:
+        """Return the names of the sections whose settings have the trait."""
+        return [name for name in SECTIONS if trait in getattr(self, name).causes(name)]
+
     def all_causes(self) -> Causes:
         """Return the traits of all parts, each with the first setting that brings it."""
         causes: Causes = {}
@@ -57,17 +61,6 @@ class Sections(Section):
             for problem in getattr(self, name).problems(self):
                 raise BadInput(problem)
         refuse_conflicts(self.all_causes())
-
-    @property
-    def sections_on_uploads(self) -> list[str]:
-        """Those in use that change what clients send, or how it is combined."""
-        in_use = {
-            "privacy": self.privacy.clip_norm,
-            "aggregator": is_robust(self.aggregator),
-            "compression": self.compression.kind != "none",
-            "byzantine": self.byzantine.kind != "none",
-        }
-        return [name for name, is_used in in_use.items() if is_used]
 
 
 SECTIONS = tuple(name for name, field in Sections.model_fields.items() if field.is_required())

@@ -145,7 +145,3 @@ class UserRule(_Aggregator, UserCode):
 
 
 AggregatorSettings = PlainRule | CenteredClipping | UserRule
-
-
-def is_robust(aggregator: AggregatorSettings) -> bool:
-    return aggregator.kind != "mean" or aggregator.mixing or bool(aggregator.bucketing)

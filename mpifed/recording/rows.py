@@ -10,7 +10,7 @@ from mpifed.rounds.pool import FinishedRound
 from mpifed.rounds.problem import Problem
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import USED, joined
-from mpifed.uploads.attacks import byzantine_clients
+from mpifed.uploads.attacks.attackers import byzantine_clients
 
 
 def round_row(problem: Problem, finished: FinishedRound, state: State) -> dict[str, float]:

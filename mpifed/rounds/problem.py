@@ -11,7 +11,7 @@ from mpifed.models.model import Model, Weights
 from mpifed.ragged import Array
 from mpifed.schedule.factory import Schedule
 from mpifed.uploads.aggregator import Aggregator
-from mpifed.uploads.privacy.private import PrivateMean
+from mpifed.uploads.privacy.private_mean import PrivateMean
 from mpifed.uploads.stage import Pipeline
 
 

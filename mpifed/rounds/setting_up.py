@@ -30,7 +30,7 @@ from mpifed.schedule.work import Costs
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.aggregator_factory import make_aggregator
-from mpifed.uploads.attacks import taught_labels
+from mpifed.uploads.attacks.attackers import taught_labels
 from mpifed.uploads.pipeline_factory import make_pipeline
 
 log = logging.getLogger(__name__)
@@ -121,10 +121,11 @@ def _check_algorithm(experiment: Experiment, runner: Runner, federation: Federat
         raise BadInput(
             f"{name} cannot be asynchronous: {reason}. Use another cohort.kind than {experiment.cohort.kind}."
         )
-    if experiment.sections_on_uploads and (algorithm.server_state or algorithm.vectors_sent != 1):
+    if experiment.has(Trait.CHANGES_UPLOADS) and (algorithm.server_state or algorithm.vectors_sent != 1):
         raise BadInput(
             f"{type(algorithm).__name__} does not send exactly one vector, which is all that "
-            f"[{experiment.sections_on_uploads[0]}] covers. Remove its server_state and vectors_sent, or that section."
+            f"[{experiment.sections_with(Trait.CHANGES_UPLOADS)[0]}] covers. "
+            "Remove its server_state and vectors_sent, or that section."
         )
     is_personal = runner.personalizes or experiment.model.personal
     if is_personal and not (len(federation.test.rows) or len(federation.validation.rows)):
@@ -150,8 +151,6 @@ def _check_stop(experiment: Experiment, federation: Federation) -> None:
 def _note_gaps(experiment: Experiment, federation: Federation) -> None:
     if not (federation.has_test_samples or experiment.data.task):
         log.info("The data has no test samples. partition.test_fraction holds some out.")
-    if experiment.byzantine.kind == "none" and (experiment.byzantine.count or experiment.byzantine.clients):
-        log.warning("Nobody attacks, because byzantine.kind is none.")
     shape = federation.input_shape
     if federation.normalize == "channel" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4 < shape[0])):
         reading = "one channel" if len(shape) == 2 else f"{shape[0]} channels"

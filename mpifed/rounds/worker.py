@@ -9,6 +9,7 @@ import numpy as np
 from mpifed.algorithms.block import Block, ClientState, LocalTraining, Members
 from mpifed.engine.feed import Feed
 from mpifed.engine.store import Store
+from mpifed.experiment.traits import Trait
 from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.placement import place, place_near_home
 from mpifed.parallel.reducer import Reducer
@@ -92,4 +93,5 @@ def vectors_a_client(problem: Problem) -> int:
     local = problem.experiment.local
     solver = 0 if local.is_plain and not local.mu else 5 if local.kind == "adamw" else 2
     parts = sum(3 * len(part.client_state) + 2 * len(part.summed) for part in problem.parts)
-    return 2 + solver + parts + 3 * problem.runner.personalizes + 3 * len(problem.experiment.sections_on_uploads)
+    upload_sections = problem.experiment.sections_with(Trait.CHANGES_UPLOADS)
+    return 2 + solver + parts + 3 * problem.runner.personalizes + 3 * len(upload_sections)

@@ -5,25 +5,25 @@ from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.weighting import Weigher
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.uploads import is_robust
+from mpifed.experiment.traits import Trait
 from mpifed.models.layout import Layout
 from mpifed.parallel.world import World
 from mpifed.schedule.factory import Schedule
 from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.privacy.budget import Budget
-from mpifed.uploads.privacy.private import PrivateMean
-from mpifed.uploads.robust.robust import RobustAggregator
+from mpifed.uploads.privacy.private_mean import PrivateMean
+from mpifed.uploads.robust.aggregator import RobustAggregator
 
 
 def make_aggregator(
     experiment: Experiment, runner: Runner, schedule: Schedule, layout: Layout, world: World
 ) -> Aggregator:
     weigher = Weigher(experiment, runner, schedule.selector)
-    if experiment.privacy.clip_norm:
+    if experiment.has(Trait.PRIVATE):
         _refuse_own_coefficients(experiment, runner.algorithm, "Privacy")
         _refuse_running_statistics(layout)
         return PrivateMean(weigher, Budget(experiment, schedule))
-    if is_robust(experiment.aggregator):
+    if experiment.has(Trait.ROBUST):
         _refuse_own_coefficients(experiment, runner.algorithm, "A robust rule")
         return RobustAggregator(weigher, world, layout.shared_sizes[0])
     return Aggregator(weigher)

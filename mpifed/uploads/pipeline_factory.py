@@ -5,8 +5,8 @@ from torch import Tensor
 from mpifed.data.federation import Federation
 from mpifed.experiment.schema import Experiment
 from mpifed.models.layout import Layout
-from mpifed.uploads.attacks import make_attack
-from mpifed.uploads.compression import Compression
+from mpifed.uploads.attacks.stage import make_attack
+from mpifed.uploads.compression.stage import Compression
 from mpifed.uploads.compressors import make_compressor
 from mpifed.uploads.personal_layers import PersonalLayers
 from mpifed.uploads.stage import Pipeline, Stage

@@ -81,7 +81,9 @@ def test_the_best_correlation(plan, case):
 def test_a_known_round(sending, monkeypatch):  # noqa: F811
     case, adaptive = PRIVACY["round"], PRIVACY["round"]["adaptive"]
     draws = {0: case["xi"], 1: [adaptive["xi_count"]]}
-    monkeypatch.setattr("mpifed.uploads.privacy.private._NoisySum._draw", lambda self, use, *_: np.array(draws[use]))
+    monkeypatch.setattr(
+        "mpifed.uploads.privacy.private_mean._NoisySum._draw", lambda self, use, *_: np.array(draws[use])
+    )
     Path("online.csv").write_text("client,start,end\n0,0,99\n1,0,99\n2,0,99\n")
     settings = {"privacy": {"clip_norm": case["C"], "noise_multiplier": case["z"]}, "algorithm": {"tau_eff": case["T"]}}
 

@@ -1,0 +1,1 @@
+"""Byzantine clients: who they are, and what they send."""

@@ -1,0 +1,1 @@
+"""Compressors, and the stage that sends each update through one."""
