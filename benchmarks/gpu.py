@@ -91,14 +91,14 @@ def compared(name):
     workload = WORKLOADS[name]
     workload = workload._replace(clients=min(workload.clients, given.most_clients))
     samples, module = workload.clients * workload.samples, workload.make()
-    problem = module, torch.randn(samples, *workload.shape), torch.randint(10, (samples,)), workload
+    setup = module, torch.randn(samples, *workload.shape), torch.randint(10, (samples,)), workload
     times = {}
     for _ in range(given.repeats):
-        times.setdefault("plain", []).append(plain_seconds(*problem))
-        seconds, chosen = own_seconds(*problem, "auto")
+        times.setdefault("plain", []).append(plain_seconds(*setup))
+        seconds, chosen = own_seconds(*setup, "auto")
         times.setdefault(chosen, []).append(seconds)
         if chosen == "single" and name != "resnet18":
-            times.setdefault("stacked", []).append(own_seconds(*problem, "stacked")[0])
+            times.setdefault("stacked", []).append(own_seconds(*setup, "stacked")[0])
     ratios = {
         engine: [plain / own for plain, own in zip(times["plain"], its, strict=True)] for engine, its in times.items()
     }

@@ -15,14 +15,14 @@ import mpifed
 from mpifed.experiment.loading import draft_from
 from mpifed.parallel.world import World
 from mpifed.randomness import Purpose, derive, shuffles
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 
 PAIRS, ROUNDS = 3, 3
 UNEVALUATED = ["run.eval_every=0", f"rounds={ROUNDS + 1}"]
 
 experiment = draft_from(Path(sys.argv[1]), [*sys.argv[2:], *UNEVALUATED]).finish()
-problem = set_up(experiment, World())
-model, federation = problem.model.module.train(), problem.federation
+setup = set_up(experiment, World())
+model, federation = setup.model.module.train(), setup.federation
 model._forward_pre_hooks.clear()  # which leaves peft's own model
 trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
 ids, masks = torch.tensor(federation.corpus.x).long().chunk(2, 1)

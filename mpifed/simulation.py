@@ -8,12 +8,12 @@ import torch
 
 from mpifed.errors import fitting_in_memory
 from mpifed.evaluation.evaluator import Evaluator
-from mpifed.evaluation.measure import Scores
+from mpifed.evaluation.scorer import Scores
 from mpifed.evaluation.training_losses import training_losses
-from mpifed.parallel.world import Trouble
+from mpifed.parallel.world import DeferredFailure
 from mpifed.ragged import Array
+from mpifed.rounds.accumulator import Accumulator, FinishedRound
 from mpifed.rounds.client_states import ClientStates
-from mpifed.rounds.pool import FinishedRound, Pool
 from mpifed.rounds.server_step import next_state
 from mpifed.rounds.state import State
 from mpifed.rounds.stopwatch import Stopwatch
@@ -24,9 +24,9 @@ from mpifed.schedule.selectors import Knowledge
 
 class Simulation:
     def __init__(self, worker: Worker) -> None:
-        self.problem, self.world, self._worker = worker.problem, worker.world, worker
-        self.state, self.stopwatch = State.initial(self.problem), Stopwatch(self.problem.model.device, self.world)
-        self.clients = ClientStates(self.world, len(self.problem.federation.names), self.problem.has_client_state)
+        self.setup, self.world, self._worker = worker.setup, worker.world, worker
+        self.state, self.stopwatch = State.initial(self.setup), Stopwatch(self.setup.model.device, self.world)
+        self.clients = ClientStates(self.world, len(self.setup.federation.names), self.setup.has_client_state)
         self.evaluator = Evaluator(worker, self.clients)
         self._has_begun = False
 
@@ -38,25 +38,25 @@ class Simulation:
 
         The array that `votes` gives is added up over the ranks, in the round's own Allreduce.
         """
-        problem, worker, clients, stopwatch = self.problem, self._worker, self.clients, self.stopwatch
+        setup, worker, clients, stopwatch = self.setup, self._worker, self.clients, self.stopwatch
         if not self._has_begun:
             self._begin()
 
         losses = partial(training_losses, worker, self.state.weights)
-        plan = problem.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
-        weighting, ranks = problem.aggregator.weigh(plan), worker.ranks_of(plan.jobs)
-        trainers, pool = ranks[plan.jobs["status"] == USED], Pool(problem, self.state, plan, weighting)
+        plan = setup.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
+        weighting, ranks = setup.aggregator.weigh(plan), worker.ranks_of(plan.jobs)
+        trainers, pool = ranks[plan.jobs["status"] == USED], Accumulator(setup, self.state, plan, weighting)
         stopwatch.lap(None)
         clients.borrow(plan.used["client"], trainers)
         stopwatch.lap("reduce")
 
-        mine, trouble = np.flatnonzero(trainers == self.world.rank), Trouble()
-        for wave in problem.pipeline.waves(plan.used["client"], mine, worker.reducer):
+        mine, trouble = np.flatnonzero(trainers == self.world.rank), DeferredFailure()
+        for wave in setup.pipeline.waves(plan.used["client"], mine, worker.reducer):
             with trouble.held(), fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
                 worker.feed.poll()
                 blocks = worker.blocks(self.state, plan.used, weighting.cohort.normalizers, wave, clients.borrowed)
-                for block, trained in problem.runner.train(() if trouble.error else blocks):
-                    pool.add(block, update := problem.pipeline.client(trained, block))
+                for block, trained in setup.runner.train(() if trouble.error else blocks):
+                    pool.add(block, update := setup.pipeline.client(trained, block))
                     clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
         with trouble.held():
             worker.wait_out_delays(plan.jobs, ranks)
@@ -69,7 +69,7 @@ class Simulation:
         clients.give_back()
         stopwatch.lap("reduce")
 
-        state = next_state(problem, self.state, plan, totals)
+        state = next_state(setup, self.state, plan, totals)
         stopwatch.lap(None)
         scores = self.evaluator.evaluate(state) if evaluates(plan.end) else Scores()
         stopwatch.lap("eval")
@@ -80,7 +80,7 @@ class Simulation:
 
     def _begin(self) -> None:
         """Before this launch's first round, when a stored state has been restored."""
-        self.problem.runner.begin_launch(self.world.size, is_resumed=self.state.clock.round > 0)
-        if self.problem.privacy:
-            self.problem.privacy.budget.check_history(self.state.clock)
+        self.setup.runner.begin_launch(self.world.size, is_resumed=self.state.clock.round > 0)
+        if self.setup.privacy:
+            self.setup.privacy.budget.check_history(self.state.clock)
         self._has_begun = True

@@ -27,7 +27,7 @@ _WANTED = {
 def as_settings(world: World, **passed: Any) -> dict[str, Any]:
     """On all ranks together. They may have drawn different starting weights, so all take rank 0's."""
     if isinstance(module := passed["model"], nn.Module) and world.size > 1:
-        state = world.share(_tensors(module) if world.rank == 0 else {})
+        state = world.broadcast(_tensors(module) if world.rank == 0 else {})
         with world.together(), blamed_on("The ranks passed different models", "Pass the same on each."):
             passed["model"] = copy.deepcopy(module)
             passed["model"].load_state_dict(state, strict=False)

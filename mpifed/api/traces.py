@@ -108,7 +108,7 @@ def shared_trace(folder: Path, world: World) -> Trace:
         vars(sent).update(
             {name: value for name, value in vars(trace).items() if name == "rounds" or name not in TABLES}
         )
-    received = world.share(sent)
+    received = world.broadcast(sent)
     return cast(Trace, trace or received)
 
 

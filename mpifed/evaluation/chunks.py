@@ -11,7 +11,7 @@ from mpifed.engine.base import Batch, aligned, block_copy
 from mpifed.engine.feed import padded_widths
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array, Groups
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 
 _INPUTS_A_CHUNK, _OUTPUTS_A_CHUNK, _TOKENS_A_CHUNK = 2**19, 2**23, 2**12
@@ -20,7 +20,7 @@ _INPUTS_A_CHUNK, _OUTPUTS_A_CHUNK, _TOKENS_A_CHUNK = 2**19, 2**23, 2**12
 class Chunks:
     def __init__(self, worker: Worker, groups: Groups) -> None:
         """No chunk reaches from one group into the next."""
-        longest = worker.problem.experiment.run.eval_batch_size or _usual_size(worker.problem)
+        longest = worker.setup.experiment.run.eval_batch_size or _usual_size(worker.setup)
         chunks = -(-groups.sizes // longest)
         group, offsets = ragged.owners(chunks), ragged.positions(chunks) * longest
         self.worker, self.rows = worker, groups.rows
@@ -45,8 +45,8 @@ class Chunks:
                 yield chosen, y, Buffers(buffers.floats[rows], buffers.integers[rows]), batch
 
 
-def _usual_size(problem: Problem) -> int:
+def _usual_size(setup: Setup) -> int:
     """A token stands for a whole embedding, so fewer of those fit."""
-    inputs = _INPUTS_A_CHUNK if problem.model.input_dtype.is_floating_point else _TOKENS_A_CHUNK
-    by_inputs = int(np.clip(2 ** np.floor(np.log2(inputs / math.prod(problem.federation.input_shape))), 16, 1024))
-    return max(min(by_inputs, _OUTPUTS_A_CHUNK // problem.model.task.output_values), 1)
+    inputs = _INPUTS_A_CHUNK if setup.model.input_dtype.is_floating_point else _TOKENS_A_CHUNK
+    by_inputs = int(np.clip(2 ** np.floor(np.log2(inputs / math.prod(setup.federation.input_shape))), 16, 1024))
+    return max(min(by_inputs, _OUTPUTS_A_CHUNK // setup.model.task.output_values), 1)

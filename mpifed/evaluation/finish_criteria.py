@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mpifed.experiment.scores import cross_entropy_column
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.availability import SAME_INSTANT
 from mpifed.schedule.jobs import ClockState
@@ -30,16 +30,16 @@ def row_of(rounds: Mapping[str, Array], number: int) -> dict[str, float]:
 class FinishCriteria:
     """It knows nothing that the checkpoint and the trace do not, so `[stop]` may change on resuming."""
 
-    def __init__(self, problem: Problem, state: State) -> None:
-        self._experiment, self._stop = problem.experiment, problem.experiment.stop
-        self._prefix = "personal_validation" if problem.experiment.has(Trait.NO_GLOBAL_MODEL) else "validation"
-        self._cross_entropy = cross_entropy_column(dict(problem.experiment.model), self._prefix)
+    def __init__(self, setup: Setup, state: State) -> None:
+        self._experiment, self._stop = setup.experiment, setup.experiment.stop
+        self._prefix = "personal_validation" if setup.experiment.has(Trait.NO_GLOBAL_MODEL) else "validation"
+        self._cross_entropy = cross_entropy_column(dict(setup.experiment.model), self._prefix)
         self._best, self._evaluations_since, self._reached = -math.inf, 0, ""
         self._last_round, self._spent = self._experiment.rounds, ""
         whose = " in the imagined, larger run" if self._experiment.privacy.noise_cohort else ""
         budgets = {"stop.epsilon": self._stop.epsilon, "privacy.epsilon": self._experiment.privacy.epsilon}
         for key, epsilon in budgets.items():
-            if epsilon and (mean := problem.privacy):
+            if epsilon and (mean := setup.privacy):
                 affordable = mean.budget.affordable_rounds(epsilon, mean.noise(state.server))
                 if affordable < self._last_round:
                     self._last_round, self._spent = affordable, f"another round would pass {key}{whose}"

@@ -5,8 +5,8 @@ import torch
 
 from mpifed.evaluation.chunks import Chunks
 from mpifed.evaluation.cross_entropy import cross_entropy_columns, cross_entropy_row
-from mpifed.evaluation.measure import Measure, Scores
 from mpifed.evaluation.metrics import Metrics, metric_columns
+from mpifed.evaluation.scorer import Scorer, Scores
 from mpifed.evaluation.tally import Tally
 from mpifed.ragged import Groups
 from mpifed.rounds.state import State
@@ -14,10 +14,10 @@ from mpifed.rounds.worker import Worker
 from mpifed.storage.columns import Column
 
 
-class GlobalModel(Measure):
+class GlobalModelScorer(Scorer):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        federation, task = self.problem.federation, self.problem.model.task
+        federation, task = self.setup.federation, self.setup.model.task
         own_test = federation.test.rows
         sets = {
             "test": own_test if len(own_test) else federation.common_test,
@@ -45,6 +45,6 @@ class GlobalModel(Measure):
             tally.check_outputs(state.clock.round)
             total = tally.total()
             scores.row.update({key: float(mean) for key, mean in total.means(name).items()})
-            scores.row.update(cross_entropy_row(self.problem.model.task, name, total) | metrics.row())
+            scores.row.update(cross_entropy_row(self.setup.model.task, name, total) | metrics.row())
             if name in self._client_sizes:
                 scores.by_client.update(tally.by_client().means(name))

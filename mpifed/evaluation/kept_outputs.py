@@ -26,5 +26,5 @@ class KeptOutputs:
         if parts[0].ndim > 2:  # sequences, which each chunk may have cut at its own longest
             longest = max(part.shape[1] for part in parts)
             parts = [padded_to(part, longest, 0) for part in parts]
-        targets = worker.problem.federation.corpus.y[self._chunks.rows]
+        targets = worker.setup.federation.corpus.y[self._chunks.rows]
         return torch.from_numpy(np.concatenate(parts)), torch.from_numpy(targets)

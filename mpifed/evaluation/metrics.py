@@ -36,7 +36,7 @@ def metric_columns(task: Task, name: str) -> dict[str, Column]:
 class Metrics:
     def __init__(self, chunks: Chunks, name: str, unmeasured: set[str]) -> None:
         """`unmeasured` collects the columns that have failed, so that each is told once."""
-        self._chunks, self._model, self._set = chunks, chunks.worker.problem.model, name
+        self._chunks, self._model, self._set = chunks, chunks.worker.setup.model, name
         self._unmeasured = unmeasured
         self.columns = dict(zip(self._model.task.metrics, metric_columns(self._model.task, name), strict=False))
         self._sums = {
@@ -55,7 +55,7 @@ class Metrics:
         """On all ranks together. It is whole on rank 0."""
         world, found = self._chunks.worker.world, {}
         for name, sums in self._sums.items():
-            world.reduce(sums.ravel())  # exact: each entry comes from one rank
+            world.allreduce(sums.ravel())  # exact: each entry comes from one rank
             total, count = sums.sum(axis=0)
             found[self.columns[name]] = total / count if count else math.nan
         if others := [name for name in self.columns if name not in self._sums]:

@@ -5,18 +5,18 @@ import torch
 
 from mpifed import ragged
 from mpifed.evaluation.chunks import Chunks
-from mpifed.evaluation.measure import Measure, Scores
+from mpifed.evaluation.scorer import Scorer, Scores
 from mpifed.parallel.exact_sum import ExactSum
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 
 
-class GradientNorm(Measure):
+class GradientNorm(Scorer):
     """Over all training samples, in evaluation mode."""
 
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
-        federation = self.problem.federation
+        federation = self.setup.federation
         self._chunks = Chunks(worker, federation.train)
         owner = ragged.owners(self._chunks.by_group.sizes)
         self._weights = federation.shares[owner] * self._chunks.counts / federation.train.sizes[owner]
@@ -29,13 +29,13 @@ class GradientNorm(Measure):
                 gradients = self.worker.engine.gradient(y, own_buffers, batch)
                 overflows += int(np.isinf(total.add(gradients, self._weights[chosen])).any())
         ExactSum.reduce([total], self.worker.reducer, beside=[overflows])
-        norm = float(torch.linalg.vector_norm(total.value() + self.problem.experiment.local.weight_decay * x))
+        norm = float(torch.linalg.vector_norm(total.value() + self.setup.experiment.local.weight_decay * x))
         scores.row["gradient_norm"] = np.inf if overflows else norm
 
 
-class Distance(Measure):
+class Distance(Scorer):
     """For a task whose optimum is known."""
 
     def fill(self, scores: Scores, state: State) -> None:
-        gap = state.weights.parameters.cpu().numpy() - self.problem.model.task.optimum
+        gap = state.weights.parameters.cpu().numpy() - self.setup.model.task.optimum
         scores.row["distance"] = float(np.sqrt((gap**2).sum()))

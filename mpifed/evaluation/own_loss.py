@@ -20,7 +20,7 @@ _MOST_OUTPUTS = 2**27
 
 class OwnLoss:
     def __init__(self, chunks: Chunks, client_sizes: Array) -> None:
-        self._chunks, self._model, self._sizes = chunks, chunks.worker.problem.model, client_sizes
+        self._chunks, self._model, self._sizes = chunks, chunks.worker.setup.model, client_sizes
         fits = len(chunks.rows) * self._model.task.output_values <= _MOST_OUTPUTS
         self._kept = KeptOutputs(chunks) if fits and len(chunks.counts) > 1 else None
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from mpifed.algorithms.weighting import normalizers
 from mpifed.evaluation.chunks import Chunks
 from mpifed.evaluation.cross_entropy import cross_entropy_columns, cross_entropy_row
-from mpifed.evaluation.measure import Measure, Scores
 from mpifed.evaluation.metrics import Metrics, metric_columns
+from mpifed.evaluation.scorer import Scorer, Scores
 from mpifed.evaluation.tally import Sums, Tally
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array, Groups
@@ -19,12 +19,12 @@ from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 
 
-class PersonalModels(Measure):
+class PersonalModels(Scorer):
     """Clients that still have the global model are scored together, and a model that has not changed only once."""
 
     def __init__(self, worker: Worker, clients: ClientStates) -> None:
         super().__init__(worker)
-        federation, task, self._clients = self.problem.federation, self.problem.model.task, clients
+        federation, task, self._clients = self.setup.federation, self.setup.model.task, clients
         sets = {"personal": federation.test, "personal_validation": federation.validation}
         self._sets = {name: groups for name, groups in sets.items() if len(groups.rows)}
         self.columns = {key: column for name in self._sets for key, column in metric_columns(task, name).items()}
@@ -35,8 +35,8 @@ class PersonalModels(Measure):
         self._scored_versions = np.full(len(federation.names), -1)
 
     def fill(self, scores: Scores, state: State) -> None:
-        runner, world, versions = self.problem.runner, self.worker.world, self._clients.versions()
-        has_own = self.problem.federation.train.sizes > 0 if runner.adapts else versions > 0
+        runner, world, versions = self.setup.runner, self.worker.world, self._clients.versions()
+        has_own = self.setup.federation.train.sizes > 0 if runner.adapts else versions > 0
         own = np.flatnonzero(self._is_judged & has_own & (versions != self._scored_versions))
         order = np.concatenate([own, np.flatnonzero(self._is_judged & ~has_own)])
         chunks, metrics, tallies = {}, {}, {}
@@ -62,17 +62,17 @@ class PersonalModels(Measure):
             self._sums[name][:, order] = tally.by_client()
             sums = Sums(*self._sums[name])
             scores.row.update({key: float(mean) for key, mean in sums.total().means(name).items()})
-            scores.row.update(cross_entropy_row(self.problem.model.task, name, sums.total()) | metrics[name].row())
+            scores.row.update(cross_entropy_row(self.setup.model.task, name, sums.total()) | metrics[name].row())
             scores.by_client.update(sums.means(name) if name == "personal" else {})
-        if runner.keeps_whole_models and not self.problem.model.task.metrics:
+        if runner.keeps_whole_models and not self.setup.model.task.metrics:
             self._scored_versions = versions
 
     def _models(self, state: State, clients: Array) -> Iterator[tuple[Array, Tensor, Buffers]]:
         """Of those at home here, some at a time, with their places among `clients`."""
-        problem, mine = self.problem, np.flatnonzero(self._clients.home(clients) == self.worker.world.rank)
-        jobs = problem.schedule.workload.assign(state.clock.round + 1, clients).take(mine)
+        setup, mine = self.setup, np.flatnonzero(self._clients.home(clients) == self.worker.world.rank)
+        jobs = setup.schedule.workload.assign(state.clock.round + 1, clients).take(mine)
         jobs["key"], jobs["steps"] = derive(jobs["key"], Purpose.PERSONAL), np.maximum(jobs["steps"], 1)
-        found = normalizers(problem.experiment, problem.runner.algorithm, jobs)
+        found = normalizers(setup.experiment, setup.runner.algorithm, jobs)
         blocks = self.worker.blocks(state, jobs, found, np.arange(len(jobs)), self._clients.at_home)
-        for block, models in problem.runner.personalize(blocks):
+        for block, models in setup.runner.personalize(blocks):
             yield mine[block.members.places], models, block.personal_buffers()

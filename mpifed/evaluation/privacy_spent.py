@@ -1,13 +1,13 @@
 """The epsilon that the rounds so far have spent."""
 
-from mpifed.evaluation.measure import Measure, Scores
+from mpifed.evaluation.scorer import Scorer, Scores
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.storage.columns import Column
 from mpifed.uploads.privacy.private_mean import PrivateMean
 
 
-class PrivacySpent(Measure):
+class PrivacySpent(Scorer):
     def __init__(self, worker: Worker, mean: PrivateMean) -> None:
         super().__init__(worker)
         self._mean = mean

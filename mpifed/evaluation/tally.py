@@ -38,7 +38,7 @@ class Tally:
     def __init__(self, chunks: Chunks, metrics: Metrics | None = None, client_sizes: Array | None = None) -> None:
         """With `client_sizes`, the chunks' rows are those of one client after another."""
         self._chunks, self._worker, self._metrics = chunks, chunks.worker, metrics
-        self._task = chunks.worker.problem.model.task
+        self._task = chunks.worker.setup.model.task
         self._sizes = np.array([len(chunks.rows)]) if client_sizes is None else client_sizes
         self._own_loss = OwnLoss(chunks, self._sizes) if self._task.has_own_loss else None
         is_first = np.zeros(len(chunks.rows) + 1, bool)
@@ -62,7 +62,7 @@ class Tally:
 
     def reduce(self) -> None:
         """On all ranks together."""
-        self._worker.world.reduce(self._totals)
+        self._worker.world.allreduce(self._totals)
         if self._own_loss and not self._unusable[0]:
             self._whole = self._own_loss.of_the_whole()
 

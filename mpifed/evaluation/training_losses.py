@@ -9,7 +9,7 @@ from mpifed.rounds.worker import Worker
 
 def training_losses(worker: Worker, weights: Weights, clients: Array) -> Array:
     """On all ranks together."""
-    train = worker.problem.federation.train
+    train = worker.setup.federation.train
     chunks = Chunks(worker, Groups(train.rows_of(clients), train.sizes[clients]))
     tally = Tally(chunks, client_sizes=train.sizes[clients])
     with worker.world.together(worker.listen):

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from mpifed.errors import BadInput, Diverged, Interrupted
 from mpifed.evaluation.finish_criteria import FinishCriteria
-from mpifed.evaluation.measure import Scores
+from mpifed.evaluation.scorer import Scores
 from mpifed.experiment.schema import Experiment
 from mpifed.launch.allocator import reuse_freed_memory
 from mpifed.launch.memory import warn_if_short
 from mpifed.launch.options import LaunchOptions, Outcome
 from mpifed.launch.round_loop import Launch, run_rounds
-from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.devices import with_gpu_sharers
+from mpifed.parallel.stop_broadcast import StopBroadcast
 from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.ragged import Array
@@ -24,9 +24,9 @@ from mpifed.recording.provenance import describe_launch
 from mpifed.recording.recorder import Recorder
 from mpifed.resuming.fingerprints import Fingerprints, take_fingerprints
 from mpifed.resuming.previous_run import PreviousRun, encoded_otherwise, find_previous_run, with_previous_engine
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.assembly import set_up
 from mpifed.rounds.reproducibility import lacks_deterministic_kernel, reproducibly
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.setup import Setup
 from mpifed.simulation import Simulation
 from mpifed.storage.folder import RunFolder
 from mpifed.storage.protection import Inputs, inputs_of, refuse_to_write_over
@@ -59,28 +59,28 @@ def _launch(experiment: Experiment, out: Path, world: World, options: LaunchOpti
         stack.enter_context(options.stop_requests.watched(world.name, has_company=world.size > 1))
         stack.enter_context(reproducibly(experiment, world, strict))
         try:
-            problem = prepared(experiment, out, world, options)
+            setup = prepared(experiment, out, world, options)
             folder = RunFolder(out)
             with options.stop_requests.excused():
                 world.on_root(folder.claim)
                 if world.rank == 0:
                     stack.callback(folder.release)
-                fingerprints, earlier = inspect_folder(out, problem, world, options)
+                fingerprints, earlier = inspect_folder(out, setup, world, options)
             if earlier and earlier.is_over(experiment):
                 if earlier.changed_code:
                     log.warning(f"{out} is finished, so its results are those of your earlier code.")
                 return Outcome(earlier.header.status, earlier.header.reason, earlier.header.last_round, 0)
-            problem = with_previous_engine(problem, earlier.header) if earlier else problem
+            setup = with_previous_engine(setup, earlier.header) if earlier else setup
             with world.together(), options.stop_requests.at_once():
-                problem.engine.prepare()
+                setup.engine.prepare()
         except Interrupted as stop:
             return Outcome.before_start(str(stop))
-        # A crash must abort before the alarm closes, since that waits for the other ranks.
-        alarm = Alarm(world, options.stop_requests.reason)
-        stack.callback(alarm.close)
+        # A crash must abort before the stop broadcast closes, since that waits for the other ranks.
+        stop_broadcast = StopBroadcast(world, options.stop_requests.reason)
+        stack.callback(stop_broadcast.close)
         with world.aborting_on_crash():
             with world.together():
-                worker = options.worker(problem, world, alarm)
+                worker = options.worker(setup, world, stop_broadcast)
                 warn_if_short(worker)
             try:
                 launch = _open(Simulation(worker), folder, fingerprints, earlier, options, stack)
@@ -91,27 +91,27 @@ def _launch(experiment: Experiment, out: Path, world: World, options: LaunchOpti
             return run_rounds(launch, options)
 
 
-def prepared(experiment: Experiment, out: Path, world: World, options: LaunchOptions) -> Problem:
+def prepared(experiment: Experiment, out: Path, world: World, options: LaunchOptions) -> Setup:
     if experiment.run.tensorboard:
         world.on_root(tensorboard.check_installed)
     set_up_with = partial(set_up, experiment, world, loading=options.stop_requests.at_once, entries=options.entries)
-    problem = set_up_with()
-    may_differ = experiment.model.init or "vocabulary" in problem.federation.corpus.encoding
+    setup = set_up_with()
+    may_differ = experiment.model.init or "vocabulary" in setup.federation.corpus.encoding
     if not may_differ or options.overwrite:
-        return problem
-    if not (own := world.on_root(lambda: encoded_otherwise(out, problem.federation))):
-        return problem
+        return setup
+    if not (own := world.on_root(lambda: encoded_otherwise(out, setup.federation))):
+        return setup
     with silenced():  # what there is to say has just been said
         return set_up_with(own=own)
 
 
 def inspect_folder(
-    out: Path, problem: Problem, world: World, options: LaunchOptions
+    out: Path, setup: Setup, world: World, options: LaunchOptions
 ) -> tuple[Fingerprints, PreviousRun | None]:
     """On all ranks together."""
-    fingerprints = world.on_root(lambda: take_fingerprints(problem))
+    fingerprints = world.on_root(lambda: take_fingerprints(setup))
     return fingerprints, find_previous_run(
-        out, problem.experiment, fingerprints, world, overwrite=options.overwrite, accept_changes=options.accept_changes
+        out, setup.experiment, fingerprints, world, overwrite=options.overwrite, accept_changes=options.accept_changes
     )
 
 
@@ -134,16 +134,16 @@ def _open(
     options: LaunchOptions,
     stack: ExitStack,
 ) -> Launch:
-    problem, world, number = simulation.problem, simulation.world, earlier.checkpoint.round if earlier else 0
-    described = describe_launch(problem, world, number, options.stop_requests.elapsed())
+    setup, world, number = simulation.setup, simulation.world, earlier.checkpoint.round if earlier else 0
+    described = describe_launch(setup, world, number, options.stop_requests.elapsed())
     described |= {"code": fingerprints.code, "accepted_changes": earlier.changed_code if earlier else []}
     launches = [*(earlier.header.launches if earlier else ()), described]
     recorder = Recorder(simulation, folder, launches, options.case, fingerprints.inputs)
     stack.callback(recorder.close)
     with options.stop_requests.excused():
         archive = Checkpointer(simulation, folder, recorder, fingerprints, earlier.checkpoint if earlier else None)
-    launch = Launch(simulation, recorder, archive, ending := FinishCriteria(problem, simulation.state), [])
-    if earlier and (problem.experiment.stop.by_validation or archive.best.starts_late):
+    launch = Launch(simulation, recorder, archive, ending := FinishCriteria(setup, simulation.state), [])
+    if earlier and (setup.experiment.stop.by_validation or archive.best.starts_late):
         rounds = world.on_root(lambda: _recovered_rounds(folder, earlier))
         ending.recall(rounds, number)
         archive.best.recall(rounds, simulation.state)
@@ -164,21 +164,21 @@ def _open(
             archive.on_root(lambda: recorder.begin(scores or Scores()))
             archive.on_root(folder.clear)
         archive.save()
-    if problem.experiment.run.tensorboard and world.rank == 0:
-        stack.callback((writer := tensorboard.Events(folder.path, number + (not scores), problem.experiment)).close)
+    if setup.experiment.run.tensorboard and world.rank == 0:
+        stack.callback((writer := tensorboard.Events(folder.path, number + (not scores), setup.experiment)).close)
         writer.add({"round": number, **(scores or Scores()).row})
         launch.listeners.append(writer.add)
     log.info(
         f"{f'Resuming after round {number}' if earlier else 'Starting'} in {folder.path}: "
-        f"{len(problem.federation.names):,} clients on {world.size} rank{'s' * (world.size > 1)} "
-        f"({problem.model.device.type}). The engine is {problem.engine.name}: {problem.engine.reason}."
+        f"{len(setup.federation.names):,} clients on {world.size} rank{'s' * (world.size > 1)} "
+        f"({setup.model.device.type}). The engine is {setup.engine.name}: {setup.engine.reason}."
     )
     return launch
 
 
 def _opening_scores(simulation: Simulation, ending: FinishCriteria, earlier: PreviousRun | None) -> Scores | None:
     """For the row of the round that the launch starts after. With None, that stays as it is."""
-    clock, experiment = simulation.state.clock, simulation.problem.experiment
+    clock, experiment = simulation.state.clock, simulation.setup.experiment
     if not earlier or not clock.round or ending.reason(clock) is not None:
         return simulation.evaluator.evaluate(simulation.state)
     # An extended run equals an uninterrupted one, in which this round was not the last.

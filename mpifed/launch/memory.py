@@ -13,7 +13,7 @@ from mpifed.engine.feed import padded_widths
 from mpifed.errors import in_bytes
 from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -34,20 +34,20 @@ class Load:
 
 def estimate(worker: Worker, load: Load, ranks: int, on_gpu: bool) -> dict[str, int]:
     """`rank_bytes` is without the libraries and without the three that follow it."""
-    problem, federation = worker.problem, worker.problem.federation
+    setup, federation = worker.setup, worker.setup.federation
     if on_gpu:
-        choice = choose_engine(problem.experiment.run.engine, problem.model, federation.input_shape, for_gpu=True)
-        worker = Worker(problem := replace(problem, engine=choice), worker.world)
+        choice = choose_engine(setup.experiment.run.engine, setup.model, federation.input_shape, for_gpu=True)
+        worker = Worker(setup := replace(setup, engine=choice), worker.world)
     data, arrays = federation.corpus.x.nbytes + federation.corpus.y.nbytes, _arrays(worker, load, ranks)
     indexes = _BYTES_A_SAMPLE * len(federation.corpus.y) + _BYTES_A_CLIENT * len(federation.names)
     others: float = indexes + _TRACE_BYTES_AN_UPDATE * min(load.updates, MOST_UPDATES_HELD)
-    others += _KERNELS_BYTES * (problem.engine.name == "compiled")
+    others += _KERNELS_BYTES * (setup.engine.name == "compiled")
     return {
-        "rank_bytes": int(others + (3 * problem.initial.parameters.nbytes if on_gpu else arrays)),
+        "rank_bytes": int(others + (3 * setup.initial.parameters.nbytes if on_gpu else arrays)),
         "data_bytes": data,
-        "update_bytes": int(problem.aggregator.copies_of_each_update * load.most_updates * _vector(problem)),
-        "client_state_bytes": _state_bytes(problem) * load.trained_clients,
-        "device_bytes": int(arrays + data * (data <= problem.room_for_data)) * on_gpu,
+        "update_bytes": int(setup.aggregator.copies_of_each_update * load.most_updates * _vector(setup)),
+        "client_state_bytes": _state_bytes(setup) * load.trained_clients,
+        "device_bytes": int(arrays + data * (data <= setup.room_for_data)) * on_gpu,
     }
 
 
@@ -60,17 +60,17 @@ def peak_bytes(parts: dict[str, int], load: Load, ranks: int, libraries: int) ->
 
 def warn_if_short(worker: Worker) -> None:
     """The kernel kills a process that takes too much, and then nobody can say why."""
-    problem, world, clients = worker.problem, worker.world, len(worker.problem.schedule.population.members)
-    updates = problem.experiment.cohort.updates_a_round(clients)
-    share, vector = world.local_size / world.size, _vector(problem)
-    state = _state_bytes(problem) * (min(clients, updates * problem.experiment.rounds) + updates)
+    setup, world, clients = worker.setup, worker.world, len(worker.setup.schedule.population.members)
+    updates = setup.experiment.cohort.updates_a_round(clients)
+    share, vector = world.local_size / world.size, _vector(setup)
+    state = _state_bytes(setup) * (min(clients, updates * setup.experiment.rounds) + updates)
     needs = {
         ("the clients' state", "Use more nodes, or lower partition.clients"): share * state,
         ("a round's updates", "Use more nodes, or lower cohort.size"): (
-            share * problem.aggregator.copies_of_each_update * updates * vector
+            share * setup.aggregator.copies_of_each_update * updates * vector
         ),
         ("copies of the model", "Use fewer ranks a node, or a smaller [model]"): (
-            world.local_size * _server_vectors(problem) * vector * (problem.model.device.type == "cpu")
+            world.local_size * _server_vectors(setup) * vector * (setup.model.device.type == "cpu")
         ),
     }
     if (needed := sum(needs.values())) > (limit := _node_limit()):
@@ -83,36 +83,34 @@ def warn_if_short(worker: Worker) -> None:
 
 def _arrays(worker: Worker, load: Load, ranks: int) -> float:
     """Those that are on the device."""
-    problem, vector = worker.problem, _vector(worker.problem)
-    width = int(
-        padded_widths(problem.federation.train.sizes.max(keepdims=True), problem.experiment.local.batch_size)[0]
-    )
+    setup, vector = worker.setup, _vector(worker.setup)
+    width = int(padded_widths(setup.federation.train.sizes.max(keepdims=True), setup.experiment.local.batch_size)[0])
     block: float = min(worker.block_size(width), -(-load.most_updates // ranks)) * worker.client_bytes(width)
-    if problem.engine.name == "single":
-        block += width * saved_for_backward(problem.model, problem.federation)
-    old_vectors = load.old_models * (1 + len(problem.runner.summed))
-    frozen = sum(one.nbytes for one in problem.model.module.parameters() if not one.requires_grad)
-    return float(frozen + (_server_vectors(problem) + old_vectors) * vector + block)
+    if setup.engine.name == "single":
+        block += width * saved_for_backward(setup.model, setup.federation)
+    old_vectors = load.old_models * (1 + len(setup.runner.summed))
+    frozen = sum(one.nbytes for one in setup.model.module.parameters() if not one.requires_grad)
+    return float(frozen + (_server_vectors(setup) + old_vectors) * vector + block)
 
 
-def _server_vectors(problem: Problem) -> int:
+def _server_vectors(setup: Setup) -> int:
     """The first, the present and the next model, the update, and each exact sum with its value in 64 bits."""
-    experiment, wide = problem.experiment, 8 // problem.model.dtype.itemsize
+    experiment, wide = setup.experiment, 8 // setup.model.dtype.itemsize
     optimizer = 6 if experiment.server.kind != "sgd" else 2 * bool(experiment.server.momentum)
-    summed = sum(len(part.summed) for part in problem.parts)
+    summed = sum(len(part.summed) for part in setup.parts)
     return 3 + 2 * wide + (2 + wide) * summed + optimizer + experiment.run.keep_best
 
 
-def _state_bytes(problem: Problem) -> int:
+def _state_bytes(setup: Setup) -> int:
     """For one client."""
-    personal = _vector(problem) - problem.shared_size * problem.model.dtype.itemsize
-    names = [name for part in problem.parts for name in part.client_state]
+    personal = _vector(setup) - setup.shared_size * setup.model.dtype.itemsize
+    names = [name for part in setup.parts for name in part.client_state]
     whole = [name for name in names if not name.startswith("model.")]
-    return len(whole) * _vector(problem) + personal + _BYTES_A_STATE * bool(names)
+    return len(whole) * _vector(setup) + personal + _BYTES_A_STATE * bool(names)
 
 
-def _vector(problem: Problem) -> int:
-    return int(problem.initial.parameters.nbytes)
+def _vector(setup: Setup) -> int:
+    return int(setup.initial.parameters.nbytes)
 
 
 def _granted_by_slurm() -> int:

@@ -12,7 +12,7 @@ from mpifed.evaluation.finish_criteria import FinishCriteria
 from mpifed.launch.options import LaunchOptions, Outcome
 from mpifed.recording.checkpointer import Checkpointer
 from mpifed.recording.recorder import Recorder
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.simulation import Simulation
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def run_rounds(launch: Launch, options: LaunchOptions) -> Outcome:
     simulation, recorder, archive, ending, listeners = launch
     stopwatch, first, stop_requests = simulation.stopwatch, simulation.state.clock.round, options.stop_requests
     listeners = [
-        partial(_warn, problem=simulation.problem, warned=set()),
+        partial(_warn, setup=simulation.setup, warned=set()),
         *listeners,
         *filter(None, [options.on_round]),
     ]
@@ -87,8 +87,8 @@ def run_rounds(launch: Launch, options: LaunchOptions) -> Outcome:
     return Outcome(status, reason, number, number - first)
 
 
-def _warn(row: dict[str, float], problem: Problem, warned: set[str]) -> None:
-    if oversteps(problem.experiment, problem.runner, row["step_scale"]) and "step_scale" not in warned:
+def _warn(row: dict[str, float], setup: Setup, warned: set[str]) -> None:
+    if oversteps(setup.experiment, setup.runner, row["step_scale"]) and "step_scale" not in warned:
         warned.add("step_scale")
         log.warning(f"In round {row['round']}, {step_scale_warning(row['step_scale'])}")
     if not row["participants"] and "participants" not in warned:

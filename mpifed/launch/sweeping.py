@@ -80,8 +80,8 @@ def _check(run: SweepRun, folder: Path, group: World, options: LaunchOptions, in
     """All that can be refused is refused now, and not after the runs before it."""
     with _named(run), reproducibly(run.experiment, group), suppress(Interrupted):
         with options.stop_requests.watched(group.name, has_company=group.size > 1):
-            problem = prepared(run.experiment, folder, group, options)
-        _, earlier = inspect_folder(folder, problem, group, options)
+            setup = prepared(run.experiment, folder, group, options)
+        _, earlier = inspect_folder(folder, setup, group, options)
         if not (earlier and earlier.is_over(run.experiment)):
             group.on_root(lambda: refuse_to_write_over(folder, inputs))
 

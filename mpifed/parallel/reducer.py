@@ -28,7 +28,7 @@ class Reducer:
             return
         if short := [tensor for tensor in tensors if len(tensor) <= _MOST_VALUES_JOINED]:
             joined = torch.cat([tensor.cpu() for tensor in short])
-            self.world.reduce(joined.numpy(), meanwhile=self.listen)
+            self.world.allreduce(joined.numpy(), meanwhile=self.listen)
             for tensor, total in zip(short, joined.split([len(tensor) for tensor in short]), strict=True):
                 tensor.copy_(total)
         for tensor in tensors:
@@ -41,11 +41,11 @@ class Reducer:
 
     def _reduce(self, values: Tensor, operation: str) -> None:
         if values.is_cpu:
-            self.world.reduce(values.numpy(), operation)
+            self.world.allreduce(values.numpy(), operation)
         elif self.cuda_aware:
             synchronize(values.device)  # MPI knows nothing of torch's stream
-            self.world.reduce(values, operation)
+            self.world.allreduce(values, operation)
         else:
             staged = torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
-            self.world.reduce(staged.numpy(), operation)
+            self.world.allreduce(staged.numpy(), operation)
             values.copy_(staged)

@@ -50,7 +50,7 @@ class Slices:
         vector = np.zeros(self.width)
         for columns, piece in zip(self.columns, pieces, strict=True):
             vector[columns] = piece
-        self.world.reduce(vector.view(np.int64))  # exact: each entry is 0 on all ranks but one
+        self.world.allreduce(vector.view(np.int64))  # exact: each entry is 0 on all ranks but one
         return vector
 
     def total(self, term: Callable[[int], Array], size: int) -> Array:
@@ -79,5 +79,5 @@ class Slices:
         with world.sending() as send:
             found = subtotal(0, len(owners)) if self._mine else np.zeros(0)
         total = found if world.rank == 0 else np.zeros(size)
-        world.reduce(total.view(np.int64))
+        world.allreduce(total.view(np.int64))
         return total

@@ -22,12 +22,12 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class StandIn(World):
+class StandInWorld(World):
     """The others add nothing to a sum, send no parcels, and otherwise answer as rank 0 does."""
 
     traffic: Traffic = field(default_factory=Traffic)
 
-    def reduce(self, values: Any, operation: str = "SUM", meanwhile: Callable[[], object] | None = None) -> None:
+    def allreduce(self, values: Any, operation: str = "SUM", meanwhile: Callable[[], object] | None = None) -> None:
         """As a reduce-scatter and an allgather, each by halving."""
         self._collective(2 * values.nbytes * (1 - 1 / self.size), passes=2)
 
@@ -35,7 +35,7 @@ class StandIn(World):
         self._collective(8)
         return flag
 
-    def share(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         self._collective(2 * _sizes(value)[1], passes=3)
         return value
 

@@ -117,7 +117,7 @@ class World:
         comm = _for_large_objects(self.comm.Split(self.rank // size))
         return replace(self, comm=comm, rank=comm.rank, size=comm.size)
 
-    def reduce(self, values: Any, operation: str = "SUM", meanwhile: Callable[[], object] | None = None) -> None:
+    def allreduce(self, values: Any, operation: str = "SUM", meanwhile: Callable[[], object] | None = None) -> None:
         """Allreduce a flat array, or a tensor on a device, in place. `meanwhile` is called until all have come."""
         # Open MPI's Iallreduce does not take device memory.
         polls = (self.crowded or meanwhile) and isinstance(values, np.ndarray)
@@ -136,7 +136,7 @@ class World:
         self._wait(self.comm.Iallreduce(_mpi().IN_PLACE, count).Test, meanwhile)
         return bool(count[0])
 
-    def share(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """Rank 0's value."""
         return self._objects().bcast(value) if self.size > 1 else value
 
@@ -191,7 +191,7 @@ class World:
     @contextmanager
     def together(self, meanwhile: Callable[[], object] | None = None) -> Iterator[None]:
         """A `Failure` or `Interrupted` on one rank is raised on all. The body must not communicate."""
-        with (trouble := Trouble()).held():
+        with (trouble := DeferredFailure()).held():
             yield
         trouble.count[0] = self.any(bool(trouble.count[0]), meanwhile)
         trouble.raise_on_all(self)
@@ -202,7 +202,7 @@ class World:
         with self.together():
             if self.rank == 0:
                 result = action()
-        return self.share(result)  # type: ignore[no-any-return]
+        return self.broadcast(result)  # type: ignore[no-any-return]
 
     @contextmanager
     def aborting_on_crash(self) -> Iterator[None]:
@@ -244,7 +244,7 @@ class World:
                     meanwhile()
 
 
-class Trouble:
+class DeferredFailure:
     """A rank's `Failure` or `Interrupted`, held back until the ranks next meet and add up `count`."""
 
     def __init__(self) -> None:

@@ -63,7 +63,7 @@ def _mpi(world: World) -> Iterator[Finding]:
         )
         return
     total = np.array([world.rank + 1])
-    world.reduce(total)
+    world.allreduce(total)
     if total[0] != world.size * (world.size + 1) // 2:
         yield Finding("MPI", f"{mpi_vendor()} adds up wrongly. Use another MPI.", True)
     yield Finding("MPI", f"{mpi_vendor()}, {world.size} rank{'s' * (world.size > 1)}")

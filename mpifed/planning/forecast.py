@@ -15,7 +15,7 @@ from mpifed.launch.execution import execute
 from mpifed.launch.options import LaunchOptions
 from mpifed.launch.stop_requests import StopRequests
 from mpifed.parallel.devices import visible_accelerators
-from mpifed.parallel.stand_in import StandIn, Traffic
+from mpifed.parallel.stand_in import StandInWorld, Traffic
 from mpifed.quiet import silenced
 from mpifed.ragged import Array
 from mpifed.rounds.worker import Worker
@@ -33,7 +33,7 @@ class _Mark(NamedTuple):
 
 def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> dict[str, Any]:
     """The rank that it times has the most to train, and also keeps the trace, so no real one has more to do."""
-    world, stop_requests, marks, evenness = StandIn(size=ranks), StopRequests(), list[_Mark](), list[float]()
+    world, stop_requests, marks, evenness = StandInWorld(size=ranks), StopRequests(), list[_Mark](), list[float]()
     on_gpu = experiment.run.device != "cpu" and visible_accelerators()[1] > 0
     # CPU time is steadier on a busy login node, but it adds up threads and misses a GPU.
     is_serial = experiment.run.threads == 1 and not on_gpu

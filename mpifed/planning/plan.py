@@ -18,9 +18,9 @@ from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.planning.forecast import forecast
 from mpifed.randomness import streams_set_aside
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.assembly import set_up
 from mpifed.rounds.reproducibility import on_threads
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
@@ -38,34 +38,34 @@ def make_plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
 
 def _plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
     libraries, entries = psutil.Process().memory_info().rss, dict[str, Path]()
-    problem = set_up(experiment, World(), device="cpu", entries=entries)
-    summary, load = _summary(problem)
+    setup = set_up(experiment, World(), device="cpu", entries=entries)
+    summary, load = _summary(setup)
     wanted = experiment.run.device
     on_gpu = wanted != "cpu" and (wanted != "auto" or visible_accelerators()[1] > 0)
-    parts = memory.estimate(Worker(problem, World()), load, ranks or 1, on_gpu)
+    parts = memory.estimate(Worker(setup, World()), load, ranks or 1, on_gpu)
     summary |= {
         "ranks": ranks or 1,
         "memory": parts | {"peak_bytes": memory.peak_bytes(parts, load, ranks or 1, libraries)},
     }
-    if oversteps(experiment, problem.runner, summary["max_step_scale"] or 0):
+    if oversteps(experiment, setup.runner, summary["max_step_scale"] or 0):
         log.warning(f"At its largest, {step_scale_warning(summary['max_step_scale'])}")
-    del problem
+    del setup
     return summary | {"round": forecast(experiment, ranks, entries) if ranks else None}
 
 
-def _summary(problem: Problem) -> tuple[dict[str, Any], memory.Load]:
-    shares, costs = problem.federation.shares, problem.schedule.workload.costs
+def _summary(setup: Setup) -> tuple[dict[str, Any], memory.Load]:
+    shares, costs = setup.federation.shares, setup.schedule.workload.costs
     influence, trained = np.zeros(len(shares)), np.zeros(len(shares), bool)
     steps: Counter[int] = Counter()
     statuses, measures = np.zeros(3, np.int64), []
     idle = busy = sim_time = joules = 0.0
-    state = State.initial(problem)
-    old_models, clock, ending = 0, state.clock, FinishCriteria(problem, state)
-    plans, most_updates = planned_rounds(problem.schedule, problem.experiment.rounds), 0
+    state = State.initial(setup)
+    old_models, clock, ending = 0, state.clock, FinishCriteria(setup, state)
+    plans, most_updates = planned_rounds(setup.schedule, setup.experiment.rounds), 0
     while ending.reason(clock) is None:
         most_updates = max(most_updates, len((plan := next(plans)).used))
-        weighting, clock = problem.aggregator.weigh(plan), plan.end
-        joules += problem.schedule.workload.speeds.joules(plan.jobs).sum()
+        weighting, clock = setup.aggregator.weigh(plan), plan.end
+        joules += setup.schedule.workload.speeds.joules(plan.jobs).sum()
         np.add.at(influence, plan.used["client"], weighting.influence)
         trained[plan.used["client"]] = True
         steps.update(plan.used["steps"].tolist())
@@ -90,14 +90,14 @@ def _summary(problem: Problem) -> tuple[dict[str, Any], memory.Load]:
         "max_step_scale": max(by_name["step_scale"], default=None),
         "weight_gap": float(np.abs(shares - influence / influence.sum()).sum() / 2) if influence.any() else None,
         "joules": None if math.isnan(joules) else float(joules),
-        **_privacy(problem, state, len(measures)),
-        "is_estimate": problem.experiment.has(Trait.CHOOSES_BY_TRAINING) or bool(problem.experiment.stop.by_validation),
+        **_privacy(setup, state, len(measures)),
+        "is_estimate": setup.experiment.has(Trait.CHOOSES_BY_TRAINING) or bool(setup.experiment.stop.by_validation),
     }
     return summary, memory.Load(int(trained.sum()), most_updates, int(statuses.sum()), old_models)
 
 
-def _privacy(problem: Problem, state: State, rounds: int) -> dict[str, Any]:
-    if not (mean := problem.privacy):
+def _privacy(setup: Setup, state: State, rounds: int) -> dict[str, Any]:
+    if not (mean := setup.privacy):
         return dict.fromkeys(("epsilon", "epsilon_basis", "delta", "noise_multiplier", "correlation"))
     noise = mean.noise(state.server)
     epsilon = mean.budget.epsilon(rounds, noise)

@@ -32,18 +32,18 @@ class Checkpointer:
         saved: Checkpoint | None,
     ) -> None:
         self._simulation, self._world, self._folder, self._recorder = (simulation, simulation.world, folder, recorder)
-        self._fingerprints, self._settings = fingerprints, simulation.problem.experiment.run
+        self._fingerprints, self._settings = fingerprints, simulation.setup.experiment.run
         self._client_files = client_files.ClientFiles(simulation.clients, folder, self._world)
-        self.best = BestModel(simulation.problem, saved)
+        self.best = BestModel(simulation.setup, saved)
         if saved:
-            simulation.state = State.from_checkpoint(saved, simulation.problem)
+            simulation.state = State.from_checkpoint(saved, simulation.setup)
             self._client_files.restore(saved)
         # A damaged checkpoint must not push aside the spare that the run resumed from.
         is_sound = saved and saved.path.name == CHECKPOINT
         self._saved = (saved.round, saved.attributes.get("best_round", -1)) if saved and is_sound else None
         self._saved_parts = saved.attributes.get("parts", "") if saved else ""
         self._saved_at, self._votes, self.saving_seconds = time.monotonic(), np.zeros(2, np.int64), 0.0
-        self._export_attributes, self._export_arrays = describe_exports(simulation.problem)
+        self._export_attributes, self._export_arrays = describe_exports(simulation.setup)
 
     def on_root(self, action: Callable[[], object]) -> None:
         with self._world.together(), self._folder.reporting_faults():
@@ -93,28 +93,28 @@ class Checkpointer:
         self._folder.remove_parts(client_files.PATTERN, but=(before, self._saved_parts))
 
     def _attributes(self) -> dict[str, Any]:
-        problem, clock = self._simulation.problem, self._simulation.state.clock
-        corpus = problem.federation.corpus
+        setup, clock = self._simulation.setup, self._simulation.state.clock
+        corpus = setup.federation.corpus
         samples = {"task": corpus.task, "outputs": corpus.outputs, "shapes": corpus.shapes}
         return {
             "round": clock.round,
             "sim_time": clock.time,
-            "config": problem.experiment.as_json(),
+            "config": setup.experiment.as_json(),
             "fingerprints": json.dumps(self._fingerprints.inputs),
             "sources": json.dumps(self._fingerprints.sources),
-            "module": describe_extras(problem.model.module),
+            "module": describe_extras(setup.model.module),
             "labels": json.dumps(corpus.classes),
             "encoding": json.dumps(corpus.encoding),
-            "samples": json.dumps(samples | {"digests": problem.federation.sample_digests()}),
-            "places": json.dumps(problem.model.layout.offsets_from_end),
+            "samples": json.dumps(samples | {"digests": setup.federation.sample_digests()}),
+            "places": json.dumps(setup.model.layout.offsets_from_end),
             **self._export_attributes,
             "input_scale": corpus.scale,
             **self.best.attributes(),
         }
 
     def _arrays(self) -> dict[str, Array]:
-        problem = self._simulation.problem
-        mean, deviation = problem.federation.standardization
+        setup = self._simulation.setup
+        mean, deviation = setup.federation.standardization
         constants = {"input_mean": mean, "input_deviation": deviation, **self._export_arrays}
-        constants |= problem.federation.used_samples()
-        return self.best.arrays() | self._simulation.state.to_arrays(problem.model) | constants
+        constants |= setup.federation.used_samples()
+        return self.best.arrays() | self._simulation.state.to_arrays(setup.model) | constants

@@ -37,7 +37,7 @@ class ClientFiles:
         world, folder = self._world, self._folder
         if world.size == 1 or not self._clients.in_use:
             return ClientEntries({}, {}, self._clients.stored())
-        parts = world.share(f"{PARTS}/{PATTERN.replace('*', f'{round_number}-{uuid.uuid4().hex[:8]}')}")
+        parts = world.broadcast(f"{PARTS}/{PATTERN.replace('*', f'{round_number}-{uuid.uuid4().hex[:8]}')}")
         holders = world.gather(own := self._clients.holders())
         relays = {rank: world.passed_on(self._clients.stored(), rank, 0) for rank in self._cut_off}
         with world.together(), folder.reporting_faults(), _exhausting(relays.values()):

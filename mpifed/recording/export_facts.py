@@ -9,15 +9,15 @@ from torch import Tensor
 from mpifed.models.adapters import describe_adapter
 from mpifed.ragged import Array
 from mpifed.randomness import seeded_globally
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 
 _MOST_DRAWN_BYTES = 2**20
 """A large base is never checkpointed. An export builds it again."""
 
 
-def describe_exports(problem: Problem) -> tuple[dict[str, str], dict[str, Array]]:
+def describe_exports(setup: Setup) -> tuple[dict[str, str], dict[str, Array]]:
     """Return the checkpoint's attributes and arrays. They stay the same throughout a run."""
-    model = problem.model
+    model = setup.model
     adapter, arrays = describe_adapter(model)
     state = model.module.state_dict(keep_vars=True)
     drawn_tensors = {
@@ -30,20 +30,20 @@ def describe_exports(problem: Problem) -> tuple[dict[str, str], dict[str, Array]
         "drawn": list(drawn),
         "unsaved": sorted(model.unsaved),
         "drawn_unsaved": sorted(model.random_unsaved),
-        "personalizes": problem.runner.personalizes,
-        "adapts": problem.runner.adapts,
-        "personal_state": _personal_state(problem),
+        "personalizes": setup.runner.personalizes,
+        "adapts": setup.runner.adapts,
+        "personal_state": _personal_state(setup),
     }
     return {"adapter": json.dumps(adapter), "exports": json.dumps(facts)}, arrays
 
 
-def _personal_state(problem: Problem) -> str | None:
+def _personal_state(setup: Setup) -> str | None:
     """The client state that a user's `personalize` returns as it is, as Ditto's does."""
-    algorithm = problem.runner.algorithm
-    if problem.experiment.algorithm.kind != "python" or not algorithm.personal:
+    algorithm = setup.runner.algorithm
+    if setup.experiment.algorithm.kind != "python" or not algorithm.personal:
         return None
     with seeded_globally(0):
-        start = torch.rand_like(problem.initial.parameters[None])
+        start = torch.rand_like(setup.initial.parameters[None])
         for name in algorithm.client_state:
             kept = torch.rand_like(start)
             if _gives(algorithm, _Holder(start, name, kept), kept) and _gives(algorithm, _Holder(start), start):

@@ -11,14 +11,14 @@ import torch
 
 from mpifed.parallel.devices import device_name
 from mpifed.parallel.world import World, mpi_vendor
-from mpifed.rounds.problem import Problem
 from mpifed.rounds.reproducibility import float32_precision
+from mpifed.rounds.setup import Setup
 from mpifed.version import __version__
 
 
-def describe_launch(problem: Problem, world: World, after_round: int, startup_seconds: float) -> dict[str, Any]:
+def describe_launch(setup: Setup, world: World, after_round: int, startup_seconds: float) -> dict[str, Any]:
     """On all ranks. Only rank 0 gets the others' hosts and devices."""
-    device = problem.model.device
+    device = setup.model.device
     name = "cpu" if device.type == "cpu" else f"{device} ({device_name(device)})"
     ranks = world.gather((platform.node(), name))
     return {
@@ -32,9 +32,9 @@ def describe_launch(problem: Problem, world: World, after_round: int, startup_se
         "hosts": list(dict.fromkeys(host for host, _ in ranks)),
         "devices": [device for _, device in ranks],
         "cpu": torch.backends.cpu.get_cpu_capability(),
-        "threads": problem.experiment.run.threads,
+        "threads": setup.experiment.run.threads,
         "float32_precision": float32_precision(),
-        "engine": problem.engine.name,
-        "engine_reason": problem.engine.reason,
+        "engine": setup.engine.name,
+        "engine_reason": setup.engine.reason,
         "slurm_job_id": os.environ.get("SLURM_JOB_ID"),
     }

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.evaluation.measure import Scores
+from mpifed.evaluation.scorer import Scores
 from mpifed.ragged import Array
 from mpifed.recording.rows import client_rows, round_row, update_rows
-from mpifed.rounds.pool import FinishedRound
+from mpifed.rounds.accumulator import FinishedRound
 from mpifed.simulation import Simulation
 from mpifed.storage import unpublished
 from mpifed.storage.columns import EVALUATED, TABLES
@@ -38,16 +38,16 @@ class Recorder:
     def __init__(
         self, simulation: Simulation, folder: RunFolder, launches: list[Any], case: str, inputs: Mapping[str, Any]
     ) -> None:
-        self._simulation, self._problem, self._world = simulation, simulation.problem, simulation.world
+        self._simulation, self._setup, self._world = simulation, simulation.setup, simulation.world
         self._folder, self._writer, self._launch = folder, TraceWriter(folder), len(launches) - 1
         self._attributes = {
-            "config": self._problem.experiment.as_json(),
+            "config": self._setup.experiment.as_json(),
             "launches": json.dumps(launches),
             "case": case,
             "fingerprints": json.dumps(inputs),
         }
         self._columns = TABLES["rounds"] | simulation.evaluator.columns
-        for part in self._problem.parts:
+        for part in self._setup.parts:
             self._columns |= part.columns
         self._blank_row = dict.fromkeys(self._columns, math.nan) | {"round": 0, "sim_time": 0.0, "participants": 0}
         self._batch, self._timings, self._publish_at = _Batch(), list[tuple[float, ...]](), 0.0
@@ -80,7 +80,7 @@ class Recorder:
 
     def add(self, finished: FinishedRound, scores: Scores) -> dict[str, float]:
         """On rank 0. Returns the round's row."""
-        batch, row = self._batch, round_row(self._problem, finished, self._simulation.state)
+        batch, row = self._batch, round_row(self._setup, finished, self._simulation.state)
         batch.rounds.append(finished)
         batch.rows.append(self._blank_row | row | scores.row)
         batch.by_client |= scores.by_client
@@ -116,7 +116,7 @@ class Recorder:
         started, rows = time.monotonic(), {"timings": dict(zip(TABLES["timings"], timings.T, strict=True))}
         if batch.rows:
             rows["rounds"] = {name: np.array([row[name] for row in batch.rows]) for name in batch.rows[0]}
-            rows |= {"updates": update_rows(self._problem, batch.rounds), "clients": batch.by_client}
+            rows |= {"updates": update_rows(self._setup, batch.rounds), "clients": batch.by_client}
         with self._writer.editing() as tables:
             tables.attributes.update(self._attributes, status=status, reason=reason)
             tables.add(rows)
@@ -128,13 +128,13 @@ class Recorder:
             unpublished.keep(self._folder, rows)
 
     def _declare(self, tables: Tables, first_round: Mapping[str, Array]) -> None:
-        experiment, federation = self._problem.experiment, self._problem.federation
+        experiment, federation = self._setup.experiment, self._setup.federation
         clients, of_clients = len(federation.names), dict(TABLES["clients"])
         counts, shape = of_clients.pop("label_counts"), (clients, len(federation.corpus.classes or ()))
         tables.declare("rounds", self._columns, experiment.rounds + 1, first_round)
         tables.declare(
             "updates", TABLES["updates"], int(experiment.rounds * experiment.cohort.updates_a_round(clients)), {}
         )
-        tables.declare("clients", of_clients, clients, client_rows(self._problem))
+        tables.declare("clients", of_clients, clients, client_rows(self._setup))
         tables.declare_matrix("clients", "label_counts", counts, shape, federation.label_counts)
         tables.declare("timings", TABLES["timings"], experiment.rounds * self._world.size, {})

@@ -6,35 +6,35 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpifed.ragged import Array
-from mpifed.rounds.pool import FinishedRound
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.accumulator import FinishedRound
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import USED, joined
 from mpifed.uploads.attacks.attackers import byzantine_clients
 
 
-def round_row(problem: Problem, finished: FinishedRound, state: State) -> dict[str, float]:
+def round_row(setup: Setup, finished: FinishedRound, state: State) -> dict[str, float]:
     """Without the columns of evaluation."""
     end, weights = finished.plan.end, finished.weighting.cohort.weights
     row = {
         "round": end.round,
         "sim_time": end.time,
-        "lr": problem.experiment.local.rate(end.round),
+        "lr": setup.experiment.local.rate(end.round),
         "participants": len(weights),
         "train_loss": float((weights * finished.losses).sum()) if len(weights) else math.nan,
         **finished.weighting.measures(),
     }
     for name, values in finished.records.items():
         row[f"algorithm_{name}"] = float((weights * values).sum()) if len(weights) else math.nan
-    for part in problem.parts:
+    for part in setup.parts:
         row |= part.row(state.server)
     return row
 
 
-def update_rows(problem: Problem, rounds: Sequence[FinishedRound]) -> dict[str, Array]:
+def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Array]:
     jobs = joined([done.plan.jobs for done in rounds])
     numbers = np.repeat([done.plan.end.round for done in rounds], [len(done.plan.jobs) for done in rounds])
-    used, costs = jobs["status"] == USED, problem.schedule.workload.costs
+    used, costs = jobs["status"] == USED, setup.schedule.workload.costs
 
     def of_the_used(pieces: list[Array], otherwise: float) -> Array:
         if used.all():
@@ -57,21 +57,21 @@ def update_rows(problem: Problem, rounds: Sequence[FinishedRound]) -> dict[str, 
         "idle_seconds": np.concatenate([done.plan.idle_seconds for done in rounds]),
         "bytes_up": costs.bytes_up * used,
         "bytes_down": np.full(len(jobs), costs.bytes_down),
-        "joules": problem.schedule.workload.speeds.joules(jobs),
+        "joules": setup.schedule.workload.speeds.joules(jobs),
         "loss": of_the_used([done.losses for done in rounds], math.nan),
         "update_norm": of_the_used([done.norms for done in rounds], math.nan),
     }
 
 
-def client_rows(problem: Problem) -> dict[str, Array]:
-    federation = problem.federation
+def client_rows(setup: Setup) -> dict[str, Array]:
+    federation = setup.federation
     return {
         "name": federation.names,
         "samples": federation.train.sizes,
         "validation_samples": federation.validation.sizes,
         "test_samples": federation.test.sizes,
         "weight": federation.shares,
-        "step_seconds": problem.schedule.workload.speeds.step_seconds,
-        "byzantine": byzantine_clients(problem.experiment, federation),
+        "step_seconds": setup.schedule.workload.speeds.step_seconds,
+        "byzantine": byzantine_clients(setup.experiment, federation),
         "unseen": federation.unseen.sizes > 0,
     }

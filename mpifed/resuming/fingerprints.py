@@ -17,7 +17,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.models.layout import Role
 from mpifed.models.warm_start.weights import starting_file
 from mpifed.resuming.passed_code import PassedCode
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.user_code.references import files_of, lent, resolve
 from mpifed.user_code.source_code import digest_of_file
 
@@ -37,10 +37,10 @@ class Fingerprints:
     """Of the user's files, functions and variables that the run uses, without comments and layout."""
 
 
-def take_fingerprints(problem: Problem) -> Fingerprints:
-    experiment, federation, model = problem.experiment, problem.federation, problem.model
-    shapes = [(key, list(value.shape)) for key, value in model.tensors(problem.initial, Role.SHARED).items()]
-    constants = model.tensors(problem.initial, Role.CONSTANT).values()
+def take_fingerprints(setup: Setup) -> Fingerprints:
+    experiment, federation, model = setup.experiment, setup.federation, setup.model
+    shapes = [(key, list(value.shape)) for key, value in model.tensors(setup.initial, Role.SHARED).items()]
+    constants = model.tensors(setup.initial, Role.CONSTANT).values()
     settings = flatten(experiment.model_dump())
     references = [value.rpartition(":")[0] for key, value in settings.items() if is_reference(key) and ":" in value]
     inputs = {
@@ -50,11 +50,11 @@ def take_fingerprints(problem: Problem) -> Fingerprints:
         "model.init": experiment.model.init and _file_digest(starting_file(experiment.model.init)),
         **{key: settings[key] and _file_digest(settings[key]) for key in ("clock.devices", "clock.availability")},
         "the model's frozen part": _digest(tensor.cpu().contiguous().numpy().data for tensor in constants),
-        CODE: _code_digest(problem, references),
+        CODE: _code_digest(setup, references),
     }
     files, passed = _users_code(settings)
     modules = {f"the module {name}": _file_digest(file) for file, name in files.items() if not name.startswith("_")}
-    sources = modules | _interactive_functions(problem) if references else {}
+    sources = modules | _interactive_functions(setup) if references else {}
     return Fingerprints(inputs, sources, _by_name(files, passed))
 
 
@@ -103,22 +103,22 @@ def _by_name(files: Mapping[Path, str], passed: PassedCode) -> dict[str, str]:
     return {name: _digest(digest.encode() for digest in sorted(some))[:_DIGITS] for name, some in digests.items()}
 
 
-def _code_digest(problem: Problem, references: list[str]) -> str:
+def _code_digest(setup: Setup, references: list[str]) -> str:
     files = [name if name.endswith(".py") else getattr(sys.modules.get(name), "__file__", None) for name in references]
     code = [Path(file).read_bytes() for file in files if file and Path(file).is_file()]
-    if problem.experiment.model.is_user_code:  # a factory passed from Python may differ within one file
-        code += [type(layer).__name__.encode() for layer in problem.model.module.modules()]
+    if setup.experiment.model.is_user_code:  # a factory passed from Python may differ within one file
+        code += [type(layer).__name__.encode() for layer in setup.model.module.modules()]
     return _digest(code)
 
 
-def _interactive_functions(problem: Problem) -> dict[str, str]:
+def _interactive_functions(setup: Setup) -> dict[str, str]:
     """What a notebook defines has no file."""
     passed = [one.func if isinstance(one, partial) else one for one in lent().values()]
     owners = [
         *passed,
         *map(type, passed),
-        type(problem.runner.algorithm),
-        *set(map(type, problem.model.module.modules())),
+        type(setup.runner.algorithm),
+        *set(map(type, setup.model.module.modules())),
     ]
     functions = [member for owner in owners for member in (vars(owner).values() if inspect.isclass(owner) else [owner])]
     found = {f"what {name} holds": digest_of(_captured(one)) for name, one in lent().items()}

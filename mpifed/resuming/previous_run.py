@@ -20,7 +20,7 @@ from mpifed.front_end import option
 from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.resuming.fingerprints import CODE, Fingerprints
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.storage import unpublished
 from mpifed.storage.checkpoint import Checkpoint, damage_among, latest_checkpoint
 from mpifed.storage.folder import TRACE
@@ -145,16 +145,16 @@ def encoded_otherwise(folder: Path, federation: Federation) -> Checkpoint | None
     return None if has_same_words and has_same_scaling else checkpoint
 
 
-def with_previous_engine(problem: Problem, header: Header) -> Problem:
+def with_previous_engine(setup: Setup, header: Header) -> Setup:
     """Engines round differently, so `auto` stays with the one that the run had, if that can still take it."""
     name = header.launches[-1]["engine"]
-    if problem.experiment.run.engine != "auto" or name == problem.engine.name:
-        return problem
+    if setup.experiment.run.engine != "auto" or name == setup.engine.name:
+        return setup
     try:
-        choice = choose_engine(name, problem.model, problem.federation.input_shape)
+        choice = choose_engine(name, setup.model, setup.federation.input_shape)
     except BadInput:
-        return problem
-    return replace(problem, engine=replace(choice, reason="the run has used it so far"))
+        return setup
+    return replace(setup, engine=replace(choice, reason="the run has used it so far"))
 
 
 def _check_settings(folder: Path, stored: Mapping[str, Any], experiment: Experiment) -> None:

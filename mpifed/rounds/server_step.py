@@ -8,27 +8,27 @@ from torch.nn import functional
 from mpifed.algorithms.server_optimizers import server_step
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
-from mpifed.rounds.pool import Totals
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.accumulator import Totals
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import RoundPlan
 
 
-def next_state(problem: Problem, state: State, plan: RoundPlan, totals: Totals) -> State:
-    experiment, number, server = problem.experiment, plan.end.round, totals.server
+def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> State:
+    experiment, number, server = setup.experiment, plan.end.round, totals.server
     downloads = set(plan.end.in_flight["started"].tolist())
     state = replace(
         state,
         clock=plan.end,
         older={started: state.downloaded_in(started) for started in downloads},
         older_server={started: state.server_downloaded_in(started) for started in downloads},
-        history=problem.schedule.selector.remember(state.history, plan, totals.finished.losses),
+        history=setup.schedule.selector.remember(state.history, plan, totals.finished.losses),
     )
     if totals.update is None:
         return state
-    update, personal = totals.update, (0, len(state.weights.parameters) - problem.shared_size)
-    update = problem.runner.finish(functional.pad(update, personal) if personal[1] else update, server, number)
-    update = functional.pad(update[: problem.shared_size], personal) if personal[1] else update
+    update, personal = totals.update, (0, len(state.weights.parameters) - setup.shared_size)
+    update = setup.runner.finish(functional.pad(update, personal) if personal[1] else update, server, number)
+    update = functional.pad(update[: setup.shared_size], personal) if personal[1] else update
     step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
     parameters = state.weights.parameters + step
     if not math.isfinite(parameters.sum()):

@@ -10,7 +10,7 @@ from torch import Tensor
 from mpifed.models.layout import Role
 from mpifed.models.model import Buffers, Model, Weights
 from mpifed.ragged import Array
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.schedule.jobs import JOB, ClockState
 from mpifed.schedule.selectors import History
 from mpifed.storage.checkpoint import Checkpoint
@@ -29,11 +29,11 @@ class State:
     """The algorithm's server vectors that were downloaded with those models."""
 
     @classmethod
-    def initial(cls, problem: Problem) -> "State":
+    def initial(cls, setup: Setup) -> "State":
         server: dict[str, Tensor] = {}
-        for part in problem.parts:
-            server |= part.initial_server_state(problem.initial.parameters)
-        return cls(ClockState(), problem.initial, server)
+        for part in setup.parts:
+            server |= part.initial_server_state(setup.initial.parameters)
+        return cls(ClockState(), setup.initial, server)
 
     def downloaded_in(self, round_number: int) -> Weights:
         return self.older.get(round_number, self.weights)
@@ -54,21 +54,21 @@ class State:
         return arrays | history | {"in_flight": self.clock.in_flight, "resting": self.clock.resting}
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, problem: Problem) -> "State":
+    def from_checkpoint(cls, checkpoint: Checkpoint, setup: Setup) -> "State":
         """What the checkpoint's release did not have yet starts as it does in a new run."""
 
         def group(name: str) -> dict[str, Tensor]:
-            return _tensors(checkpoint, name, problem.model)
+            return _tensors(checkpoint, name, setup.model)
 
         def older(started: int) -> Weights:
             tensors = group(f"older/{started}")
             return Weights(tensors.pop("parameters"), Buffers(**tensors))
 
-        server = {**cls.initial(problem).server, **group("server")}
+        server = {**cls.initial(setup).server, **group("server")}
 
         def older_server(started: int) -> dict[str, Tensor]:
             # A checkpoint of an earlier release has only the latest vectors.
-            latest = {name: server[name] for name in problem.runner.summed}
+            latest = {name: server[name] for name in setup.runner.summed}
             return latest | group(f"older_server/{started}")
 
         in_flight = _as_jobs(checkpoint.arrays["in_flight"])
@@ -76,7 +76,7 @@ class State:
         resting = checkpoint.arrays.get("resting", ClockState().resting)
         return cls(
             ClockState(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight, resting),
-            weights_in(checkpoint, problem.model),
+            weights_in(checkpoint, setup.model),
             server,
             group("optimizer"),
             {started: older(started) for started in downloads},

@@ -10,12 +10,12 @@ from mpifed.algorithms.block import Block, ClientState, LocalTraining, Members
 from mpifed.engine.feed import Feed
 from mpifed.engine.store import Store
 from mpifed.experiment.traits import Trait
-from mpifed.parallel.alarm import Alarm
 from mpifed.parallel.placement import place, place_near_home
 from mpifed.parallel.reducer import Reducer
+from mpifed.parallel.stop_broadcast import StopBroadcast
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import USED, durations
 
@@ -23,17 +23,17 @@ _NAP_SECONDS = 0.02
 
 
 class Worker:
-    def __init__(self, problem: Problem, world: World, alarm: Alarm | None = None) -> None:
-        experiment, federation, model = problem.experiment, problem.federation, problem.model
-        alarm = alarm or Alarm(World(), str)
-        self.problem, self.world, self.listen = problem, world, alarm.listen
-        self.reducer = Reducer(world, experiment.run.cuda_aware, alarm.listen)
-        store = Store(federation, model, experiment.data.augmentation, problem.taught_labels, problem.room_for_data)
-        self.feed = Feed(store, federation.train, alarm.check)
-        self.engine, self._room = problem.engine.start(self.feed), problem.memory_bytes - store.device_bytes
-        pull = problem.runner.algorithm.pull
+    def __init__(self, setup: Setup, world: World, stop_broadcast: StopBroadcast | None = None) -> None:
+        experiment, federation, model = setup.experiment, setup.federation, setup.model
+        stop_broadcast = stop_broadcast or StopBroadcast(World(), str)
+        self.setup, self.world, self.listen = setup, world, stop_broadcast.listen
+        self.reducer = Reducer(world, experiment.run.cuda_aware, stop_broadcast.listen)
+        store = Store(federation, model, experiment.data.augmentation, setup.taught_labels, setup.room_for_data)
+        self.feed = Feed(store, federation.train, stop_broadcast.check)
+        self.engine, self._room = setup.engine.start(self.feed), setup.memory_bytes - store.device_bytes
+        pull = setup.runner.algorithm.pull
         self._training = LocalTraining(
-            model, self.engine, self.feed, experiment.local, pull, federation.shares, problem.runner.is_users
+            model, self.engine, self.feed, experiment.local, pull, federation.shares, setup.runner.is_users
         )
 
     def costs(self, jobs: Array) -> Array:
@@ -42,13 +42,13 @@ class Worker:
     def ranks_of(self, jobs: Array) -> Array:
         if self.world.size == 1:
             return np.zeros(len(jobs), np.int64)
-        rule = place_near_home if self.problem.has_client_state else place
-        return rule(jobs["client"], self.costs(jobs), len(self.problem.federation.names), self.world.size)
+        rule = place_near_home if self.setup.has_client_state else place
+        return rule(jobs["client"], self.costs(jobs), len(self.setup.federation.names), self.world.size)
 
     def client_bytes(self, width: int) -> int:
         """What one more client adds to a block, at that batch width."""
-        values = vectors_a_client(self.problem) * self.problem.model.layout.size + width * self.engine.activations
-        return values * self.problem.model.dtype.itemsize
+        values = vectors_a_client(self.setup) * self.setup.model.layout.size + width * self.engine.activations
+        return values * self.setup.model.dtype.itemsize
 
     def block_size(self, width: int) -> int:
         return max(int(min(self.engine.block_size(width), self._room / self.client_bytes(width))), 1)
@@ -70,7 +70,7 @@ class Worker:
 
     def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
         """For `clock.real_time`. A rank's clients work side by side, so it waits for the slowest."""
-        if fraction := self.problem.experiment.clock.real_time:
+        if fraction := self.setup.experiment.clock.real_time:
             until = time.monotonic() + fraction * durations(jobs)[ranks == self.world.rank].max(initial=0)
             while (left := until - time.monotonic()) > 0:
                 self.feed.poll()
@@ -79,7 +79,7 @@ class Worker:
     def _cut(self, jobs: Array) -> Iterator[Array]:
         """Jobs of one batch width and one rate, the longest first."""
         started, widths = jobs["started"].tolist(), self.feed.widths(jobs)
-        rate_of = {number: self.problem.runner.trait(self._training.solver, number) for number in set(started)}
+        rate_of = {number: self.setup.runner.trait(self._training.solver, number) for number in set(started)}
         traits = np.array([[rate_of[number] for number in started], widths])
         order = np.lexsort((-jobs["steps"], *traits))
         breaks = (np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1).tolist()
@@ -88,10 +88,10 @@ class Worker:
             yield from np.array_split(order[first:end], blocks) if blocks > 1 else [order[first:end]]
 
 
-def vectors_a_client(problem: Problem) -> int:
+def vectors_a_client(setup: Setup) -> int:
     """Of the model's size, while it trains: the model, its gradient, the solver's own, and what the parts add."""
-    local = problem.experiment.local
+    local = setup.experiment.local
     solver = 0 if local.is_plain and not local.mu else 5 if local.kind == "adamw" else 2
-    parts = sum(3 * len(part.client_state) + 2 * len(part.summed) for part in problem.parts)
-    upload_sections = problem.experiment.sections_with(Trait.CHANGES_UPLOADS)
-    return 2 + solver + parts + 3 * problem.runner.personalizes + 3 * len(upload_sections)
+    parts = sum(3 * len(part.client_state) + 2 * len(part.summed) for part in setup.parts)
+    upload_sections = setup.experiment.sections_with(Trait.CHANGES_UPLOADS)
+    return 2 + solver + parts + 3 * setup.runner.personalizes + 3 * len(upload_sections)

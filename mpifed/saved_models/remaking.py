@@ -20,9 +20,9 @@ from mpifed.quiet import silenced
 from mpifed.randomness import Purpose, derive
 from mpifed.resuming.fingerprints import take_fingerprints
 from mpifed.resuming.previous_run import with_previous_engine
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.assembly import set_up
 from mpifed.rounds.reproducibility import reproducibly
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.storage.checkpoint import Checkpoint
@@ -34,33 +34,33 @@ _OF_THE_MODEL = ("the model's layout", "the model's frozen part")
 
 
 def frozen_part(checkpoint: Checkpoint, keys: Sequence[str]) -> dict[str, Tensor]:
-    with _set_up_again(checkpoint, "The frozen weights that the factory drew", _OF_THE_MODEL) as problem:
-        constants = problem.model.tensors(problem.initial, Role.CONSTANT)
+    with _set_up_again(checkpoint, "The frozen weights that the factory drew", _OF_THE_MODEL) as setup:
+        constants = setup.model.tensors(setup.initial, Role.CONSTANT)
         return {key: constants[key].cpu() for key in keys}
 
 
 @torch.no_grad()
 def personal_model(checkpoint: Checkpoint, client: int) -> dict[str, Tensor]:
     """The model that the client was last scored with."""
-    with _set_up_again(checkpoint, "Personal models", (*_OF_THE_MODEL, "the data", "the data's split")) as problem:
-        problem = _as_it_ran(problem, checkpoint)
-        state = State.from_checkpoint(checkpoint, problem)
+    with _set_up_again(checkpoint, "Personal models", (*_OF_THE_MODEL, "the data", "the data's split")) as setup:
+        setup = _as_it_ran(setup, checkpoint)
+        state = State.from_checkpoint(checkpoint, setup)
         clients = np.array([client])
         kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(clients)}
         weights = state.weights
-        if problem.federation.train.sizes[client] and (kept or problem.runner.adapts):
-            jobs = problem.schedule.workload.assign(checkpoint.round + 1, clients)
+        if setup.federation.train.sizes[client] and (kept or setup.runner.adapts):
+            jobs = setup.schedule.workload.assign(checkpoint.round + 1, clients)
             jobs["key"] = derive(jobs["key"], Purpose.PERSONAL)
             jobs["steps"] = np.maximum(jobs["steps"], 1)
-            found = normalizers(problem.experiment, problem.runner.algorithm, jobs)
-            blocks = Worker(problem, World()).blocks(state, jobs, found, np.arange(1), lambda _: kept)
-            ((block, models),) = problem.runner.personalize(blocks)
+            found = normalizers(setup.experiment, setup.runner.algorithm, jobs)
+            blocks = Worker(setup, World()).blocks(state, jobs, found, np.arange(1), lambda _: kept)
+            ((block, models),) = setup.runner.personalize(blocks)
             weights = Weights(models[0].clone(), block.personal_buffers().row(0))
-        return {key: tensor.cpu().clone() for key, tensor in problem.model.tensors(weights, Role.SHARED).items()}
+        return {key: tensor.cpu().clone() for key, tensor in setup.model.tensors(weights, Role.SHARED).items()}
 
 
 @contextmanager
-def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]) -> Iterator[Problem]:
+def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]) -> Iterator[Setup]:
     draft = Draft()
     draft.apply(with_defaults(json.loads(checkpoint.attributes["config"])), Path.cwd())
     draft.apply({"run": {"device": "auto", "cuda_aware": False}}, Path.cwd())
@@ -68,21 +68,21 @@ def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]
     with reproducibly(experiment, World()):
         try:
             with silenced():
-                problem = set_up(experiment, World(), own=checkpoint)
+                setup = set_up(experiment, World(), own=checkpoint)
         except BadInput as error:
             raise BadInput(f"{subject} are not in the checkpoint, and must be made again. {error}") from error
         stored = json.loads(checkpoint.attributes["fingerprints"])
-        now = take_fingerprints(problem).inputs
+        now = take_fingerprints(setup).inputs
         for name in unchanged:
             if stored.get(name, now[name]) != now[name]:
                 raise BadInput(f"Since {checkpoint.path} was written, {name} has changed. Restore it.")
-        yield problem
+        yield setup
 
 
-def _as_it_ran(problem: Problem, checkpoint: Checkpoint) -> Problem:
+def _as_it_ran(setup: Setup, checkpoint: Checkpoint) -> Setup:
     """With the run's engine. Other code would make other models than the run has scored."""
     header = read_columns(checkpoint.path.with_name(TRACE), {})[0]
-    now = take_fingerprints(problem).code
+    now = take_fingerprints(setup).code
     if edited := changed(header.launches[-1].get("code", now), dict(now)):
         raise BadInput(f"Your code has changed since the run, in {abridged(edited, 5)}. Restore it.")
-    return with_previous_engine(problem, header)
+    return with_previous_engine(setup, header)

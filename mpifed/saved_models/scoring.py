@@ -16,8 +16,8 @@ from mpifed.data.corpus import Corpus, Learned
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, Diverged, MissingColumns, abridged, blamed_on
 from mpifed.evaluation.evaluator import Evaluator
-from mpifed.evaluation.global_model import GlobalModel
-from mpifed.evaluation.measure import Scores
+from mpifed.evaluation.global_model import GlobalModelScorer
+from mpifed.evaluation.scorer import Scores
 from mpifed.experiment.data import Tabular
 from mpifed.experiment.loading import Draft, parse_overrides
 from mpifed.experiment.schema import Experiment
@@ -31,10 +31,10 @@ from mpifed.quiet import silenced
 from mpifed.ragged import Groups
 from mpifed.resuming.fingerprints import code_digests, take_fingerprints
 from mpifed.resuming.previous_run import with_previous_engine
+from mpifed.rounds.assembly import assemble, set_up
 from mpifed.rounds.client_states import ClientStates
-from mpifed.rounds.problem import Problem
 from mpifed.rounds.reproducibility import reproducibly
-from mpifed.rounds.setting_up import assemble, set_up
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import shared_corpus
 from mpifed.rounds.state import State, weights_in
 from mpifed.rounds.worker import Worker
@@ -144,17 +144,17 @@ def _converted(settings: dict[str, Any], learned: Learned) -> Corpus:
 
 
 def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:
-    problem = set_up(experiment, World(), own=checkpoint)
-    worker, holders = _worker(problem, checkpoint, "the data's split"), checkpoint.holders[:, 0]
+    setup = set_up(experiment, World(), own=checkpoint)
+    worker, holders = _worker(setup, checkpoint, "the data's split"), checkpoint.holders[:, 0]
     state, clients = (
-        State.from_checkpoint(checkpoint, problem),
-        ClientStates(World(), len(problem.federation.names), True),
+        State.from_checkpoint(checkpoint, setup),
+        ClientStates(World(), len(setup.federation.names), True),
     )
     # The clients' and the server's state are those of the last round alone.
-    if not is_latest and (problem.runner.client_state or problem.runner.summed):
-        GlobalModel(worker).fill(scores := Scores(), state)
+    if not is_latest and (setup.runner.client_state or setup.runner.summed):
+        GlobalModelScorer(worker).fill(scores := Scores(), state)
         return scores
-    if problem.runner.personalizes or problem.model.personal:
+    if setup.runner.personalizes or setup.model.personal:
         checkpoint.check_parts_of(holders)
         clients.restore(holders, checkpoint.client_state(holders))
     return Evaluator(worker, clients).evaluate(state)
@@ -190,23 +190,23 @@ def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkp
     plain = Experiment(seed=experiment.seed, data=experiment.data, model=experiment.model, run=experiment.run)
     plain = plain.model_copy(update={"run": plain.run.model_copy(update={"keep_best": False})})
     device = choose_device(experiment.run.device, 0, *visible_accelerators())
-    problem = assemble(plain, federation, Devices.read(plain, 1), device, World())
+    setup = assemble(plain, federation, Devices.read(plain, 1), device, World())
     with blamed_on(f"The saved model does not fit samples of shape {corpus.x.shape[1:]}", "Give data like the run's."):
-        weights = weights_in(checkpoint, problem.model)
-    state = State.initial(problem)
+        weights = weights_in(checkpoint, setup.model)
+    state = State.initial(setup)
     state = replace(state, weights=weights, clock=replace(state.clock, round=checkpoint.round))
-    GlobalModel(_worker(problem, checkpoint)).fill(scores := Scores(), state)
+    GlobalModelScorer(_worker(setup, checkpoint)).fill(scores := Scores(), state)
     return scores
 
 
-def _worker(problem: Problem, checkpoint: Checkpoint, *fingerprints: str) -> Worker:
-    stored, now = json.loads(checkpoint.attributes["fingerprints"]), take_fingerprints(problem).inputs
+def _worker(setup: Setup, checkpoint: Checkpoint, *fingerprints: str) -> Worker:
+    stored, now = json.loads(checkpoint.attributes["fingerprints"]), take_fingerprints(setup).inputs
     for name in (*fingerprints, "the model's layout", "the model's frozen part"):
         if stored.get(name, now[name]) != now[name]:
             raise BadInput(f"Since {checkpoint.path} was written, {name} has changed. Restore it.")
     if (trace := checkpoint.path.with_name(TRACE)).exists():
-        problem = with_previous_engine(problem, read_columns(trace, {})[0])
-    return Worker(problem, World())
+        setup = with_previous_engine(setup, read_columns(trace, {})[0])
+    return Worker(setup, World())
 
 
 def _worded(shape: list[Any]) -> str:

@@ -15,7 +15,7 @@ from mpifed.schedule.jobs import RoundPlan
 
 
 @dataclass(frozen=True)
-class Opening:
+class RoundContext:
     """What is known of a round before it is trained."""
 
     plan: RoundPlan
@@ -57,14 +57,14 @@ class Aggregator(Part):
     def weigh(self, plan: RoundPlan) -> Weighting:
         return self.weigher.weigh(plan, self.weigher.selector.shares(plan.used))
 
-    def begin(self, opening: Opening) -> Aggregation:
-        return _WeightedSum(opening)
+    def begin(self, context: RoundContext) -> Aggregation:
+        return _WeightedSum(context)
 
 
 class _WeightedSum:
-    def __init__(self, opening: Opening) -> None:
-        self.weighting, self._dtype = opening.weighting, opening.parameters.dtype
-        self.sums: Sequence[ExactSum] = [opening.exact_sum(len(opening.parameters))]
+    def __init__(self, context: RoundContext) -> None:
+        self.weighting, self._dtype = context.weighting, context.parameters.dtype
+        self.sums: Sequence[ExactSum] = [context.exact_sum(len(context.parameters))]
 
     def add(self, places: Array, rows: Tensor) -> Array:
         return self.sums[0].add(rows, self.weighting.coefficients[places])

@@ -19,7 +19,7 @@ from mpifed.cli.main import main
 from mpifed.experiment.loading import read_toml
 from mpifed.parallel.world import World
 from mpifed.randomness import Purpose, derive, generator, shuffles
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 
 FEDAVG = {"algorithm": {"kind": "fedavg"}}
 

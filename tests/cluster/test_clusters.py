@@ -61,7 +61,7 @@ assert os.environ.pop("CUDA_VISIBLE_DEVICES") == ("MIG-a", "MIG-b")[world.rank]
 import mpifed
 from emulated_gpu import emulated_gpu
 from mpifed.launch import execution
-execution.warn_if_short = lambda worker: shares.append(round(worker.problem.memory_bytes / 2**30 / 0.85))
+execution.warn_if_short = lambda worker: shares.append(round(worker.setup.memory_bytes / 2**30 / 0.85))
 shares = []
 for number, uuid in enumerate(["GPU-shared", f"GPU-{world.rank}"]):
     os.environ["EMULATED_UUID"] = uuid

@@ -167,7 +167,7 @@ from mpifed.parallel import world
 world._VALUES_A_MESSAGE = 4
 ranks = world.World.start()
 values = np.arange(11) * (ranks.rank + 1)
-ranks.reduce(values)
+ranks.allreduce(values)
 assert (values == 3 * np.arange(11)).all()
 """
     call(on_ranks(2, sys.executable, "-c", script))

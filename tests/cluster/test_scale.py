@@ -24,7 +24,7 @@ from mpifed.engine.feed import Feed
 from mpifed.parallel.world import World
 from mpifed.planning import forecast
 from mpifed.recording import recorder
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 from mpifed.schedule.availability import Availability
 from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
 from mpifed.schedule.presence import Presence
@@ -78,7 +78,7 @@ def counted(simulation, *given):
     rounds.append({name: count for name, count in calls.items() if name != "Iprobe"})
     return found
 Simulation.advance = counted
-world.World.allgather = lambda self, value: self.share(self.gather(value))
+world.World.allgather = lambda self, value: self.broadcast(self.gather(value))
 for number, settings in enumerate(json.loads(sys.argv[1])):
     mpifed.run(settings, out=f"out{number}")
 print(json.dumps(rounds))

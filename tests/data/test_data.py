@@ -13,7 +13,7 @@ from mpifed.data.partitions import deal
 from mpifed.experiment.data import Dirichlet
 from mpifed.parallel.world import World
 from mpifed.randomness import derive, generator, shuffles
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
 
@@ -123,18 +123,18 @@ def test_a_shuffle_does_not_depend_on_how_many_are_made_with_it():
     assert np.array_equal(shuffles(keys, sizes), apart)
 
 
-def batches_of(problem):
-    jobs = next(planned_rounds(problem.schedule, 1)).used
-    return [batch for (batch,) in Worker(problem, World()).feed.steps(jobs)]
+def batches_of(setup):
+    jobs = next(planned_rounds(setup.schedule, 1)).used
+    return [batch for (batch,) in Worker(setup, World()).feed.steps(jobs)]
 
 
 @pytest.mark.parametrize("window", [2**17, 24])
 def test_an_epoch_is_a_fresh_shuffle_with_a_short_last_batch(monkeypatch, window):
     monkeypatch.setattr("mpifed.engine.feed._SAMPLES_AT_ONCE", window)
-    problem = problem_of(
+    setup = problem_of(
         {"local": {"batch_size": 5}, "work": {"epochs": 2}}, x=np.arange(13), y=np.arange(13) % 2, client=np.zeros(13)
     )
-    seen = [batch.inputs[0, : batch.counts[0], 0].tolist() for batch in batches_of(problem)]
+    seen = [batch.inputs[0, : batch.counts[0], 0].tolist() for batch in batches_of(setup)]
     assert list(map(len, seen)) == [5, 5, 3] * 2
     first, second = np.concatenate(seen).reshape(2, 13).tolist()
     assert sorted(first) == sorted(second) == list(range(13)) and first != second
@@ -143,10 +143,10 @@ def test_an_epoch_is_a_fresh_shuffle_with_a_short_last_batch(monkeypatch, window
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 def test_augmentation_is_a_padded_crop_and_a_flip(mode):
     image = torch.arange(1.0, 201).view(2, 10, 10)
-    problem = problem_of(
+    setup = problem_of(
         {"local": {"batch_size": 3000}}, x=image.expand(3000, -1, -1, -1), y=np.arange(3000) % 2, client=np.zeros(3000)
     )
-    store, rows = Worker(problem, World()).feed.store, torch.arange(3000)[None]
+    store, rows = Worker(setup, World()).feed.store, torch.arange(3000)[None]
     store.augments, store.reflects = True, mode == "reflect"
     crops = [
         functional.pad(image, (4,) * 4, mode)[:, top : top + 10, left : left + 10]

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from mpifed import BadInput
 from mpifed.cli.main import main
 from mpifed.parallel.world import World
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 
 LSTM = {"kind": "lstm", "hidden": [4]}

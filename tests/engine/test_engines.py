@@ -20,7 +20,7 @@ from mpifed.models.model import Buffers, Model
 from mpifed.models.tasks import loss_functions
 from mpifed.models.tasks.base import Classification, Task
 from mpifed.parallel.world import World
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.factory import planned_rounds
@@ -235,13 +235,13 @@ def test_a_users_own_forward_method_is_compiled():
 )
 def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     """Tensors on the meta device have no values, and refuse to meet those of the CPU."""
-    problem = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name]), World())
-    model = replace(problem.model, device=torch.device("meta"))
-    chosen = choose_engine(engine, model, problem.federation.input_shape)
-    problem = replace(problem, model=model, initial=model.weights(), engine=chosen)
-    worker, jobs = Worker(problem, World()), next(planned_rounds(problem.schedule, 1)).used
+    setup = set_up(layered(BLOBS, (ALGORITHMS | MODELS)[name]), World())
+    model = replace(setup.model, device=torch.device("meta"))
+    chosen = choose_engine(engine, model, setup.federation.input_shape)
+    setup = replace(setup, model=model, initial=model.weights(), engine=chosen)
+    worker, jobs = Worker(setup, World()), next(planned_rounds(setup.schedule, 1)).used
     worker.feed.store.augments = name == "lenet"
-    blocks = worker.blocks(State.initial(problem), jobs, jobs["steps"], np.arange(len(jobs)), lambda _: {})
+    blocks = worker.blocks(State.initial(setup), jobs, jobs["steps"], np.arange(len(jobs)), lambda _: {})
     with torch.no_grad():
-        done = list(problem.runner.train(blocks))
+        done = list(setup.runner.train(blocks))
     assert done and all(update.delta.is_meta and update.delta.shape == block.start.shape for block, update in done)

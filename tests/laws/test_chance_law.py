@@ -16,7 +16,7 @@ from mpifed import BadInput
 from mpifed.cli.main import main
 from mpifed.experiment.sections import classes_of
 from mpifed.parallel.world import World
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 
 BY_HEART = {
     "rounds": 15,

@@ -20,7 +20,7 @@ from mpifed.cli.main import main
 from mpifed.experiment.loading import read_toml
 from mpifed.parallel.world import World
 from mpifed.randomness import Purpose, derive, shuffles
-from mpifed.rounds.setting_up import set_up
+from mpifed.rounds.assembly import set_up
 
 SHORT = {"rounds": 2, "cohort": {"size": 2}, "work": {"steps": 3}, "run": {"device": "cpu"}}
 
@@ -77,8 +77,8 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
     trace = mpifed.run(experiment := layered(*layers), out="out", on_round=lambda row: held.append(live_bytes()))
     assert main(["export", "out", "--adapter", "second"]) == 0
 
-    problem, is_causal = set_up(experiment, World()), job is shakespeare
-    federation, tokenizer = problem.federation, transformers.AutoTokenizer.from_pretrained(experiment.model.name)
+    setup, is_causal = set_up(experiment, World()), job is shakespeare
+    federation, tokenizer = setup.federation, transformers.AutoTokenizer.from_pretrained(experiment.model.name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForSequenceClassification
 

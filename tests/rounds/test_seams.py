@@ -46,7 +46,7 @@ class Halving(Stage):
 
 @pytest.fixture
 def with_stage(monkeypatch):
-    return lambda: monkeypatch.setattr("mpifed.rounds.setting_up.make_pipeline", lambda *_: Pipeline([Halving()]))
+    return lambda: monkeypatch.setattr("mpifed.rounds.assembly.make_pipeline", lambda *_: Pipeline([Halving()]))
 
 
 def test_a_stage(run, with_stage):

@@ -20,7 +20,7 @@ from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, generator
 from mpifed.schedule.jobs import RoundPlan
 from mpifed.storage.columns import Column
-from mpifed.uploads.aggregator import Aggregation, Aggregator, Opening
+from mpifed.uploads.aggregator import Aggregation, Aggregator, RoundContext
 from mpifed.uploads.privacy.budget import Budget, Noise
 
 _NOISE, _NEXT_CLIP_NORM, _USED_CLIP_NORM = "privacy.noise", "privacy.next_clip_norm", "privacy.clip_norm"
@@ -65,16 +65,16 @@ class PrivateMean(Aggregator):
         scales = self.tau_eff / divisors(self.experiment, usual.cohort.normalizers)
         return replace(usual, coefficients=draws * usual.factors * scales / self.divisor)
 
-    def begin(self, opening: Opening) -> Aggregation:
-        return _NoisySum(self, opening)
+    def begin(self, context: RoundContext) -> Aggregation:
+        return _NoisySum(self, context)
 
 
 class _NoisySum:
-    def __init__(self, mean: PrivateMean, opening: Opening) -> None:
-        self._mean, self._opening, self._clip_norm = mean, opening, float(opening.server[_NEXT_CLIP_NORM])
-        self._scales = mean.tau_eff / divisors(mean.experiment, opening.weighting.cohort.normalizers)
-        self.weighting = opening.weighting
-        self.sums: Sequence[ExactSum] = [opening.exact_sum(len(opening.parameters)), opening.exact_sum(1)]
+    def __init__(self, mean: PrivateMean, context: RoundContext) -> None:
+        self._mean, self._context, self._clip_norm = mean, context, float(context.server[_NEXT_CLIP_NORM])
+        self._scales = mean.tau_eff / divisors(mean.experiment, context.weighting.cohort.normalizers)
+        self.weighting = context.weighting
+        self.sums: Sequence[ExactSum] = [context.exact_sum(len(context.parameters)), context.exact_sum(1)]
 
     def add(self, places: Array, rows: Tensor) -> Array:
         # torch's sum depends on its threads, and this norm reaches the model.
@@ -89,7 +89,7 @@ class _NoisySum:
 
     def result(self, reducer: Reducer, server: dict[str, Tensor]) -> Tensor:
         """An empty round gets its noise too, or the model would show that it was empty."""
-        mean, number, like = self._mean, self._opening.plan.end.round, self._opening.parameters
+        mean, number, like = self._mean, self._context.plan.end.round, self._context.parameters
         (multiplier, correlation), update = mean.noise(server), self.sums[_UPDATE].value()
         server[_USED_CLIP_NORM] = server[_NEXT_CLIP_NORM]
         if quantile := mean.settings.clip_quantile:

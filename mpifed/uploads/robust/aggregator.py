@@ -16,7 +16,7 @@ from mpifed.parallel.world import World
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.jobs import RoundPlan
-from mpifed.uploads.aggregator import Aggregation, Aggregator, Opening
+from mpifed.uploads.aggregator import Aggregation, Aggregator, RoundContext
 from mpifed.uploads.robust.rules import make_rule
 from mpifed.uploads.robust.updates import Updates
 
@@ -38,17 +38,17 @@ class RobustAggregator(Aggregator):
     def weigh(self, plan: RoundPlan) -> Weighting:
         return self.weigher.weigh(plan, np.ones(len(plan.used)))
 
-    def begin(self, opening: Opening) -> Aggregation:
-        return _Collection(self, opening)
+    def begin(self, context: RoundContext) -> Aggregation:
+        return _Collection(self, context)
 
 
 class _Collection:
     sums: Sequence[ExactSum] = ()
 
-    def __init__(self, aggregator: RobustAggregator, opening: Opening) -> None:
-        self._aggregator, self._opening, self._slices = aggregator, opening, aggregator.slices
-        self._divisors = divisors(aggregator.experiment, opening.weighting.cohort.normalizers)
-        self.weighting = opening.weighting
+    def __init__(self, aggregator: RobustAggregator, context: RoundContext) -> None:
+        self._aggregator, self._context, self._slices = aggregator, context, aggregator.slices
+        self._divisors = divisors(aggregator.experiment, context.weighting.cohort.normalizers)
+        self.weighting = context.weighting
         self._parcels: list[tuple[Array, list[Array]]] = []
 
     def add(self, places: Array, rows: Tensor) -> Array:
@@ -61,7 +61,7 @@ class _Collection:
         return np.where(np.isfinite(norms), norms, np.nan)
 
     def result(self, reducer: Reducer, server: dict[str, Tensor]) -> Tensor | None:
-        weighting, number, count = self.weighting, self._opening.plan.end.round, len(self._divisors)
+        weighting, number, count = self.weighting, self._context.plan.end.round, len(self._divisors)
         if not count:
             return None
         previous = server[_PREVIOUS].cpu().numpy()
@@ -74,7 +74,7 @@ class _Collection:
                 f"In round {number}, more updates were beyond all use than the rule withstands. "
                 "Lower local.lr, or raise aggregator.tolerate."
             )
-        server[_PREVIOUS] = torch.from_numpy(found).to(self._opening.parameters)
+        server[_PREVIOUS] = torch.from_numpy(found).to(self._context.parameters)
         tau_eff = float((weighting.coefficients * self._divisors).sum() / weighting.factors.mean())
         if updates.last_weights is not None and self._aggregator.experiment.aggregator.kind != "python":
             self.weighting = replace(weighting, coefficients=weighting.coefficients * count * updates.last_weights)

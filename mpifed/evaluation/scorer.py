@@ -18,12 +18,12 @@ class Scores:
     """For /clients."""
 
 
-class Measure:
+class Scorer:
     columns: Mapping[str, Column] = MappingProxyType({})
     """Of /rounds, beyond those that every trace has."""
 
     def __init__(self, worker: Worker) -> None:
-        self.worker, self.problem = worker, worker.problem
+        self.worker, self.setup = worker, worker.setup
 
     def fill(self, scores: Scores, state: State) -> None:
         """On all ranks together."""

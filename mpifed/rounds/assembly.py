@@ -1,4 +1,4 @@
-"""From an experiment to a `Problem`, with its data, model, algorithm and schedule checked against each other."""
+"""From an experiment to a `Setup`, with its data, model, algorithm and schedule checked against each other."""
 
 import hashlib
 import logging
@@ -23,7 +23,7 @@ from mpifed.models.warm_start.federation import federation_for
 from mpifed.parallel.devices import choose_device, usable_bytes, visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import Loading, shared_corpus
 from mpifed.schedule.factory import Devices, Schedule, make_schedule, planned_rounds
 from mpifed.schedule.work import Costs
@@ -46,7 +46,7 @@ def set_up(
     loading: Loading = nullcontext,
     entries: dict[str, Path] | None = None,
     own: Checkpoint | None = None,
-) -> Problem:
+) -> Setup:
     """Every refusal that needs the data or the model happens here, on all ranks together.
 
     The samples are encoded as in the run's `own` checkpoint, if it is given.
@@ -66,15 +66,15 @@ def set_up(
 
     standardization, devices = world.on_root(read_once)
     with world.together():
-        problem = assemble(experiment, replace(federation, standardization=standardization), devices, chosen, world)
+        setup = assemble(experiment, replace(federation, standardization=standardization), devices, chosen, world)
     if world.size > 1:
-        _check_ranks_agree(problem, world)
-    return problem
+        _check_ranks_agree(setup, world)
+    return setup
 
 
 def assemble(
     experiment: Experiment, federation: Federation, devices: Devices, device: torch.device, world: World
-) -> Problem:
+) -> Setup:
     runner = make_runner(experiment.algorithm, experiment.seed)
     _check_algorithm(experiment, runner, federation)
     _check_stop(experiment, federation)
@@ -92,9 +92,7 @@ def assemble(
     _rehearse(experiment, schedule, aggregator)
     memory = math.inf if device.type == "cpu" else usable_bytes(device, world.local_size, world.gpu_sharers)
     memory = (experiment.run.memory_gib or 0) * 2**30 or memory
-    return Problem(
-        experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator, memory
-    )
+    return Setup(experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator, memory)
 
 
 def _rehearse(experiment: Experiment, schedule: Schedule, aggregator: Aggregator) -> None:
@@ -161,12 +159,12 @@ def _note_gaps(experiment: Experiment, federation: Federation) -> None:
         log.info(f"{empty:,} clients have no training samples, and are never asked to train.")
 
 
-def _check_ranks_agree(problem: Problem, world: World) -> None:
+def _check_ranks_agree(setup: Setup, world: World) -> None:
     start = hashlib.sha256()
     for role in Role:
-        for tensor in problem.model.tensors(problem.initial, role).values():
+        for tensor in setup.model.tensors(setup.initial, role).values():
             start.update(tensor.cpu().contiguous().numpy().data)
-    found = world.allgather((problem.federation.corpus.digest, start.hexdigest()))
+    found = world.allgather((setup.federation.corpus.digest, start.hexdigest()))
     if len({data for data, _ in found}) > 1:
         raise BadInput("The nodes hold different data. Give them the same files, or one shared MPIFED_CACHE.")
     if len({model for _, model in found}) > 1:

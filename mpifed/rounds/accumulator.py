@@ -16,10 +16,10 @@ from mpifed.parallel.exact_sum import ExactSum, add_truncated
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
 from mpifed.rounds.buffers import BufferMerge
-from mpifed.rounds.problem import Problem
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import ClockState, RoundPlan
-from mpifed.uploads.aggregator import Opening
+from mpifed.uploads.aggregator import RoundContext
 
 
 @dataclass(frozen=True)
@@ -45,25 +45,23 @@ class Totals:
     finished: FinishedRound
 
 
-class Pool:
-    def __init__(self, problem: Problem, state: State, plan: RoundPlan, weighting: Weighting) -> None:
+class Accumulator:
+    def __init__(self, setup: Setup, state: State, plan: RoundPlan, weighting: Weighting) -> None:
         weights, updates = state.weights, len(plan.used)
         self._state, self._plan, self._weights = state, plan, weighting.cohort.weights
-        opening = Opening(
+        context = RoundContext(
             plan,
             weighting,
-            weights.parameters[: problem.shared_size],
+            weights.parameters[: setup.shared_size],
             state.server,
-            problem.engine.adder or add_truncated,
+            setup.engine.adder or add_truncated,
         )
-        self._aggregation = problem.aggregator.begin(opening)
-        merges_buffers = problem.model.has_buffers and problem.aggregator.merges_buffers and updates
+        self._aggregation = setup.aggregator.begin(context)
+        merges_buffers = setup.model.has_buffers and setup.aggregator.merges_buffers and updates
         self._buffers = BufferMerge(weights.buffers, updates) if merges_buffers else None
-        self._sums = {
-            name: opening.exact_sum(len(state.server[name])) for part in problem.parts for name in part.summed
-        }
+        self._sums = {name: context.exact_sum(len(state.server[name])) for part in setup.parts for name in part.summed}
         self._losses, self._norms = np.zeros(updates), np.zeros(updates)
-        self._records = {name: np.zeros(updates) for name in problem.runner.algorithm.records}
+        self._records = {name: np.zeros(updates) for name in setup.runner.algorithm.records}
 
     def add(self, block: Block, update: Update) -> None:
         places = block.members.places

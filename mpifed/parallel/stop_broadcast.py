@@ -11,7 +11,7 @@ _LISTEN_EVERY_SECONDS = 0.05
 _MESSAGE_BYTES = 32
 
 
-class Alarm:
+class StopBroadcast:
     """A reason to stop spreads along a binary tree of the ranks, so that no rank sends more than 3 messages."""
 
     def __init__(self, world: World, reason_here: Callable[[], str]) -> None:

@@ -16,7 +16,7 @@ from mpifed.uploads.stage import Pipeline
 
 
 @dataclass(frozen=True)
-class Problem:
+class Setup:
     experiment: Experiment
     federation: Federation
     taught_labels: Array
