@@ -125,7 +125,7 @@ class Recorder:
             now = time.monotonic()
             self._publish_at = now + max(_PUBLICATION_SPACING * (now - started), _SHORTEST_SPACING_SECONDS)
         elif batch.rows:
-            unpublished.keep(self._folder, rows)
+            unpublished.save_rows(self._folder, rows)
 
     def _declare(self, tables: Tables, first_round: Mapping[str, Array]) -> None:
         experiment, federation = self._setup.experiment, self._setup.federation

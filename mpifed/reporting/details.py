@@ -16,7 +16,7 @@ from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.runs import Run
 from mpifed.reporting.style import COLOURS, Exhibit, add_legend, as_text, line_style, panels
 from mpifed.storage.header import header_of
-from mpifed.storage.reading import columns_of, in_stretches, read_columns, read_with
+from mpifed.storage.reading import columns_in_chunks, columns_of, read_columns, read_from_trace
 
 _MOST_RUNS, _MOST_BARS, _MOST_COLUMNS, _TIMELINE_ROUNDS = 6, 20, 100, 3
 _ACTIVITIES = {"computing": COLOURS[0], "sending": COLOURS[3], "idle": "#DDDDDD", "late or dropped": COLOURS[6]}
@@ -47,7 +47,7 @@ def _first_updates(file: h5py.File) -> dict[str, Array]:
 def _seconds_by_rank(file: h5py.File) -> dict[str, Array]:
     ranks = max(launch["ranks"] for launch in header_of(file).launches)
     sums = {f"{phase}_seconds": np.zeros(ranks) for phase in (*_PHASES, "total")}
-    for timings in in_stretches(file["timings"], ["rank", *sums]):
+    for timings in columns_in_chunks(file["timings"], ["rank", *sums]):
         for name, seconds in sums.items():
             np.add.at(seconds, timings["rank"], timings[name])
     return sums
@@ -85,7 +85,7 @@ def _timeline(runs: Runs) -> Iterator[Exhibit]:
         return
     figure, axes = panels(list(runs), across=2, height=3)
     for panel, run in zip(axes, runs.values(), strict=True):
-        updates = read_with(run.path, _first_updates)
+        updates = read_from_trace(run.path, _first_updates)
         clients = np.unique(updates["client"])
         clients = clients[_evenly(len(clients), _MOST_BARS)]
         shown = np.isin(updates["client"], clients)
@@ -168,7 +168,7 @@ def _accuracies(runs: Runs) -> Iterator[Exhibit]:
 
 
 def _real_time(runs: Runs) -> Iterator[Exhibit]:
-    tables = {name: read_with(run.path, _seconds_by_rank) for name, run in runs.items()}
+    tables = {name: read_from_trace(run.path, _seconds_by_rank) for name, run in runs.items()}
     if not (tables := {name: table for name, table in tables.items() if table["total_seconds"].any()}):
         return
     figure, axes = panels(list(tables), across=3, height=2.1)

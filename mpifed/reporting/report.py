@@ -12,7 +12,7 @@ from mpifed.reporting.runs import Series, load_series
 from mpifed.reporting.table import Table
 from mpifed.reporting.table_files import FORMATS
 from mpifed.storage.protection import inputs_of, refuse_to_replace
-from mpifed.storage.reading import warn_of
+from mpifed.storage.reading import warn_of_left_out
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def compared(request: Request) -> tuple[Table, list[str]]:
         )
     series, faults = load_series(request.folders)
     _refuse_to_replace_inputs(request, series)
-    warn_of(faults)
+    warn_of_left_out(faults)
     return Table(Comparison(series, request.target, request.tuned)), faults
 
 

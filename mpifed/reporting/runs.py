@@ -14,7 +14,7 @@ from mpifed.experiment.keys import differing_keys
 from mpifed.experiment.scores import cross_entropy_column, has_imagined_epsilon, perplexity
 from mpifed.ragged import Array
 from mpifed.storage.header import Header, header_of
-from mpifed.storage.reading import columns_of, in_stretches, read_each, read_with
+from mpifed.storage.reading import columns_in_chunks, columns_of, read_each, read_from_trace
 from mpifed.storage.variants import Origin, comparable_settings, variants
 
 _UPDATE_COLUMNS = ("round", "client", "normalizer", "coefficient", "bytes_up", "bytes_down", "joules")
@@ -77,7 +77,7 @@ def load_series(places: Sequence[Path]) -> tuple[list[Series], list[str]]:
 
 
 def _load(path: Path) -> Run:
-    return read_with(path, lambda file: _summed_up(path, file))
+    return read_from_trace(path, lambda file: _summed_up(path, file))
 
 
 def _summed_up(path: Path, file: h5py.File) -> Run:
@@ -88,7 +88,7 @@ def _summed_up(path: Path, file: h5py.File) -> Run:
     )
     totals = {name: np.zeros(len(rounds["round"])) for name in ("bytes_up", "bytes_down", "joules")}
     intended, influence = clients.pop("weight"), np.zeros(file["clients/weight"].shape)
-    for updates in in_stretches(file["updates"], _UPDATE_COLUMNS):
+    for updates in columns_in_chunks(file["updates"], _UPDATE_COLUMNS):
         np.add.at(influence, updates["client"], updates["coefficient"] * updates["normalizer"])
         for name, total in totals.items():
             np.add.at(total, updates["round"], np.asarray(updates.get(name, np.nan), np.float64))

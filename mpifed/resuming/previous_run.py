@@ -22,7 +22,7 @@ from mpifed.quiet import silenced
 from mpifed.resuming.fingerprints import CODE, Fingerprints
 from mpifed.rounds.setup import Setup
 from mpifed.storage import unpublished
-from mpifed.storage.checkpoint import Checkpoint, damage_among, latest_checkpoint
+from mpifed.storage.checkpoint import Checkpoint, describe_damage, latest_checkpoint
 from mpifed.storage.folder import TRACE
 from mpifed.storage.header import Header, verified_header
 
@@ -65,10 +65,10 @@ def find_previous_run(
         if not (parts := checkpoint.files_of(checkpoint.holders[:, 0]) if "parts" in checkpoint.attributes else []):
             break
         with world.together():
-            suspects = [part for part in parts[world.rank :: world.size] if damage_among([part])]
+            suspects = [part for part in parts[world.rank :: world.size] if describe_damage([part])]
         # Rank 0 has the last word, since another's node may just lack the folder.
         suspects = [part for some in world.gather(suspects) for part in some]
-        if not (damage := world.on_root(partial(damage_among, suspects))):
+        if not (damage := world.on_root(partial(describe_damage, suspects))):
             break
         damaged[checkpoint.path] = damage
     if earlier and earlier.changed_code and not accept_changes:
@@ -99,7 +99,7 @@ def _found(
             raise BadInput(f"{folder} holds a trace but no checkpoint, so it cannot resume. {_cure()}")
         return None
     _check_settings(folder, json.loads(checkpoint.attributes["config"]), experiment)
-    if header is None or unpublished.reach(folder, header.last_round) < checkpoint.round:
+    if header is None or unpublished.last_saved_round(folder, header.last_round) < checkpoint.round:
         raise BadInput(
             f"{folder} lacks the trace up to its checkpoint of round {checkpoint.round}. Restore {TRACE}. {_cure()}"
         )

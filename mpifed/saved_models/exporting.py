@@ -67,7 +67,7 @@ def saved_state(checkpoint: Checkpoint, client: str | None = None) -> dict[str, 
     """The state dict, with those frozen parameters that the user could not build again."""
     state = _trained_state(checkpoint, client)
     if lacking := [key for key in _facts(checkpoint).get("drawn", ()) if key not in state]:
-        from mpifed.saved_models.remaking import frozen_part
+        from mpifed.saved_models.rebuilding import frozen_part
 
         state.update(frozen_part(checkpoint, lacking))
     return state
@@ -112,7 +112,7 @@ def _trained_state(checkpoint: Checkpoint, client: str | None) -> dict[str, Any]
     whole_model = "personal" if kind in ("ditto", "local") else facts.get("personal_state")
     adapts = kind == "python" and not whole_model and facts.get("adapts", True)
     if adapts or config["algorithm"].get("finetune_steps"):
-        from mpifed.saved_models.remaking import personal_model
+        from mpifed.saved_models.rebuilding import personal_model
 
         state.update(personal_model(checkpoint, number))
     else:

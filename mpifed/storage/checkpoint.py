@@ -71,7 +71,7 @@ class Checkpoint:
                         yield StateRows(current, held[wanted], piece["values"][()][wanted])
 
     def check_parts_of(self, clients: Array) -> None:
-        if "parts" in self.attributes and (damage := damage_among(self.files_of(clients))):
+        if "parts" in self.attributes and (damage := describe_damage(self.files_of(clients))):
             raise BadInput(damage)
 
     def files_of(self, clients: Array) -> list[Path]:
@@ -103,7 +103,7 @@ def write_checkpoint(
         os.fsync(stream.fileno())
 
 
-def damage_among(parts: Iterable[Path]) -> str:
+def describe_damage(parts: Iterable[Path]) -> str:
     """A message about the first that is missing or damaged, or nothing."""
     faulty = next((part for part in parts if not (part.is_file() and _is_intact(part))), None)
     return f"{faulty}, which holds clients' state, is missing or damaged. {_cure()}" if faulty else ""

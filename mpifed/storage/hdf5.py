@@ -37,7 +37,7 @@ def retried(read: Callable[P, T]) -> Callable[P, T]:
     return patiently
 
 
-def stretches(dataset: h5py.Dataset) -> Iterator[slice]:
+def row_chunks(dataset: h5py.Dataset) -> Iterator[slice]:
     """Of its rows, each a few megabytes."""
     rows = max(2**19 // max(sum(dataset.shape[1:]), 1), 1)
     return (slice(first, min(first + rows, len(dataset))) for first in range(0, len(dataset), rows))

@@ -38,6 +38,6 @@ def verified_header(path: Path) -> Header:
     with hdf5.reading(path, "trace", f"Restore it from a backup, or start again with {option('--overwrite')}.") as file:
         for table in TABLES:
             for dataset in file[table].values():
-                for rows in hdf5.stretches(dataset):
+                for rows in hdf5.row_chunks(dataset):
                     dataset[rows]
         return header_of(file)

@@ -48,8 +48,8 @@ def read_runs(folder: str | os.PathLike[str], table: str = "rounds") -> pd.DataF
     """
     folder = Path(folder)
     check_table(table)
-    runs, faults = read_each([folder], lambda path: read_with(path, partial(_origin_and_table, table)))
-    warn_of(faults)
+    runs, faults = read_each([folder], lambda path: read_from_trace(path, partial(_origin_and_table, table)))
+    warn_of_left_out(faults)
     origins = [origin for origin, _ in runs.values()]
     settings = [flatten(origin.header.config) for origin in origins]
     keys, has_cases = differing_keys(settings), any(origin.header.case for origin in origins)
@@ -109,7 +109,7 @@ def read_each(places: Sequence[Path], read: Callable[[Path], T]) -> tuple[dict[P
     return found, faults
 
 
-def warn_of(faults: Iterable[str]) -> None:
+def warn_of_left_out(faults: Iterable[str]) -> None:
     for fault in faults:
         log.warning(f"Left out: {fault}")
 
@@ -125,11 +125,11 @@ def read_columns(
             table: _labelled(header, columns_of(file[table], names, rows)) for table, names in wanted.items()
         }
 
-    return read_with(path, read)
+    return read_from_trace(path, read)
 
 
 @hdf5.retried
-def read_with(path: Path, read: Callable[[h5py.File], T]) -> T:
+def read_from_trace(path: Path, read: Callable[[h5py.File], T]) -> T:
     """`path` is a run's folder or its trace."""
     if existing(path).is_dir():
         if not (path / TRACE).exists():
@@ -151,9 +151,9 @@ def columns_of(group: h5py.Group, names: Iterable[str] | None = None, rows: slic
     return {name: dataset[rows] for name, dataset in datasets.items()}
 
 
-def in_stretches(group: h5py.Group, names: Iterable[str]) -> Iterator[dict[str, Array]]:
+def columns_in_chunks(group: h5py.Group, names: Iterable[str]) -> Iterator[dict[str, Array]]:
     """A table that grows with the rounds, a little at a time."""
-    return (columns_of(group, names, rows) for rows in hdf5.stretches(group["round"]))
+    return (columns_of(group, names, rows) for rows in hdf5.row_chunks(group["round"]))
 
 
 def as_frame(columns: Mapping[str, Array]) -> pd.DataFrame:

@@ -94,7 +94,7 @@ class TraceWriter:
         """With the rows that a killed job had saved beside it."""
         shutil.copyfile(self._folder.path / TRACE, self._working)
         with self.editing() as tables:
-            for rows in unpublished.after(self._folder.path, tables.last_round):
+            for rows in unpublished.rows_after(self._folder.path, tables.last_round):
                 tables.add(rows)
 
     @contextmanager

@@ -15,14 +15,14 @@ Rows = dict[str, dict[str, Array]]
 PATTERN = "rows-*.npz"
 
 
-def keep(folder: RunFolder, rows: Rows) -> None:
+def save_rows(folder: RunFolder, rows: Rows) -> None:
     with (draft := folder.draft()).open("wb") as stream:
         columns = {f"{table}/{name}": values for table in rows for name, values in rows[table].items()}
         np.savez(stream, **cast(dict[str, Any], columns))
     folder.publish(draft, f"{PARTS}/{PATTERN.replace('*', format(rows['rounds']['round'][0], '012'))}")
 
 
-def after(folder: Path, last_round: int) -> Iterator[Rows]:
+def rows_after(folder: Path, last_round: int) -> Iterator[Rows]:
     """As far as they are intact and go on from that round without a gap."""
     for file in sorted((folder / PARTS).glob(PATTERN)):
         rows: Rows = {}
@@ -37,5 +37,5 @@ def after(folder: Path, last_round: int) -> Iterator[Rows]:
             yield rows
 
 
-def reach(folder: Path, last_round: int) -> int:
-    return max((int(rows["rounds"]["round"][-1]) for rows in after(folder, last_round)), default=last_round)
+def last_saved_round(folder: Path, last_round: int) -> int:
+    return max((int(rows["rounds"]["round"][-1]) for rows in rows_after(folder, last_round)), default=last_round)
