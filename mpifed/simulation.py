@@ -53,7 +53,7 @@ class Simulation:
         mine, trouble = np.flatnonzero(trainers == self.world.rank), DeferredFailure()
         for wave in setup.pipeline.waves(plan.used["client"], mine, worker.reducer):
             with trouble.held(), fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
-                worker.feed.poll()
+                worker.loader.poll()
                 blocks = worker.blocks(self.state, plan.used, weighting.cohort.normalizers, wave, clients.borrowed)
                 for block, trained in setup.runner.train(() if trouble.error else blocks):
                     pool.add(block, update := setup.pipeline.client(trained, block))

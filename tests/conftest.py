@@ -1,7 +1,6 @@
 import itertools
 import logging
 import os
-import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -23,14 +22,14 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(pytestconfig):
-    """Empty but for the kernels of earlier test runs, which take long to compile."""
-    kept = pytestconfig.cache.mkdir("kernels")
+    """Give each worker an empty cache, but for the kernels, which take long to compile.
+
+    All workers and all later calls of pytest share those, and mpifed's own lock lets only one of them compile.
+    """
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("MPIFED_CACHE", folder)
-        shutil.copytree(kept, folder, dirs_exist_ok=True)
+        Path(folder, "kernels").symlink_to(pytestconfig.cache.mkdir("kernels"))
         yield Path(folder)
-        for archive in Path(folder).glob("kernels-*.zip"):
-            shutil.copy(archive, kept)
 
 
 @pytest.fixture(autouse=True)

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from mpifed.algorithms.charging import counting_own_gradients
 from mpifed.engine import solvers
-from mpifed.engine.base import Batch, Descent, Engine, aligned, block_copy, empty_block
-from mpifed.engine.feed import Feed
-from mpifed.engine.own_losses import OwnLoss, own_gradient
+from mpifed.engine.algorithm_loss import AlgorithmLoss, algorithm_gradient
+from mpifed.engine.alignment import aligned, block_copy, empty_block
+from mpifed.engine.base import Batch, Descent, Engine
+from mpifed.engine.loader import BatchLoader
 from mpifed.errors import BadInput
 from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers, Model, Weights
@@ -32,7 +33,7 @@ class LocalTraining:
 
     model: Model
     engine: Engine
-    feed: Feed
+    loader: BatchLoader
     solver: Local
     pull: float
     shares: Array
@@ -135,7 +136,7 @@ class Block:
         """Standard normal values shaped like `start`. They are new at each call, and each client's are its own."""
         self._draws += 1
         keys = derive(self._jobs["key"], Purpose.ALGORITHM, self._draws).tolist()
-        return self._training.feed.store.put(
+        return self._training.loader.store.put(
             np.array([generator(key).standard_normal(self.start.shape[1]) for key in keys])
         )
 
@@ -146,12 +147,14 @@ class Block:
             kept = torch.from_numpy(np.stack([self.members.states[row][name] for row in held]))
             kept = kept.to(rows.device, rows.dtype, non_blocking=True)
             # A row broadcasts, as one number does over a whole vector.
-            rows[self._training.feed.store.put(np.array(held))] = kept.view(
+            rows[self._training.loader.store.put(np.array(held))] = kept.view(
                 len(held), *[1] * (rows.ndim - kept.ndim), *kept.shape[1:]
             )
         return rows
 
-    def gradient(self, y: Tensor, batch: Batch, loss: OwnLoss | None = None, only: Tensor | None = None) -> Tensor:
+    def gradient(
+        self, y: Tensor, batch: Batch, loss: AlgorithmLoss | None = None, only: Tensor | None = None
+    ) -> Tensor:
         """The gradient of the batch's mean loss, or of `loss`, clipped and with weight decay as `[local]` says."""
         if y.shape != (len(batch.counts), self.start.shape[1]):
             raise BadInput(
@@ -166,15 +169,15 @@ class Block:
         if loss is None and only is None:
             return training.engine.gradient(y, self.buffers, batch, training.solver)
 
-        def add(rows: Tensor, step: solvers.Step, into: Tensor, scale: float) -> None:
+        def add(rows: Tensor, step: solvers.StepBatches, into: Tensor, scale: float) -> None:
             plain = (
-                own_gradient(training.model, loss, rows, self.buffers, batch, self.gradients_taken)
+                algorithm_gradient(training.model, loss, rows, self.buffers, batch, self.gradients_taken)
                 if loss
                 else training.engine.gradient(rows, self.buffers, batch)
             )
             into.add_(plain if only is None else plain.mul_(only), alpha=scale)
 
-        return solvers.evaluated(solvers.regularized(add, training.solver), y, (batch,))
+        return solvers.compute_gradient(solvers.regularized(add, training.solver), y, (batch,))
 
     def descend(
         self,
@@ -184,7 +187,7 @@ class Block:
         correction: Tensor | None = None,
         direction: Callable[..., Tensor] | None = None,
         batches: int = 1,
-        loss: OwnLoss | None = None,
+        loss: AlgorithmLoss | None = None,
         only: Tensor | None = None,
         steps: int | None = None,
     ) -> Tensor:
@@ -228,10 +231,10 @@ class Block:
                 return rows
             return rows.copy_(torch.where(moves.bool(), rows, held[: len(rows)]))
 
-        def add(rows: Tensor, step: solvers.Step, into: Tensor, scale: float) -> None:
+        def add(rows: Tensor, step: solvers.StepBatches, into: Tensor, scale: float) -> None:
             into.add_(along(put_back(rows), *step), alpha=scale)
 
-        solvers.follow(y, descent, add, training.feed.steps(jobs, losses, batches))
+        solvers.run_solver(y, descent, add, training.loader.steps(jobs, losses, batches))
         return put_back(y)
 
     def mean_losses(self) -> Array:
@@ -241,7 +244,7 @@ class Block:
         return np.asarray(self._losses.cpu().numpy() / self._loss_steps)
 
     def first_batch(self) -> Batch:
-        return self._training.feed.first_batch(self._jobs)
+        return self._training.loader.first_batch(self._jobs)
 
     def personal_buffers(self) -> Buffers:
         """Those that each client keeps for itself, or else a copy of the block's."""
@@ -276,4 +279,4 @@ class Block:
         return mask[:working] if has_rows else mask
 
     def _column(self, values: Array) -> Tensor:
-        return self._training.feed.store.put(values[:, None].astype(float))
+        return self._training.loader.store.put(values[:, None].astype(float))

@@ -5,7 +5,8 @@ from torch import Tensor
 from mpifed.algorithms.averaging import FedAvg, FedNova
 from mpifed.algorithms.base import Algorithm, Cohort, Update
 from mpifed.algorithms.block import Block
-from mpifed.engine.base import Batch, block_copy
+from mpifed.engine.alignment import block_copy
+from mpifed.engine.base import Batch
 from mpifed.experiment import learning
 from mpifed.ragged import Array
 

@@ -11,11 +11,6 @@ from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array
 
-# Matrix products round differently at different alignments, so every row starts at the same one.
-_ROW_ALIGNMENT = 16
-SLACK = 64
-"""Values after a block, so that a kernel can read whole vectors up to its end."""
-
 
 class StepLosses:
     """Where the clients' losses of one step are added. A step may take several gradients, and its first counts."""
@@ -81,19 +76,3 @@ class Engine(Protocol):
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
         """The outputs for the real samples of one client after another."""
-
-
-def empty_block(like: Tensor, size: int | None = None) -> Tensor:
-    size = like.shape[1] if size is None else size
-    pitch = -(-size // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
-    return like.new_empty(len(like) * pitch + SLACK).as_strided((len(like), size), (pitch, 1))
-
-
-def block_copy(rows: Tensor) -> Tensor:
-    return empty_block(rows).copy_(rows)
-
-
-def aligned(rows: Tensor) -> Tensor:
-    if rows.stride(0) % _ROW_ALIGNMENT or rows.stride(1) != 1 or rows.storage_offset() % _ROW_ALIGNMENT:
-        return block_copy(rows)
-    return rows

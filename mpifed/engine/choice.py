@@ -10,7 +10,7 @@ from mpifed.engine.base import Engine
 from mpifed.engine.compiled.engine import CompiledEngine, add_compiled
 from mpifed.engine.compiled.loading import load_kernels
 from mpifed.engine.compiled.translation import translate
-from mpifed.engine.feed import Feed
+from mpifed.engine.loader import BatchLoader
 from mpifed.engine.recognition import recognize
 from mpifed.engine.single import SingleEngine
 from mpifed.engine.stacked.chain import stack
@@ -27,7 +27,7 @@ _MOST_STACKED_VALUES = 150_000
 class EngineChoice:
     name: str
     reason: str
-    start: Callable[[Feed], Engine]
+    start: Callable[[BatchLoader], Engine]
     prepare: Callable[[], object] = lambda: None
     """What may take long, and is better done before the first round."""
     adder: Callable[[Tensor, Tensor, Tensor], None] | None = None

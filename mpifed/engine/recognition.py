@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from mpifed.engine.tracing import Call, Mode, NotAChain, trace, without_side_effects
+from mpifed.engine.tracing import Call, NotAChain, TracingMode, trace, without_side_effects
 from mpifed.models.layout import Slot
 from mpifed.models.model import Model
 from mpifed.models.tasks import loss_functions
 from mpifed.models.tasks.quadratics import Point
 
 Pair = tuple[int, int]
-_TRAINING = Mode(training=True, with_gradients=True)
-_EVALUATION = Mode(training=False, with_gradients=False)
-_MEASURING_GRADIENTS = Mode(training=False, with_gradients=True)
+_TRAINING = TracingMode(training=True, with_gradients=True)
+_EVALUATION = TracingMode(training=False, with_gradients=False)
+_MEASURING_GRADIENTS = TracingMode(training=False, with_gradients=True)
 _MOST_SIZES = 1024
 _LOSSES = (loss_functions.cross_entropy, loss_functions.mse, loss_functions.half_squared_distance)
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -58,7 +58,7 @@ def recognize(model: Model, shape: Sequence[int]) -> list[Call]:
     return _pooling_first([_checked(call) for call in calls])
 
 
-def _layers_in(model: Model, shape: Sequence[int], mode: Mode, sizes: Sequence[int]) -> list[Call]:
+def _layers_in(model: Model, shape: Sequence[int], mode: TracingMode, sizes: Sequence[int]) -> list[Call]:
     """The calls in that mode, which must be the same for a batch of each size."""
     model.module.train(mode.training)
     with without_side_effects(model):
@@ -72,7 +72,7 @@ def _layers_in(model: Model, shape: Sequence[int], mode: Mode, sizes: Sequence[i
     return layers
 
 
-def _thinned(sizes: Sequence[int], mode: Mode) -> list[int]:
+def _thinned(sizes: Sequence[int], mode: TracingMode) -> list[int]:
     """The smallest sizes, and some from there up to the largest. Few runs measure gradients, so that gets fewer."""
     most = 32 if mode == _MEASURING_GRADIENTS else _MOST_SIZES
     rest = sizes[most:]

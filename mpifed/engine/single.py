@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mpifed.engine.base import Batch, Descent
-from mpifed.engine.feed import Feed
-from mpifed.engine.solvers import Step, descend_stepwise, evaluated, regularized
+from mpifed.engine.loader import BatchLoader
+from mpifed.engine.solvers import StepBatches, compute_gradient, descend_stepwise, regularized
 from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers, Model
 from mpifed.randomness import seed_globals, streams_set_aside
@@ -18,15 +18,15 @@ class SingleEngine:
     activations = 0
     """Unknown, and a block of one cannot shrink anyway."""
 
-    def __init__(self, model: Model, feed: Feed) -> None:
-        self._model, self._feed = model, feed
+    def __init__(self, model: Model, loader: BatchLoader) -> None:
+        self._model, self._loader = model, loader
 
     def block_size(self, width: int) -> int:
         return 1
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
         with self._running(buffers, training=True):
-            descend_stepwise(y, descent, self._add_gradient, self._feed)
+            descend_stepwise(y, descent, self._add_gradient, self._loader)
 
     def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
         # cuDNN cannot differentiate a recurrent layer in evaluation mode.
@@ -34,7 +34,7 @@ class SingleEngine:
         torch.backends.cudnn.enabled = cudnn and training
         try:
             with self._running(buffers, training):
-                return evaluated(regularized(self._add_gradient, solver), y, (batch,))
+                return compute_gradient(regularized(self._add_gradient, solver), y, (batch,))
         finally:
             torch.backends.cudnn.enabled = cudnn
 
@@ -50,7 +50,7 @@ class SingleEngine:
         with streams_set_aside(), self._model.updating((buffers if training else buffers.repeated(1)).row(0)):
             yield
 
-    def _add_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float) -> None:
+    def _add_gradient(self, y: Tensor, step: StepBatches, into: Tensor, scale: float) -> None:
         model, batch = self._model, step[0]
         with torch.enable_grad():
             outputs = self._forward(y, batch)

@@ -16,7 +16,7 @@ from mpifed.randomness import Purpose, derive, integers
 CROP_PADDING = 4
 
 
-class Store:
+class SampleStore:
     def __init__(
         self, federation: Federation, model: Model, augment: bool | str, taught_labels: Array, room: float
     ) -> None:

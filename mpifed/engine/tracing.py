@@ -35,12 +35,12 @@ class Call:
     after: tuple[int, ...]
 
 
-class Mode(NamedTuple):
+class TracingMode(NamedTuple):
     training: bool
     with_gradients: bool
 
 
-class Trace(NamedTuple):
+class TracedPass(NamedTuple):
     calls: list[Call]
     asks_for_sizes: bool
     """If it does not, it cannot know how many samples it has."""
@@ -56,7 +56,9 @@ def without_side_effects(model: Model) -> Iterator[None]:
             raise NotAChain("its forward pass keeps state or draws random numbers of its own")
 
 
-def trace(model: Model, shape: Sequence[int], samples: int, mode: Mode, known: Sequence[Call] = ()) -> Trace:
+def trace(
+    model: Model, shape: Sequence[int], samples: int, mode: TracingMode, known: Sequence[Call] = ()
+) -> TracedPass:
     """The calls of one forward pass, if they form a chain that nothing else can affect.
 
     Calls that are `known` from another pass are not computed, so that a large batch takes no longer than a small one.
@@ -71,7 +73,7 @@ def trace(model: Model, shape: Sequence[int], samples: int, mode: Mode, known: S
         raise NotAChain(f"it fails on {samples} samples of zeros ({type(error).__name__})") from None
     if recorder.obstacle or outputs is not recorder.latest:
         raise NotAChain(recorder.obstacle or "its layers do not form one chain")
-    return Trace(recorder.calls, recorder.asks_for_sizes)
+    return TracedPass(recorder.calls, recorder.asks_for_sizes)
 
 
 def _hidden_state(module: nn.Module) -> object:
@@ -84,7 +86,7 @@ def _hidden_state(module: nn.Module) -> object:
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, model: Model, inputs: Tensor, mode: Mode, known: Sequence[Call]) -> None:
+    def __init__(self, model: Model, inputs: Tensor, mode: TracingMode, known: Sequence[Call]) -> None:
         super().__init__()
         self.latest, self.obstacle = inputs, ""
         self.calls: list[Call] = []

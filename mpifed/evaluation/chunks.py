@@ -7,8 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from mpifed import ragged
-from mpifed.engine.base import Batch, aligned, block_copy
-from mpifed.engine.feed import padded_widths
+from mpifed.engine.alignment import aligned, block_copy
+from mpifed.engine.base import Batch
+from mpifed.engine.loader import padded_widths
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array, Groups
 from mpifed.rounds.setup import Setup
@@ -40,7 +41,7 @@ class Chunks:
             alike = np.flatnonzero(widths == width)
             for places in np.array_split(alike, -(-len(alike) // self.worker.block_size(width))):
                 chosen, rows = numbers[places], which[places]
-                batch = self.worker.feed.evaluation_batch(self.rows, self.starts[chosen], self.counts[chosen], width)
+                batch = self.worker.loader.evaluation_batch(self.rows, self.starts[chosen], self.counts[chosen], width)
                 y = aligned(models[rows[0], None]) if len(rows) == 1 else block_copy(models[rows])
                 yield chosen, y, Buffers(buffers.floats[rows], buffers.integers[rows]), batch
 

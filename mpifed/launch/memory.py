@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from mpifed.engine.choice import choose_engine
-from mpifed.engine.feed import padded_widths
+from mpifed.engine.loader import padded_widths
 from mpifed.errors import in_bytes
 from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from mpifed.algorithms.block import Block, ClientState, LocalTraining, Members
-from mpifed.engine.feed import Feed
-from mpifed.engine.store import Store
+from mpifed.engine.loader import BatchLoader
+from mpifed.engine.store import SampleStore
 from mpifed.experiment.traits import Trait
 from mpifed.parallel.placement import place, place_near_home
 from mpifed.parallel.reducer import Reducer
@@ -28,16 +28,16 @@ class Worker:
         stop_broadcast = stop_broadcast or StopBroadcast(World(), str)
         self.setup, self.world, self.listen = setup, world, stop_broadcast.listen
         self.reducer = Reducer(world, experiment.run.cuda_aware, stop_broadcast.listen)
-        store = Store(federation, model, experiment.data.augmentation, setup.taught_labels, setup.room_for_data)
-        self.feed = Feed(store, federation.train, stop_broadcast.check)
-        self.engine, self._room = setup.engine.start(self.feed), setup.memory_bytes - store.device_bytes
+        store = SampleStore(federation, model, experiment.data.augmentation, setup.taught_labels, setup.room_for_data)
+        self.loader = BatchLoader(store, federation.train, stop_broadcast.check)
+        self.engine, self._room = setup.engine.start(self.loader), setup.memory_bytes - store.device_bytes
         pull = setup.runner.algorithm.pull
         self._training = LocalTraining(
-            model, self.engine, self.feed, experiment.local, pull, federation.shares, setup.runner.is_users
+            model, self.engine, self.loader, experiment.local, pull, federation.shares, setup.runner.is_users
         )
 
     def costs(self, jobs: Array) -> Array:
-        return np.asarray(jobs["steps"] * self.feed.widths(jobs) * (jobs["status"] == USED))
+        return np.asarray(jobs["steps"] * self.loader.widths(jobs) * (jobs["status"] == USED))
 
     def ranks_of(self, jobs: Array) -> Array:
         if self.world.size == 1:
@@ -73,12 +73,12 @@ class Worker:
         if fraction := self.setup.experiment.clock.real_time:
             until = time.monotonic() + fraction * durations(jobs)[ranks == self.world.rank].max(initial=0)
             while (left := until - time.monotonic()) > 0:
-                self.feed.poll()
+                self.loader.poll()
                 time.sleep(min(left, _NAP_SECONDS))
 
     def _cut(self, jobs: Array) -> Iterator[Array]:
         """Jobs of one batch width and one rate, the longest first."""
-        started, widths = jobs["started"].tolist(), self.feed.widths(jobs)
+        started, widths = jobs["started"].tolist(), self.loader.widths(jobs)
         rate_of = {number: self.setup.runner.trait(self._training.solver, number) for number in set(started)}
         traits = np.array([[rate_of[number] for number in started], widths])
         order = np.lexsort((-jobs["steps"], *traits))

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 import mpifed
 from mpifed.cli.main import main
-from mpifed.engine.feed import Feed
+from mpifed.engine.loader import BatchLoader
 from mpifed.parallel.world import World
 from mpifed.planning import forecast
 from mpifed.recording import recorder
@@ -274,9 +274,9 @@ except mpifed.BadInput as error:
 
 @pytest.mark.parametrize("case", [ALGORITHMS["ditto"], PERSONAL["fedper"]], ids=["ditto", "fedper"])
 def test_personal_evaluation_visits_only_the_clients_whose_models_are_new(run, monkeypatch, case):
-    chunks, evaluation_batch = [], Feed.evaluation_batch
+    chunks, evaluation_batch = [], BatchLoader.evaluation_batch
     monkeypatch.setattr(
-        Feed, "evaluation_batch", lambda *given: chunks.append(len(given[3])) or evaluation_batch(*given)
+        BatchLoader, "evaluation_batch", lambda *given: chunks.append(len(given[3])) or evaluation_batch(*given)
     )
     result = run(BLOBS, FLOAT64, case, {"data": {"args": {"sizes": [2] * 500}}})
     own_models = 3 * 4 if case is ALGORITHMS["ditto"] else 3 + 6 + 9 + 12

@@ -125,12 +125,12 @@ def test_a_shuffle_does_not_depend_on_how_many_are_made_with_it():
 
 def batches_of(setup):
     jobs = next(planned_rounds(setup.schedule, 1)).used
-    return [batch for (batch,) in Worker(setup, World()).feed.steps(jobs)]
+    return [batch for (batch,) in Worker(setup, World()).loader.steps(jobs)]
 
 
 @pytest.mark.parametrize("window", [2**17, 24])
 def test_an_epoch_is_a_fresh_shuffle_with_a_short_last_batch(monkeypatch, window):
-    monkeypatch.setattr("mpifed.engine.feed._SAMPLES_AT_ONCE", window)
+    monkeypatch.setattr("mpifed.engine.loader._SAMPLES_AT_ONCE", window)
     setup = problem_of(
         {"local": {"batch_size": 5}, "work": {"epochs": 2}}, x=np.arange(13), y=np.arange(13) % 2, client=np.zeros(13)
     )
@@ -146,7 +146,7 @@ def test_augmentation_is_a_padded_crop_and_a_flip(mode):
     setup = problem_of(
         {"local": {"batch_size": 3000}}, x=image.expand(3000, -1, -1, -1), y=np.arange(3000) % 2, client=np.zeros(3000)
     )
-    store, rows = Worker(setup, World()).feed.store, torch.arange(3000)[None]
+    store, rows = Worker(setup, World()).loader.store, torch.arange(3000)[None]
     store.augments, store.reflects = True, mode == "reflect"
     crops = [
         functional.pad(image, (4,) * 4, mode)[:, top : top + 10, left : left + 10]

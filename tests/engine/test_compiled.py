@@ -88,8 +88,8 @@ def archives(private_cache):
     """The kernels for this CPU, in a cache of the test's own."""
     for precision in (torch.float32, torch.float64):
         load_kernels(precision)
-    Path("cache").mkdir()
-    return [Path(shutil.copy(archive, "cache")) for archive in private_cache.glob("kernels-*.zip")]
+    Path("cache/kernels").mkdir(parents=True)
+    return [Path(shutil.copy(archive, "cache/kernels")) for archive in private_cache.glob("kernels/*.zip")]
 
 
 @pytest.mark.slow

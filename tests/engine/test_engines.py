@@ -13,9 +13,10 @@ from torch import nn
 from torch.nn import functional
 
 from mpifed import BadInput
-from mpifed.engine.base import Batch, StepLosses, block_copy
+from mpifed.engine.alignment import block_copy
+from mpifed.engine.base import Batch, StepLosses
 from mpifed.engine.choice import choose_engine
-from mpifed.engine.feed import padded_widths
+from mpifed.engine.loader import padded_widths
 from mpifed.models.model import Buffers, Model
 from mpifed.models.tasks import loss_functions
 from mpifed.models.tasks.base import Classification, Task
@@ -240,7 +241,7 @@ def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     chosen = choose_engine(engine, model, setup.federation.input_shape)
     setup = replace(setup, model=model, initial=model.weights(), engine=chosen)
     worker, jobs = Worker(setup, World()), next(planned_rounds(setup.schedule, 1)).used
-    worker.feed.store.augments = name == "lenet"
+    worker.loader.store.augments = name == "lenet"
     blocks = worker.blocks(State.initial(setup), jobs, jobs["steps"], np.arange(len(jobs)), lambda _: {})
     with torch.no_grad():
         done = list(setup.runner.train(blocks))

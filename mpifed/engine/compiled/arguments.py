@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed.engine.base import SLACK, Batch, block_copy
-from mpifed.engine.compiled.program import SOLVER, Clients, Kind, Program, Samples, Workspace
-from mpifed.engine.store import Store
+from mpifed.engine.alignment import SLACK, block_copy
+from mpifed.engine.base import Batch
+from mpifed.engine.compiled.program import SOLVER, ClientArrays, LayerKind, Program, SampleArrays, Workspace
+from mpifed.engine.store import SampleStore
 from mpifed.experiment.learning import AdamW, Local, Sgd
 from mpifed.ragged import Array, Groups
 
@@ -58,20 +59,20 @@ def solver_record(solver: Local | None, rate: float = 0, pull: float = 0, correc
     return np.array([tuple(fields.get(name, 0) for name in SOLVER.names or ())], SOLVER)
 
 
-def clients_of(jobs: Array, train: Groups) -> Clients:
+def clients_of(jobs: Array, train: Groups) -> ClientArrays:
     sizes = train.sizes[jobs["client"]]
     batch_sizes = np.minimum(jobs["batch_size"], sizes)
-    return Clients(
+    return ClientArrays(
         jobs["key"].copy(), jobs["steps"].copy(), batch_sizes, sizes, train.starts[jobs["client"]], train.rows
     )
 
 
-def stored_samples(store: Store) -> Samples:
+def stored_samples(store: SampleStore) -> SampleArrays:
     x, shape = store.x.numpy().reshape(-1), store.shape
     mean, gain = (np.pad(values.expand(shape).numpy().ravel(), (0, SLACK)) for values in (store.mean, store.gain))
     floats, pixels = (x, np.zeros(0, np.uint8)) if x.dtype.kind == "f" else (mean[:0], x.view(np.uint8))
     rows, columns = shape[-2:] if store.augments else (0, 0)
-    return Samples(
+    return SampleArrays(
         floats,
         pixels,
         x.itemsize * (x.dtype.kind == "i"),
@@ -84,17 +85,17 @@ def stored_samples(store: Store) -> Samples:
     )
 
 
-def batch_samples(batch: Batch, identity: tuple[Array, Array]) -> Samples:
+def batch_samples(batch: Batch, identity: tuple[Array, Array]) -> SampleArrays:
     """`identity` is the mean and the gain that change nothing."""
     floats = batch.inputs.numpy().ravel()
-    return Samples(floats, np.zeros(0, np.uint8), 0, *identity, 0, 0, 0, *_targets(batch.targets))
+    return SampleArrays(floats, np.zeros(0, np.uint8), 0, *identity, 0, 0, 0, *_targets(batch.targets))
 
 
 def dropout_masks(program: Program, space: Workspace, keys: Iterable[int], counts: Array) -> Array:
     """For each batch, drawn by torch as it would for a module that it runs itself."""
     pitch, generator = program.masks * space.capacity, torch.Generator()
     masks = torch.from_numpy(np.empty(len(counts) * pitch + SLACK, space.memory.dtype))
-    dropouts = program.layers[program.layers["kind"] == Kind.DROPOUT][["mask", "inputs", "kept"]].tolist()
+    dropouts = program.layers[program.layers["kind"] == LayerKind.DROPOUT][["mask", "inputs", "kept"]].tolist()
     for number, (key, count) in enumerate(zip(keys, counts.tolist(), strict=True)):
         generator.manual_seed(key)
         for offset, size, kept in dropouts:

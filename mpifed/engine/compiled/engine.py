@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from mpifed import ragged
-from mpifed.engine.base import SLACK, Batch, Descent, empty_block
+from mpifed.engine.alignment import SLACK, empty_block
+from mpifed.engine.base import Batch, Descent
 from mpifed.engine.compiled import arguments
 from mpifed.engine.compiled.loading import load_kernels
-from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, Clients, Program, Samples, Workspace
-from mpifed.engine.feed import Feed
+from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, ClientArrays, Program, SampleArrays, Workspace
+from mpifed.engine.loader import BatchLoader
 from mpifed.errors import Interrupted
 from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers, Model
@@ -33,8 +34,8 @@ def add_compiled(total: Tensor, rows: Tensor, scales: Tensor) -> None:
 
 
 class CompiledEngine:
-    def __init__(self, program: Program, model: Model, feed: Feed) -> None:
-        self._program, self._feed, self._dtype, self._parameters = program, feed, model.dtype, model.layout.size
+    def __init__(self, program: Program, model: Model, loader: BatchLoader) -> None:
+        self._program, self._loader, self._dtype, self._parameters = program, loader, model.dtype, model.layout.size
         self._threads, self.activations = torch.get_num_threads(), program.inputs + program.masks
         self._spaces: dict[int, Workspace] = {}
         mean = torch.zeros(program.inputs + SLACK, dtype=model.dtype).numpy()
@@ -58,7 +59,7 @@ class CompiledEngine:
 
         def work(thread: int, poll: Callable[[], None]) -> None:
             share = slice(thread, None, self._threads)
-            clients = arguments.clients_of(descent.jobs[share], self._feed.train)
+            clients = arguments.clients_of(descent.jobs[share], self._loader.train)
             losses[share] = self._descend(thread, clients, solver, (own[share], anchor[share], correction[share]), poll)
 
         self._on_threads(work, min(self._threads, len(y)))
@@ -97,11 +98,11 @@ class CompiledEngine:
         return load_kernels(self._dtype)
 
     @cached_property
-    def _stored(self) -> Samples:
-        return arguments.stored_samples(self._feed.store)
+    def _stored(self) -> SampleArrays:
+        return arguments.stored_samples(self._loader.store)
 
     def _descend(
-        self, thread: int, clients: Clients, solver: Array, rows: tuple[Array, ...], poll: Callable[[], None]
+        self, thread: int, clients: ClientArrays, solver: Array, rows: tuple[Array, ...], poll: Callable[[], None]
     ) -> Array:
         """The clients' steps are numbered through, one client after another. Returns each one's sum of losses."""
         program, batch = self._program, int(clients.batch_sizes.max())
@@ -117,7 +118,7 @@ class CompiledEngine:
             self._kernels.descend(program, space, self._stored, clients, solver, *rows, losses, masks, *where)
         return losses
 
-    def _masks(self, space: Workspace, clients: Clients, steps: Array) -> Array:
+    def _masks(self, space: Workspace, clients: ClientArrays, steps: Array) -> Array:
         firsts = ragged.starts(clients.steps)
         owner = firsts.searchsorted(steps, "right") - 1
         numbers, sizes, batch_sizes = steps - firsts[owner], clients.sizes[owner], clients.batch_sizes[owner]
@@ -136,7 +137,7 @@ class CompiledEngine:
     def _on_threads(self, work: Callable[[int, Callable[[], None]], None], threads: int) -> None:
         """Only the calling thread may listen to the other ranks."""
         if threads == 1:
-            return work(0, self._feed.poll)
+            return work(0, self._loader.poll)
         abandoned = threading.Event()
 
         def poll() -> None:
@@ -146,9 +147,9 @@ class CompiledEngine:
         with ThreadPoolExecutor(threads) as pool:
             futures = [pool.submit(work, thread, poll) for thread in range(threads)]
             try:
-                self._feed.poll()
+                self._loader.poll()
                 while wait(futures, _POLL_SECONDS).not_done:
-                    self._feed.poll()
+                    self._loader.poll()
             finally:
                 abandoned.set()
         for future in futures:

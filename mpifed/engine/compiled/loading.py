@@ -16,15 +16,13 @@ import torch
 from mpifed.cache_folder import cache_folder, drafting, one_at_a_time
 
 log = logging.getLogger(__name__)
-_PACKAGE = Path(__file__).parents[2]
-_CONSTANTS_FROM = ("randomness.py", "engine/base.py", "engine/solvers.py", "engine/store.py")
 
 
 @cache
 def load_kernels(precision: torch.dtype) -> SimpleNamespace:
     """Numba's own cache files are kept as one zip file, whose checksums tell damage, and used from a private copy."""
     dtype = str(precision).removeprefix("torch.")
-    archive = cache_folder() / f"kernels-{dtype}-{_key()}.zip"
+    archive = cache_folder() / "kernels" / f"{dtype}-{_key()}.zip"
     with tempfile.TemporaryDirectory(prefix="mpifed-") as private:
         if not _unpacked(archive, private):
             log.info(f"Compiling the {dtype} kernels for this kind of CPU. It is done once, and takes under a minute.")
@@ -41,10 +39,13 @@ def _key() -> str:
     import numba
 
     from mpifed.engine.compiled import cpu
+    from mpifed.engine.compiled.kernels import constants
 
-    sources = [*sorted(Path(__file__).parent.rglob("*.py")), *(_PACKAGE / name for name in _CONSTANTS_FROM)]
+    here = Path(__file__).parent
+    sources = [here / "program.py", *sorted(here.glob("kernels/*.py"))]
+    baked_in = {name: value for name, value in vars(constants).items() if name.isupper()}
     settings = sorted(pair for pair in os.environ.items() if pair[0].startswith("NUMBA_"))
-    facts = [numba.__version__, sys.version, cpu.description(), settings]
+    facts = [numba.__version__, sys.version, cpu.description(), settings, baked_in]
     return hashlib.sha256(b"".join([repr(facts).encode(), *map(Path.read_bytes, sources)])).hexdigest()[:20]
 
 

@@ -12,7 +12,7 @@ PIECE_VALUES, PIECE_COLUMNS = 4608, 192
 PREDICTED_AT_ONCE = 48
 
 
-class Kind(IntEnum):
+class LayerKind(IntEnum):
     DENSE = auto()
     CONVOLUTION = auto()
     SPREAD = auto()
@@ -90,7 +90,7 @@ class Workspace(NamedTuple):
     order: Array
 
 
-class Samples(NamedTuple):
+class SampleArrays(NamedTuple):
     """All flat. One of `floats` and `pixels` is empty, and so is one of `labels` and `targets`."""
 
     floats: Array
@@ -107,7 +107,7 @@ class Samples(NamedTuple):
     targets: Array
 
 
-class Clients(NamedTuple):
+class ClientArrays(NamedTuple):
     keys: Array
     steps: Array
     batch_sizes: Array

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mpifed.engine.base import Batch, empty_block
+from mpifed.engine.alignment import empty_block
+from mpifed.engine.base import Batch
 from mpifed.engine.recognition import Pair
 from mpifed.engine.stacked.layers import Pullback, matrix_products
 from mpifed.models.layout import Slot

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from mpifed.engine.base import Batch, Descent
-from mpifed.engine.feed import Feed
-from mpifed.engine.solvers import Step, descend_stepwise, evaluated, regularized
+from mpifed.engine.loader import BatchLoader
+from mpifed.engine.solvers import StepBatches, compute_gradient, descend_stepwise, regularized
 from mpifed.engine.stacked.chain import Chain
 from mpifed.experiment.learning import Local
 from mpifed.models.model import Buffers, Model
@@ -20,8 +20,8 @@ _CACHED_VALUES, _MOST_ON_A_CPU, _MOST_ON_A_GPU = 3 * 2**19, 256, 4096
 
 
 class StackedEngine:
-    def __init__(self, chain: Chain, model: Model, on_cpu: bool, feed: Feed) -> None:
-        self._chain, self._feed, self._loss = chain, feed, _LOSSES[model.task.loss]
+    def __init__(self, chain: Chain, model: Model, on_cpu: bool, loader: BatchLoader) -> None:
+        self._chain, self._loader, self._loss = chain, loader, _LOSSES[model.task.loss]
         self._parameters, self._on_cpu = model.layout.size, on_cpu
         self.activations = chain.activations + (0 if self._on_cpu else chain.patches)
 
@@ -32,10 +32,10 @@ class StackedEngine:
         return max(1, min(cached, _MOST_ON_A_CPU)) if self._on_cpu else _MOST_ON_A_GPU
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
-        descend_stepwise(y, descent, self._add_gradient, self._feed)
+        descend_stepwise(y, descent, self._add_gradient, self._loader)
 
     def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
-        return evaluated(regularized(self._add_gradient, solver), y, (batch,))
+        return compute_gradient(regularized(self._add_gradient, solver), y, (batch,))
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
         x = batch.inputs.movedim(1, -1)
@@ -44,7 +44,7 @@ class StackedEngine:
         return batch.unpadded(x.mT)
 
     @torch.inference_mode()  # spares each small operation its bookkeeping
-    def _add_gradient(self, y: Tensor, step: Step, into: Tensor, scale: float) -> None:
+    def _add_gradient(self, y: Tensor, step: StepBatches, into: Tensor, scale: float) -> None:
         batch = step[0]
         x, pullbacks = batch.inputs.movedim(1, -1), []
         for layer in self._chain.layers:

@@ -9,27 +9,27 @@ from typing import Any
 from mpifed.engine.compiled.kernels.arrays import copy, fill, padded, transpose
 from mpifed.engine.compiled.kernels.dense import bias_backward, bias_of
 from mpifed.engine.compiled.kernels.dots import dots
-from mpifed.engine.compiled.kernels.passes import Pass, region
-from mpifed.engine.compiled.kernels.product import Left, Result, Rows, multiply
-from mpifed.engine.compiled.kernels.solver import Step, hand_over
+from mpifed.engine.compiled.kernels.passes import BatchPass, region
+from mpifed.engine.compiled.kernels.product import ResultMatrix, RowMatrix, StridedMatrix, multiply
+from mpifed.engine.compiled.kernels.solver import SolverStep, hand_over
 from mpifed.engine.compiled.kernels.vectors import at, inlined, kernel
 
 _FEW_CHANNELS, _ONE_VECTOR, _LONG_RUN = 12, 16, 192
 
 
 @inlined
-def forward(layer: Any, run: Pass) -> None:
+def forward(layer: Any, run: BatchPass) -> None:
     patch, length = layer.channels * layer.kernel_rows * layer.kernel_columns, layer.out_columns * run.size
-    weights, bias = Left(at(run.parameters, layer.weight), run.counting, patch, 1), bias_of(layer, run)
+    weights, bias = StridedMatrix(at(run.parameters, layer.weight), run.counting, patch, 1), bias_of(layer, run)
     for row in range(layer.out_rows):
-        outputs = Result(at(region(run, layer.target), row * length), layer.out_rows * length, False, bias)
+        outputs = ResultMatrix(at(region(run, layer.target), row * length), layer.out_rows * length, False, bias)
         corner = at(region(run, layer.source), row * layer.row_stride * layer.columns * run.size)
-        patches = Rows(corner, at(run.tables, layer.table), run.size)
+        patches = RowMatrix(corner, at(run.tables, layer.table), run.size)
         multiply(outputs, weights, patches, layer.out_channels, length, patch)
 
 
 @kernel
-def backward(layer: Any, run: Pass, step: Step) -> None:
+def backward(layer: Any, run: BatchPass, step: SolverStep) -> None:
     channels, taps, size = layer.out_channels, layer.kernel_rows * layer.kernel_columns, run.size
     patch, length, table = layer.channels * taps, layer.out_columns * size, at(run.tables, layer.table)
     plane, out_plane, pitch = layer.rows * layer.columns * size, layer.out_rows * length, padded(channels, run.piece)
@@ -41,17 +41,22 @@ def backward(layer: Any, run: Pass, step: Step) -> None:
         gradient = at(region(run, layer.target_gradient), row * length)
         corner = row * layer.row_stride * layer.columns * size
         for tap in range(taps if layer.passes_back else 0):
-            before = Result(at(region(run, layer.source_gradient), corner + table[tap] * size), plane, True, run.zeros)
-            weights = Left(at(run.parameters, layer.weight + tap), run.counting, taps, patch)
-            multiply(before, weights, Rows(gradient, run.counting, out_plane), layer.channels, length, channels)
+            before = ResultMatrix(
+                at(region(run, layer.source_gradient), corner + table[tap] * size), plane, True, run.zeros
+            )
+            weights = StridedMatrix(at(run.parameters, layer.weight + tap), run.counting, taps, patch)
+            multiply(before, weights, RowMatrix(gradient, run.counting, out_plane), layer.channels, length, channels)
         source = at(region(run, layer.source), corner)
         if takes_dots:
-            by_channel, patches = Rows(gradient, run.counting, out_plane), Rows(source, table, size)
-            dots(Result(run.piece, patch, row > 0, run.zeros), by_channel, patches, channels, patch, length)
+            by_channel, patches = RowMatrix(gradient, run.counting, out_plane), RowMatrix(source, table, size)
+            dots(ResultMatrix(run.piece, patch, row > 0, run.zeros), by_channel, patches, channels, patch, length)
         else:  # the weights' gradient sums along the run, so its vectors go along the channels
             transpose(run.scratch, pitch, gradient, out_plane, channels, length)
-            sums, by_place = Result(transposed, pitch, row > 0, run.zeros), Rows(run.scratch, run.counting, pitch)
-            multiply(sums, Left(source, table, size, 1), by_place, patch, pitch, length)
+            sums, by_place = (
+                ResultMatrix(transposed, pitch, row > 0, run.zeros),
+                RowMatrix(run.scratch, run.counting, pitch),
+            )
+            multiply(sums, StridedMatrix(source, table, size, 1), by_place, patch, pitch, length)
     if not takes_dots:
         transpose(run.piece, patch, transposed, pitch, patch, channels)
     hand_over(step, layer.weight, run.piece, channels * patch)
@@ -59,7 +64,7 @@ def backward(layer: Any, run: Pass, step: Step) -> None:
 
 
 @kernel
-def spread(layer: Any, run: Pass, backwards: bool) -> None:
+def spread(layer: Any, run: BatchPass, backwards: bool) -> None:
     plain = region(run, layer.source_gradient if backwards else layer.source)
     wide, size = region(run, layer.target_gradient if backwards else layer.target), run.size
     stride = layer.column_stride

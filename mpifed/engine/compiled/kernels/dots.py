@@ -9,14 +9,14 @@ from numba import types
 from numba.core import cgutils
 
 from mpifed.engine.compiled.cpu import vector_bits
-from mpifed.engine.compiled.kernels.product import Result, Rows, at_most, emit_row_start
+from mpifed.engine.compiled.kernels.product import ResultMatrix, RowMatrix, at_most, emit_row_start
 from mpifed.engine.compiled.kernels.vectors import Emitter, VectorType, intrinsic, kernel
 
 _HEIGHT, _BREADTH = (6, 4) if vector_bits() == 512 else (3, 2)
 
 
 @kernel
-def dots(result: Result, left: Rows, right: Rows, rows: int, columns: int, depth: int) -> None:
+def dots(result: ResultMatrix, left: RowMatrix, right: RowMatrix, rows: int, columns: int, depth: int) -> None:
     """Entry (i, j) is row i of `left` times row j of `right`."""
     for top in range(0, rows, _HEIGHT):
         for first in range(0, columns, _BREADTH):
@@ -30,7 +30,7 @@ def _tile(typing: Any, c: Any, a: Any, b: Any, top: Any, rows: Any, first: Any, 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         c, a, b = (
             form(*cgutils.unpack_tuple(builder, value))
-            for form, value in zip((Result, Rows, Rows), values[:3], strict=True)
+            for form, value in zip((ResultMatrix, RowMatrix, RowMatrix), values[:3], strict=True)
         )
         top, rows, first, columns, depth = values[3:]
         emitter, number = Emitter(context, builder, kind), top.type

@@ -8,10 +8,11 @@ from numba import types
 
 from mpifed.engine.compiled.kernels import network
 from mpifed.engine.compiled.kernels.arrays import fill
+from mpifed.engine.compiled.kernels.constants import PURPOSE_BATCH, PURPOSE_SHUFFLE
 from mpifed.engine.compiled.kernels.gathering import gather, gather_targets
-from mpifed.engine.compiled.kernels.passes import Pass, begin_pass, region
+from mpifed.engine.compiled.kernels.passes import BatchPass, begin_pass, region
 from mpifed.engine.compiled.kernels.shuffling import derive, shuffle
-from mpifed.engine.compiled.kernels.solver import Step, clip, move, scales_of
+from mpifed.engine.compiled.kernels.solver import SolverStep, clip, move, scales_of
 from mpifed.engine.compiled.kernels.vectors import (
     Function,
     Pointer,
@@ -23,19 +24,25 @@ from mpifed.engine.compiled.kernels.vectors import (
     pointer,
     store,
 )
-from mpifed.engine.compiled.program import LAYER, PREDICTED_AT_ONCE, SOLVER, Clients, Program, Samples, Workspace
+from mpifed.engine.compiled.program import (
+    LAYER,
+    PREDICTED_AT_ONCE,
+    SOLVER,
+    ClientArrays,
+    Program,
+    SampleArrays,
+    Workspace,
+)
 from mpifed.ragged import Array
-from mpifed.randomness import Purpose
 
-_SHUFFLE, _BATCH = int(Purpose.SHUFFLE), int(Purpose.BATCH)
 _SUMS_AT_ONCE = 2048
 
 
 def descend(
     program: Program,
     space: Workspace,
-    samples: Samples,
-    clients: Clients,
+    samples: SampleArrays,
+    clients: ClientArrays,
     solvers: Array,
     y: Array,
     anchor: Array,
@@ -59,7 +66,10 @@ def descend(
             fill(squares, size if solver.is_adamw else 0, 0.0)
         if not within:
             shuffle(
-                order, at(pointer(clients.rows), clients.starts[client]), owned, derive(derive(key, _SHUFFLE), epoch)
+                order,
+                at(pointer(clients.rows), clients.starts[client]),
+                owned,
+                derive(derive(key, PURPOSE_SHUFFLE), epoch),
             )
 
         own, own_masks = _row(y, client), at(pointer(masks), taken * program.masks * space.capacity)
@@ -67,11 +77,11 @@ def descend(
         rate, mean_scale, spread_scale = scales_of(solver, number)
         pulled_to, corrected_by = _row(anchor, client), _row(correction, client)
         holds = solver.clip_norm > 0
-        step = Step(
+        step = SolverStep(
             solver, rate, mean_scale, spread_scale, holds, own, held, velocity, squares, pulled_to, corrected_by
         )
         rows, known = at(order, within * batch_size), owned - within * batch_size
-        losses[client] += _learn(program, samples, rows, known, derive(derive(key, _BATCH), number), run, step)
+        losses[client] += _learn(program, samples, rows, known, derive(derive(key, PURPOSE_BATCH), number), run, step)
         if holds:
             clip(held, size, solver.clip_norm)
             move(step, 0, size, held, 1, size)
@@ -81,7 +91,7 @@ def descend(
 def differentiate(
     program: Program,
     space: Workspace,
-    samples: Samples,
+    samples: SampleArrays,
     counts: Array,
     solvers: Array,
     y: Array,
@@ -99,7 +109,7 @@ def differentiate(
         own, gradient = _row(y, client), _row(gradients, client)
         own_masks = at(pointer(masks), client * program.masks * space.capacity)
         run = begin_pass(program, space, own, counts[client], own_masks, trains)
-        step = Step(solver, 0.0, 0.0, 0.0, True, own, gradient, own, own, own, own)
+        step = SolverStep(solver, 0.0, 0.0, 0.0, True, own, gradient, own, own, own, own)
         losses[client] += _learn(program, samples, rows, run.size, np.uint64(0), run, step)
         if solver.clip_norm:
             clip(gradient, size, solver.clip_norm)
@@ -107,7 +117,7 @@ def differentiate(
             store(gradient, i, size, fma(solver.coupled_decay, load(own, i, size), load(gradient, i, size)))
 
 
-def predict(program: Program, space: Workspace, samples: Samples, counts: Array, y: Array, outputs: Array) -> None:
+def predict(program: Program, space: Workspace, samples: SampleArrays, counts: Array, y: Array, outputs: Array) -> None:
     """`outputs` is [clients, width, outputs]. A sample's do not depend on the others, so a few go at a time."""
     rows, last = pointer(space.order), program.layers[len(program.layers) - 1]
     for client in range(len(counts)):
@@ -134,7 +144,9 @@ def add_truncated(total: Array, rows: Array, scales: Array) -> None:
 
 
 @inlined
-def _learn(program: Program, samples: Samples, rows: Pointer, known: int, key: Any, run: Pass, step: Step) -> Any:
+def _learn(
+    program: Program, samples: SampleArrays, rows: Pointer, known: int, key: Any, run: BatchPass, step: SolverStep
+) -> Any:
     gather(program, samples, rows, known, key, run)
     gather_targets(program, samples, rows, run)
     network.forward(program, run)
@@ -156,8 +168,8 @@ def signatures(dtype: str) -> dict[Function, tuple[Any, ...]]:
         Workspace, memory=reals, piece=reals, zeros=reals, vectors=real[:, ::1], order=wholes, counting=wholes
     )
     inputs = {"floats": reals, "pixels": types.uint8[::1], "mean": reals, "gain": reals}
-    samples = _tuple_of(Samples, labels=wholes, targets=types.float64[::1], **inputs)
-    clients = _tuple_of(Clients, **dict.fromkeys(Clients._fields, wholes) | {"keys": types.uint64[::1]})
+    samples = _tuple_of(SampleArrays, labels=wholes, targets=types.float64[::1], **inputs)
+    clients = _tuple_of(ClientArrays, **dict.fromkeys(ClientArrays._fields, wholes) | {"keys": types.uint64[::1]})
     return {
         descend: (program, space, samples, clients, solvers, block, block, block, reals, reals, whole, whole, whole),
         differentiate: (program, space, samples, wholes, solvers, block, block, reals, reals, whole, types.boolean),

@@ -1,4 +1,4 @@
-"""A batch from the stored samples, standardized and augmented as `Store` does it."""
+"""A batch from the stored samples, standardized and augmented as `SampleStore` does it."""
 
 from typing import Any
 
@@ -6,8 +6,9 @@ import numpy as np
 from numba import types
 
 from mpifed.engine.compiled.kernels.arrays import fill, padded, transpose
+from mpifed.engine.compiled.kernels.constants import CROP_PADDING, PURPOSE_AUGMENT
 from mpifed.engine.compiled.kernels.dense import takes_dots
-from mpifed.engine.compiled.kernels.passes import Pass, region
+from mpifed.engine.compiled.kernels.passes import BatchPass, region
 from mpifed.engine.compiled.kernels.shuffling import derive
 from mpifed.engine.compiled.kernels.vectors import (
     Emitter,
@@ -24,16 +25,13 @@ from mpifed.engine.compiled.kernels.vectors import (
     reverse,
     store,
 )
-from mpifed.engine.compiled.program import Program, Samples
-from mpifed.engine.store import CROP_PADDING
-from mpifed.randomness import Purpose
+from mpifed.engine.compiled.program import Program, SampleArrays
 
-_AUGMENT = int(Purpose.AUGMENT)
 _LINE, _LINES_AHEAD, _ROWS_AHEAD = 64, 16, 6
 
 
 @inlined
-def _ask_ahead(program: Program, samples: Samples, row: int) -> None:
+def _ask_ahead(program: Program, samples: SampleArrays, row: int) -> None:
     """Shuffled samples are far apart, so the CPU cannot guess which come next. It does follow a long one."""
     start = row * program.inputs
     for i in range(0, min(program.inputs + _LINE - 1, _LINES_AHEAD * _LINE) if len(samples.pixels) else 0, _LINE):
@@ -44,7 +42,7 @@ def _ask_ahead(program: Program, samples: Samples, row: int) -> None:
 
 
 @inlined
-def gather(program: Program, samples: Samples, rows: Pointer, known: int, key: Any, run: Pass) -> None:
+def gather(program: Program, samples: SampleArrays, rows: Pointer, known: int, key: Any, run: BatchPass) -> None:
     """The batch is the first of the `known` rows."""
     inputs, mean, gain = program.inputs, pointer(samples.mean), pointer(samples.gain)
     pitch, side = padded(inputs, mean), lanes(mean)
@@ -52,7 +50,7 @@ def gather(program: Program, samples: Samples, rows: Pointer, known: int, key: A
         _ask_ahead(program, samples, rows[min(place + _ROWS_AHEAD, known - 1)])
         row, start = at(run.samples, place * pitch), rows[place] * inputs
         if samples.image_columns:
-            _crop_and_flip(row, samples, start, inputs, derive(derive(key, _AUGMENT), place))
+            _crop_and_flip(row, samples, start, inputs, derive(derive(key, PURPOSE_AUGMENT), place))
         elif samples.integer_bytes:
             for i in range(inputs):
                 row[i] = _integer(samples, start + i)
@@ -69,7 +67,7 @@ def gather(program: Program, samples: Samples, rows: Pointer, known: int, key: A
 
 
 @inlined
-def gather_targets(program: Program, samples: Samples, rows: Pointer, run: Pass) -> None:
+def gather_targets(program: Program, samples: SampleArrays, rows: Pointer, run: BatchPass) -> None:
     targets, labels, values = region(run, program.targets), pointer(samples.labels), pointer(samples.targets)
     for place in range(run.size):
         if len(samples.labels):
@@ -80,7 +78,7 @@ def gather_targets(program: Program, samples: Samples, rows: Pointer, run: Pass)
 
 
 @kernel
-def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key: Any) -> None:
+def _crop_and_flip(target: Pointer, samples: SampleArrays, start: int, size: int, key: Any) -> None:
     rows, columns, shifts = samples.image_rows, samples.image_columns, np.uint64(2 * CROP_PADDING + 1)
     down: Any = np.int64(derive(key, 0) % shifts) - CROP_PADDING
     across: Any = np.int64(derive(key, 1) % shifts) - CROP_PADDING
@@ -99,7 +97,7 @@ def _crop_and_flip(target: Pointer, samples: Samples, start: int, size: int, key
 
 
 @inlined
-def _copy_values(target: Pointer, samples: Samples, start: int, size: int) -> None:
+def _copy_values(target: Pointer, samples: SampleArrays, start: int, size: int) -> None:
     if len(samples.floats) or samples.integer_bytes:
         for i in range(size):
             target[i] = _value(samples, start + i)
@@ -127,14 +125,14 @@ def _mirrored(place: Any, size: int) -> Any:
 
 
 @inlined
-def _value(samples: Samples, place: int) -> Any:
+def _value(samples: SampleArrays, place: int) -> Any:
     if len(samples.floats):
         return np.float64(pointer(samples.floats)[place])
     return np.float64(_integer(samples, place) if samples.integer_bytes else np.int64(pointer(samples.pixels)[place]))
 
 
 @inlined
-def _integer(samples: Samples, place: int) -> int:
+def _integer(samples: SampleArrays, place: int) -> int:
     """A signed one, from its bytes with the least first."""
     size, value = samples.integer_bytes, 0
     for byte in range(size):

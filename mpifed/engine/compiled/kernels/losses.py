@@ -5,7 +5,7 @@ from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import total
 from mpifed.engine.compiled.kernels.functions import exp, log
-from mpifed.engine.compiled.kernels.passes import Pass, region
+from mpifed.engine.compiled.kernels.passes import BatchPass, region
 from mpifed.engine.compiled.kernels.vectors import (
     Pointer,
     Vector,
@@ -22,7 +22,7 @@ from mpifed.engine.compiled.kernels.vectors import (
 
 
 @kernel
-def cross_entropy(gradient: Pointer, outputs: Pointer, labels: Pointer, classes: int, run: Pass) -> Any:
+def cross_entropy(gradient: Pointer, outputs: Pointer, labels: Pointer, classes: int, run: BatchPass) -> Any:
     pitch, share = run.pitch, 1 / run.size
     for i in range(0, pitch, lanes(outputs)):
         largest, sums = _exponentials(gradient, outputs, classes, pitch, i)
@@ -36,7 +36,9 @@ def cross_entropy(gradient: Pointer, outputs: Pointer, labels: Pointer, classes:
 
 
 @kernel
-def squared_error(gradient: Pointer, outputs: Pointer, targets: Pointer, rows: int, factor: float, run: Pass) -> Any:
+def squared_error(
+    gradient: Pointer, outputs: Pointer, targets: Pointer, rows: int, factor: float, run: BatchPass
+) -> Any:
     pitch, share = run.pitch, factor / run.size
     for i in range(0, pitch, lanes(outputs)):
         sums = splat(outputs, 0.0)
@@ -49,7 +51,7 @@ def squared_error(gradient: Pointer, outputs: Pointer, targets: Pointer, rows: i
 
 
 @kernel
-def log_softmax_forward(layer: Any, run: Pass) -> None:
+def log_softmax_forward(layer: Any, run: BatchPass) -> None:
     x, out, pitch = region(run, layer.source), region(run, layer.target), run.pitch
     for i in range(0, pitch, lanes(x)):
         largest, sums = _exponentials(out, x, layer.inputs, pitch, i)
@@ -59,7 +61,7 @@ def log_softmax_forward(layer: Any, run: Pass) -> None:
 
 
 @kernel
-def log_softmax_backward(layer: Any, run: Pass) -> None:
+def log_softmax_backward(layer: Any, run: BatchPass) -> None:
     out, g, pitch = region(run, layer.target), region(run, layer.target_gradient), run.pitch
     for i in range(0, pitch, lanes(g)):
         sums = splat(g, 0.0)

@@ -7,7 +7,7 @@ from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, pointer
 from mpifed.engine.compiled.program import Program, Workspace
 
 
-class Pass(NamedTuple):
+class BatchPass(NamedTuple):
     parameters: Pointer
     size: int
     """Samples in the batch."""
@@ -30,9 +30,9 @@ class Pass(NamedTuple):
 @inlined
 def begin_pass(
     program: Program, space: Workspace, parameters: Pointer, size: int, masks: Pointer, trains: bool
-) -> Pass:
+) -> BatchPass:
     memory, capacity = pointer(space.memory), space.capacity
-    return Pass(
+    return BatchPass(
         parameters,
         size,
         size if program.has_images else padded(size, memory),
@@ -50,5 +50,5 @@ def begin_pass(
 
 
 @inlined
-def region(run: Pass, offset: int) -> Pointer:
+def region(run: BatchPass, offset: int) -> Pointer:
     return at(run.memory, offset * run.capacity)

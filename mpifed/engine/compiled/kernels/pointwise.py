@@ -4,25 +4,25 @@ from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import copy, transpose
 from mpifed.engine.compiled.kernels.functions import tanh
-from mpifed.engine.compiled.kernels.passes import Pass, region
+from mpifed.engine.compiled.kernels.passes import BatchPass, region
 from mpifed.engine.compiled.kernels.vectors import at, kernel, lanes, load, store, where
-from mpifed.engine.compiled.program import Kind
+from mpifed.engine.compiled.program import LayerKind
 
 
 @kernel
-def forward(layer: Any, run: Pass) -> None:
+def forward(layer: Any, run: BatchPass) -> None:
     x, out, notes = region(run, layer.source), region(run, layer.target), region(run, layer.notes)
     size, side, factor = layer.inputs * run.pitch, lanes(x), layer.factor
-    if layer.kind == Kind.RELU:
+    if layer.kind == LayerKind.RELU:
         for i in range(0, size, side):
             store(out, i, size, where(load(x, i, size) <= 0.0, 0.0, load(x, i, size)))
-    elif layer.kind == Kind.LEAKY_RELU:
+    elif layer.kind == LayerKind.LEAKY_RELU:
         for i in range(0, size, side):
             store(out, i, size, where(load(x, i, size) <= 0.0, factor * load(x, i, size), load(x, i, size)))
-    elif layer.kind == Kind.TANH:
+    elif layer.kind == LayerKind.TANH:
         for i in range(0, size, side):
             store(out, i, size, tanh(load(x, i, size)))
-    elif layer.kind == Kind.OFFSET:
+    elif layer.kind == LayerKind.OFFSET:
         for row in range(layer.inputs):
             end = (row + 1) * run.pitch
             for i in range(row * run.pitch, end, side):
@@ -36,16 +36,16 @@ def forward(layer: Any, run: Pass) -> None:
 
 
 @kernel
-def backward(layer: Any, run: Pass) -> None:
+def backward(layer: Any, run: BatchPass) -> None:
     x, out, notes = region(run, layer.source), region(run, layer.target), region(run, layer.notes)
     g, size, side, factor = region(run, layer.target_gradient), layer.inputs * run.pitch, lanes(x), layer.factor
-    if layer.kind == Kind.RELU:
+    if layer.kind == LayerKind.RELU:
         for i in range(0, size, side):
             store(g, i, size, where(load(out, i, size) <= 0.0, 0.0, load(g, i, size)))
-    elif layer.kind == Kind.LEAKY_RELU:
+    elif layer.kind == LayerKind.LEAKY_RELU:
         for i in range(0, size, side):
             store(g, i, size, where(load(x, i, size) <= 0.0, factor * load(g, i, size), load(g, i, size)))
-    elif layer.kind == Kind.TANH:
+    elif layer.kind == LayerKind.TANH:
         for i in range(0, size, side):
             store(g, i, size, load(g, i, size) * (1.0 - load(out, i, size) * load(out, i, size)))
     elif run.trains:

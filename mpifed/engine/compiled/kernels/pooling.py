@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import fill
-from mpifed.engine.compiled.kernels.passes import Pass, region
+from mpifed.engine.compiled.kernels.passes import BatchPass, region
 from mpifed.engine.compiled.kernels.vectors import at, inlined, kernel, lanes, load, splat, store, where
 
 
 @kernel
-def forward(layer: Any, run: Pass) -> None:
+def forward(layer: Any, run: BatchPass) -> None:
     """Notes each winner's place in its window."""
     size, columns, out, winners = run.size, layer.columns, region(run, layer.target), region(run, layer.notes)
     for channel in range(layer.channels):
@@ -33,7 +33,7 @@ def forward(layer: Any, run: Pass) -> None:
 
 
 @kernel
-def backward(layer: Any, run: Pass) -> None:
+def backward(layer: Any, run: BatchPass) -> None:
     size, columns, winners = run.size, layer.columns, region(run, layer.notes)
     gradient = region(run, layer.target_gradient)
     for channel in range(layer.channels):

@@ -31,7 +31,7 @@ _MANY_ROWS = 48
 _HAS_32_REGISTERS = vector_bits() == 512
 
 
-class Left(NamedTuple):
+class StridedMatrix(NamedTuple):
     """Entry (i, k) is values[rows[i] * row_scale + k * step]."""
 
     values: Pointer
@@ -40,7 +40,7 @@ class Left(NamedTuple):
     step: int
 
 
-class Rows(NamedTuple):
+class RowMatrix(NamedTuple):
     """Entry (k, j) is values[rows[k] * row_scale + j]. Up to a vector past a row's end is read, and ignored."""
 
     values: Pointer
@@ -48,7 +48,7 @@ class Rows(NamedTuple):
     row_scale: int
 
 
-class Result(NamedTuple):
+class ResultMatrix(NamedTuple):
     """Entry (i, j) is values[i * pitch + j]. The product is added to it if `adds`, and otherwise to bias[i]."""
 
     values: Pointer
@@ -58,14 +58,14 @@ class Result(NamedTuple):
 
 
 @kernel
-def multiply(result: Result, left: Left, right: Rows, rows: int, columns: int, depth: int) -> None:
+def multiply(result: ResultMatrix, left: StridedMatrix, right: RowMatrix, rows: int, columns: int, depth: int) -> None:
     side, room = lanes(result.values), _room_for_a_panel(result.values)
     for first in range(0, depth, _DEPTH):
         terms, column = min(depth - first, _DEPTH), 0
-        a = Left(at(left.values, first * left.step), left.rows, left.row_scale, left.step)
+        a = StridedMatrix(at(left.values, first * left.step), left.rows, left.row_scale, left.step)
         while column < columns:
-            b = Rows(at(right.values, column), at(right.rows, first), right.row_scale)
-            c = Result(at(result.values, column), result.pitch, result.adds or first > 0, result.bias)
+            b = RowMatrix(at(right.values, column), at(right.rows, first), right.row_scale)
+            c = ResultMatrix(at(result.values, column), result.pitch, result.adds or first > 0, result.bias)
             rest = columns - column
             breadth = _breadth((rest + side - 1) // side, rows)
             if rows >= _MANY_ROWS:
@@ -91,11 +91,11 @@ def _breadth(vectors: int, rows: int) -> int:
 
 
 @inlined
-def _packed(room: Pointer, right: Rows, terms: int, width: int) -> Rows:
+def _packed(room: Pointer, right: RowMatrix, terms: int, width: int) -> RowMatrix:
     """Rows that lie a power of two apart would push each other out of the cache."""
     for term in range(terms):
         copy(at(room, term * width), at(right.values, right.rows[term] * right.row_scale), width)
-    return Rows(room, pointer(_COUNTING), width)
+    return RowMatrix(room, pointer(_COUNTING), width)
 
 
 @intrinsic
@@ -168,6 +168,6 @@ def at_most(builder: Any, row: Any, rows: Any) -> Any:
     return builder.select(builder.icmp_signed("<", row, rows), row, builder.sub(rows, row.type(1)))
 
 
-_FACTORS = (Result, Left, Rows)
+_FACTORS = (ResultMatrix, StridedMatrix, RowMatrix)
 # Twelve sums fit AVX2's sixteen registers. With twice as many, a product needs fewer loads.
 _widest_panel, _wide_panel, _middle_panel, _narrow_panel = _panel(6, 4), _panel(4, 3), _panel(6, 2), _panel(8, 1)

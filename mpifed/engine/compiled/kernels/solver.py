@@ -4,13 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 from mpifed.engine.compiled.kernels.arrays import copy, scale, total_of_squares
+from mpifed.engine.compiled.kernels.constants import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON
 from mpifed.engine.compiled.kernels.vectors import Pointer, Vector, at, fma, inlined, kernel, lanes, load, sqrt, store
-from mpifed.engine.solvers import ADAM_BETAS, ADAM_EPSILON
-
-_BETA1, _BETA2 = ADAM_BETAS
 
 
-class Step(NamedTuple):
+class SolverStep(NamedTuple):
     """One step of one client."""
 
     solver: Any
@@ -35,11 +33,11 @@ def scales_of(solver: Any, number: int) -> tuple[float, float, float]:
     rate = solver.rate * _power(solver.rate_decay, number)
     if not solver.is_adamw:
         return rate, 1.0, 1.0
-    return rate, 1 / (1 - _power(_BETA1, number + 1)), 1 / math.sqrt(1 - _power(_BETA2, number + 1))
+    return rate, 1 / (1 - _power(ADAM_BETA1, number + 1)), 1 / math.sqrt(1 - _power(ADAM_BETA2, number + 1))
 
 
 @inlined
-def is_plain(step: Step) -> bool:
+def is_plain(step: SolverStep) -> bool:
     """Whether it is only -rate times the loss gradient."""
     solver = step.solver
     return (
@@ -49,13 +47,13 @@ def is_plain(step: Step) -> bool:
 
 
 @inlined
-def hand_over(step: Step, offset: int, gradient: Pointer, size: int) -> None:
+def hand_over(step: SolverStep, offset: int, gradient: Pointer, size: int) -> None:
     """The loss gradient of those parameters, which the pass must not read again."""
     hand_over_rows(step, offset, size, gradient, 1, size)
 
 
 @inlined
-def hand_over_rows(step: Step, offset: int, pitch: int, gradient: Pointer, rows: int, size: int) -> None:
+def hand_over_rows(step: SolverStep, offset: int, pitch: int, gradient: Pointer, rows: int, size: int) -> None:
     """The rows are adjacent in `gradient`, and `pitch` apart among the parameters."""
     if step.holds:
         for row in range(rows):
@@ -72,7 +70,7 @@ def clip(gradient: Pointer, size: int, largest: float) -> None:
 
 
 @kernel
-def move(step: Step, offset: int, pitch: int, gradients: Pointer, rows: int, size: int) -> None:
+def move(step: SolverStep, offset: int, pitch: int, gradients: Pointer, rows: int, size: int) -> None:
     solver, y, side = step.solver, step.y, lanes(step.y)
     momentum, nesterov, is_adamw, rate = solver.momentum, solver.nesterov, solver.is_adamw, step.rate
     terms, kept = (solver.coupled_decay, solver.pull, solver.corrects), 1 - rate * solver.decoupled_decay
@@ -83,8 +81,8 @@ def move(step: Step, offset: int, pitch: int, gradients: Pointer, rows: int, siz
             for i in range(start, end, side):
                 now = load(y, i, end)
                 g = _direction(step, terms, load(gradient, i, end), now, i, end)
-                mean = fma(1 - _BETA1, g, _BETA1 * load(step.velocity, i, end))
-                square = fma(1 - _BETA2, g * g, _BETA2 * load(step.squares, i, end))
+                mean = fma(1 - ADAM_BETA1, g, ADAM_BETA1 * load(step.velocity, i, end))
+                square = fma(1 - ADAM_BETA2, g * g, ADAM_BETA2 * load(step.squares, i, end))
                 store(step.velocity, i, end, mean)
                 store(step.squares, i, end, square)
                 spread = fma(sqrt(square), step.spread_scale, ADAM_EPSILON)
@@ -103,7 +101,7 @@ def move(step: Step, offset: int, pitch: int, gradients: Pointer, rows: int, siz
 
 
 @inlined
-def _direction(step: Step, terms: tuple[float, float, bool], g: Vector, now: Vector, i: int, end: int) -> Vector:
+def _direction(step: SolverStep, terms: tuple[float, float, bool], g: Vector, now: Vector, i: int, end: int) -> Vector:
     decay, pull, corrects = terms
     if decay:
         g = fma(decay, now, g)

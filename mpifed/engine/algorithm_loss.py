@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mpifed.engine.base import Batch, empty_block
+from mpifed.engine.alignment import empty_block
+from mpifed.engine.base import Batch
 from mpifed.errors import BadInput, suggestion
 from mpifed.models.model import Buffers, Model
 from mpifed.ragged import Array
@@ -65,10 +66,12 @@ class ClientBatch:
         return for_this_pass
 
 
-OwnLoss = Callable[[Tensor, ClientBatch], Tensor]
+AlgorithmLoss = Callable[[Tensor, ClientBatch], Tensor]
 
 
-def own_gradient(model: Model, loss: OwnLoss, y: Tensor, buffers: Buffers, batch: Batch, taken: Array) -> Tensor:
+def algorithm_gradient(
+    model: Model, loss: AlgorithmLoss, y: Tensor, buffers: Buffers, batch: Batch, taken: Array
+) -> Tensor:
     """Each client's gradient of the loss. Its backward passes, and one at least, are added to `taken`."""
     gradients, losses = empty_block(y), batch.losses.claim()
     model.module.train()  # a checkpointed layer runs again in the backward pass

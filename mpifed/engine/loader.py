@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mpifed import ragged
 from mpifed.engine.base import Batch, StepLosses
-from mpifed.engine.store import Store
+from mpifed.engine.store import SampleStore
 from mpifed.ragged import Array, Groups
 from mpifed.randomness import Purpose, derive, shuffles
 
@@ -21,8 +21,8 @@ def padded_widths(samples: Array, batch_size: Array | int) -> Array:
     return np.asarray(-(-np.minimum(powers, batch_size) // 4) * 4)
 
 
-class Feed:
-    def __init__(self, store: Store, train: Groups, poll: Callable[[], None]) -> None:
+class BatchLoader:
+    def __init__(self, store: SampleStore, train: Groups, poll: Callable[[], None]) -> None:
         """`poll` is called before each batch, and raises if the work should be abandoned."""
         self.store, self.train, self.poll = store, train, poll
 
