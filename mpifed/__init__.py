@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from mpifed.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from mpifed.algorithms.base import Algorithm, Cohort, Update
+    from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update
     from mpifed.algorithms.block import Block
     from mpifed.api.reports import report
     from mpifed.api.running import plan, run, sweep
@@ -25,6 +25,7 @@ __all__ = [
     "Block",
     "Cohort",
     "Experiment",
+    "ServerView",
     "Trace",
     "Update",
     "plan",
@@ -45,6 +46,7 @@ _HOMES = {
     "Block": "algorithms.block",
     "Cohort": "algorithms.base",
     "Experiment": "experiment.schema",
+    "ServerView": "algorithms.base",
     "Trace": "api.traces",
     "Update": "algorithms.base",
     "read_runs": "storage.reading",

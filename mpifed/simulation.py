@@ -80,7 +80,6 @@ class Simulation:
 
     def _begin(self) -> None:
         """Before this launch's first round, when a stored state has been restored."""
-        self.setup.runner.begin_launch(self.world.size, is_resumed=self.state.clock.round > 0)
-        if self.setup.privacy:
-            self.setup.privacy.budget.check_history(self.state.clock)
+        for part in self.setup.parts:
+            part.begin_launch(self.state.clock, self.world.size)
         self._has_begun = True

@@ -1,7 +1,7 @@
 """The interface between an algorithm and the round loop. It knows no rank, model or file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
@@ -54,6 +54,44 @@ class Update:
     """One number a client, whose weighted mean goes into the trace. Named in `Algorithm.records`."""
 
 
+@dataclass(frozen=True)
+class ServerView:
+    """What the server knows when it takes a step. Each array has one entry for each update.
+
+    Examples:
+        >>> class Cautious(mpifed.Algorithm):
+        ...     def server_step(self, update, view):
+        ...         return update / max(1.0, view.weights @ view.norms)
+        >>> mpifed.run({"rounds": 1}, algorithm=Cautious(), out="runs/cautious").status
+        'finished'
+    """
+
+    round: int
+    """The round that this step ends."""
+    local_lr: float
+    """The local learning rate of that round."""
+    parameters: Tensor
+    """The current model, which the step is added to. Do not change it."""
+    server: dict[str, Tensor]
+    """The server's state, with this round's sums added. It may be changed, and is checkpointed."""
+    weights: Array
+    """p, each update's weight in the round."""
+    staleness: Array
+    """The rounds that ended between each client's download and this one."""
+    norms: Array
+    """The Euclidean norm of each Delta."""
+    losses: Array
+    """Each client's mean training loss."""
+    records: Mapping[str, Array]
+    """What each client returned in `Update.records`."""
+
+    def with_own_arrays(self) -> "ServerView":
+        """Return a view whose arrays may be changed without harm to the trace."""
+        arrays = {name: getattr(self, name).copy() for name in ("weights", "staleness", "norms", "losses")}
+        records = {name: values.copy() for name, values in self.records.items()}
+        return replace(self, **arrays, records=records)
+
+
 class Algorithm:
     """FedAvg. Subclasses override what differs, and keep nothing on `self` that changes between rounds.
 
@@ -98,6 +136,10 @@ class Algorithm:
     def finish(self, update: Tensor, server: dict[str, Tensor]) -> Tensor:
         """The update that the server's optimizer takes. `server` has this round's sums, and may be changed."""
         return update
+
+    def server_step(self, update: Tensor, view: ServerView) -> Tensor:
+        """Like `finish`, which it calls, for a rule that needs the current model or the numbers of each update."""
+        return self.finish(update, view.server)
 
     def personalize(self, block: Block) -> Tensor:
         """Each client's own model, made from its training samples and its state."""

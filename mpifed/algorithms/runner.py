@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import torch
 from torch import Tensor
 
-from mpifed.algorithms.base import Algorithm, Cohort, Update
+from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.parts import Part
 from mpifed.algorithms.personal import Keeping
@@ -35,9 +35,6 @@ class Runner(Part):
     def initial_server_state(self, parameters: Tensor) -> dict[str, Tensor]:
         return {name: torch.zeros_like(parameters) for name in self.summed}
 
-    def begin_launch(self, ranks: int, is_resumed: bool) -> None:
-        """Called before the first round that this process runs."""
-
     def transfer_bytes(self, model_bytes: int, vector_bytes: int) -> int:
         """Each way. The first vector is the model itself, with its buffers."""
         vectors = self.algorithm.vectors_sent
@@ -60,5 +57,5 @@ class Runner(Part):
     def personal_models(self, block: Block) -> Tensor:
         return block.descend(steps=self._finetune_steps) if self._finetune_steps else self.algorithm.personalize(block)
 
-    def finish(self, update: Tensor, server: dict[str, Tensor], round_number: int) -> Tensor:
-        return self.algorithm.finish(update, server)
+    def server_step(self, update: Tensor, view: ServerView) -> Tensor:
+        return self.algorithm.server_step(update, view)

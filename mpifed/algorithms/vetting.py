@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed.algorithms.base import Algorithm, Cohort, Update
+from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.charging import Allowance, check_declared_costs
 from mpifed.algorithms.replaying import Call, copy_of, differ, replayed, running_values
@@ -20,6 +20,7 @@ from mpifed.errors import BadInput, abridged
 from mpifed.experiment.learning import Local
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
+from mpifed.schedule.jobs import ClockState
 from mpifed.user_code import attributes
 from mpifed.user_code.state_of_classes import shared_variables, those_read
 
@@ -52,9 +53,9 @@ class VettedRunner(Runner):
         self._is_resumed = False
         self._deferred_refusal: BadInput | None = None
 
-    def begin_launch(self, ranks: int, is_resumed: bool) -> None:
+    def begin_launch(self, clock: ClockState, ranks: int) -> None:
         self._ranks = ranks
-        self._is_resumed = is_resumed
+        self._is_resumed = clock.round > 0
         for method in ("coefficients", "personalize"):  # setting up has used their first chances
             del self._chances[method]
 
@@ -81,16 +82,20 @@ class VettedRunner(Runner):
     def personalize(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Tensor]]:
         return self._keeping_clients_apart("personalize", self._personalize, blocks)
 
-    def finish(self, update: Tensor, server: dict[str, Tensor], round_number: int) -> Tensor:
+    def server_step(self, update: Tensor, view: ServerView) -> Tensor:
         def on_copies(twin: Runner) -> object:
-            own_server = {name: vector.clone() for name, vector in server.items()}
-            return twin.algorithm.finish(update.clone(), own_server), own_server
+            own_view = copy.deepcopy(view)
+            return twin.algorithm.server_step(update.clone(), own_view), own_view.server
 
-        self._seed_all_ranks_alike(round_number, _FINISH)
-        with self._watching_attributes("finish", on_copies):
-            finished = self.algorithm.finish(update, server)
+        method = "finish" if type(self.algorithm).server_step is Algorithm.server_step else "server_step"
+        version = view.parameters._version
+        self._seed_all_ranks_alike(view.round, _FINISH)
+        with self._watching_attributes(method, on_copies):
+            finished = self.algorithm.server_step(update, view if method == "finish" else view.with_own_arrays())
+        if view.parameters._version != version:
+            raise BadInput(f"{self._name}.server_step changed view.parameters in place. Work on a copy.")
         if not isinstance(finished, Tensor) or finished.shape != update.shape:
-            raise BadInput(f"{self._name}.finish should return a tensor shaped like its update. Fix it.")
+            raise BadInput(f"{self._name}.{method} should return a tensor shaped like its update. Fix it.")
         return finished.to(update.dtype)
 
     def _keeping_clients_apart(

@@ -75,7 +75,8 @@ def oversteps(experiment: Experiment, runner: Runner, step_scale: float) -> bool
     The sum of the coefficients does not tell that if an adaptive server, or a user's `train` or `finish`, rescales.
     """
     kind = type(runner.algorithm)
-    may_rescale = runner.is_users and (kind.train is not Algorithm.train or kind.finish is not Algorithm.finish)
+    overridden = (getattr(kind, name) is not getattr(Algorithm, name) for name in ("train", "finish", "server_step"))
+    may_rescale = runner.is_users and any(overridden)
     return step_scale > LARGE_STEP_SCALE and experiment.server.kind == "sgd" and not may_rescale
 
 

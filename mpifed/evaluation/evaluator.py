@@ -4,8 +4,8 @@ import torch
 
 from mpifed.evaluation.global_model import GlobalModelScorer
 from mpifed.evaluation.objective import Distance, GradientNorm
+from mpifed.evaluation.part_reports import PartReports
 from mpifed.evaluation.personal_models import PersonalModels
-from mpifed.evaluation.privacy_spent import PrivacySpent
 from mpifed.evaluation.scorer import Scorer, Scores
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.state import State
@@ -22,8 +22,7 @@ class Evaluator:
             self._measures.append(GradientNorm(worker))
         if setup.model.task.optimum is not None:
             self._measures.append(Distance(worker))
-        if setup.privacy:
-            self._measures.append(PrivacySpent(worker, setup.privacy))
+        self._measures.append(PartReports(worker))
         self.columns = {name: column for measure in self._measures for name, column in measure.columns.items()}
 
     @torch.no_grad()

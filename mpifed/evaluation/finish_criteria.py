@@ -36,13 +36,10 @@ class FinishCriteria:
         self._cross_entropy = cross_entropy_column(dict(setup.experiment.model), self._prefix)
         self._best, self._evaluations_since, self._reached = -math.inf, 0, ""
         self._last_round, self._spent = self._experiment.rounds, ""
-        whose = " in the imagined, larger run" if self._experiment.privacy.noise_cohort else ""
-        budgets = {"stop.epsilon": self._stop.epsilon, "privacy.epsilon": self._experiment.privacy.epsilon}
-        for key, epsilon in budgets.items():
-            if epsilon and (mean := setup.privacy):
-                affordable = mean.budget.affordable_rounds(epsilon, mean.noise(state.server))
-                if affordable < self._last_round:
-                    self._last_round, self._spent = affordable, f"another round would pass {key}{whose}"
+        for part in setup.parts:
+            limit = part.round_limit(state.server)
+            if limit and limit.last_round < self._last_round:
+                self._last_round, self._spent = limit
 
     def recall(self, rounds: Mapping[str, Array], up_to: int) -> None:
         for number in range(up_to + 1):

@@ -90,24 +90,18 @@ def _summary(setup: Setup) -> tuple[dict[str, Any], memory.Load]:
         "max_step_scale": max(by_name["step_scale"], default=None),
         "weight_gap": float(np.abs(shares - influence / influence.sum()).sum() / 2) if influence.any() else None,
         "joules": None if math.isnan(joules) else float(joules),
-        **_privacy(setup, state, len(measures)),
+        **_reported_by_parts(setup, state, len(measures)),
         "is_estimate": setup.experiment.has(Trait.CHOOSES_BY_TRAINING) or bool(setup.experiment.stop.by_validation),
     }
     return summary, memory.Load(int(trained.sum()), most_updates, int(statuses.sum()), old_models)
 
 
-def _privacy(setup: Setup, state: State, rounds: int) -> dict[str, Any]:
-    if not (mean := setup.privacy):
-        return dict.fromkeys(("epsilon", "epsilon_basis", "delta", "noise_multiplier", "correlation"))
-    noise = mean.noise(state.server)
-    epsilon = mean.budget.epsilon(rounds, noise)
-    return {
-        "epsilon": epsilon if math.isfinite(epsilon) else None,
-        "epsilon_basis": mean.budget.basis,
-        "delta": mean.settings.delta,
-        "noise_multiplier": noise.multiplier,
-        "correlation": noise.correlation,
-    }
+def _reported_by_parts(setup: Setup, state: State, rounds: int) -> dict[str, Any]:
+    """Return what the parts add to the plan. The keys of privacy are in every plan."""
+    reported: dict[str, Any] = dict.fromkeys(("epsilon", "epsilon_basis", "delta", "noise_multiplier", "correlation"))
+    for part in setup.parts:
+        reported |= part.plan_summary(rounds, state.server)
+    return reported
 
 
 def _spread(steps: Counter[int]) -> dict[str, int] | None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from torch.nn import functional
 
+from mpifed.algorithms.base import ServerView
 from mpifed.algorithms.server_optimizers import server_step
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
@@ -27,9 +28,21 @@ def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> S
     if totals.update is None:
         return state
     update, personal = totals.update, (0, len(state.weights.parameters) - setup.shared_size)
-    update = setup.runner.finish(functional.pad(update, personal) if personal[1] else update, server, number)
+    finished = totals.finished
+    view = ServerView(
+        round=number,
+        local_lr=experiment.local.rate(number),
+        parameters=state.weights.parameters,
+        server=server,
+        weights=finished.weighting.cohort.weights,
+        staleness=number - plan.used["started"],
+        norms=finished.norms,
+        losses=finished.losses,
+        records=finished.records,
+    )
+    update = setup.runner.server_step(functional.pad(update, personal) if personal[1] else update, view)
     update = functional.pad(update[: setup.shared_size], personal) if personal[1] else update
-    step, optimizer = server_step(experiment.server, update, experiment.local.rate(number), state.optimizer)
+    step, optimizer = server_step(experiment.server, update, view, state.optimizer)
     parameters = state.weights.parameters + step
     if not math.isfinite(parameters.sum()):
         raise Diverged(f"In round {number}, the server's step left the model not finite. Lower server.lr.")

@@ -11,7 +11,6 @@ from mpifed.models.model import Model, Weights
 from mpifed.ragged import Array
 from mpifed.schedule.factory import Schedule
 from mpifed.uploads.aggregator import Aggregator
-from mpifed.uploads.privacy.private_mean import PrivateMean
 from mpifed.uploads.stage import Pipeline
 
 
@@ -39,10 +38,6 @@ class Setup:
     def shared_size(self) -> int:
         """The parameters that are not personal come first."""
         return self.model.layout.shared_sizes[0]
-
-    @property
-    def privacy(self) -> PrivateMean | None:
-        return self.aggregator if isinstance(self.aggregator, PrivateMean) else None
 
     @property
     def has_client_state(self) -> bool:

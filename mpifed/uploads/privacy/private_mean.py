@@ -6,11 +6,13 @@ McMahan, Ramage, Talwar and Zhang, ICLR 2018. Adaptive clipping: Andrew, Thakkar
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mpifed.algorithms.parts import RoundLimit
 from mpifed.algorithms.weighting import Weigher, Weighting, divisors
 from mpifed.errors import BadInput
 from mpifed.experiment.learning import FedNova
@@ -18,7 +20,7 @@ from mpifed.parallel.exact_sum import ExactSum
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, generator
-from mpifed.schedule.jobs import RoundPlan
+from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.storage.columns import Column
 from mpifed.uploads.aggregator import Aggregation, Aggregator, RoundContext
 from mpifed.uploads.privacy.budget import Budget, Noise
@@ -35,6 +37,8 @@ class PrivateMean(Aggregator):
         super().__init__(weigher)
         self.settings, self.budget, algorithm = self.experiment.privacy, budget, self.experiment.algorithm
         self.columns = {"clip_norm": Column("C, the norm that the round's updates were clipped to")}
+        meaning = f"Epsilon so far at delta {self.settings.delta:g}, {budget.basis}"
+        self.evaluation_columns = {"epsilon": Column(meaning)}
         self.tau_eff = float(algorithm.tau_eff) if isinstance(algorithm, FedNova) else 1.0
         self.divisor = self.experiment.cohort.updates_a_round(len(weigher.selector.population.members))
         self.noise_cohort = self.settings.noise_cohort or self.divisor
@@ -57,6 +61,38 @@ class PrivateMean(Aggregator):
 
     def row(self, server: Mapping[str, Tensor]) -> dict[str, float]:
         return {"clip_norm": float(server[_USED_CLIP_NORM])}
+
+    def begin_launch(self, clock: ClockState, ranks: int) -> None:
+        self.budget.check_history(clock)
+
+    def evaluation_row(self, round_number: int, server: Mapping[str, Tensor]) -> dict[str, float]:
+        return {"epsilon": self.budget.epsilon(round_number, self.noise(server))}
+
+    def round_limit(self, server: Mapping[str, Tensor]) -> RoundLimit | None:
+        """End the run before a round that would spend more epsilon than allowed."""
+        whose = " in the imagined, larger run" if self.settings.noise_cohort else ""
+        budgets = {"stop.epsilon": self.experiment.stop.epsilon, "privacy.epsilon": self.settings.epsilon}
+        limit = None
+        last_round = self.experiment.rounds
+        for key, epsilon in budgets.items():
+            if not epsilon:
+                continue
+            affordable = self.budget.affordable_rounds(epsilon, self.noise(server))
+            if affordable < last_round:
+                last_round = affordable
+                limit = RoundLimit(affordable, f"another round would pass {key}{whose}")
+        return limit
+
+    def plan_summary(self, rounds: int, server: Mapping[str, Tensor]) -> dict[str, Any]:
+        noise = self.noise(server)
+        epsilon = self.budget.epsilon(rounds, noise)
+        return {
+            "epsilon": epsilon if math.isfinite(epsilon) else None,
+            "epsilon_basis": self.budget.basis,
+            "delta": self.settings.delta,
+            "noise_multiplier": noise.multiplier,
+            "correlation": noise.correlation,
+        }
 
     def weigh(self, plan: RoundPlan) -> Weighting:
         """No coefficient depends on the sample counts, or on who else took part."""
