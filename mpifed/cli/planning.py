@@ -44,11 +44,11 @@ def prepare(arguments: Namespace) -> int:
         return 0
     import torch  # a data factory's torch generator can be seeded only once it is loaded
 
-    from mpifed.data.cache import settings_key
+    from mpifed.data.recipe import Recipe
     from mpifed.engine.compiled.loading import load_kernels
     from mpifed.rounds.shared_data import shared_corpus
 
-    for experiment in {settings_key(experiment): experiment for experiment in experiments}.values():
+    for experiment in {Recipe.of(experiment).key(): experiment for experiment in experiments}.values():
         entry, corpus = shared_corpus(experiment, World(), nullcontext, {})
         size = in_bytes(corpus.x.nbytes)
         print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")

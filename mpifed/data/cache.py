@@ -11,67 +11,48 @@ import numpy as np
 
 from mpifed.cache_folder import cache_folder, drafting, one_at_a_time
 from mpifed.data import integrity
-from mpifed.data.conversion import convert
-from mpifed.data.corpus import Learned
-from mpifed.data.hub_tokens import HubTokenizer
-from mpifed.data.identity import digest_of
+from mpifed.data.conversion.converting import convert
+from mpifed.data.conversion.sources import source_of
+from mpifed.data.leaks.identity import digest_of
+from mpifed.data.recipe import Recipe
 from mpifed.data.samples import Source
-from mpifed.data.sources import source_of
-from mpifed.data.text import SPLITTERS, holds_out, may_hold_text
+from mpifed.data.text.hub_tokenizer import HubTokenizer
+from mpifed.data.text.tokenizing import SPLITTERS
 from mpifed.errors import BadInput, reading_file
-from mpifed.experiment.schema import Experiment
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 7
+_LAYOUT = 8
 """Part of every key. Raise it when a reader or the files' layout changes."""
 _APPLIED_LATER = {"normalize", "augment", "pool", "download", "weights"}
 
 
-def prepare(experiment: Experiment, learned: Learned | None = None) -> Path:
-    """The experiment's entry, converted now if no job has done so yet."""
-    root, kind, key = cache_folder(), experiment.data.kind, settings_key(experiment)
+def prepare(recipe: Recipe) -> Path:
+    """The recipe's entry, converted now if no job has done so yet."""
+    root, kind, key = cache_folder(), recipe.data.kind, [_LAYOUT, recipe.key()]
     with _blaming(root):
-        source = source_of(experiment, root / "downloads", learned)
+        source = source_of(recipe, root / "downloads")
         if kind == "python":
-            return _converted(source, experiment, learned, root, None)
-        entry = _entry(root, kind, [key, _contents(source.files, root), source.notes, learned, _tokenizer(experiment)])
+            return _converted(source, recipe, root, None)
+        entry = _entry(root, kind, [key, _contents(source.files, root), source.notes, _tokenizer(recipe)])
         if entry.is_dir():
             return entry
         with one_at_a_time(entry.with_suffix(".lock")):
-            return entry if entry.is_dir() else _converted(source, experiment, learned, root, entry)
-
-
-def settings_key(experiment: Experiment) -> str:
-    """Experiments with one key share their entry."""
-    data = experiment.data
-    seed = experiment.seed if data.kind == "quadratic" and data.clients else None
-    key = [
-        _LAYOUT,
-        data.model_dump(exclude=_APPLIED_LATER),
-        experiment.task,
-        experiment.model.task,
-        experiment.tokenizer,
-        experiment.model.hub_name is not None,
-        may_hold_text(experiment) and holds_out(experiment),
-        experiment.run.dtype,
-        seed,
-    ]
-    return json.dumps(key, default=lambda value: value.tolist() if hasattr(value, "tolist") else repr(value))
+            return entry if entry.is_dir() else _converted(source, recipe, root, entry)
 
 
 def discard(entry: Path, damaged_copy: object) -> None:
     """Unless another rank or job has replaced it already."""
     with _blaming(entry.parent), one_at_a_time(entry.with_suffix(".lock")), drafting(entry.parent) as draft:
-        if damaged_copy and integrity.identity(entry) == damaged_copy:
+        if damaged_copy and integrity.copy_id(entry) == damaged_copy:
             with contextlib.suppress(FileNotFoundError):
                 entry.rename(draft)
 
 
-def _tokenizer(experiment: Experiment) -> str | None:
+def _tokenizer(recipe: Recipe) -> str | None:
     """A name on the hub may come to stand for another vocabulary."""
-    if experiment.tokenizer and experiment.tokenizer not in SPLITTERS and may_hold_text(experiment):
+    if recipe.tokenizer and recipe.tokenizer not in SPLITTERS and recipe.data.may_hold_text:
         with contextlib.suppress(BadInput):  # if it is needed, the conversion says so
-            return HubTokenizer(experiment.tokenizer).digest()
+            return HubTokenizer(recipe.tokenizer).digest()
     return None
 
 
@@ -92,12 +73,12 @@ def _contents(files: Sequence[Path], root: Path) -> str:
     return digest.hexdigest()
 
 
-def _converted(source: Source, experiment: Experiment, learned: Learned | None, root: Path, entry: Path | None) -> Path:
+def _converted(source: Source, recipe: Recipe, root: Path, entry: Path | None) -> Path:
     """Without `entry`, the samples themselves name it: only they tell whether a factory's data has changed."""
     with drafting(root) as draft:
         draft.mkdir()
         with seeded_globally(0):
-            digest = convert(source, draft, experiment, learned)
+            digest = convert(source, draft, recipe)
         if entry is None:
             x = np.load(draft / "x.npy", mmap_mode="r")
             facts = [(draft / "facts.json").read_text(), digest_of(np.load(draft / "identity.npy"))]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.windows import Windows
+from mpifed.data.leaks.windows import Windows
 from mpifed.errors import reading_file
 from mpifed.ragged import Array
 
@@ -22,7 +22,7 @@ class Corpus:
 
     x: Array
     y: Array
-    part: Array
+    split: Array
     owner: Array
     names: Array
     """The data's own clients, as UTF-8. Empty if it has none."""
@@ -70,21 +70,12 @@ class Corpus:
     def span(self) -> tuple[float, float]:
         return self.x[self.extreme_rows[0]].min(), self.x[self.extreme_rows[1]].max()
 
-    def tell(self) -> None:
+    def log_notes(self) -> None:
         """At each launch, since the one that converted the data may have been another's."""
         for note in self.notes:
             log.info(note)
         for warning in self.warnings:
             log.warning(warning)
-
-
-@dataclass(frozen=True)
-class Learned:
-    """What a run took from its training samples, and other samples must share if its model is to score them."""
-
-    classes: Any
-    """As `data.classes` would fix them."""
-    vocabulary: list[str] | None
 
 
 def open_corpus(folder: Path) -> Corpus:

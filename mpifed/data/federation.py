@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mpifed import ragged
-from mpifed.data.columns import fitted
-from mpifed.data.copies import copies_at_unseen_clients, keep_copies_together
 from mpifed.data.corpus import NOBODY, Corpus
-from mpifed.data.hold_out import hold_out, unseen_clients
-from mpifed.data.identity import digest_of
-from mpifed.data.partitions import deal
+from mpifed.data.labels.targets import leading_classes
+from mpifed.data.leaks.copies import copies_at_unseen_clients, keep_copies_together
+from mpifed.data.leaks.hold_out import hold_out, unseen_clients
+from mpifed.data.leaks.identity import digest_of
+from mpifed.data.partitions.base import deal
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
-from mpifed.data.targets import leading_classes
-from mpifed.data.text import holds_out
-from mpifed.data.vocabulary import in_vocabulary, vocabulary_of
+from mpifed.data.tables.fitting import fit_columns
+from mpifed.data.text.vocabulary import in_vocabulary, vocabulary_of
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Images, Natural, Partition, Quadratic
 from mpifed.experiment.schema import Experiment
@@ -124,7 +123,7 @@ def federate(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | Non
     """Text gets `vocabulary`, if a model that has been trained before brings one."""
     data, partition = experiment.data, experiment.partition
     seed = experiment.seed if partition.seed is None else partition.seed
-    part = np.where(isinstance(data, Images) and data.pool, np.int8(TRAIN), corpus.part)
+    part = np.where(isinstance(data, Images) and data.pool, np.int8(TRAIN), corpus.split)
     order = np.argsort(corpus.owner, kind="stable")  # the same from every file format
     owner, names = _owners(partition, corpus, order[part[order] == TRAIN], seed)
     if len(names) * len(corpus.classes or ()) > _MAX_LABEL_COUNTS:
@@ -151,10 +150,10 @@ def federate(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | Non
     if isinstance(data, Quadratic) and data.weights:
         weights = np.array(data.weights)
     _check_inputs(experiment, corpus)
-    if "vocabulary" in corpus.encoding and (vocabulary or holds_out(experiment)):
+    if "vocabulary" in corpus.encoding and (vocabulary or partition.holds_out):
         corpus = in_vocabulary(corpus, vocabulary or vocabulary_of(corpus, train.rows))
     return Federation(
-        fitted(corpus, train.rows),
+        fit_columns(corpus, train.rows),
         names,
         train,
         own(VALIDATION),

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mpifed.data.columns import without_gaps
 from mpifed.data.samples import Samples, Source
+from mpifed.data.tables.encoding import without_gaps
 
 
 def with_gaps_handled(source: Source, missing: str) -> Source:

@@ -30,7 +30,7 @@ def is_intact(entry: Path, share: int, shares: int) -> bool:
         return False
 
 
-def identity(entry: Path) -> tuple[int, int] | None:
+def copy_id(entry: Path) -> tuple[int, int] | None:
     """Tells an entry from its copies on other disks, and from one that has taken its place."""
     try:
         status = entry.stat()

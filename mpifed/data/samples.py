@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.labels import UNLABELLED
 from mpifed.data.splits import TEST, TRAIN, VALIDATION
 from mpifed.errors import BadInput, abridged
 from mpifed.ragged import Array
 
+UNLABELLED = -100
 SUFFIXES = {TRAIN: "", VALIDATION: "_validation", TEST: "_test"}
 _ARRAY_NAMES = tuple(name + suffix for suffix in SUFFIXES.values() for name in ("x", "y", "client"))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mpifed.data.words import words_of
+from mpifed.data.spelling import words_of
 from mpifed.errors import BadInput, abridged
 from mpifed.ragged import Array
 

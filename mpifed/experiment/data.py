@@ -1,6 +1,7 @@
 """The `[data]` and `[partition]` sections."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -41,7 +42,11 @@ def _checked_augment(value: Any) -> Any:
 _Augment = Annotated[bool | str, BeforeValidator(_checked_augment)]
 
 
-class _Data(Section):
+GivenClasses = int | list[int] | list[str] | None
+
+
+class DataSettings(Section):
+    kind: str
     normalize: Normalize = setting(_NORMALIZE, "none")
     is_generated: ClassVar[bool] = False
     """If so, the settings define the samples, whose last bits may depend on the CPU."""
@@ -52,8 +57,45 @@ class _Data(Section):
     def augmentation(self) -> bool | str:
         return getattr(self, "augment", False)
 
+    is_picture_folder: ClassVar[bool] = False
 
-class Synthetic(_Data):
+    @property
+    def given_classes(self) -> GivenClasses:
+        return getattr(self, "classes", None)
+
+    @property
+    def given_tokenizer(self) -> str | None:
+        return getattr(self, "tokenizer", None)
+
+    @property
+    def label_columns(self) -> list[str]:
+        return getattr(self, "labels", [])
+
+    @property
+    def factory_reference(self) -> str:
+        return getattr(self, "factory", "")
+
+    @property
+    def draws_from_run_seed(self) -> bool:
+        return self.kind == "quadratic" and bool(getattr(self, "clients", None))
+
+    @property
+    def may_hold_text(self) -> bool:
+        return self.kind in ("leaf", "tff") or bool(getattr(self, "text", None) or self.given_tokenizer)
+
+    def with_inputs(self, columns: list[str]) -> Self:
+        return self.model_copy(update={"features": columns, "exclude": []}) if hasattr(self, "features") else self
+
+    def for_scoring(self) -> Self:
+        is_one_table = isinstance(self, Tabular) and not Path(self.path).is_dir()
+        return self.model_copy(update={"client_per_file": False}) if is_one_table else self
+
+    def without_columns(self, columns: Collection[str]) -> Self:
+        keys = [key for key in ("client", "split") if getattr(self, key, None) in columns]
+        return self.model_copy(update=dict.fromkeys(keys))
+
+
+class Synthetic(DataSettings):
     kind: Literal["synthetic"]
     is_generated: ClassVar[bool] = True
     clients: Clients = setting("Number of clients", 30)
@@ -63,7 +105,7 @@ class Synthetic(_Data):
     seed: Seed = setting("Chooses the instance", 0)
 
 
-class Quadratic(_Data):
+class Quadratic(DataSettings):
     kind: Literal["quadratic"]
     is_generated: ClassVar[bool] = True
     task: ClassVar[str | None] = "quadratic"
@@ -95,7 +137,7 @@ class Quadratic(_Data):
             yield 'algorithm.weights = "uniform" would ignore data.weights. Remove one of them.'
 
 
-class Images(_Data):
+class Images(DataSettings):
     kind: Literal["mnist", "fashion_mnist", "emnist", "cifar10", "cifar100"]
     normalize: Normalize = setting(_NORMALIZE, "channel")
     path: FilePath | None = setting("Folder of the files; the cache's `downloads` if unset", None)
@@ -122,7 +164,7 @@ def _checked_classes(value: Any) -> Any:
     raise ValueError("should be a count from 2 to 1,000,000, or a list of different labels")
 
 
-class _Brought(_Data):
+class _Brought(DataSettings):
     classes: Annotated[int | list[int] | list[str], BeforeValidator(_checked_classes)] | None = setting(
         "A count or a list of labels, if not those that occur", None
     )
@@ -175,6 +217,7 @@ class Tabular(_MaybeText):
 
 class ImageFolder(_Brought):
     kind: Literal["image_folder"]
+    is_picture_folder: ClassVar[bool] = True
     normalize: Normalize = setting(_NORMALIZE, "channel")
     path: FilePath = setting("The file or folder")
     image_size: _Side | Annotated[list[_Side], Field(min_length=2, max_length=2)] | None = setting(
@@ -186,9 +229,6 @@ class UserData(_MaybeText, UserCode):
     kind: Literal["python"]
 
 
-Data = Synthetic | Quadratic | Images | DataFile | Tabular | ImageFolder | UserData
-
-
 class _Partition(Section):
     test_fraction: Fraction = setting("Share of each client's samples held out for testing", 0.0)
     validation_fraction: Fraction = setting("Share held out for validation", 0.0)
@@ -198,6 +238,10 @@ class _Partition(Section):
     )
     seed: Seed | None = setting("Seed of the partition and hold-out; the run's if unset", None)
     traits = (Trait.SCORES_GLOBAL_MODEL.where("unseen_fraction"),)
+
+    @property
+    def holds_out(self) -> bool:
+        return bool(self.test_fraction or self.validation_fraction or self.unseen_fraction)
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
         if self.test_fraction + self.validation_fraction >= 1:

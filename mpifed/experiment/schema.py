@@ -57,7 +57,7 @@ class Experiment(Sections):
     @property
     def tokenizer(self) -> str | None:
         """None if the data's format decides."""
-        return getattr(self.data, "tokenizer", None) or self.model.hub_name
+        return self.data.given_tokenizer or self.model.hub_name
 
     def evaluates(self, round_number: int) -> bool:
         return round_number == self.rounds or self.run.is_regular(round_number)

@@ -9,7 +9,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.clock import Clock
 from mpifed.experiment.cohort import CohortSettings
 from mpifed.experiment.combinations import refuse_conflicts
-from mpifed.experiment.data import Data, Partition
+from mpifed.experiment.data import DataSettings, Partition
 from mpifed.experiment.fields import Count, Section, Seed, setting
 from mpifed.experiment.learning import AlgorithmSettings, Local, Server
 from mpifed.experiment.mistakes import checked_kind, checked_table
@@ -25,7 +25,7 @@ from mpifed.experiment.work import Work
 class Sections(Section):
     rounds: Count = setting("Number of rounds", 100)
     seed: Seed = setting("Seed of the partition, the model, the clock and the batches", 0)
-    data: SerializeAsAny[Data]
+    data: SerializeAsAny[DataSettings]
     partition: SerializeAsAny[Partition]
     model: SerializeAsAny[ModelSettings]
     algorithm: SerializeAsAny[AlgorithmSettings]

@@ -87,7 +87,7 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
             raise BadInput("Every trained layer is personal. Narrow model.personal, or use algorithm.kind = local.")
         with learning_nothing(module) if hides_samples else nullcontext():
             model = tried(model, federation, untouched, is_users, draws)
-            refuse_looking_ahead(model, federation, getattr(experiment.data, "classes", None))
+            refuse_looking_ahead(model, federation, experiment.data.given_classes)
     if settings.init:
         check_same_draws(model, starting_file(settings.init), experiment.seed)
     if 2 * model.layout.frozen_bytes_sent > model.layout.sent_bytes:

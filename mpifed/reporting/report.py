@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mpifed.errors import BadInput, abridged
+from mpifed.experiment.sections import classes_of
 from mpifed.front_end import option
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.page import write_page
@@ -49,7 +50,8 @@ def _refuse_to_replace_inputs(request: Request, series: Sequence[Series]) -> Non
         refuse_to_replace(request.table, option("--table"), inputs)
     if request.figures:
         configs = [one.runs[0].header.config["data"] for one in series]
-        pictures = [Path(data["path"]).resolve() for data in configs if data["kind"] == "image_folder"]
+        picture_kinds = [kind for kind, settings in classes_of("data").items() if settings.is_picture_folder]
+        pictures = [Path(data["path"]).resolve() for data in configs if data["kind"] in picture_kinds]
         if any(map(request.figures.resolve().is_relative_to, pictures)):
             raise BadInput(
                 f"{option('--figures')} is {request.figures}, where a run reads its pictures. Name another folder."

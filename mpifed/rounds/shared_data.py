@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from mpifed.data import cache, integrity
-from mpifed.data.corpus import Corpus, Learned, open_corpus
+from mpifed.data.corpus import Corpus, open_corpus
+from mpifed.data.recipe import Learned, Recipe
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.parallel.world import World
@@ -23,11 +24,12 @@ def shared_corpus(
     """And its entry in the cache. A damaged one is made again. `entries` has those found so far, by their settings."""
 
     def prepared() -> Path:
+        recipe = Recipe.of(experiment, learned)
         # Two functions that were passed from Python may have one name.
-        key = f"{cache.settings_key(experiment)} {id(lent().get(getattr(experiment.data, 'factory', '')))}"
+        key = f"{recipe.key()} {id(lent().get(recipe.data.factory_reference))}"
         if key not in entries or not entries[key].is_dir():
             with loading():
-                entries[key] = cache.prepare(experiment, learned)
+                entries[key] = cache.prepare(recipe)
         return entries[key]
 
     for _ in range(2):
@@ -35,7 +37,7 @@ def shared_corpus(
         with world.together():
             if not entry.is_dir():  # this node has a cache of its own, and the lock lets one of its ranks fill it
                 entry = prepared()
-            copy = integrity.identity(entry)
+            copy = integrity.copy_id(entry)
         # The ranks that see one copy each check a share of it, so that it is read once however many they are.
         sharers = [rank for rank, theirs in enumerate(world.allgather(copy)) if theirs == copy]
         with world.together(), loading():
@@ -43,7 +45,7 @@ def shared_corpus(
         if not world.any(not intact):
             with world.together():
                 corpus = open_corpus(entry)
-            corpus.tell()
+            corpus.log_notes()
             return entry, corpus
         log.warning(f"The cached data in {entry} is damaged, so it is converted again.")
         entries.clear()

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.columns import fitted_like
-from mpifed.data.corpus import Corpus, Learned
+from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
+from mpifed.data.recipe import Learned
+from mpifed.data.tables.fitting import fit_columns_like
 from mpifed.errors import BadInput, Diverged, MissingColumns, abridged, blamed_on
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.global_model import GlobalModelScorer
 from mpifed.evaluation.scorer import Scores
-from mpifed.experiment.data import Tabular
 from mpifed.experiment.loading import Draft, parse_overrides
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import with_defaults
@@ -123,24 +123,23 @@ def _as_the_run_saw_it(experiment: Experiment, checkpoint: Checkpoint) -> Corpus
     if experiment.data.is_generated and not labels:
         return shared_corpus(experiment, World(), nullcontext, {})[1]
     settings["model"] = experiment.model.model_copy(update={"task": task or experiment.model.task})
-    if "inputs" in encoding and hasattr(experiment.data, "features"):
-        settings["data"] = experiment.data.model_copy(update={"features": encoding["inputs"], "exclude": []})
+    if "inputs" in encoding:
+        settings["data"] = experiment.data.with_inputs(encoding["inputs"])
     by_position = samples.get("outputs") if task in ("tokens", "segmentation") else None
-    learned = Learned(labels or getattr(experiment.data, "classes", None) or by_position, encoding.get("vocabulary"))
-    return fitted_like(_converted(settings, learned), encoding)
+    learned = Learned(labels or experiment.data.given_classes or by_position, encoding.get("vocabulary"))
+    return fit_columns_like(_converted(settings, learned), encoding)
 
 
 def _converted(settings: dict[str, Any], learned: Learned) -> Corpus:
     """Another table need not have the run's columns of clients and of splits."""
-    data = settings["data"]
-    if isinstance(data, Tabular) and not Path(data.path).is_dir():
-        data = data.model_copy(update={"client_per_file": False})
+    data = settings["data"].for_scoring()
     try:
         return shared_corpus(Experiment(**settings | {"data": data}), World(), nullcontext, {}, learned)[1]
     except MissingColumns as lack:
-        if not (unneeded := [key for key in ("client", "split") if getattr(data, key, None) in lack.names]):
+        reduced = data.without_columns(lack.names)
+        if reduced == data:
             raise
-        return _converted(settings | {"data": data.model_copy(update=dict.fromkeys(unneeded))}, learned)
+        return _converted(settings | {"data": reduced}, learned)
 
 
 def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:

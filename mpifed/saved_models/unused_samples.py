@@ -9,7 +9,7 @@ import numpy as np
 
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import TRAINED, VALIDATED, federate
-from mpifed.data.identity import copies_among
+from mpifed.data.leaks.identity import copies_among
 from mpifed.data.splits import TEST, TRAIN, VALIDATION
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 def unused_samples(corpus: Corpus, checkpoint: Checkpoint) -> tuple[Array, Array]:
     """The rows to score as validation and as test samples."""
-    train, validation, test = (np.flatnonzero(corpus.part == part) for part in (TRAIN, VALIDATION, TEST))
+    train, validation, test = (np.flatnonzero(corpus.split == split) for split in (TRAIN, VALIDATION, TEST))
     if len(train):
         log.info("Only the test and validation samples are scored." if len(test) else "All samples are scored.")
     test = test if len(test) else train

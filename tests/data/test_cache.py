@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import call, layered
+from data_files import cache_entry
+from helpers import call
 from hypothesis import given
 from hypothesis import strategies as st
 from users_code import blobs
@@ -21,10 +22,10 @@ from mpifed.formats.sheet import Sheet
 
 def test_data_larger_than_memory_is_mapped():
     np.savez("large.npz", x=np.zeros((2**14, 2**12), np.uint8), y=np.arange(2**14) % 2)
-    experiment = layered({"data": {"kind": "npz", "path": "large.npz"}})
-    from mpifed.data import cache, corpus
+    experiment = {"data": {"kind": "npz", "path": "large.npz"}}
+    from mpifed.data import corpus
 
-    entry, limits = cache.prepare(experiment), resource.getrlimit(resource.RLIMIT_DATA)
+    entry, limits = cache_entry(experiment), resource.getrlimit(resource.RLIMIT_DATA)
     in_use = int(Path("/proc/self/status").read_text().partition("VmData:")[2].split()[0]) * 1024
     resource.setrlimit(resource.RLIMIT_DATA, (in_use + 2**25, limits[1]))
     try:
@@ -34,20 +35,19 @@ def test_data_larger_than_memory_is_mapped():
 
 
 def test_a_hit_takes_no_lock_and_chmod_makes_no_second_entry(run, monkeypatch, tmp_path):
-    from mpifed.data import cache
 
     monkeypatch.setenv("MPIFED_CACHE", str(tmp_path / "cache"))
     np.savez("data.npz", **blobs())
-    entry = cache.prepare(experiment := layered({"data": {"kind": "npz", "path": "data.npz"}}))
+    entry = cache_entry(experiment := {"data": {"kind": "npz", "path": "data.npz"}})
     Path("data.npz").chmod(0o400)
     with monkeypatch.context() as patch:
         patch.setattr(fcntl, "flock", lambda *_: pytest.fail("it took a lock"))
-        assert cache.prepare(experiment) == entry
+        assert cache_entry(experiment) == entry
     times = Path("data.npz").stat()
     Path("data.npz").chmod(0o600)
     np.savez("data.npz", **blobs(scale=2.0))
     os.utime("data.npz", ns=(times.st_atime_ns, times.st_mtime_ns))
-    assert cache.prepare(experiment) != entry
+    assert cache_entry(experiment) != entry
 
 
 def test_a_killed_jobs_draft_is_removed_and_a_live_ones_is_not(tmp_path):

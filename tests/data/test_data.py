@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from mpifed import BadInput
-from mpifed.data.partitions import deal
+from mpifed.data.partitions.base import deal
 from mpifed.experiment.data import Dirichlet
 from mpifed.parallel.world import World
 from mpifed.randomness import derive, generator, shuffles

@@ -15,13 +15,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from data_files import corpus, write_cifar, write_idx_set
-from helpers import assert_same_bits, layered
+from data_files import cache_entry, corpus, write_cifar, write_idx_set
+from helpers import assert_same_bits
 from PIL import Image
 from users_code import blobs
 
 from mpifed import BadInput
-from mpifed.data.cache import prepare
 from mpifed.data.corpus import open_corpus
 
 NAMES = np.array(["ann", "bo", "cy", "di", "Émile"])
@@ -160,7 +159,7 @@ def test_downloading_and_a_truncated_download(monkeypatch):
 def test_cifar(kind, protocol, training):
     pixels = write_cifar("here", kind, protocol=protocol)
     found = corpus(kind=kind, path="here")
-    assert np.bincount(found.part).tolist() == [training, 0, 10]
+    assert np.bincount(found.split).tolist() == [training, 0, 10]
     assert found.x[3, 1, 2, 5] == pixels[3, 1024 + 2 * 32 + 5]
     assert "not the official" in found.notes[0]
 
@@ -203,14 +202,14 @@ def test_integer_ids_sort_as_numbers():
 
 
 def test_a_changed_file_is_noticed_and_an_unchanged_one_is_not_read_again():
-    experiment = layered({"data": {"kind": "npz", "path": "data.npz"}})
+    experiment = {"data": {"kind": "npz", "path": "data.npz"}}
     np.savez("data.npz", x=[1.0, 2.0], y=[0, 1])
-    written = (first := prepare(experiment)).stat().st_ino
-    assert prepare(experiment).stat().st_ino == written
+    written = (first := cache_entry(experiment)).stat().st_ino
+    assert cache_entry(experiment).stat().st_ino == written
     before = Path("data.npz").stat()
     np.savez("data.npz", x=[1.0, 3.0], y=[0, 1])
     os.utime("data.npz", ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert [open_corpus(entry).x[1, 0] for entry in (first, prepare(experiment))] == [2, 3]
+    assert [open_corpus(entry).x[1, 0] for entry in (first, cache_entry(experiment))] == [2, 3]
 
 
 @pytest.mark.parametrize(
@@ -240,7 +239,7 @@ def test_shards_are_split_by_any_word_of_their_name_and_joined_by_column_name():
     rows.to_parquet("Train_0.parquet")
     rows[["label", "b", "a"]].to_parquet("my_test.parquet")
     found = corpus(kind="parquet", path=".")
-    assert found.x.tolist() == [[1, 3], [2, 4]] * 2 and found.part.tolist() == [0, 0, 2, 2]
+    assert found.x.tolist() == [[1, 3], [2, 4]] * 2 and found.split.tolist() == [0, 0, 2, 2]
 
 
 def test_a_very_wide_csv():

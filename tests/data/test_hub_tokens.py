@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import layered
+from data_files import cache_entry
 
 from mpifed import BadInput
-from mpifed.data.cache import prepare
 from mpifed.data.corpus import open_corpus
 
 pytestmark = pytest.mark.slow
@@ -46,7 +45,7 @@ def base():
 
 def tokens(texts, *layers):
     Path("rows.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
-    corpus = open_corpus(prepare(layered(TEXT, *layers)))
+    corpus = open_corpus(cache_entry(TEXT, *layers))
     return [[int(x[0]), *y[y >= 0].tolist()] for x, y in zip(corpus.x, corpus.y, strict=True)]
 
 

@@ -12,15 +12,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from helpers import layered
+from data_files import cache_entry
 from PIL import Image
 from pyarrow import parquet
 from table_files import NUMBERS, RANDOM, ROWS, TABLES, VISITS, read, said, save, write
 
 from mpifed import BadInput
-from mpifed.data.cache import prepare
-from mpifed.data.columns import fitted, fitted_like
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
+from mpifed.data.tables.fitting import fit_columns, fit_columns_like
 
 X = VISITS[["age", "dose"]].to_numpy()
 
@@ -196,8 +195,8 @@ def test_sites_are_clients_however_their_files_are_laid_out(train, test):
             save(NUMBERS[20:25], f"sites/{test.format(site)}.csv")
     corpus = read("sites", "csv", client_per_file=True)
     assert corpus.names.tolist() == [b"east", b"north", b"south"]
-    assert np.bincount(corpus.owner[corpus.part == TRAIN]).tolist() == [10, 11, 12]
-    assert (corpus.part == TEST).sum() == (15 if test else 0)
+    assert np.bincount(corpus.owner[corpus.split == TRAIN]).tolist() == [10, 11, 12]
+    assert (corpus.split == TEST).sum() == (15 if test else 0)
 
 
 def test_files_and_folders_that_could_both_be_clients_are_refused():
@@ -210,21 +209,21 @@ def test_files_and_folders_that_could_both_be_clients_are_refused():
 def test_a_testset_is_not_trained_on():
     save(NUMBERS[:40], "data/trainset.csv")
     save(NUMBERS[40:], "data/TestData.csv")
-    assert np.bincount(read("data", "csv").part).tolist() == [40, 0, 20]
+    assert np.bincount(read("data", "csv").split).tolist() == [40, 0, 20]
 
 
 @pytest.mark.parametrize("classes", [["cat", "dog"], [0, 1]])
 def test_a_gap_is_no_class(classes):
     corpus = read(labelled([*classes, "NA", *classes, "?"]))
     assert corpus.classes == classes
-    assert (corpus.part == TRAIN).sum() == 4
+    assert (corpus.split == TRAIN).sum() == 4
     assert "line 4" in said(corpus)
 
 
 def test_words_for_gaps_that_are_meant_as_classes():
     assert read(labelled(["none", "mild", "+", "-"])).classes == ["+", "-", "mild", "none"]
     corpus = read(labelled(["?", "NA", "EU"]), classes=["EU", "NA"])
-    assert corpus.part.tolist() == [LEFT_OUT, TRAIN, TRAIN]
+    assert corpus.split.tolist() == [LEFT_OUT, TRAIN, TRAIN]
 
 
 def test_two_spellings_are_one_class_and_one_client():
@@ -277,8 +276,8 @@ def test_another_table_gets_the_same_codes():
     old = pd.DataFrame({"code": ["250.1", "250.10"], "sex": ["M", "F"], "level": ["0.5", "1"], "label": [0, 1]})
     new = pd.DataFrame({"code": ["250.10"] * 2, "sex": ["m", "f"], "level": ["0.50", "1.0"], "label": [0, 1]})
     keys = {"categorical": ["code", "sex", "level"]}
-    encoding = fitted(read(save(old, "old.csv"), **keys), np.arange(2)).encoding
-    x = fitted_like(read(save(new, "new.csv"), **keys), encoding).x
+    encoding = fit_columns(read(save(old, "old.csv"), **keys), np.arange(2)).encoding
+    x = fit_columns_like(read(save(new, "new.csv"), **keys), encoding).x
     assert x.tolist() == [[0, 1, 0, 1, 1, 0], [0, 1, 1, 0, 0, 1]]
 
 
@@ -316,7 +315,7 @@ def triples():
 
 def test_a_datasets_third_value_is_not_dropped():
     with pytest.raises(BadInput, match="samples of 3 values"):
-        prepare(layered({"data": {"kind": "python", "factory": f"{__name__}:triples"}}))
+        cache_entry({"data": {"kind": "python", "factory": f"{__name__}:triples"}})
 
 
 def test_parquets_decimals_are_numbers():
@@ -346,7 +345,7 @@ def test_a_gap_among_leafs_numbers(gap):
     with pytest.raises(BadInput, match=r"user a, sample 1: .*missing.*data\.missing"):
         read("leaf.json", "leaf")
     assert read("leaf.json", "leaf", missing="drop").x.tolist() == [x[0], x[2]]
-    assert fitted(read("leaf.json", "leaf", missing="mean"), np.arange(3)).x[1].tolist() == [3, 5, 3, 4, 5]
+    assert fit_columns(read("leaf.json", "leaf", missing="mean"), np.arange(3)).x[1].tolist() == [3, 5, 3, 4, 5]
 
 
 def picture(path, value=0):
@@ -370,7 +369,7 @@ def test_tiny_imagenet():
     write("0.JPEG\tn2\t0\t0\t3\t3\n1.JPEG\tn1\t0\t0\t3\t3\n", "tiny/val/val_annotations.txt")
     corpus = read("tiny", "image_folder")
     assert corpus.classes == ["n1", "n2"]
-    assert corpus.y[corpus.part == VALIDATION].tolist() == [1, 0]
+    assert corpus.y[corpus.split == VALIDATION].tolist() == [1, 0]
     assert len(corpus.y) == 4
     assert "tiny/test/images" in said(corpus)
 

@@ -11,27 +11,20 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import layered
+from data_files import cache_entry
 from PIL import Image
 
 from mpifed import BadInput
-from mpifed.data.cache import prepare
 from mpifed.data.corpus import open_corpus
 from mpifed.data.splits import LEFT_OUT
-from mpifed.experiment.data import Data
+from mpifed.experiment.sections import classes_of
 
-KINDS = [
-    kind
-    for section in get_args(Data)
-    for kind in get_args(section.model_fields["kind"].annotation)
-    if not section.is_generated
-]
+KINDS = [kind for kind, settings in classes_of("data").items() if not settings.is_generated]
 ROWS = 12
 Y = np.arange(ROWS) % 2
 CLUTTER = ["README.md", ".cache/state", "extra/scan.pdf"]
@@ -151,7 +144,7 @@ def brought(kind, changed=None):
 
 
 def converted(kind, data):
-    return open_corpus(prepare(layered({"data": {"kind": kind, **data}})))
+    return open_corpus(cache_entry({"data": {"kind": kind, **data}}))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -162,7 +155,7 @@ def test_every_file_row_and_column_is_used_or_named(kind):
     told = [line for line in (*corpus.notes, *corpus.warnings) if "left out" in line.lower()]
     told = " ".join(told).replace(str(Path.cwd()), "")
 
-    assert (corpus.part != LEFT_OUT).sum() + len(whole.rows_left_out) == whole.rows
+    assert (corpus.split != LEFT_OUT).sum() + len(whole.rows_left_out) == whole.rows
     for row in whole.rows_left_out:
         assert row in told
 

@@ -9,10 +9,15 @@ from helpers import layered
 
 from mpifed.data.cache import prepare
 from mpifed.data.corpus import open_corpus
+from mpifed.data.recipe import Recipe
+
+
+def cache_entry(*layers):
+    return prepare(Recipe.of(layered(*layers)))
 
 
 def corpus(model=None, **data):
-    return open_corpus(prepare(layered({"data": data, "model": model or {}})))
+    return open_corpus(cache_entry({"data": data, "model": model or {}}))
 
 
 def idx(values):

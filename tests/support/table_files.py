@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import layered
+from data_files import cache_entry
 
-from mpifed.data.cache import prepare
 from mpifed.data.corpus import open_corpus
 
 ROWS = 60
@@ -30,7 +29,7 @@ TABLES = pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
 
 def read(path, kind=None, model=None, **keys):
     data = {"kind": kind or Path(path).suffix[1:], "path": str(path), **keys}
-    return open_corpus(prepare(layered({"data": data, "model": model or {}, "run": {"dtype": "float64"}})))
+    return open_corpus(cache_entry({"data": data, "model": model or {}, "run": {"dtype": "float64"}}))
 
 
 def save(frame, path):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.columns import FOR_GAPS
-from mpifed.data.readers.listing import list_folder
+from mpifed.data.folders.listing import list_folder
 from mpifed.data.samples import Samples, Source, as_array
 from mpifed.data.splits import PARTS, TEST, TRAIN, left_out_notes, parts_of_files
+from mpifed.data.tables.encoding import FOR_GAPS
 from mpifed.errors import BadInput, abridged
 from mpifed.formats.hdf5 import open_hdf5
 from mpifed.formats.numbers import as_number, marks_a_gap

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mpifed.cache_folder import one_at_a_time
-from mpifed.data.readers.listing import list_folder
+from mpifed.data.folders.listing import list_folder
 from mpifed.data.samples import Samples, Source
 from mpifed.data.splits import TEST, TRAIN
 from mpifed.errors import BadInput, abridged, blamed_on, reading_file

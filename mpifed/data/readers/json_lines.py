@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.readers.cells import summaries_among, typed_rows
-from mpifed.data.readers.roles import Columns
-from mpifed.data.readers.table_files import TableFile
-from mpifed.data.readers.tables import Rows, summary_notes
 from mpifed.data.samples import Samples
+from mpifed.data.tables.cells import summaries_among, typed_rows
+from mpifed.data.tables.files import TableFile
+from mpifed.data.tables.roles import Columns
+from mpifed.data.tables.rows import Rows, summary_notes
 from mpifed.errors import BadInput, blamed_on
 from mpifed.formats.sheet import column_key
 from mpifed.formats.text import read_text

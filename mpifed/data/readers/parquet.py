@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.labels import UNLABELLED
-from mpifed.data.readers.cells import may_end_in_summary, summaries_among, typed_rows
-from mpifed.data.readers.identifiers import is_named_like_a_measure
 from mpifed.data.readers.pictures import decoded, frame_notes, stacked
-from mpifed.data.readers.roles import FOR_DATES, Columns
-from mpifed.data.readers.table_files import TableFile
-from mpifed.data.readers.tables import Rows, summary_notes
-from mpifed.data.samples import Samples
+from mpifed.data.samples import UNLABELLED, Samples
+from mpifed.data.tables.cells import may_end_in_summary, summaries_among, typed_rows
+from mpifed.data.tables.files import TableFile
+from mpifed.data.tables.identifiers import is_named_like_a_measure
+from mpifed.data.tables.roles import FOR_DATES, Columns
+from mpifed.data.tables.rows import Rows, summary_notes
 from mpifed.errors import BadInput, reading_file
 from mpifed.formats.sheet import column_key
 from mpifed.formats.summaries import LAST_ROWS

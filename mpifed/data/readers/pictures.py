@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from mpifed.data.readers.listing import list_folder
+from mpifed.data.folders.listing import list_folder
 from mpifed.data.samples import Samples, Source, as_array
 from mpifed.data.splits import PARTS, TRAIN, left_out_notes
 from mpifed.errors import BadInput, abridged, blamed_on

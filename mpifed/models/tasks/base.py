@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mpifed.data.federation import Federation
-from mpifed.data.labels import UNLABELLED
+from mpifed.data.samples import UNLABELLED
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.models.tasks.loss_functions import Loss, cross_entropy, half_squared_distance, mse

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
-from mpifed.data.labels import UNLABELLED
+from mpifed.data.samples import UNLABELLED
 from mpifed.errors import BadInput, blamed_on
 from mpifed.models.model import Model
 from mpifed.ragged import Array

@@ -11,10 +11,10 @@ import numpy as np
 
 from mpifed.data import cache
 from mpifed.data.alignment import with_classes_of, with_columns_of
-from mpifed.data.corpus import Corpus, Learned, open_corpus
+from mpifed.data.corpus import Corpus, open_corpus
 from mpifed.data.federation import TRAINED, Federation, federate
-from mpifed.data.identity import is_beyond_chance, paired_off, same_inputs
-from mpifed.data.text import holds_out
+from mpifed.data.leaks.identity import is_beyond_chance, paired_off, same_inputs
+from mpifed.data.recipe import Learned, Recipe
 from mpifed.errors import BadInput, abridged, reading_file
 from mpifed.experiment.schema import Experiment
 from mpifed.formats.sheet import column_key
@@ -59,7 +59,7 @@ def federation_for(experiment: Experiment, corpus: Corpus, own: Checkpoint | Non
         is_same_data = (lineage.digests or {}).get("all") == federation.sample_digests()["all"]
         _check_held_out(federation, lineage.trained, is_same_data)
     corpus = with_columns_of(federation.corpus, lineage.encoding)
-    are_listed = isinstance(getattr(experiment.data, "classes", None), list)
+    are_listed = isinstance(experiment.data.given_classes, list)
     federation = replace(federation, corpus=with_classes_of(corpus, lineage.classes, are_listed))
     return _scaled_like(encoded_like, federation)
 
@@ -112,8 +112,8 @@ def _in_order(inputs: list[str] | None, experiment: Experiment, corpus: Corpus) 
         )
     if ours == theirs:
         return corpus
-    data = experiment.data.model_copy(update={"features": inputs, "exclude": []})
-    return open_corpus(cache.prepare(experiment.model_copy(update={"data": data})))
+    recipe = replace(Recipe.of(experiment), data=experiment.data.with_inputs(inputs))
+    return open_corpus(cache.prepare(recipe))
 
 
 def _knowing(vocabulary: list[str] | None, experiment: Experiment, corpus: Corpus) -> Corpus:
@@ -121,7 +121,7 @@ def _knowing(vocabulary: list[str] | None, experiment: Experiment, corpus: Corpu
     if not vocabulary or set(vocabulary) <= set(corpus.encoding.get("vocabulary", vocabulary)):
         return corpus
     classes = len(vocabulary) if corpus.encoding["predicts_next"] else corpus.classes
-    entry = cache.prepare(experiment, Learned(classes or getattr(experiment.data, "classes", None), vocabulary))
+    entry = cache.prepare(Recipe.of(experiment, Learned(classes or experiment.data.given_classes, vocabulary)))
     return replace(open_corpus(entry), digest=corpus.digest)
 
 
@@ -145,8 +145,8 @@ def _check_alike(experiment: Experiment, corpus: Corpus, lineage: Lineage) -> No
     ours, theirs = corpus.encoding, lineage.encoding
     if "vocabulary" in theirs and ours.get("tokenizer") not in (None, theirs["tokenizer"]):
         raise BadInput(f'model.init reads {theirs["tokenizer"]}. Set data.tokenizer = "{theirs["tokenizer"]}".')
-    targets, before = getattr(experiment.data, "label", None), lineage.targets
-    if isinstance(targets, list) and isinstance(before, list) and targets != before and set(targets) == set(before):
+    targets, before = experiment.data.label_columns, lineage.targets
+    if isinstance(before, list) and targets != before and set(targets) == set(before):
         raise BadInput(f"model.init predicts its targets in another order. Set data.label to {before}.")
 
 
@@ -176,7 +176,7 @@ def _check_split(experiment: Experiment, federation: Federation, lineage: Lineag
         data, split = "the data", "the data's split"
         digest = None if experiment.data.is_generated else federation.corpus.digest
         ours, theirs = {data: digest, split: federation.split_digest()}, lineage.fingerprints
-    if holds_out(experiment) and theirs.get(data, "") == ours[data] and theirs[split] != ours[split]:
+    if experiment.partition.holds_out and theirs.get(data, "") == ours[data] and theirs[split] != ours[split]:
         raise BadInput(
             "model.init was trained on this data with other samples held out. Give both runs the same [partition], "
             "with partition.seed set to that run's seed, or one test split of the data's own."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpifed.data.federation import Federation
-from mpifed.data.labels import UNLABELLED
+from mpifed.data.samples import UNLABELLED
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from mpifed.data.readers.listing import list_folder
+from mpifed.data.folders.listing import list_folder
+from mpifed.data.spelling import words_of
 from mpifed.data.splits import TEST, TRAIN, part_in_name, parts_of_files, speaks_of_several_splits, without_split
-from mpifed.data.words import words_of
 from mpifed.errors import BadInput, abridged, reading_file
 from mpifed.experiment.data import Tabular
 from mpifed.formats.text import existing, read_text

@@ -9,32 +9,33 @@ from pathlib import Path
 
 import numpy as np
 
-from mpifed.data.client_ids import number_clients
-from mpifed.data.corpus import NOBODY, Learned
-from mpifed.data.identity import identities, of_numbers
-from mpifed.data.inputs import InputWriter
-from mpifed.data.joining import are_uneven_series, joined, joined_labels, padding_of
-from mpifed.data.labels import UNLABELLED, refuse_amounts
-from mpifed.data.next_tokens import Echoes, without_masked_labels
+from mpifed.data.conversion.client_ids import number_clients
+from mpifed.data.conversion.inputs import InputWriter
+from mpifed.data.corpus import NOBODY
+from mpifed.data.labels.classes import UNLABELLED, refuse_amounts
+from mpifed.data.labels.joining import are_uneven_series, joined, joined_labels, padding_of
+from mpifed.data.labels.next_tokens import Echoes, without_masked_labels
+from mpifed.data.labels.targets import Targets, encode_targets
+from mpifed.data.leaks.identity import identities, of_numbers
+from mpifed.data.leaks.windows import NO_WINDOWS, Windows, find_windows
+from mpifed.data.recipe import Learned, Recipe
 from mpifed.data.samples import Samples, Source, fields_of
+from mpifed.data.spelling import Complaints
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN
-from mpifed.data.targets import Targets, encode_targets
-from mpifed.data.text_windows import TextSamples, spelling_of
-from mpifed.data.windows import NO_WINDOWS, Windows, find_windows
-from mpifed.data.words import Complaints
+from mpifed.data.text.spellings import TextSamples, spelling_of
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Images
-from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
 
 
-def convert(source: Source, folder: Path, experiment: Experiment, learned: Learned | None = None) -> str:
+def convert(source: Source, folder: Path, recipe: Recipe) -> str:
     """Fill `folder`, and return a digest of the samples. With `learned` they are only scored, so none need train."""
+    learned = recipe.learned
     with (folder / "spill").open("w+b") as spill:
-        inputs, portions, echoes = InputWriter(spill, experiment.run.dtype), [], Echoes()
-        is_for_transformers = experiment.model.hub_name is not None
+        inputs, portions, echoes = InputWriter(spill, recipe.dtype), [], Echoes()
+        is_for_transformers = recipe.is_for_transformers
         for samples in map(_checked, source.read()):
-            if experiment.task == "tokens" and not samples.encoding.get("predicts_next"):
+            if recipe.task == "tokens" and not samples.encoding.get("predicts_next"):
                 if is_for_transformers:
                     samples = dataclasses.replace(samples, y=without_masked_labels(samples))
                 echoes.add(samples)
@@ -45,19 +46,19 @@ def convert(source: Source, folder: Path, experiment: Experiment, learned: Learn
         if not any(learned or np.any(samples.part == TRAIN) for samples in filled):
             raise BadInput(f"{portions[0].origin if portions else 'The data'} has no training samples. Add some.")
         complaints = Complaints(partial(_about, filled))
-        labels = echoes.as_targets(joined_labels(filled, experiment.task), filled[0].origin, is_for_transformers)
-        targets, part = _targets_and_parts(filled, labels, experiment, source.classes, learned, complaints)
-        if targets_are_padded := are_uneven_series(filled, experiment.task):
+        labels = echoes.as_targets(joined_labels(filled, recipe.task), filled[0].origin, is_for_transformers)
+        targets, part = _targets_and_parts(filled, labels, recipe, source.classes, learned, complaints)
+        if targets_are_padded := are_uneven_series(filled, recipe.task):
             targets.y.reshape(labels.shape)[padding_of(filled, labels.shape[1])] = np.nan
         owner, names = _owners(portions, part, complaints)
         digest = hashlib.sha256()
-        for name, values in {"y": targets.y, "part": part, "owner": owner, "names": names}.items():
+        for name, values in {"y": targets.y, "split": part, "owner": owner, "names": names}.items():
             np.save(folder / name, values)
             digest.update(values.tobytes())
         of_values = inputs.write(folder / "x.npy", digest)
     (folder / "spill").unlink()
     x = np.load(folder / "x.npy", mmap_mode="r")
-    windows = _windows([spelling_of(filled), x], part, owner, experiment)
+    windows = _windows([spelling_of(filled), x], part, owner, recipe)
     np.save(folder / "window_places", windows.places)
     np.save(folder / "identity", identities(_contents(filled, x, inputs), targets))
     notes = [*source.notes, *(note for samples in portions for note in samples.notes)]
@@ -90,9 +91,9 @@ def _contents(filled: list[Samples], x: Array, inputs: InputWriter) -> Array:
     return np.concatenate(texts) if len(texts) == len(filled) else of_numbers(x, inputs.fields(), filled[0].encoding)
 
 
-def _windows(forms: list[Array | None], part: Array, owner: Array, experiment: Experiment) -> Windows:
+def _windows(forms: list[Array | None], part: Array, owner: Array, recipe: Recipe) -> Windows:
     """Among the samples that a hold-out draws from, and those without a label between them."""
-    if experiment.data.is_generated or isinstance(experiment.data, Images):
+    if recipe.data.is_generated or isinstance(recipe.data, Images):
         return NO_WINDOWS
     rows = np.flatnonzero(np.isin(part, (TRAIN, LEFT_OUT)))
     found = (find_windows(x, rows, owner) for x in forms if x is not None)
@@ -131,21 +132,21 @@ def _about(filled: list[Samples], row: int, problem: str) -> str:
 def _targets_and_parts(
     filled: list[Samples],
     y: Array,
-    experiment: Experiment,
+    recipe: Recipe,
     all_classes: list[int] | None,
     learned: Learned | None,
     complaints: Complaints,
 ) -> tuple[Targets, Array]:
     part = np.concatenate([np.broadcast_to(samples.part, len(samples.y)) for samples in filled]).astype(np.int8)
-    task, encoding = experiment.task, filled[0].encoding
-    fixed = getattr(experiment.data, "classes", None) or (encoding["tokens"] if encoding.get("predicts_next") else None)
+    task, encoding = recipe.task, filled[0].encoding
+    fixed = getattr(recipe.data, "classes", None) or (encoding["tokens"] if encoding.get("predicts_next") else None)
     if learned:
         fixed = learned.classes
         complaints = Complaints(partial(_of_the_run, complaints.about))
     elif all_classes and task in (None, "classification"):
         return Targets(y, "classification", len(all_classes), all_classes), part
     targets = encode_targets(y, part == TRAIN, task, fixed, complaints)
-    if targets.classes and not (experiment.model.task or fixed or learned):
+    if targets.classes and not (recipe.is_task_named or fixed or learned):
         refuse_amounts(targets.classes, targets.y, complaints)
     if targets.task != "regression":
         part[(targets.y.reshape(len(y), -1) == UNLABELLED).all(axis=1)] = LEFT_OUT

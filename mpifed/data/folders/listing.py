@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpifed.data.readers.copies import is_copy
+from mpifed.data.folders.copies import is_copy
 from mpifed.errors import abridged, reading_file
 
 _HIDDEN = re.compile(

@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.hub_tokens import HubTokenizer
-from mpifed.data.identity import of_texts
-from mpifed.data.labels import UNLABELLED
-from mpifed.data.samples import Samples, Source, as_fields, padded_rows
+from mpifed.data.leaks.identity import of_texts
+from mpifed.data.recipe import Recipe
+from mpifed.data.samples import UNLABELLED, Samples, Source, as_fields, padded_rows
 from mpifed.data.splits import TRAIN
-from mpifed.data.text_windows import TextSamples, spellings
-from mpifed.data.vocabulary import MOST_WORDS, UNKNOWN, commonest
+from mpifed.data.text.hub_tokenizer import HubTokenizer
+from mpifed.data.text.spellings import TextSamples, spellings
+from mpifed.data.text.vocabulary import MOST_WORDS, UNKNOWN, commonest
 from mpifed.errors import BadInput
-from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
 
 _LONGEST = 4096
@@ -29,34 +28,22 @@ SPLITTERS: dict[str, Callable[[str], list[str]]] = {
 }
 
 
-def holds_out(experiment: Experiment) -> bool:
-    partition = experiment.partition
-    return bool(partition.test_fraction or partition.validation_fraction or partition.unseen_fraction)
-
-
-def may_hold_text(experiment: Experiment) -> bool:
-    data = experiment.data
-    return data.kind in ("leaf", "tff") or bool(getattr(data, "text", None) or getattr(data, "tokenizer", None))
-
-
-def tokenized(source: Source, experiment: Experiment, vocabulary: list[str] | None = None) -> Source:
+def tokenized(source: Source, recipe: Recipe, vocabulary: list[str] | None = None) -> Source:
     """Samples that hold no text pass as they are. Without `vocabulary`, the training split gives it."""
 
     def read() -> Iterator[Samples]:
         texts = []
         for samples in source.read():
-            if samples.usual_tokenizer or (
-                experiment.tokenizer and samples.x.dtype.kind == "U" and samples.x.ndim == 1
-            ):
+            if samples.usual_tokenizer or (recipe.tokenizer and samples.x.dtype.kind == "U" and samples.x.ndim == 1):
                 texts.append(samples)
-            elif experiment.tokenizer and experiment.model.hub_name is None and len(samples.y):
+            elif recipe.tokenizer and not recipe.is_for_transformers and len(samples.y):
                 raise BadInput(
                     f"data.tokenizer is set, but {samples.origin} holds no text. Set data.text, or remove it."
                 )
             else:
                 yield samples
         if texts:
-            tokenizer = _Tokenizer(experiment, texts, vocabulary)
+            tokenizer = _Tokenizer(recipe, texts, vocabulary)
             spelling = spellings([text for samples in texts for text in samples.x.tolist()])
             for samples, end in zip(texts, accumulate(len(samples.y) for samples in texts), strict=True):
                 yield tokenizer.encoded(samples, None if spelling is None else spelling[end - len(samples.y) : end])
@@ -65,9 +52,9 @@ def tokenized(source: Source, experiment: Experiment, vocabulary: list[str] | No
 
 
 class _Tokenizer:
-    def __init__(self, experiment: Experiment, portions: Sequence[Samples], vocabulary: list[str] | None) -> None:
-        self._name, self._predicts = experiment.tokenizer or portions[0].usual_tokenizer, experiment.task == "tokens"
-        self._limit: int | None = getattr(experiment.data, "max_length", None)
+    def __init__(self, recipe: Recipe, portions: Sequence[Samples], vocabulary: list[str] | None) -> None:
+        self._name, self._predicts = recipe.tokenizer or portions[0].usual_tokenizer, recipe.task == "tokens"
+        self._limit: int | None = getattr(recipe.data, "max_length", None)
         if not self._predicts and not portions[0].has_labels:
             raise BadInput(f'{portions[0].origin} has text without labels. Set model.task = "tokens".')
         # The next character follows a text's end, so that is the part to keep.
@@ -78,7 +65,7 @@ class _Tokenizer:
             self._encoding: dict[str, Any] = {"tokens": self._hub.size}
         else:
             # With a hold-out, the samples that are left choose among all of them later.
-            most = None if holds_out(experiment) else MOST_WORDS
+            most = None if recipe.defers_vocabulary else MOST_WORDS
             vocabulary = vocabulary or commonest(self._training_counts(portions), most)
             self._numbers = {token: number for number, token in enumerate(vocabulary)}
             self._encoding = {"vocabulary": vocabulary, "tokens": len(vocabulary)}

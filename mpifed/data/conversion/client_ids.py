@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mpifed.data.samples import Samples, Source
-from mpifed.data.words import as_text, without_spelling
+from mpifed.data.spelling import as_text, without_spelling
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import MAX_CLIENTS
 from mpifed.formats.numbers import marks_a_gap

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from mpifed.data.readers.roles import Columns
-from mpifed.data.readers.table_files import TableFile
-from mpifed.data.readers.tables import NO_INPUT, Rows, summary_notes
 from mpifed.data.samples import Samples
+from mpifed.data.tables.files import TableFile
+from mpifed.data.tables.roles import Columns
+from mpifed.data.tables.rows import NO_INPUT, Rows, summary_notes
 from mpifed.errors import abridged
 from mpifed.formats.sheet import PLAIN_NUMBER, Sheet
 

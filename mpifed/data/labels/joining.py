@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from mpifed.data.labels import UNLABELLED
-from mpifed.data.samples import Samples, padded_to
-from mpifed.data.words import as_text
+from mpifed.data.samples import UNLABELLED, Samples, padded_to
+from mpifed.data.spelling import as_text
 from mpifed.ragged import Array
 
 

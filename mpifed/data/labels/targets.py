@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.labels import UNLABELLED, encode_labels, given_classes
-from mpifed.data.words import Complaints
+from mpifed.data.labels.classes import encode_labels, given_classes
+from mpifed.data.samples import UNLABELLED
+from mpifed.data.spelling import Complaints
 from mpifed.ragged import Array
 
 Classes = int | list[int] | list[str] | None

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import chain, islice
 
-from mpifed.data.readers.identifiers import known_values
-from mpifed.data.words import words_of
+from mpifed.data.spelling import words_of
+from mpifed.data.tables.identifiers import known_values
 from mpifed.formats.numbers import marks_a_gap
 from mpifed.ragged import Array
 

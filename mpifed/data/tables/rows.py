@@ -7,11 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from mpifed.data.columns import encoded
-from mpifed.data.readers.roles import Columns
-from mpifed.data.readers.table_files import TableFile, table_files
 from mpifed.data.samples import Samples, Source, as_fields
 from mpifed.data.splits import parts_named
+from mpifed.data.tables.encoding import encoded
+from mpifed.data.tables.files import TableFile, table_files
+from mpifed.data.tables.roles import Columns
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.data import Tabular
 from mpifed.formats.numbers import as_number, marks_no_answer

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpifed.data.labels import UNLABELLED
-from mpifed.data.samples import Samples, fields_of
+from mpifed.data.samples import UNLABELLED, Samples, fields_of
 from mpifed.errors import BadInput
 from mpifed.ragged import Array
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from mpifed.data.words import without_spelling
+from mpifed.data.spelling import without_spelling
 from mpifed.formats.numbers import as_number, marks_no_answer
 
 GAP = "(missing)"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mpifed.data.words import as_text, words_of
+from mpifed.data.spelling import as_text, words_of
 from mpifed.formats.numbers import as_number, is_amount, marks_a_gap
 from mpifed.ragged import Array
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from mpifed.data.corpus import Corpus
-from mpifed.data.identity import inputs_of
+from mpifed.data.leaks.identity import inputs_of
 from mpifed.data.splits import TEST, TRAIN, VALIDATION
 from mpifed.errors import BadInput
 from mpifed.ragged import Array

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.targets import Targets
+from mpifed.data.labels.targets import Targets
 from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 from mpifed.randomness import derive

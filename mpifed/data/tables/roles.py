@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from mpifed.data.readers.dates import holds_dates, holds_numbered_dates
-from mpifed.data.readers.identifiers import is_id, is_named_like_an_id, may_give_the_label_away
-from mpifed.data.readers.table_files import TableFile
 from mpifed.data.splits import PARTS
+from mpifed.data.tables.dates import holds_dates, holds_numbered_dates
+from mpifed.data.tables.files import TableFile
+from mpifed.data.tables.identifiers import is_id, is_named_like_an_id, may_give_the_label_away
 from mpifed.errors import BadInput, MissingColumns, abridged, suggestion
 from mpifed.experiment.data import Tabular
 from mpifed.formats.sheet import column_key

@@ -6,8 +6,8 @@ import numpy as np
 
 from mpifed import ragged
 from mpifed.data.corpus import Corpus
+from mpifed.data.leaks.windows import overlapping
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, VALIDATION
-from mpifed.data.windows import overlapping
 from mpifed.errors import BadInput
 from mpifed.experiment.data import Natural, Partition
 from mpifed.ragged import Array, Groups

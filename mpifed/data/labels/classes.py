@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.words import Complaints, as_text, first_lookalikes, without_case, without_spelling
+from mpifed.data.samples import UNLABELLED
+from mpifed.data.spelling import Complaints, as_text, first_lookalikes, without_case, without_spelling
 from mpifed.errors import abridged
 from mpifed.formats.numbers import NumberReader, as_number, marks_a_gap, marks_no_answer
 from mpifed.ragged import Array
 
 MAX_CLASSES = 100_000
-UNLABELLED = -100
-"""As in torch's losses."""
 _MANY_CLASSES = 20
 _FEW_LETTERS = 3
 _FEW_SAMPLES = 5

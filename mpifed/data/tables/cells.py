@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.labels import UNLABELLED
-from mpifed.data.readers.roles import Columns
-from mpifed.data.readers.tables import Rows
-from mpifed.data.samples import Samples, as_array, as_rows
+from mpifed.data.samples import UNLABELLED, Samples, as_array, as_rows
+from mpifed.data.tables.roles import Columns
+from mpifed.data.tables.rows import Rows
 from mpifed.formats.sheet import column_key
 from mpifed.formats.summaries import LAST_ROWS, may_be_summary, summary_rows
 from mpifed.formats.text import text_array

@@ -1,0 +1,1 @@
+"""From labels as they were written to the targets of a task."""
