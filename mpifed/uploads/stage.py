@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from torch import Tensor
+
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.parts import Part
@@ -12,6 +14,16 @@ from mpifed.ragged import Array
 
 class Stage(Part):
     """Passes everything on as it is. Subclasses override what differs."""
+
+    has_masks = False
+    """Whether its clients hold only some coordinates, which `masks` flags."""
+
+    def masks(self, block: Block) -> Tensor:
+        """Return a row of flags for each client: the shared coordinates that its update holds.
+
+        Each coordinate is then averaged over the clients that hold it.
+        """
+        raise NotImplementedError
 
     def upload_bytes(self, before: int) -> int:
         """Known before training, since a deadline leaves time for the upload."""
