@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from mpifed.errors import BadInput
-from mpifed.launch.stop_requests import parse_walltime
+from mpifed.launch.walltime import parse_walltime
 from mpifed.version import __version__
 
 _EXIT_STATUS = "Exit status: 0 finished, 2 bad input, 3 diverged, 75 stopped early and resumable, 1 anything else."

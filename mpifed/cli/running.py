@@ -38,7 +38,7 @@ def sweep(arguments: Namespace) -> int:
 def _on_all_ranks(command: Callable[[Namespace, World], int], arguments: Namespace) -> int:
     world = World.start()
     if arguments.walltime:
-        arguments.stop_requests.allow(arguments.walltime)
+        arguments.stop_requests.set_time_limit(arguments.walltime)
     with world.aborting_on_crash():
         try:
             status = command(arguments, world)

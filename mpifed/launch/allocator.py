@@ -3,14 +3,17 @@
 import contextlib
 import ctypes
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's names for mallopt
+# glibc's numbers for the parameters of mallopt.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _LARGEST_REUSED_BYTES = 2**28
+_LARGEST_IN_OLD_GLIBC = 2**25
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands large blocks back at once, and then each step pays page faults for its temporaries."""
+    """Stop glibc from handing large blocks back at once, which costs each step page faults for its temporaries."""
     with contextlib.suppress(OSError, AttributeError):
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_TRIM_THRESHOLD, 4 * _LARGEST_REUSED_BYTES)
-        for size in (2**25, _LARGEST_REUSED_BYTES):  # an older glibc refuses the second
-            mallopt(_MMAP_THRESHOLD, size)
+        mallopt(_M_TRIM_THRESHOLD, 4 * _LARGEST_REUSED_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_IN_OLD_GLIBC)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)  # an old glibc refuses this, and keeps the value above

@@ -23,7 +23,12 @@ from mpifed.recording.checkpointer import Checkpointer
 from mpifed.recording.provenance import describe_launch
 from mpifed.recording.recorder import Recorder
 from mpifed.resuming.fingerprints import Fingerprints, take_fingerprints
-from mpifed.resuming.previous_run import PreviousRun, encoded_otherwise, find_previous_run, with_previous_engine
+from mpifed.resuming.previous_run import (
+    PreviousRun,
+    checkpoint_with_other_encoding,
+    find_previous_run,
+    with_previous_engine,
+)
 from mpifed.rounds.assembly import set_up
 from mpifed.rounds.reproducibility import lacks_deterministic_kernel, reproducibly
 from mpifed.rounds.setup import Setup
@@ -56,12 +61,12 @@ def files_read(experiment: Experiment, options: LaunchOptions) -> Inputs:
 
 def _launch(experiment: Experiment, out: Path, world: World, options: LaunchOptions, strict: bool) -> Outcome:
     with ExitStack() as stack:
-        stack.enter_context(options.stop_requests.watched(world.name, has_company=world.size > 1))
+        stack.enter_context(options.stop_requests.detecting_hangs(world.name, has_other_ranks=world.size > 1))
         stack.enter_context(reproducibly(experiment, world, strict))
         try:
             setup = prepared(experiment, out, world, options)
             folder = RunFolder(out)
-            with options.stop_requests.excused():
+            with options.stop_requests.taking_its_time():
                 world.on_root(folder.claim)
                 if world.rank == 0:
                     stack.callback(folder.release)
@@ -71,7 +76,7 @@ def _launch(experiment: Experiment, out: Path, world: World, options: LaunchOpti
                     log.warning(f"{out} is finished, so its results are those of your earlier code.")
                 return Outcome(earlier.header.status, earlier.header.reason, earlier.header.last_round, 0)
             setup = with_previous_engine(setup, earlier.header) if earlier else setup
-            with world.together(), options.stop_requests.at_once():
+            with world.together(), options.stop_requests.interruptible():
                 setup.engine.prepare()
         except Interrupted as stop:
             return Outcome.before_start(str(stop))
@@ -94,12 +99,14 @@ def _launch(experiment: Experiment, out: Path, world: World, options: LaunchOpti
 def prepared(experiment: Experiment, out: Path, world: World, options: LaunchOptions) -> Setup:
     if experiment.run.tensorboard:
         world.on_root(tensorboard.check_installed)
-    set_up_with = partial(set_up, experiment, world, loading=options.stop_requests.at_once, entries=options.entries)
+    set_up_with = partial(
+        set_up, experiment, world, loading=options.stop_requests.interruptible, entries=options.entries
+    )
     setup = set_up_with()
     may_differ = experiment.model.init or "vocabulary" in setup.federation.corpus.encoding
     if not may_differ or options.overwrite:
         return setup
-    if not (own := world.on_root(lambda: encoded_otherwise(out, setup.federation))):
+    if not (own := world.on_root(lambda: checkpoint_with_other_encoding(out, setup.federation))):
         return setup
     with silenced():  # what there is to say has just been said
         return set_up_with(own=own)
@@ -140,7 +147,7 @@ def _open(
     launches = [*(earlier.header.launches if earlier else ()), described]
     recorder = Recorder(simulation, folder, launches, options.case, fingerprints.inputs)
     stack.callback(recorder.close)
-    with options.stop_requests.excused():
+    with options.stop_requests.taking_its_time():
         archive = Checkpointer(simulation, folder, recorder, fingerprints, earlier.checkpoint if earlier else None)
     launch = Launch(simulation, recorder, archive, ending := FinishCriteria(setup, simulation.state), [])
     if earlier and (setup.experiment.stop.by_validation or archive.best.starts_late):
@@ -155,9 +162,9 @@ def _open(
 
     with world.together():
         if options.overwrite:  # the last chance to take it back
-            options.stop_requests.check_requests()
+            options.stop_requests.raise_if_requested()
 
-    with options.stop_requests.excused():
+    with options.stop_requests.taking_its_time():
         if earlier:
             archive.on_root(lambda: recorder.resume(number, scores))
         else:

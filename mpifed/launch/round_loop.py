@@ -61,7 +61,7 @@ def run_rounds(launch: Launch, options: LaunchOptions) -> Outcome:
                 except Exception as error:  # raised again below, once all ranks have saved
                     callback_error = error
                     stop_requests.request("an error in on_round")
-            with stop_requests.excused():
+            with stop_requests.taking_its_time():
                 archive.keep_up(time_round)
             time_round()
         reason = finished_by
@@ -70,11 +70,11 @@ def run_rounds(launch: Launch, options: LaunchOptions) -> Outcome:
     except Diverged as divergence:
         status, reason = "diverged", str(divergence)
     except BadInput as refusal:
-        with stop_requests.excused():
+        with stop_requests.taking_its_time():
             archive.save()
             archive.close("stopped", str(refusal))
         raise
-    with stop_requests.excused():
+    with stop_requests.taking_its_time():
         archive.save()
         if status == "finished" and number > first:
             time_round()

@@ -79,7 +79,7 @@ def group_of(world: World, ranks_per_run: int | None) -> World:
 def _check(run: SweepRun, folder: Path, group: World, options: LaunchOptions, inputs: Inputs) -> None:
     """All that can be refused is refused now, and not after the runs before it."""
     with _named(run), reproducibly(run.experiment, group), suppress(Interrupted):
-        with options.stop_requests.watched(group.name, has_company=group.size > 1):
+        with options.stop_requests.detecting_hangs(group.name, has_other_ranks=group.size > 1):
             setup = prepared(run.experiment, folder, group, options)
         _, earlier = inspect_folder(folder, setup, group, options)
         if not (earlier and earlier.is_over(run.experiment)):

@@ -86,7 +86,7 @@ def test_a_signal_stops_all_ranks_in_the_middle_of_a_long_round(number, target):
 IMPATIENT = """
 import sys
 from mpifed.cli.main import main
-from mpifed.launch import hang_detector as watchdog
+from mpifed.launch import hang_detector
 hang_detector.PATIENCE_SECONDS = float(sys.argv[1])
 sys.exit(main(sys.argv[2:]))
 """
@@ -238,7 +238,7 @@ def test_two_hosts_over_tcp_give_the_same_bits(run):
 def test_a_users_forked_processes_neither_stop_a_run_nor_hold_it_up():
     script = f"""
 import multiprocessing, time, torch, mpifed
-from mpifed.launch import hang_detector as watchdog
+from mpifed.launch import hang_detector
 hang_detector.PATIENCE_SECONDS = 0.1
 def model(shape, outputs):
     fork = multiprocessing.get_context("fork")

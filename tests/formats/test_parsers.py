@@ -17,7 +17,7 @@ from mpifed.experiment.clock import Clock
 from mpifed.experiment.loading import draft_from
 from mpifed.experiment.sweep import read_sweep
 from mpifed.formats.plain_pickle import read_plain_pickle
-from mpifed.launch.stop_requests import parse_walltime
+from mpifed.launch.walltime import parse_walltime
 from mpifed.schedule.availability import Availability
 from mpifed.schedule.speeds import draw_speeds
 
