@@ -14,12 +14,14 @@ _ABANDONED_SECONDS = 7 * 86400
 
 
 def cache_folder() -> Path:
+    """Return the folder of converted data, downloads and compiled kernels."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mpifed"
     return Path(os.environ.get("MPIFED_CACHE") or default).expanduser().absolute()
 
 
 @contextlib.contextmanager
 def one_at_a_time(lock: Path) -> Iterator[None]:
+    """Hold a lock on that file, or go on without one where the file system has none."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             lock.parent.mkdir(parents=True, exist_ok=True)
@@ -29,7 +31,7 @@ def one_at_a_time(lock: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def drafting(root: Path) -> Iterator[Path]:
-    """A free name for a file or folder, which is removed afterwards. So is what killed jobs have left."""
+    """Yield a free name for a file or a folder, and remove it afterwards. Remove what killed jobs have left, too."""
     root.mkdir(parents=True, exist_ok=True)
     prefix = f"draft-{platform.node()}@"
     for other in root.glob("draft-*"):
@@ -37,7 +39,8 @@ def drafting(root: Path) -> Iterator[Path]:
             # Some file systems keep their locks to each host.
             if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS or other.name.startswith(prefix):
                 _remove_unless_locked(other)
-    (folder := root / f"{prefix}{uuid.uuid4().hex}").mkdir()  # with the umask's mode, so that a group can clear it
+    folder = root / f"{prefix}{uuid.uuid4().hex}"
+    folder.mkdir()  # with the umask's mode, so that a group can clear it
     try:
         with one_at_a_time(folder / "locking"):
             (folder / "locking").rename(folder / "lock")  # so that nobody finds it before it is held

@@ -42,6 +42,8 @@ class Unreadable(BadInput):
 
 
 class MissingColumns(BadInput):
+    """A table lacks the columns in `names`."""
+
     def __init__(self, message: str, names: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.names = names
@@ -56,7 +58,7 @@ class Interrupted(Exception):
 
 
 def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
-    """A sentence that offers the nearest of `choices`, or lists them."""
+    """Return a sentence that offers the nearest of `choices`, or lists them."""
     choices = list(choices)
     if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"Did you mean {prefix}{nearest[0]}?"
@@ -64,6 +66,7 @@ def suggestion(word: str, choices: Iterable[str], prefix: str = "") -> str:
 
 
 def abridged(items: Iterable[object], most: int = 20) -> str:
+    """List the first items, and say how many more there are."""
     words = [str(item) for item in items]
     rest = f" and {len(words) - most:,} more" if len(words) > most else ""
     return ", ".join(words[:most]) + rest
@@ -71,7 +74,7 @@ def abridged(items: Iterable[object], most: int = 20) -> str:
 
 @contextmanager
 def blamed_on(subject: str, cure: str) -> Iterator[None]:
-    """Report any exception as bad input. For users' code, and for parsers that raise all sorts."""
+    """Report any exception as bad input. This is for users' code, and for parsers that raise all sorts."""
     try:
         yield
     except (Failure, Interrupted):
@@ -83,7 +86,7 @@ def blamed_on(subject: str, cure: str) -> Iterator[None]:
 
 @contextmanager
 def reading_file(path: Path, subject: str, cure: str) -> Iterator[None]:
-    """`blamed_on` for a file's content. The file is not blamed for what the machine refuses."""
+    """Blame any exception on the file's content, unless it is the machine that refuses to read the file."""
     with blamed_on(subject, cure):
         try:
             yield
@@ -98,7 +101,7 @@ def reading_file(path: Path, subject: str, cure: str) -> Iterator[None]:
 
 
 def lacks_memory(error: BaseException) -> bool:
-    """torch raises its own class for a device, and a plain RuntimeError for the host."""
+    """Return whether the error is for want of memory. For the host's, torch raises a plain RuntimeError."""
     is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and is_torchs)
 
@@ -110,6 +113,7 @@ def out_of_memory(subject: str, cure: str, error: BaseException) -> BadInput:
 
 @contextmanager
 def fitting_in_memory(subject: str, cure: str) -> Iterator[None]:
+    """Report a lack of memory as bad input, with the setting that cures it."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:
@@ -123,5 +127,6 @@ def _one_line(error: BaseException) -> str:
 
 
 def in_bytes(count: float) -> str:
+    """Write a number of bytes with three digits and a unit, as in 1.25 GB."""
     power = sum(count >= 999.5 * 1000**lower for lower in range(5))
     return f"{count / 1000**power:.3g} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"

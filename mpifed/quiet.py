@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_repeats(logger: logging.Logger) -> Iterator[None]:
+    """Let each of the logger's messages pass only the first time."""
     said: Counter[str] = Counter()
 
     def is_new(record: logging.LogRecord) -> bool:
@@ -23,6 +24,7 @@ def without_repeats(logger: logging.Logger) -> Iterator[None]:
 
 @contextmanager
 def silenced() -> Iterator[None]:
+    """Let no message pass."""
     logging.disable()
     try:
         yield

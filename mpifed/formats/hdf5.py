@@ -11,6 +11,6 @@ from mpifed.errors import reading_file
 
 @contextmanager
 def open_hdf5(path: Path, subject: str, cure: str) -> Iterator[h5py.File]:
-    """Through a Python file, so that HDF5 takes no lock, whatever HDF5_USE_FILE_LOCKING says."""
+    """Open the file through Python, so that HDF5 takes no lock, whatever HDF5_USE_FILE_LOCKING says."""
     with reading_file(path, subject, cure), path.open("rb") as stream, h5py.File(stream, "r") as file:
         yield file

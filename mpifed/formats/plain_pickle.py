@@ -11,13 +11,15 @@ from mpifed.formats.text import existing
 
 
 def read_plain_pickle(path: str | Path) -> Any:
-    """Containers, numbers, text and numeric arrays."""
+    """Return the content of a pickle that holds only containers, numbers, text and numeric arrays."""
     cure = "It is damaged, or holds more than plain data. Get a fresh copy."
     with reading_file(Path(path), f"Cannot read {path}", cure), existing(path).open("rb") as file:
         return _resolved(_Unpickler(file, encoding="latin1").load())
 
 
 class _Dtype:
+    """A stand-in for NumPy's dtype that takes only numbers."""
+
     def __init__(self, code: str, *_: object) -> None:
         self.dtype = np.dtype(code)
         if self.dtype.kind not in "biuf":
@@ -28,6 +30,8 @@ class _Dtype:
 
 
 class _Array:
+    """A stand-in for an array, which pickle first makes empty and then fills."""
+
     def __init__(self, *_: object) -> None:
         self.values: Any = None
 
@@ -48,8 +52,10 @@ class _Dict(dict[Any, Any]):
     """Unlike a dict, it takes the attributes that an OrderedDict may come with."""
 
 
-_DEFAULT_TYPES, _DEFAULT = ("dict", "list", "int", "long", "float"), "unused"
-"""What a defaultdict may name as its default, and a stand-in that cannot be called."""
+_DEFAULT_TYPES = ("dict", "list", "int", "long", "float")
+"""The types that a defaultdict may name as its default."""
+_DEFAULT = "unused"
+"""The stand-in for such a type, which cannot be called."""
 _STAND_INS: dict[tuple[str, str], Any] = {
     ("_codecs", "encode"): _as_bytes,
     ("collections", "OrderedDict"): lambda pairs=(): _Dict(pairs),

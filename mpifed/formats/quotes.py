@@ -27,15 +27,18 @@ class _QuotedRow:
 
 @dataclass(frozen=True)
 class _ColumnKind:
+    """What the cells of a column have in common, by which a line of text can be told from a row."""
+
     holds_numbers: bool
     categories: frozenset[str] | None
-    """Its values, if a new one would be a surprise."""
+    """The column's values, if a new one would be a surprise."""
 
     @classmethod
     def of(cls, cells: Sequence[str]) -> "_ColumnKind":
         counts = Counter(cells)
-        lone = sum(count == 1 for count in counts.values())
-        return cls(all(map(_may_be_number, counts)), frozenset(counts) if 20 * lone <= len(cells) else None)
+        seen_once = sum(count == 1 for count in counts.values())
+        is_categorical = 20 * seen_once <= len(cells)
+        return cls(all(map(_may_be_number, counts)), frozenset(counts) if is_categorical else None)
 
     def admits(self, cell: str, repeats: bool) -> bool:
         if self.holds_numbers:
@@ -44,10 +47,13 @@ class _ColumnKind:
 
 
 def quotes_are_text(header: str, body: str, separator: str, error: Callable[[int, str], BadInput]) -> bool:
-    """Whether the file was written without quoting. `error` takes a line of `body`, counted from 0."""
+    """Return whether the file was written without quoting, and refuse one that may be read either way.
+
+    `error` makes the refusal, from a line of `body`, counted from 0, and the problem.
+    """
     if '"' not in _without_simple_quotes(body, separator):
         return False
-    separators = most_cells(header, separator) - 1
+    separators = _without_quoted_cells(header, separator).count(separator)
 
     def are_rows(lines: list[str]) -> bool:
         return separators > 0 and all(line.count(separator) == separators for line in lines if line.strip())
@@ -65,7 +71,8 @@ def quotes_are_text(header: str, body: str, separator: str, error: Callable[[int
         doubtful = [row for row in doubtful if _resemble_rows(_cells(row.lines, separator), kinds)]
     if doubtful and may_be_unquoted and has_tabs:
         return True
-    if wrong := doubtful + [row for row in unusual if len(row.lines) > 1 and not row.is_well_formed]:
+    wrong = doubtful + [row for row in unusual if len(row.lines) > 1 and not row.is_well_formed]
+    if wrong:
         raise error(
             body.count("\n", 0, min(row.start for row in wrong)),
             "a quote opens a cell that takes in the lines below. If they are rows, write the quote twice, within "
@@ -74,16 +81,12 @@ def quotes_are_text(header: str, body: str, separator: str, error: Callable[[int
     return False
 
 
-def most_cells(text: str, separator: str) -> int:
-    """The number of cells in the widest row, if quotes enclose cells."""
-    plain = _without_simple_quotes(text, separator)
-    if '"' in plain:
-        plain = re.sub(rf'(?<![^{separator}\n]) *+"{_INSIDE_QUOTES}"?', "", text)
-    return 1 + max(line.count(separator) for line in plain.split("\n"))
+def _without_quoted_cells(text: str, separator: str) -> str:
+    return re.sub(rf'(?<![^{separator}\n]) *+"{_INSIDE_QUOTES}"?', "", text)
 
 
 def _without_simple_quotes(text: str, separator: str) -> str:
-    """Empties the quoted cells that end on their own line. Most files have no others, and this is quick."""
+    """Empty the quoted cells that end on their own line. Most files have no others, and this is quick."""
     if '"' not in text:
         return text
     return re.sub(rf'"(?<![^{separator}\n]")(?:[^"\n]++|"")*+"(?![^{separator}\n])', "", text)
@@ -102,7 +105,7 @@ def _cells(lines: Sequence[str], separator: str) -> list[list[str]]:
 
 
 def _resemble_rows(lines: Sequence[Sequence[str]], kinds: Sequence[_ColumnKind]) -> bool:
-    """Whether most lines of a quoted cell have, beside their text, what the table's other rows have there."""
+    """Return whether most lines of a quoted cell have, beside their text, what the table's other rows have there."""
     odd = set[int]()
     for column, kind in zip(zip(*lines, strict=True), kinds, strict=False):
         if not column[0].startswith('"'):
@@ -116,6 +119,7 @@ def _may_be_number(cell: str) -> bool:
 
 
 def _unusual_rows(body: str, separator: str) -> Iterator[_QuotedRow]:
+    """Yield the rows that take several lines, or have a quote where CSV's rules allow none."""
     plain = rf"[^{separator}\n]*+"
     any_cell = rf' *+(?:"{_INSIDE_QUOTES}"?)?{plain}'
     good_cell = rf' *+(?:"{_INSIDE_QUOTES}" *+|(?!"){plain})'

@@ -24,22 +24,14 @@ _THOUSANDS = re.compile(r"[+-]?\d{1,3}(?P<mark>[,.' \N{NO-BREAK SPACE}])\d{3}((?
 
 
 def may_be_summary(row: Sequence[str], labels: Collection[int]) -> bool:
-    """`labels` are the places of the label's cells."""
+    """Return whether a row has a caption such as Total, or nothing in the cells whose places `labels` gives."""
     has_caption = any(_has_word(cell, _SUM) or _has_word(cell, _OTHER) for cell in row)
     return has_caption or _lacks_label(row, labels)
 
 
 def summary_rows(cells: Array, labels: Collection[int]) -> list[int]:
-    """The rows of a matrix of text that have a caption such as Total or no label, and whose numbers bear that out."""
-    has_sum_caption = np.zeros(len(cells), bool)
-    stands_out = np.zeros(len(cells), bool)
-    for column in cells.T.tolist():
-        counts = Counter(column)
-        sums = {cell for cell in counts if _has_word(cell, _SUM)}
-        # A word that other rows share, such as the grade "average", is an ordinary value.
-        lone = {cell for cell, count in counts.items() if count == 1 and (cell in sums or _has_word(cell, _OTHER))}
-        has_sum_caption |= [cell in sums for cell in column]
-        stands_out |= [cell in lone for cell in column]
+    """Return the rows that have a caption such as Total or no label, and whose numbers bear that out."""
+    has_sum_caption, stands_out = _captions(cells)
     stands_out |= [_lacks_label(row, labels) for row in cells.tolist()]
 
     numbers = np.vectorize(as_number, otypes=[float])(cells)
@@ -58,8 +50,22 @@ def summary_rows(cells: Array, labels: Collection[int]) -> list[int]:
     return sorted(found)
 
 
+def _captions(cells: Array) -> tuple[Array, Array]:
+    """Mark the rows that have a word for a sum, and those that alone in their column have a word for any summary."""
+    has_sum_caption = np.zeros(len(cells), bool)
+    stands_out = np.zeros(len(cells), bool)
+    for column in cells.T.tolist():
+        counts = Counter(column)
+        sums = {cell for cell in counts if _has_word(cell, _SUM)}
+        # A word that other rows share, such as the grade "average", is an ordinary value.
+        lone = {cell for cell, count in counts.items() if count == 1 and (cell in sums or _has_word(cell, _OTHER))}
+        has_sum_caption |= [cell in sums for cell in column]
+        stands_out |= [cell in lone for cell in column]
+    return has_sum_caption, stands_out
+
+
 def _subtotals(cells: Array, numbers: Array, has_caption: Array) -> Array:
-    """Marks the rows that sum those since the previous such row."""
+    """Mark the rows that sum those since the previous such row."""
     found = np.zeros(len(cells), bool)
     start = 0
     for row in np.flatnonzero(has_caption).tolist():
@@ -70,7 +76,7 @@ def _subtotals(cells: Array, numbers: Array, has_caption: Array) -> Array:
 
 
 def _summarizes(row: Array, cells: Array, numbers: Array, may_average: bool) -> bool:
-    """Whether most of the row's numbers are the sum, the count or the mean of their column."""
+    """Return whether most of the row's numbers are the sum, the count or the mean of their column."""
     if len(cells) < 2:
         return False
     compared = matched = 0
@@ -95,13 +101,13 @@ def _summarizes(row: Array, cells: Array, numbers: Array, may_average: bool) -> 
 
 
 def _prints(readings: Sequence[str], value: float, slack: float = 0) -> bool:
-    """Whether one of the readings is the value, at its printed precision."""
+    """Return whether one of the readings is the value, at its printed precision."""
     tolerance = slack + 1e-6 * abs(value)
     return any(abs(as_number(reading) - value) <= _half_unit(reading) + tolerance for reading in readings)
 
 
 def _readings(cell: str) -> list[str]:
-    """The numbers that a cell may mean. A sum often has thousands marks where its terms have none."""
+    """Return the numbers that a cell may mean. A sum often has thousands marks where its terms have none."""
     readings = [cell]
     if grouped := _THOUSANDS.fullmatch(cell.strip()):
         readings.append(cell.replace(grouped["mark"], ""))
@@ -109,7 +115,7 @@ def _readings(cell: str) -> list[str]:
 
 
 def _half_unit(number: str) -> float:
-    """Half a unit of the last printed digit."""
+    """Return half a unit of the last printed digit."""
     exponent = Decimal(number.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")).as_tuple().exponent
     return 0.5 * 10.0 ** min(int(exponent), 300)
 

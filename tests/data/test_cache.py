@@ -90,4 +90,4 @@ def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(rows, separ
     for body in (tidy, tidy + rows, tidy + [row[:3] for row in rows if len(row) > 2][:1]):
         Path("table.csv").write_text("\n".join(separator.join(row) for row in [["a", "b", "c"], *body]))
         assert read(False) == read(True)
-        assert body is not tidy or Sheet("table.csv", ["a"])._tidy_body([0, 1], [2])
+        assert body is not tidy or Sheet("table.csv", ["a"])._tidy_body(["a", "b"], ["c"])
