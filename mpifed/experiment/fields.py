@@ -25,6 +25,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 def absolute(path: str, folder: Path) -> str:
+    """Resolve a path from that folder, with `~` and variables expanded."""
     return os.path.normpath(folder / os.path.expanduser(os.path.expandvars(path)))  # noqa: PTH111
 
 
@@ -44,7 +45,7 @@ Reference = Annotated[str, AfterValidator(checked_reference)]
 
 
 def setting(description: str, default: Any = ...) -> Any:
-    """A key with its line in the manual. Without a default it is required."""
+    """Declare a key, with its line in the manual. Without a default it is required."""
     return Field(default, description=description)
 
 
@@ -66,9 +67,10 @@ class Section(BaseModel):
         for declared in self.all_traits():
             if isinstance(declared, Trait):
                 causes.setdefault(declared, f"{name}.kind = {vars(self)['kind']}")
-            elif declared.holds(value := getattr(self, declared.key)):
-                shown = f" = {value}" if isinstance(value, str) else " = false" if value is False else ""
-                causes.setdefault(declared.trait, f"{name}.{declared.key}{shown}")
+                continue
+            value = getattr(self, declared.key)
+            if declared.holds(value):
+                causes.setdefault(declared.trait, _worded(f"{name}.{declared.key}", value))
         return causes
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
@@ -79,12 +81,21 @@ class Section(BaseModel):
         yield from ()
 
 
+def _worded(key: str, value: object) -> str:
+    """Name a setting in a message. A number or `true` goes without saying."""
+    if isinstance(value, str):
+        return f"{key} = {value}"
+    return f"{key} = false" if value is False else key
+
+
 class UserCode(Section):
+    """The keys of every `python` kind."""
+
     factory: Reference = setting('`"package.module:name"` or `"file.py:name"`')
     args: dict[str, Any] = setting("Passed to the factory as keywords", {})
 
 
 def changed_keys(section: Section) -> list[str]:
-    """The keys, `kind` aside, that are not at their defaults."""
+    """Return the keys, `kind` aside, that are not at their defaults."""
     fields = type(section).model_fields
     return [key for key, field in fields.items() if key != "kind" and getattr(section, key) != field.default]

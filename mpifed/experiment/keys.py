@@ -19,6 +19,7 @@ _REFERENCE_KEYS = (
 
 
 def is_reference(key: str) -> bool:
+    """Return whether a key names a user's code."""
     return key in _REFERENCE_KEYS or key.startswith("model.metrics.")
 
 
@@ -27,6 +28,7 @@ def _is_folder(key: str, value: Any) -> bool:
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return nested settings by their dotted keys."""
     flat = {}
     for key, value in table.items():
         # A factory's argument is the user's own, and an empty table of them or of metrics clears it.
@@ -39,17 +41,24 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """The keys of flat `configs` that do not have one value in all of them."""
+    """Return the keys of flat `configs` that do not have one value in all of them."""
     keys = dict.fromkeys(key for config in configs for key in config)
     return [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
 
 
 def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The flat settings that make a run what it is. The others may change when it resumes."""
-    return {
-        key: PurePath(value).name if is_reference(key) or _is_folder(key, value) else value
-        for key, value in flatten(config).items()
-        if key not in ("rounds", "data.download", "clock.real_time", *PATH_KEYS)
-        and value != {}
-        and (key in ARITHMETIC_KEYS or not key.startswith(("run.", "stop.")))
-    }
+    """Return the flat settings that make a run what it is. The others may change when it resumes."""
+    defining = {}
+    for key, value in flatten(config).items():
+        if value == {} or _may_change(key):
+            continue
+        # A file may move, since its content has a fingerprint.
+        is_file = is_reference(key) or _is_folder(key, value)
+        defining[key] = PurePath(value).name if is_file else value
+    return defining
+
+
+def _may_change(key: str) -> bool:
+    if key in ARITHMETIC_KEYS:
+        return False
+    return key in ("rounds", "data.download", "clock.real_time", *PATH_KEYS) or key.startswith(("run.", "stop."))

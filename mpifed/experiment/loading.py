@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpifed.errors import BadInput
-from mpifed.experiment.fields import absolute, absolute_reference
+from mpifed.experiment.fields import Section, absolute, absolute_reference
 from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference
 from mpifed.experiment.per_client import DISTRIBUTIONS
 from mpifed.experiment.registry import PARTS, Kinds
@@ -46,10 +46,12 @@ class Draft:
         table[leaf] = dict(value) if isinstance(value, dict) else value
 
     def _drop_foreign_keys(self, parents: list[str], table: dict[str, Any], kind: Any) -> None:
-        is_distribution = len(parents) == 2 and parents[0] == "clock"
+        """Remove the keys that the table's kind had so far, and that its new kind lacks."""
         name = ".".join(parents)
-        kinds = DISTRIBUTIONS if is_distribution else Kinds(name) if name in PARTS else {}
-        old, new = kinds.get(str(table.get("kind", next(iter(kinds), "")))), kinds.get(str(kind))
+        kinds = _kinds_of(name)
+        default_kind = next(iter(kinds), "")
+        old = kinds.get(str(table.get("kind", default_kind)))
+        new = kinds.get(str(kind))
         if old is None or new is None:
             return
         # A key that the old kind lacks too is a mistake, and stays to be reported.
@@ -60,7 +62,14 @@ class Draft:
             self.notes.append(f"{name}.kind = {kind} drops {', '.join(f'{name}.{key}' for key in dropped)}.")
 
 
+def _kinds_of(table: str) -> Mapping[str, type[Section]]:
+    if table.rpartition(".")[0] == "clock":
+        return DISTRIBUTIONS
+    return Kinds(table) if table in PARTS else {}
+
+
 def draft_from(file: Path | None, overrides: Iterable[str] = ()) -> Draft:
+    """Return the settings of an experiment file, with the command line's KEY=VALUE words on top."""
     draft = Draft()
     if file is not None:
         draft.apply(read_toml(file), file.absolute().parent)
@@ -73,7 +82,8 @@ def default_folder(file: Path | None) -> Path:
 
 
 def read_toml(file: Path) -> dict[str, Any]:
-    if not (text := read_text(file)).strip():
+    text = read_text(file)
+    if not text.strip():
         raise BadInput(f"{file} is empty. `mpifed init` writes a file to start from.")
     try:
         table = tomllib.loads(text)
@@ -88,13 +98,14 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 
 def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
-    """KEY=VALUE words, where a value is TOML or else plain text."""
+    """Return the settings in KEY=VALUE words. A value is read as TOML, or else as plain text."""
     parsed = {}
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals or not all(key.split(".")):
             raise BadInput(f"{override!r} is not a setting. Write KEY=VALUE, as in local.lr=0.1.")
-        parsed[key] = text if key in PATH_KEYS and not text.startswith(("'", '"')) else _value(text)
+        is_bare_path = key in PATH_KEYS and not text.startswith(("'", '"'))
+        parsed[key] = text if is_bare_path else _value(text)
     return parsed
 
 
@@ -110,16 +121,16 @@ def _value(text: str) -> Any:
 
 
 def _anchored(key: str, value: Any, folder: Path) -> Any:
-    if isinstance(value, str) and value and key in PATH_KEYS:
-        return absolute(value, folder)
-    if (
-        isinstance(value, str)
-        and key in NAME_OR_FOLDER_KEYS
-        and any(Path(absolute(value, folder)).glob("*config.json"))
-    ):
-        return absolute(value, folder)
-    if isinstance(value, str) and is_reference(key):
+    """Return the value with any path in it resolved from the folder."""
+    if not isinstance(value, str):
+        return value
+    if is_reference(key):
         return absolute_reference(value, folder)
+    if key in PATH_KEYS and value:
+        return absolute(value, folder)
+    # Without a configuration in that folder, the value is a name on Hugging Face's hub.
+    if key in NAME_OR_FOLDER_KEYS and any(Path(absolute(value, folder)).glob("*config.json")):
+        return absolute(value, folder)
     return value
 
 

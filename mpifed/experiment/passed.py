@@ -14,7 +14,7 @@ Objects = dict[str, Callable[..., Any]]
 
 
 def with_names(table: dict[str, Any], objects: Objects, prefix: str = "") -> dict[str, Any]:
-    """The settings with a reference for each such object, which is added to `objects`."""
+    """Return the settings with a name in place of each function or class, and add those to `objects`."""
     named = dict(table)
     for key, value in table.items():
         if isinstance(value, dict) and key != "args":
@@ -22,7 +22,8 @@ def with_names(table: dict[str, Any], objects: Objects, prefix: str = "") -> dic
         elif callable(value) and is_reference(f"{prefix}{key}"):
             name = _factory_name(value) if key == "factory" else name_of(value)
             if objects.setdefault(name, value) is not value:  # two lambdas, say
-                objects[name := f"{name}@{prefix}{key}"] = value
+                name = f"{name}@{prefix}{key}"
+                objects[name] = value
             named[key] = name
             if key == "factory" and isinstance(value, partial) and value.keywords:
                 named["args"] = value.keywords | table.get("args", {})
@@ -30,7 +31,7 @@ def with_names(table: dict[str, Any], objects: Objects, prefix: str = "") -> dic
 
 
 def name_of(function: Any) -> str:
-    """A loss's own settings, such as a smoothing, tell two runs apart too."""
+    """Name a callable. A digest of its own settings, such as a loss's smoothing, tells two runs apart."""
     if isinstance(function, partial):
         return f"{reference_to(function.func)}#{digest_of([function.args, function.keywords])}"
     if hasattr(function, "__qualname__"):
@@ -44,10 +45,10 @@ def digest_of(value: object) -> str:
 
 
 def without_addresses(description: str) -> str:
-    """They differ from one process to the next."""
+    """Remove the memory addresses from a description, since they differ from one process to the next."""
     return re.sub(r" at 0x[0-9a-f]+", "", description)
 
 
 def _factory_name(factory: Any) -> str:
-    """A partial's keywords are recorded as `args`."""
+    """Name a factory. A partial's keywords are no part of the name, since they are recorded as `args`."""
     return reference_to(factory.func if isinstance(factory, partial) else factory)

@@ -50,7 +50,7 @@ class Experiment(Sections):
 
     @property
     def task(self) -> str | None:
-        """None if the labels decide."""
+        """The task that the settings name or imply, or None if the labels decide."""
         implied = {"cross_entropy": "classification", "mse": "regression"}
         return self.data.task or self.model.task or implied.get(self.model.loss)
 
@@ -67,12 +67,12 @@ class Experiment(Sections):
 
 
 def objects_of(experiment: Experiment) -> Objects:
-    """Those that were passed in place of references, by the names that they got."""
+    """Return the objects that a caller passed in place of references, by the names that they got."""
     return experiment._objects
 
 
 def plain(value: Any) -> Any:
-    """A deep copy in TOML's types, so that tuples, paths and NumPy values are welcome. `args` stay as they are."""
+    """Copy settings into TOML's types, so that tuples, paths and NumPy values are welcome. `args` stay as they are."""
     if isinstance(value, Mapping):
         return {key: item if key == "args" else plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
@@ -83,7 +83,7 @@ def plain(value: Any) -> Any:
 
 
 def _described(value: Any) -> Any:
-    """An argument passed from Python, in a form that is the same in every process."""
+    """Describe an argument passed from Python, in a form that is the same in every process."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return reference_to(value) if hasattr(value, "__qualname__") else without_addresses(str(value))
@@ -100,11 +100,11 @@ def _refuse_keys_of_other_sections(name: str, table: object) -> None:
             continue
         if key in ("rounds", "seed"):
             raise BadInput(f"{name}.{key} is not a known key. Put {key} above the file's first [section].")
-        if _homes(key):
+        if _sections_with(key):
             raise BadInput(f"{name}.{key} is not a known key. {_where_it_belongs(key)}")
 
 
-def _homes(key: str) -> list[str]:
+def _sections_with(key: str) -> list[str]:
     return [name for name in SECTIONS if _has_key(name, key)]
 
 
@@ -115,6 +115,7 @@ def _has_key(name: str, key: str) -> bool:
 def _where_it_belongs(key: str) -> str:
     if key in ("sweep", "cases"):
         return "This is a sweep file: use `mpifed sweep`."
-    if homes := _homes(key):
-        return f"Did you mean {' or '.join(f'{name}.{key}' for name in homes)}?"
+    candidates = [f"{name}.{key}" for name in _sections_with(key)]
+    if candidates:
+        return f"Did you mean {' or '.join(candidates)}?"
     return suggestion(key, Experiment.model_fields)

@@ -9,7 +9,7 @@ _LARGEST_EXPONENT = 700
 
 
 def cross_entropy_column(model: Mapping[str, Any], samples: str) -> str | None:
-    """For the `[model]` settings and a set such as `test`. Only the task `tokens` has one."""
+    """Name the column with the cross-entropy of a set such as `test`. Only the task `tokens` has one."""
     if model["task"] != "tokens":
         return None
     return f"{samples}_cross_entropy" if ":" in model["loss"] else f"{samples}_loss"
@@ -20,5 +20,5 @@ def perplexity(cross_entropy: Any) -> Any:
 
 
 def has_imagined_epsilon(config: Mapping[str, Any]) -> bool:
-    """Whether the column `epsilon` is that of a larger run than the one that took place."""
+    """Return whether the column `epsilon` is that of a larger run than the one that took place."""
     return bool(config["privacy"]["noise_cohort"])

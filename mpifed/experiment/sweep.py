@@ -22,6 +22,8 @@ _LONGEST_NAME = 150
 
 @dataclass(frozen=True)
 class SweepRun:
+    """One point of one case's grid."""
+
     name: str
     """The run's folder. It depends on this run's case and values alone."""
     case: str
@@ -36,7 +38,10 @@ def read_sweep(file: Path, overrides: Iterable[str] = ()) -> list[SweepRun]:
 def runs_of(
     base: dict[str, Any], folder: Path, file: str, command_line: dict[str, Any], passed: Mapping[str, Any] | None = None
 ) -> list[SweepRun]:
-    """`passed` lies on the base, under the cases. `file` is for messages."""
+    """Return a sweep's runs. Their layers are, from the bottom: `base`, `passed`, case, grid point, `command_line`.
+
+    Paths are relative to `folder`, and messages call the sweep `file`.
+    """
     if "sweep" not in base and "cases" not in base:
         raise BadInput(f"{file} has neither [sweep] nor [cases.NAME]. Add one, or use `mpifed run`.")
     fixed = flatten(command_line) | command_line
@@ -46,19 +51,21 @@ def runs_of(
     cases = _table("cases", base.pop("cases", {})) or {"": {}}
     grids = {}
     for name, case in cases.items():
-        grid = _grid(_table(f"cases.{name}", case).pop("sweep", {}))
+        grid = shared_grid | _grid(_table(f"cases.{name}", case).pop("sweep", {}))
         # A key that the command line fixes stays in the folder's name, so the run is the one that the file would make.
-        grids[name] = {key: [fixed[key]] if key in fixed else values for key, values in (shared_grid | grid).items()}
-    if (count := sum(math.prod(map(len, grid.values())) for grid in grids.values())) > MAX_RUNS:
+        grids[name] = grid | {key: [fixed[key]] for key in grid if key in fixed}
+    count = sum(math.prod(map(len, grid.values())) for grid in grids.values())
+    if count > MAX_RUNS:
         raise BadInput(f"{file} makes {count:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
 
     runs: dict[str, SweepRun] = {}
     for case, grid in grids.items():
         for values in itertools.product(*grid.values()):
             point = dict(zip(grid, values, strict=True))
-            name, draft = _folder_name(case, point), Draft()
+            name = _folder_name(case, point)
             if name in runs:
                 raise BadInput(f"{file} holds the run {name} twice. Remove the repeated value.")
+            draft = Draft()
             for layer in (base, passed or {}, cases[case], point):
                 draft.apply(layer, folder)
             draft.apply(command_line, Path.cwd())
