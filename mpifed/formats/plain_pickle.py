@@ -69,7 +69,9 @@ _STAND_INS: dict[tuple[str, str], Any] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one written in Python. That in C fills a table as long as a damaged number says, which may take gigabytes."""
+
     def find_class(self, module: str, name: str) -> Any:
         if stand_in := _STAND_INS.get((module.partition(".")[0], name)):
             return stand_in

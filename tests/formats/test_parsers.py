@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -150,3 +151,13 @@ def test_walltime_formats():
     for text in ("", "0", "1h", "1:2:3:4", "-5"):
         with pytest.raises(BadInput, match="as SLURM does"):
             parse_walltime(text)
+
+
+def test_a_damaged_pickle_asks_for_no_more_memory_than_it_holds():
+    """It stores an empty dict under the number 2^24."""
+    tracemalloc.start()
+    try:
+        assert parsed("pickle", b"\x80\x02}r\x00\x00\x00\x01.") == {}
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
