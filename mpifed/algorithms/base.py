@@ -1,12 +1,19 @@
-"""The interface between an algorithm and the round loop. It knows no rank, model or file."""
+"""The interface between an algorithm and the round. It knows no rank, model or file."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor
+from mpifed.experiment.algorithm import AlgorithmSettings
+from mpifed.experiment.traits import Causes, Trait
 
-from mpifed.algorithms.block import Block
-from mpifed.ragged import Array
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mpifed.algorithms.block import Block
+    from mpifed.ragged import Array
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,11 @@ class Update:
     delta: Tensor
     """The server's update is the sum of these rows, each times its coefficient."""
     state: Mapping[str, Tensor] = field(default_factory=dict)
-    """Kept by each client until it trains again. Named in `Algorithm.client_state`."""
+    """Each client keeps its rows until it trains again. The names are those of `Algorithm.client_state`."""
     sums: Mapping[str, Tensor] = field(default_factory=dict)
-    """Each row is added, as it is, to the server's vector of that name. Named in `Algorithm.server_state`."""
+    """Each row is added, as it is, to the server's vector of that name in `Algorithm.server_state`."""
     records: Mapping[str, Tensor] = field(default_factory=dict)
-    """One number a client, whose weighted mean goes into the trace. Named in `Algorithm.records`."""
+    """The trace gets the weighted mean of each, which is one number a client. `Algorithm.records` has the names."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,7 @@ class ServerView:
     records: Mapping[str, Array]
     """What each client returned in `Update.records`."""
 
-    def with_own_arrays(self) -> "ServerView":
+    def with_own_arrays(self) -> ServerView:
         """Return a view whose arrays may be changed without harm to the trace."""
         arrays = {name: getattr(self, name).copy() for name in ("weights", "staleness", "norms", "losses")}
         records = {name: values.copy() for name, values in self.records.items()}
@@ -93,9 +100,12 @@ class ServerView:
 
 
 class Algorithm:
-    """FedAvg. Subclasses override what differs, and keep nothing on `self` that changes between rounds.
+    """The base of all algorithms. By itself it is FedAvg, and a subclass overrides what differs.
 
     The server adds the sum of c Delta to its model, where `train` gives each client's Delta and `coefficients` its c.
+    Keep nothing on `self` that changes between rounds: no other rank and no checkpoint would hold it.
+
+    A class with nested [`Settings`](extending.md#settings-and-traits) is built from them, and keeps them as `settings`.
 
     Examples:
         >>> class Normalized(mpifed.Algorithm):
@@ -109,38 +119,81 @@ class Algorithm:
     client_state: tuple[str, ...] = ()
     """The names of what each client keeps between rounds. It is checkpointed."""
     server_state: tuple[str, ...] = ()
-    """Vectors of the model's size that start at zero."""
+    """The names of the server's vectors. They have the model's size, start at zero, and are checkpointed."""
     records: tuple[str, ...] = ()
-    """Each becomes the column `algorithm_NAME` of /rounds."""
+    """The names of the numbers that clients report. Each becomes the column `algorithm_NAME` of /rounds."""
     extra_steps = 0
-    """What the clock charges for in each job, beyond its own steps."""
+    """How many steps the clock charges for in each job, beyond the job's own."""
     gradients_per_step = 1
-    """What the clock charges for a step. A `train` that takes more gradients than these two allow is refused."""
+    """How many gradients the clock charges for in each step. A `train` that takes more than is charged is refused."""
     vectors_sent = 1
-    """Vectors of the model's size that travel each way."""
+    """How many vectors of the model's size travel each way."""
     pull = 0.0
-    """Added to `local.mu`, in the solver and in its normalizer."""
+    """What the algorithm adds to `local.mu`, in the solver and in its normalizer."""
     asynchronous = False
-    """Whether the rule has a meaning with stale updates."""
+    """Whether the algorithm has a meaning with stale updates."""
     personal = False
     """Whether `personalize` gives models worth evaluating."""
 
+    def __init__(self, settings: AlgorithmSettings | None = None) -> None:
+        super().__init__()
+        if settings is not None:
+            self.settings: Any = settings
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Give nested `Settings` the traits that the class's members imply, so that no fact is declared twice."""
+        super().__init_subclass__(**options)
+        nested = vars(cls).get("Settings")
+        if isinstance(nested, type) and issubclass(nested, AlgorithmSettings):
+            nested.implied_traits = tuple(implied_causes(cls))
+
     def coefficients(self, cohort: Cohort) -> Array:
-        """c for each update of a round, before any is trained."""
+        """Return c for each update of a round. It is called before any of them is trained."""
         return cohort.weights
 
+    # Privacy and robust rules weigh the updates themselves. They can stand in for this method, but for no override.
+    _standard_coefficients = coefficients
+
     def train(self, block: Block) -> Update:
-        """One round of local work for a block of clients."""
+        """Do one round of local work for a block of clients."""
         return Update(block.descend().sub_(block.start))
 
     def finish(self, update: Tensor, server: dict[str, Tensor]) -> Tensor:
-        """The update that the server's optimizer takes. `server` has this round's sums, and may be changed."""
+        """Return the update that the server's optimizer takes. `server` has this round's sums, and may be changed."""
         return update
 
     def server_step(self, update: Tensor, view: ServerView) -> Tensor:
-        """Like `finish`, which it calls, for a rule that needs the current model or the numbers of each update."""
+        """Do what `finish` does, for a rule that also needs the current model or the numbers of each update."""
         return self.finish(update, view.server)
 
     def personalize(self, block: Block) -> Tensor:
-        """Each client's own model, made from its training samples and its state."""
+        """Return each client's own model, made from its training samples and its state."""
         return block.start
+
+
+def overrides(algorithm: Algorithm, method: str) -> bool:
+    """Return whether the algorithm's class has its own version of that method of `Algorithm`."""
+    return getattr(type(algorithm), method) is not getattr(Algorithm, method)
+
+
+def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
+    """Return the traits that follow from an algorithm's members, each with the member that brings it."""
+    algorithm_class = algorithm if isinstance(algorithm, type) else type(algorithm)
+    name = algorithm_class.__name__
+    causes: Causes = {}
+
+    if algorithm.client_state:
+        causes[Trait.NEEDS_SYNCHRONY] = f"{name}.client_state"
+    elif not algorithm.asynchronous:
+        causes[Trait.NEEDS_SYNCHRONY] = f"{name}.asynchronous = False"
+
+    if algorithm.server_state:
+        causes[Trait.SENDS_MORE_VECTORS] = f"{name}.server_state"
+    elif algorithm.vectors_sent == 0:
+        causes[Trait.SENDS_NOTHING] = f"{name}.vectors_sent = 0"
+    elif algorithm.vectors_sent != 1:
+        causes[Trait.SENDS_MORE_VECTORS] = f"{name}.vectors_sent = {algorithm.vectors_sent}"
+
+    if algorithm_class.coefficients is not algorithm_class._standard_coefficients:
+        causes[Trait.OWN_COEFFICIENTS] = f"{name}.coefficients"
+    return causes

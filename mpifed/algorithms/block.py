@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed.algorithms.charging import counting_own_gradients
+from mpifed.algorithms.users.charging import counting_own_gradients
 from mpifed.engine import solvers
 from mpifed.engine.algorithm_loss import AlgorithmLoss, algorithm_gradient
 from mpifed.engine.alignment import aligned, block_copy, empty_block
 from mpifed.engine.base import Batch, Descent, Engine
 from mpifed.engine.loader import BatchLoader
 from mpifed.errors import BadInput
-from mpifed.experiment.learning import Local
+from mpifed.experiment.local import Local
 from mpifed.models.model import Buffers, Model, Weights
 from mpifed.models.personal import matching
 from mpifed.ragged import Array
@@ -242,6 +242,9 @@ class Block:
         if self._losses is None:
             return np.full(len(self._jobs), np.nan)
         return np.asarray(self._losses.cpu().numpy() / self._loss_steps)
+
+    def copy_of_start(self) -> Tensor:
+        return block_copy(self.start)
 
     def first_batch(self) -> Batch:
         return self._training.loader.first_batch(self._jobs)

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 
 from mpifed.errors import BadInput
-from mpifed.experiment.learning import Local, Sgd
+from mpifed.experiment.local import Local, Sgd
 from mpifed.ragged import Array
 
 

@@ -1,61 +1,85 @@
-"""An algorithm as a part of the round."""
+"""The runner, through which the round calls an algorithm."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update
+from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update, overrides
 from mpifed.algorithms.block import Block
+from mpifed.algorithms.kept_models import KEPT_MODEL, KeepsPersonalModels
 from mpifed.algorithms.parts import Part
-from mpifed.algorithms.personal import Keeping
-from mpifed.experiment.learning import Local
+from mpifed.experiment.local import Local
 from mpifed.ragged import Array
 from mpifed.storage.columns import Column
 
 
 class Runner(Part):
-    """Calls a built-in algorithm as it is."""
+    """Makes an algorithm a part of the round, and adds fine-tuning. Unlike `VettedRunner`, it checks nothing."""
 
     is_users = False
 
     def __init__(self, algorithm: Algorithm, finetune_steps: int | None = None) -> None:
-        self.algorithm, self._finetune_steps = algorithm, finetune_steps
-        self.personalizes = algorithm.personal or bool(finetune_steps)
-        self.keeps_whole_models = isinstance(algorithm, Keeping)
-        self.adapts = not self.keeps_whole_models and (
-            self.personalizes or type(algorithm).personalize is not Algorithm.personalize
-        )
-        """Whether even a client that never trained may have a model of its own."""
+        self.algorithm = algorithm
+        self._finetune_steps = finetune_steps
+        self.client_state = tuple(algorithm.client_state)
+        self.summed = tuple(algorithm.server_state)
         self.columns = {
             f"algorithm_{name}": Column(f"Weighted mean of the clients' {name}") for name in algorithm.records
         }
-        self.client_state, self.summed = tuple(algorithm.client_state), tuple(algorithm.server_state)
+
+        self.personalizes = algorithm.personal or bool(finetune_steps)
+        """Whether the clients' personal models are scored."""
+        self.keeps_whole_models = type(algorithm).personalize is KeepsPersonalModels.personalize and not finetune_steps
+        """Whether a client's personal model is just its state, and so changes only when it trains."""
+        self._computes_models = bool(finetune_steps) or overrides(algorithm, "personalize")
+        self.adapts = not self.keeps_whole_models and (self.personalizes or self._computes_models)
+        """Whether even a client that never trained may have a model of its own."""
 
     def initial_server_state(self, parameters: Tensor) -> dict[str, Tensor]:
         return {name: torch.zeros_like(parameters) for name in self.summed}
 
-    def transfer_bytes(self, model_bytes: int, vector_bytes: int) -> int:
-        """Each way. The first vector is the model itself, with its buffers."""
-        vectors = self.algorithm.vectors_sent
-        return model_bytes + (vectors - 1) * vector_bytes if vectors else 0
+    def export_facts(self) -> dict[str, Any]:
+        """Return what an export must know to find a client's personal model, under the names in a checkpoint."""
+        return {
+            "personalizes": self.personalizes,
+            "adapts": self._computes_models and not self.keeps_whole_models,
+            "personal_state": KEPT_MODEL if self.keeps_whole_models else None,
+        }
 
-    def trait(self, solver: Local, started: int) -> float:
-        """What the jobs of a block must have in common, of the rounds in which they started."""
+    def transfer_bytes(self, model_bytes: int, vector_bytes: int) -> int:
+        """Return the bytes that travel each way. The first vector is the model itself, with its buffers."""
+        vectors = self.algorithm.vectors_sent
+        if not vectors:
+            return 0
+        return model_bytes + (vectors - 1) * vector_bytes
+
+    def block_key(self, solver: Local, started: int) -> float:
+        """Return a key for the jobs that started in that round. Only jobs with equal keys may share a block.
+
+        A block has one learning rate, and one version of the server's vectors.
+        """
         return started if self.summed else solver.rate(started)
 
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:
         return self.algorithm.coefficients(cohort)
 
     def train(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Update]]:
-        """The blocks that come back hold the same clients, perhaps cut finer."""
-        return ((block, self.algorithm.train(block)) for block in blocks)
+        """Yield each block with its update. They hold the clients of `blocks`, but a subclass may cut them finer."""
+        for block in blocks:
+            yield block, self.algorithm.train(block)
 
     def personalize(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Tensor]]:
-        return ((block, self.personal_models(block)) for block in blocks)
+        """Yield each block with its clients' personal models, as `train` does with updates."""
+        for block in blocks:
+            yield block, self.personal_models(block)
 
     def personal_models(self, block: Block) -> Tensor:
-        return block.descend(steps=self._finetune_steps) if self._finetune_steps else self.algorithm.personalize(block)
+        """Return the fine-tuned models if the experiment asks for them, and else the algorithm's own."""
+        if self._finetune_steps:
+            return block.descend(steps=self._finetune_steps)
+        return self.algorithm.personalize(block)
 
     def server_step(self, update: Tensor, view: ServerView) -> Tensor:
         return self.algorithm.server_step(update, view)

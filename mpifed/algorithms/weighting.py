@@ -9,6 +9,7 @@ from mpifed.algorithms.base import Algorithm, Cohort
 from mpifed.algorithms.normalizers import solver_normalizers
 from mpifed.algorithms.runner import Runner
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import RoundPlan
 from mpifed.schedule.selectors import Selector
@@ -77,7 +78,7 @@ def oversteps(experiment: Experiment, runner: Runner, step_scale: float) -> bool
     kind = type(runner.algorithm)
     overridden = (getattr(kind, name) is not getattr(Algorithm, name) for name in ("train", "finish", "server_step"))
     may_rescale = runner.is_users and any(overridden)
-    return step_scale > LARGE_STEP_SCALE and experiment.server.kind == "sgd" and not may_rescale
+    return step_scale > LARGE_STEP_SCALE and not experiment.has(Trait.ADAPTIVE_SERVER) and not may_rescale
 
 
 def step_scale_warning(step_scale: float) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mpifed import ragged
-from mpifed.experiment.learning import Local
+from mpifed.experiment.local import Local
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from mpifed.engine.alignment import empty_block
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.loader import BatchLoader
-from mpifed.experiment.learning import AdamW, Local, Sgd
+from mpifed.experiment.local import AdamW, Local, Sgd
 
 StepBatches = tuple[Batch, ...]
 AddGradient = Callable[[Tensor, StepBatches, Tensor, float], None]

@@ -12,6 +12,8 @@ class Conflict(NamedTuple):
     cure: str = "Change one of them."
 
 
+_IGNORES_COEFFICIENTS = "would ignore those coefficients. Remove that method, and scale the update in `train`."
+
 CONFLICTS = (
     Conflict(Trait.NEEDS_SYNCHRONY, Trait.ASYNCHRONOUS),
     Conflict(Trait.PERSONAL_LAYERS, Trait.ASYNCHRONOUS, "Personal layers assume synchronous rounds, so change one."),
@@ -24,8 +26,11 @@ CONFLICTS = (
         Trait.ADAPTIVE_SOLVER,
         'That has no normalizer. Set algorithm.normalize_by = "steps", or use local.kind = sgd.',
     ),
+    Conflict(Trait.NO_PROXIMAL_TERM, Trait.PROXIMAL, "Set local.mu = 0."),
     Conflict(Trait.SENDS_MORE_VECTORS, Trait.CHANGES_UPLOADS, "Use an algorithm that sends one vector."),
     Conflict(Trait.SENDS_NOTHING, Trait.CHANGES_UPLOADS, "Remove the second."),
+    Conflict(Trait.OWN_COEFFICIENTS, Trait.PRIVATE, f"Privacy {_IGNORES_COEFFICIENTS}"),
+    Conflict(Trait.OWN_COEFFICIENTS, Trait.ROBUST, f"A robust rule {_IGNORES_COEFFICIENTS}"),
     Conflict(Trait.PRIVATE, Trait.ROBUST, "The noise is sized for a mean, so remove one of them."),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.PRIVATE, "Privacy uses no sample weights, so remove the first."),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.ROBUST, "Such a rule uses no sample weights, so remove the first."),

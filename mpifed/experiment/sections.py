@@ -6,16 +6,18 @@ from typing import Any
 from pydantic import SerializeAsAny
 
 from mpifed.errors import BadInput
+from mpifed.experiment.algorithm import AlgorithmSettings
 from mpifed.experiment.clock import Clock
 from mpifed.experiment.cohort import CohortSettings
 from mpifed.experiment.combinations import refuse_conflicts
 from mpifed.experiment.data import DataSettings, Partition
 from mpifed.experiment.fields import Count, Section, Seed, setting
-from mpifed.experiment.learning import AlgorithmSettings, Local, Server
+from mpifed.experiment.local import Local
 from mpifed.experiment.mistakes import checked_kind, checked_table
 from mpifed.experiment.model import ModelSettings
 from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.run import Run
+from mpifed.experiment.server import ServerSettings
 from mpifed.experiment.stop import Stop
 from mpifed.experiment.traits import Causes, Trait
 from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy
@@ -30,7 +32,7 @@ class Sections(Section):
     model: SerializeAsAny[ModelSettings]
     algorithm: SerializeAsAny[AlgorithmSettings]
     local: SerializeAsAny[Local]
-    server: SerializeAsAny[Server]
+    server: SerializeAsAny[ServerSettings]
     byzantine: SerializeAsAny[Byzantine]
     compression: SerializeAsAny[Compression]
     privacy: Privacy

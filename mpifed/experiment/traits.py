@@ -30,6 +30,11 @@ class Trait(Enum):
     SCALES_BY_COHORT = "scales the step by who takes part"
     SENDS_MORE_VECTORS = "sends a second vector"
     SENDS_NOTHING = "sends nothing"
+    TRAINS_ALONE = "trains each client alone"
+    OWN_COEFFICIENTS = "weighs the updates in its own way"
+    PROXIMAL = "adds a proximal term"
+    NO_PROXIMAL_TERM = "has no place for a proximal term"
+    ADAPTIVE_SERVER = "scales each update by those before it"
 
     # Of the uploads
     CHANGES_UPLOADS = "acts on the one update that a client sends"

@@ -96,7 +96,7 @@ def _arrays(worker: Worker, load: Load, ranks: int) -> float:
 def _server_vectors(setup: Setup) -> int:
     """The first, the present and the next model, the update, and each exact sum with its value in 64 bits."""
     experiment, wide = setup.experiment, 8 // setup.model.dtype.itemsize
-    optimizer = 6 if experiment.server.kind != "sgd" else 2 * bool(experiment.server.momentum)
+    optimizer = setup.server_optimizer.working_vectors
     summed = sum(len(part.summed) for part in setup.parts)
     return 3 + 2 * wide + (2 + wide) * summed + optimizer + experiment.run.keep_best
 

@@ -67,7 +67,8 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
             untouched.take_extra_state()
         _check_tensors(module)
         personal = matching(module, settings.personal, "model.personal")
-        personal = personal or (last_layer(module) if experiment.algorithm.kind == "fedrep" else personal)
+        if not personal and experiment.has(Trait.PERSONAL_LAYERS):
+            personal = last_layer(module)  # the algorithm needs some, and the model names none
         model = Model(
             module,
             task,

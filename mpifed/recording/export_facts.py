@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mpifed.experiment.algorithm import recorded_traits
 from mpifed.models.adapters import describe_adapter
 from mpifed.ragged import Array
 from mpifed.randomness import seeded_globally
@@ -30,17 +31,17 @@ def describe_exports(setup: Setup) -> tuple[dict[str, str], dict[str, Array]]:
         "drawn": list(drawn),
         "unsaved": sorted(model.unsaved),
         "drawn_unsaved": sorted(model.random_unsaved),
-        "personalizes": setup.runner.personalizes,
-        "adapts": setup.runner.adapts,
-        "personal_state": _personal_state(setup),
+        "algorithm_traits": recorded_traits(setup.experiment.algorithm),
+        **setup.runner.export_facts(),
     }
+    facts["personal_state"] = facts["personal_state"] or _personal_state(setup)
     return {"adapter": json.dumps(adapter), "exports": json.dumps(facts)}, arrays
 
 
 def _personal_state(setup: Setup) -> str | None:
     """The client state that a user's `personalize` returns as it is, as Ditto's does."""
     algorithm = setup.runner.algorithm
-    if setup.experiment.algorithm.kind != "python" or not algorithm.personal:
+    if not setup.runner.is_users or not algorithm.personal:
         return None
     with seeded_globally(0):
         start = torch.rand_like(setup.initial.parameters[None])

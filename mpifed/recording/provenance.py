@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import torch
 
+from mpifed.experiment.algorithm import recorded_traits
 from mpifed.parallel.devices import device_name
 from mpifed.parallel.world import World, mpi_vendor
 from mpifed.rounds.reproducibility import float32_precision
@@ -36,5 +37,6 @@ def describe_launch(setup: Setup, world: World, after_round: int, startup_second
         "float32_precision": float32_precision(),
         "engine": setup.engine.name,
         "engine_reason": setup.engine.reason,
+        "algorithm_traits": recorded_traits(setup.experiment.algorithm),
         "slurm_job_id": os.environ.get("SLURM_JOB_ID"),
     }

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpifed.errors import BadInput
+from mpifed.experiment.algorithm import stored_run_has
+from mpifed.experiment.traits import Trait
 from mpifed.front_end import option
 from mpifed.reporting.runs import Run, Series
 
@@ -161,7 +163,8 @@ class Comparison:
 def _lines(series: Series, kind: str) -> list[Line]:
     measures = [measure for measure in MEASURES if measure.name == kind]
     present = [measure for measure in measures if any(run.has(measure.column) for run in series.runs)]
-    if series.runs[0].header.config["algorithm"]["kind"] == "local":
+    header = series.runs[0].header
+    if stored_run_has(Trait.TRAINS_ALONE, header.config, header.launches[-1].get("algorithm_traits", ())):
         present = present[-1:]  # its global model is never trained
     return [
         Line(

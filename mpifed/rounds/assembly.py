@@ -10,8 +10,9 @@ from pathlib import Path
 
 import torch
 
-from mpifed.algorithms.factory import make_runner
+from mpifed.algorithms.factory import make_runner, with_traits_of
 from mpifed.algorithms.runner import Runner
+from mpifed.algorithms.server_optimizers.base import make_server_optimizer
 from mpifed.data.federation import Federation, with_partition_resolved
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput
@@ -76,7 +77,8 @@ def assemble(
     experiment: Experiment, federation: Federation, devices: Devices, device: torch.device, world: World
 ) -> Setup:
     runner = make_runner(experiment.algorithm, experiment.seed)
-    _check_algorithm(experiment, runner, federation)
+    experiment = with_traits_of(runner.algorithm, experiment)
+    _check_personal_models(experiment, runner, federation)
     _check_stop(experiment, federation)
     _note_gaps(experiment, federation)
     model = build_model(experiment, federation, device)
@@ -92,7 +94,21 @@ def assemble(
     _rehearse(experiment, schedule, aggregator)
     memory = math.inf if device.type == "cpu" else usable_bytes(device, world.local_size, world.gpu_sharers)
     memory = (experiment.run.memory_gib or 0) * 2**30 or memory
-    return Setup(experiment, federation, labels, model, initial, engine, schedule, runner, pipeline, aggregator, memory)
+    optimizer = make_server_optimizer(experiment.server)
+    return Setup(
+        experiment,
+        federation,
+        labels,
+        model,
+        initial,
+        engine,
+        schedule,
+        runner,
+        pipeline,
+        aggregator,
+        optimizer,
+        memory,
+    )
 
 
 def _rehearse(experiment: Experiment, schedule: Schedule, aggregator: Aggregator) -> None:
@@ -111,23 +127,10 @@ def _rehearse(experiment: Experiment, schedule: Schedule, aggregator: Aggregator
             return
 
 
-def _check_algorithm(experiment: Experiment, runner: Runner, federation: Federation) -> None:
-    kind, algorithm = experiment.algorithm.kind, runner.algorithm
-    name = "Variance reduction" if kind == "fednova" else f"algorithm.kind = {kind}"
-    if experiment.has(Trait.ASYNCHRONOUS) and (algorithm.client_state or not algorithm.asynchronous):
-        reason = "its clients' state assumes synchronous rounds" if algorithm.client_state else "it does not say so"
-        raise BadInput(
-            f"{name} cannot be asynchronous: {reason}. Use another cohort.kind than {experiment.cohort.kind}."
-        )
-    if experiment.has(Trait.CHANGES_UPLOADS) and (algorithm.server_state or algorithm.vectors_sent != 1):
-        raise BadInput(
-            f"{type(algorithm).__name__} does not send exactly one vector, which is all that "
-            f"[{experiment.sections_with(Trait.CHANGES_UPLOADS)[0]}] covers. "
-            "Remove its server_state and vectors_sent, or that section."
-        )
+def _check_personal_models(experiment: Experiment, runner: Runner, federation: Federation) -> None:
     is_personal = runner.personalizes or experiment.model.personal
     if is_personal and not (len(federation.test.rows) or len(federation.validation.rows)):
-        name = name if algorithm.personal else "A personal model"
+        name = f"algorithm.kind = {experiment.algorithm.kind}" if runner.algorithm.personal else "A personal model"
         raise BadInput(
             f"{name} is judged on samples held out on each client, and there are none. Set partition.test_fraction."
         )

@@ -6,7 +6,6 @@ from dataclasses import replace
 from torch.nn import functional
 
 from mpifed.algorithms.base import ServerView
-from mpifed.algorithms.server_optimizers import server_step
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
 from mpifed.rounds.accumulator import Totals
@@ -42,7 +41,7 @@ def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> S
     )
     update = setup.runner.server_step(functional.pad(update, personal) if personal[1] else update, view)
     update = functional.pad(update[: setup.shared_size], personal) if personal[1] else update
-    step, optimizer = server_step(experiment.server, update, view, state.optimizer)
+    step, optimizer = setup.server_optimizer.step(update, view, state.optimizer)
     parameters = state.weights.parameters + step
     if not math.isfinite(parameters.sum()):
         raise Diverged(f"In round {number}, the server's step left the model not finite. Lower server.lr.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from mpifed.algorithms.parts import Part
 from mpifed.algorithms.runner import Runner
+from mpifed.algorithms.server_optimizers.base import ServerOptimizer
 from mpifed.data.federation import Federation
 from mpifed.engine.choice import EngineChoice
 from mpifed.experiment.schema import Experiment
@@ -26,6 +27,7 @@ class Setup:
     runner: Runner
     pipeline: Pipeline
     aggregator: Aggregator
+    server_optimizer: ServerOptimizer
     memory_bytes: float
     """What a rank may use on its device, for blocks and data."""
 

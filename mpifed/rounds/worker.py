@@ -79,7 +79,7 @@ class Worker:
     def _cut(self, jobs: Array) -> Iterator[Array]:
         """Jobs of one batch width and one rate, the longest first."""
         started, widths = jobs["started"].tolist(), self.loader.widths(jobs)
-        rate_of = {number: self.setup.runner.trait(self._training.solver, number) for number in set(started)}
+        rate_of = {number: self.setup.runner.block_key(self._training.solver, number) for number in set(started)}
         traits = np.array([[rate_of[number] for number in started], widths])
         order = np.lexsort((-jobs["steps"], *traits))
         breaks = (np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1).tolist()

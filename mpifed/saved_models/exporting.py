@@ -12,7 +12,9 @@ import torch
 from mpifed import hub
 from mpifed.algorithms.block import OWN_BUFFERS, PERSONAL_LAYERS
 from mpifed.errors import BadInput, abridged, blamed_on, suggestion
+from mpifed.experiment.traits import Trait
 from mpifed.models.state.state_dicts import state_dict_of
+from mpifed.saved_models.stored_algorithm import algorithm_has, personal_model_facts
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns
@@ -94,24 +96,21 @@ def _trained_state(checkpoint: Checkpoint, client: str | None) -> dict[str, Any]
     _refuse_unsaved(checkpoint)
     state = state_dict_of(checkpoint)
     config = json.loads(checkpoint.attributes["config"])
-    kind = config["algorithm"]["kind"]
-    has_personal_layers = bool(config["model"].get("personal")) or kind == "fedrep"
+    has_personal_layers = bool(config["model"].get("personal")) or algorithm_has(checkpoint, Trait.PERSONAL_LAYERS)
     if client is None:
-        if kind == "local":
-            raise BadInput("A run of local never trains the global model. Name a client with --personal.")
+        if algorithm_has(checkpoint, Trait.TRAINS_ALONE):
+            raise BadInput("This run's algorithm never trains the global model. Name a client with --personal.")
         if has_personal_layers:
             log.warning("Its personal layers are untrained. --personal CLIENT gives a client's own.")
         return state
 
-    facts = _facts(checkpoint)
-    is_kept = kind in ("ditto", "local") or (has_personal_layers and kind not in ("pfedme", "perfedavg"))
-    if not (is_kept or (kind == "python" and facts.get("personalizes", True))):
-        raise BadInput(f"Under {kind}, no personal model is kept. Export the global model, and adapt it.")
+    facts = personal_model_facts(checkpoint)
+    if not (facts["personalizes"] or has_personal_layers):
+        raise BadInput("This run has no personal models. Export the global model, and adapt it.")
     number = _client_number(checkpoint.path.with_name(TRACE), client)
     checkpoint.check_parts_of(np.array([number]))
-    whole_model = "personal" if kind in ("ditto", "local") else facts.get("personal_state")
-    adapts = kind == "python" and not whole_model and facts.get("adapts", True)
-    if adapts or config["algorithm"].get("finetune_steps"):
+    whole_model = facts["personal_state"]
+    if facts["adapts"] and not whole_model:
         from mpifed.saved_models.rebuilding import personal_model
 
         state.update(personal_model(checkpoint, number))

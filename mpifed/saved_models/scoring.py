@@ -38,6 +38,7 @@ from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import shared_corpus
 from mpifed.rounds.state import State, weights_in
 from mpifed.rounds.worker import Worker
+from mpifed.saved_models.stored_algorithm import algorithm_has
 from mpifed.saved_models.unused_samples import unused_samples
 from mpifed.schedule.factory import Devices
 from mpifed.storage.checkpoint import Checkpoint, checkpoint_in
@@ -160,7 +161,11 @@ def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_lates
 
 
 def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkpoint) -> Scores:
-    if experiment.has(Trait.NO_GLOBAL_MODEL) or experiment.data.task:
+    if (
+        experiment.has(Trait.NO_GLOBAL_MODEL)
+        or algorithm_has(checkpoint, Trait.NO_GLOBAL_MODEL)
+        or experiment.data.task
+    ):
         raise BadInput(
             "This run's models belong to its own clients, and cannot score other data. Remove the data keys."
         )

@@ -8,6 +8,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.fields import MAX_STEPS
 from mpifed.experiment.per_client import Range
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.traits import Trait
 from mpifed.experiment.work import EpochsWork, StepsWork, TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, integers, normal, uniform
@@ -34,7 +35,7 @@ class Workload:
         self._seed = experiment.seed
         self._has_jitter = bool(speeds.jitter.any())
         self._has_dropouts = bool(speeds.dropout.any())
-        self._sends_nothing = experiment.algorithm.kind == "local"
+        self._sends_nothing = experiment.has(Trait.TRAINS_ALONE)
         self._batch_size = experiment.local.batch_size
         if isinstance(self._work, TimedWork):
             self._check_deadline(self._work)

@@ -1,6 +1,5 @@
 """The aggregator that an experiment asks for."""
 
-from mpifed.algorithms.base import Algorithm
 from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.weighting import Weigher
 from mpifed.errors import BadInput
@@ -20,21 +19,11 @@ def make_aggregator(
 ) -> Aggregator:
     weigher = Weigher(experiment, runner, schedule.selector)
     if experiment.has(Trait.PRIVATE):
-        _refuse_own_coefficients(experiment, runner.algorithm, "Privacy")
         _refuse_running_statistics(layout)
         return PrivateMean(weigher, Budget(experiment, schedule))
     if experiment.has(Trait.ROBUST):
-        _refuse_own_coefficients(experiment, runner.algorithm, "A robust rule")
         return RobustAggregator(weigher, world, layout.shared_sizes[0])
     return Aggregator(weigher)
-
-
-def _refuse_own_coefficients(experiment: Experiment, algorithm: Algorithm, subject: str) -> None:
-    if experiment.algorithm.kind == "python" and type(algorithm).coefficients is not Algorithm.coefficients:
-        raise BadInput(
-            f"{subject} weighs the updates itself, and would ignore {type(algorithm).__name__}.coefficients. "
-            "Remove that method, and scale the update in `train`."
-        )
 
 
 def _refuse_running_statistics(layout: Layout) -> None:

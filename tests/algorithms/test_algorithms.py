@@ -103,7 +103,7 @@ def test_weighted_cohort_is_unbiased(run):
         *(
             (
                 ALGORITHMS["fedbuff_normalized"] | {"server": {}} | {"algorithm": EVERY[name]["algorithm"]},
-                "cannot be asynchronous",
+                "assumes synchronous rounds, and cohort.kind = buffered is asynchronous",
             )
             for name in ("scaffold", "feddyn", "variance_reduced", "ditto", "local", "own")
         ),

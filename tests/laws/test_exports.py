@@ -140,7 +140,13 @@ CASES = {
     ),
     **{
         algorithm["kind"]: Case(OWN, (5,), export="personal", settings={"algorithm": algorithm})
-        for algorithm in (DITTO, {"kind": "local"}, {"kind": "fedrep", "head_steps": 2})
+        for algorithm in (
+            DITTO,
+            {"kind": "local"},
+            {"kind": "fedrep", "head_steps": 2},
+            {"kind": "pfedme", "lam": 3.0, "inner_lr": 0.05},
+            {"kind": "fedavg", "finetune_steps": 2},
+        )
     },
     "a user's Ditto": Case(OWN, (5,), export="personal", settings=of_this_file("KeepingDitto")),
     "a user's mixture": Case(OWN, (5,), export="personal", settings=of_this_file("Mixing")),

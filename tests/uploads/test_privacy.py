@@ -215,7 +215,10 @@ def test_without_dp_accounting(run, plan, monkeypatch, caplog):
         ({"algorithm": {"kind": "fednova"}}, "Set it to a number"),
         ({"algorithm": {"kind": "perfedavg", "inner_lr": 0.1, "normalize_by": "steps"}}, "who takes part"),
         ({"algorithm": {"kind": "scaffold"}}, "second vector"),
-        ({"algorithm": {"kind": "python", "factory": "own.py:Own"}}, "would ignore Own.coefficients"),
+        (
+            {"algorithm": {"kind": "python", "factory": "own.py:Own"}},
+            r"Own\.coefficients weighs the updates in its own way.*would ignore",
+        ),
         ({"aggregator": {"kind": "median"}}, "sized for a mean"),
         ({"model": {"kind": "python", "factory": own("batch_norm")}}, "running statistics"),
         ({"cohort": {"kind": "power_of_choice", "candidates": 4}}, "has no epsilon"),

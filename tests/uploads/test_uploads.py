@@ -189,7 +189,10 @@ SIGN = {"compression": {"kind": "sign"}}
         ({"aggregator": {"bucketing": 2}, "algorithm": {"kind": "feddyn", "alpha": 1}}, r"which \[aggregator\]"),
         (SIGN | {"algorithm": {"variance_reduction": True}}, "Variance reduction sends"),
         (SIGN | {"algorithm": {"kind": "local"}}, "sends nothing"),
-        (SIGN | {"algorithm": {"kind": "python", "factory": own("Remembering"), "args": {"carry": 0}}}, "exactly one"),
+        (
+            SIGN | {"algorithm": {"kind": "python", "factory": own("Remembering"), "args": {"carry": 0}}},
+            "Remembering.server_state sends a second vector",
+        ),
         (
             UPLOADS["sign_feedback_fedavg"] | {"cohort": {"kind": "buffered", "concurrency": 2, "buffer": 2}},
             "synchronous",

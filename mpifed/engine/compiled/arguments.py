@@ -11,7 +11,7 @@ from mpifed.engine.alignment import SLACK, block_copy
 from mpifed.engine.base import Batch
 from mpifed.engine.compiled.program import SOLVER, ClientArrays, LayerKind, Program, SampleArrays, Workspace
 from mpifed.engine.store import SampleStore
-from mpifed.experiment.learning import AdamW, Local, Sgd
+from mpifed.experiment.local import AdamW, Local, Sgd
 from mpifed.ragged import Array, Groups
 
 _WIDEST_VECTOR = 16

@@ -18,7 +18,7 @@ from mpifed.engine.compiled.loading import load_kernels
 from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, ClientArrays, Program, SampleArrays, Workspace
 from mpifed.engine.loader import BatchLoader
 from mpifed.errors import Interrupted
-from mpifed.experiment.learning import Local
+from mpifed.experiment.local import Local
 from mpifed.models.model import Buffers, Model
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive

@@ -9,7 +9,7 @@ from mpifed.engine.base import Batch, Descent
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.solvers import StepBatches, compute_gradient, descend_stepwise, regularized
 from mpifed.engine.stacked.chain import Chain
-from mpifed.experiment.learning import Local
+from mpifed.experiment.local import Local
 from mpifed.models.model import Buffers, Model
 from mpifed.models.tasks import loss_functions
 

@@ -15,7 +15,6 @@ from torch import Tensor
 from mpifed.algorithms.parts import RoundLimit
 from mpifed.algorithms.weighting import Weigher, Weighting, divisors
 from mpifed.errors import BadInput
-from mpifed.experiment.learning import FedNova
 from mpifed.parallel.exact_sum import ExactSum
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
@@ -39,7 +38,7 @@ class PrivateMean(Aggregator):
         self.columns = {"clip_norm": Column("C, the norm that the round's updates were clipped to")}
         meaning = f"Epsilon so far at delta {self.settings.delta:g}, {budget.basis}"
         self.evaluation_columns = {"epsilon": Column(meaning)}
-        self.tau_eff = float(algorithm.tau_eff) if isinstance(algorithm, FedNova) else 1.0
+        self.tau_eff = algorithm.fixed_tau_eff
         self.divisor = self.experiment.cohort.updates_a_round(len(weigher.selector.population.members))
         self.noise_cohort = self.settings.noise_cohort or self.divisor
         self.count_deviation = self.noise_cohort / _CLIENTS_A_DEVIATION

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update
 from mpifed.algorithms.block import Block
-from mpifed.algorithms.charging import Allowance, check_declared_costs
-from mpifed.algorithms.replaying import Call, copy_of, differ, replayed, running_values
 from mpifed.algorithms.runner import Runner
+from mpifed.algorithms.users.charging import Allowance, check_declared_costs
+from mpifed.algorithms.users.replaying import Call, copy_of, differ, replayed, running_values
 from mpifed.errors import BadInput, abridged
-from mpifed.experiment.learning import Local
+from mpifed.experiment.local import Local
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
 from mpifed.schedule.jobs import ClockState
@@ -59,7 +59,7 @@ class VettedRunner(Runner):
         for method in ("coefficients", "personalize"):  # setting up has used their first chances
             del self._chances[method]
 
-    def trait(self, solver: Local, started: int) -> float:
+    def block_key(self, solver: Local, started: int) -> float:
         return started  # it may look at block.round
 
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:

@@ -1,0 +1,1 @@
+"""The built-in algorithms. Each file has one, with its settings and its paper."""

@@ -1,0 +1,48 @@
+"""FedNova's rule for the coefficients, which several algorithms may apply."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from mpifed.algorithms.base import Algorithm, Cohort
+from mpifed.experiment.algorithm import AlgorithmSettings, UpdateNormalization
+from mpifed.experiment.fields import setting
+from mpifed.experiment.traits import Trait
+
+if TYPE_CHECKING:
+    from mpifed.ragged import Array
+
+
+class NormalizedAveraging(Algorithm):
+    """An algorithm with c = tau_eff p / A where its settings have a `normalization`, and with c = p elsewhere."""
+
+    settings: AlgorithmSettings
+    asynchronous = True
+
+    def coefficients(self, cohort: Cohort) -> Array:
+        normalization = self.settings.normalization
+        if normalization is None:
+            return cohort.weights
+        normalized: Array = cohort.weights / cohort.normalizers
+        match normalization.tau_eff:
+            case "normalizer":
+                return normalized * float((cohort.weights * cohort.normalizers).sum())
+            case "steps":
+                return normalized * float((cohort.weights * cohort.steps).sum())
+            case "harmonic":
+                return normalized / float(normalized.sum())
+            case number:
+                return normalized * float(number)
+
+    _standard_coefficients = coefficients
+
+
+class StepNormalizedSettings(AlgorithmSettings):
+    """The settings of an algorithm whose steps are not the solver's own, so that only their count can normalize."""
+
+    normalize_by: Literal["steps"] | None = setting("`steps` applies FedNova's rule", None)
+    traits = (Trait.SCALES_BY_COHORT.where("normalize_by"),)
+
+    @property
+    def normalization(self) -> UpdateNormalization | None:
+        return UpdateNormalization(by_steps=True) if self.normalize_by else None

@@ -1,0 +1,1 @@
+"""The server's optimizers, which turn the update of any algorithm into a step."""

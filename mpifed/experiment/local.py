@@ -1,0 +1,86 @@
+"""The `[local]` section: the solver that each client runs, and its learning rate in each round."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from mpifed.experiment.fields import Count, Fraction, NonNegative, Positive, Section, setting
+from mpifed.experiment.traits import Trait
+
+if TYPE_CHECKING:
+    from mpifed.experiment.sections import Sections
+
+_Factor = Annotated[float, Field(gt=0, le=1)]
+
+
+class _Solver(Section):
+    """The keys that both solvers have."""
+
+    lr: Positive = setting("Local learning rate", 0.01)
+    batch_size: Count = setting("Samples in a batch", 32)
+    mu: NonNegative = setting("Proximal pull towards the downloaded model", 0.0)
+    weight_decay: NonNegative = setting("Added to the gradient; decoupled under `adamw`", 0.0)
+    clip_norm: Positive | None = setting("Clip the loss gradient to this norm", None)
+    decay_rounds: list[Count] | None = setting("Multiply `lr` by `decay_factor` after these rounds", None)
+    decay_factor: _Factor | None = setting("Goes with `decay_rounds`", None)
+    cosine_rounds: Count | None = setting("Lower `lr` along half a cosine over this many rounds", None)
+    traits = (Trait.PROXIMAL.where("mu"),)
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.decay_rounds and self.decay_factor is None:
+            yield "local.decay_rounds needs local.decay_factor. Set it, for instance to 0.1."
+        if self.decay_rounds is None and self.decay_factor is not None:
+            yield "local.decay_factor needs local.decay_rounds. List the rounds after which it applies."
+        if self.decay_rounds and self.cosine_rounds:
+            yield "local.decay_rounds and local.cosine_rounds are two schedules. Keep one."
+
+    def rate(self, round_number: int) -> float:
+        """Return the learning rate of a round, counted from 1."""
+        if self.cosine_rounds:
+            elapsed = min(round_number, self.cosine_rounds) - 1
+            return self.lr * math.cos(math.pi / 2 * elapsed / self.cosine_rounds) ** 2
+        if self.decay_rounds and self.decay_factor:
+            cuts = sum(after < round_number for after in self.decay_rounds)
+            return self.lr * self.decay_factor**cuts
+        return self.lr
+
+
+class Sgd(_Solver):
+    """Stochastic gradient descent, as `torch.optim.SGD` does it."""
+
+    kind: Literal["sgd"]
+    momentum: Fraction = setting("As in `torch.optim.SGD`; restarts each round", 0.0)
+    nesterov: bool = setting("Nesterov's form of momentum", False)
+    within_round_decay: _Factor = setting("Multiplies `lr` at each step", 1.0)
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        yield from super().problems(experiment)
+        if self.nesterov and not self.momentum:
+            yield "local.nesterov needs local.momentum above 0. Set it."
+
+    @property
+    def coupled_decay(self) -> float:
+        """The weight decay that is part of the gradient."""
+        return self.weight_decay
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a step adds a multiple of the loss gradient, and does nothing else."""
+        return not (self.momentum or self.weight_decay or self.clip_norm)
+
+
+class AdamW(_Solver):
+    """Adam with decoupled weight decay, as `torch.optim.AdamW` does it with its default betas.
+
+    Loshchilov and Hutter, 2019, "Decoupled Weight Decay Regularization".
+    """
+
+    kind: Literal["adamw"]
+    traits = (Trait.ADAPTIVE_SOLVER,)
+    coupled_decay: ClassVar[float] = 0.0
+    is_plain: ClassVar[bool] = False
+
+
+Local = Sgd | AdamW

@@ -1,0 +1,33 @@
+"""What a checkpoint says of its run's algorithm. No code of the user's is loaded to find out."""
+
+import json
+from typing import Any
+
+from mpifed.algorithms.factory import make_runner
+from mpifed.experiment.algorithm import stored_run_has
+from mpifed.experiment.fields import UserCode
+from mpifed.experiment.sections import checked_section
+from mpifed.experiment.traits import Trait
+from mpifed.storage.checkpoint import Checkpoint
+
+_WHEN_UNRECORDED = {"personalizes": True, "adapts": True, "personal_state": None}
+"""Early releases recorded nothing of a user's algorithm. Running its code again is right for any."""
+
+
+def algorithm_has(checkpoint: Checkpoint, trait: Trait) -> bool:
+    """Return whether the run's algorithm has the trait."""
+    config = json.loads(checkpoint.attributes["config"])
+    return stored_run_has(trait, config, _recorded(checkpoint).get("algorithm_traits", ()))
+
+
+def personal_model_facts(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the run's `Runner.export_facts`. A built-in algorithm is asked anew, since old checkpoints lack some."""
+    config = json.loads(checkpoint.attributes["config"])
+    settings = checked_section("algorithm", config["algorithm"])
+    if isinstance(settings, UserCode):
+        return _WHEN_UNRECORDED | _recorded(checkpoint)
+    return make_runner(settings, config["seed"]).export_facts()
+
+
+def _recorded(checkpoint: Checkpoint) -> dict[str, Any]:
+    return dict(json.loads(checkpoint.attributes.get("exports", "{}")))
