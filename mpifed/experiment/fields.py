@@ -16,6 +16,7 @@ MAX_CLIENTS = 10_000_000
 MAX_STEPS = 10_000_000
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
+WholeNumber = Annotated[int, Field(ge=0, le=10**9)]
 Clients = Annotated[int, Field(ge=1, le=MAX_CLIENTS)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]

@@ -6,21 +6,24 @@ from typing import Any
 from pydantic import SerializeAsAny
 
 from mpifed.errors import BadInput
+from mpifed.experiment.aggregator import AggregatorSettings
 from mpifed.experiment.algorithm import AlgorithmSettings
+from mpifed.experiment.byzantine import ByzantineSettings
 from mpifed.experiment.clock import Clock
 from mpifed.experiment.cohort import CohortSettings
 from mpifed.experiment.combinations import refuse_conflicts
+from mpifed.experiment.compression import CompressionSettings
 from mpifed.experiment.data import DataSettings, Partition
 from mpifed.experiment.fields import Count, Section, Seed, setting
 from mpifed.experiment.local import Local
 from mpifed.experiment.mistakes import checked_kind, checked_table
 from mpifed.experiment.model import ModelSettings
+from mpifed.experiment.privacy import PrivacySettings
 from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.run import Run
 from mpifed.experiment.server import ServerSettings
 from mpifed.experiment.stop import Stop
 from mpifed.experiment.traits import Causes, Trait
-from mpifed.experiment.uploads import AggregatorSettings, Byzantine, Compression, Privacy
 from mpifed.experiment.work import Work
 
 
@@ -33,9 +36,9 @@ class Sections(Section):
     algorithm: SerializeAsAny[AlgorithmSettings]
     local: SerializeAsAny[Local]
     server: SerializeAsAny[ServerSettings]
-    byzantine: SerializeAsAny[Byzantine]
-    compression: SerializeAsAny[Compression]
-    privacy: Privacy
+    byzantine: SerializeAsAny[ByzantineSettings]
+    compression: SerializeAsAny[CompressionSettings]
+    privacy: PrivacySettings
     aggregator: SerializeAsAny[AggregatorSettings]
     cohort: SerializeAsAny[CohortSettings]
     work: SerializeAsAny[Work]

@@ -38,6 +38,10 @@ class Trait(Enum):
 
     # Of the uploads
     CHANGES_UPLOADS = "acts on the one update that a client sends"
+    COMPRESSES = "compresses the updates"
+    ATTACKS = "makes some clients attack"
+    POISONS_LABELS = "trains the attackers on false labels"
+    FORGES_UPDATES = "lets each attacker forge its update"
     COPIES_UPDATES = "repeats what honest clients send"
     ROBUST = "makes the rule a robust one"
     PRIVATE = "turns privacy on"

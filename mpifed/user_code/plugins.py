@@ -25,6 +25,13 @@ class Plugin:
     def has(self, method: str) -> bool:
         return callable(getattr(self._object, method, None))
 
+    def prepare(self, *arguments: Any) -> None:
+        """Call the object's `prepare`, if it has one. Every rank does so at every start, so it may set attributes."""
+        if self.has("prepare"):
+            seed_globals(0)
+            with blamed_on(f"{self.name}.prepare failed", "Fix it."):
+                self._object.prepare(*arguments)
+
     def call(self, method: str, key: int, *arguments: Any) -> Any:
         self._calls[method] += 1
         count = self._calls[method]

@@ -11,7 +11,7 @@ import mpifed
 
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
-ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "gram_form", "lenet", "measured")
+ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 
 
 @pytest.fixture(scope="module")

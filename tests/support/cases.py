@@ -63,11 +63,6 @@ def _model(name, **more):
 
 
 _IMAGES = {"data": {"args": {"shape": [1, 17, 18]}}}
-_WIDE_AND_REPEATED = {
-    "data": {"args": {"shape": [131], "sizes": [9, 14, 1, 23, 19]}},
-    "model": {"hidden": [67]},
-    "work": {"epochs": {"low": 1, "high": 6}},
-}
 MODELS = {
     **{name: _model(name) for name in ("batch_norm", "group_norm", "dropout", "Awkward")},
     "raw_features": _model("norm_first", data={"args": {"scale": 1e6}}),
@@ -79,8 +74,6 @@ MODELS = {
     "wide_odd": {"data": {"args": {"shape": [131]}}, "model": {"hidden": [67, 3]}, "local": {"batch_size": 3}},
     "odd_float64": {"data": {"args": {"shape": [131]}}, "model": {"hidden": [67]}, "local": {"batch_size": 1}}
     | FLOAT64,
-    "gram_form": _WIDE_AND_REPEATED,
-    "gram_form_buffered": _WIDE_AND_REPEATED | _BUFFERED | FLOAT64,
     "buffered_batch_norm": _model("batch_norm", **_BUFFERED),
     "ditto_batch_norm": _model("batch_norm", **ALGORITHMS["ditto"]),
     "measured": {"run": {"gradient_norm": True, "eval_every": 3}, "partition": {"validation_fraction": 0.2}},

@@ -1,1 +1,1 @@
-"""Byzantine clients: who they are, and what they send."""
+"""Byzantine clients. They lie about their update or train on false labels, but their clock and buffers are honest."""

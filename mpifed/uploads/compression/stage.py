@@ -1,4 +1,4 @@
-"""Sending each update through a compressor, with or without error feedback."""
+"""The stage that sends each update through a compressor, with or without error feedback."""
 
 from dataclasses import replace
 
@@ -9,42 +9,65 @@ from torch import Tensor
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import divisors
+from mpifed.experiment import registry
 from mpifed.experiment.schema import Experiment
+from mpifed.models.layout import Layout
+from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, generator
-from mpifed.uploads.compressors import Compressor
+from mpifed.uploads.compression.base import Compressor
 from mpifed.uploads.stage import Stage
 
 _ERROR = "compression.error"
 
 
-class Compression(Stage):
-    """The error is kept in units of u, since the next round may divide by another normalizer."""
+class CompressionStage(Stage):
+    """Sends Q(u + e) for a compressor Q. With error feedback the client then keeps e <- u + e - Q(u + e).
 
-    def __init__(self, experiment: Experiment, compressor: Compressor, parameters: Tensor, repeated_bytes: int) -> None:
-        """A state dict repeats a tied tensor in `repeated_bytes`, and a compressed upload holds it once."""
-        self._experiment, self._compressor = experiment, compressor
-        compressed_bytes = compressor.upload_bytes(len(parameters), parameters.itemsize)
-        self._saved_bytes = parameters.nbytes + repeated_bytes - compressed_bytes
-        self.client_state = (_ERROR,) if experiment.compression.error_feedback else ()
+    The error e is kept in the units of u, since the client's next round may divide by another normalizer.
+
+    Karimireddy, Rebjock, Stich and Jaggi, 2019. Error Feedback Fixes SignSGD and other Gradient Compression Schemes.
+    """
+
+    def __init__(self, experiment: Experiment, layout: Layout, parameters: Tensor) -> None:
+        """`parameters` are those that clients send."""
+        settings = experiment.compression
+        shapes = {slot.name: slot.shape for slot in layout.shared_parameters}
+        self._experiment = experiment
+        self._compressor: Compressor = registry.part("compression", settings.kind)(settings, shapes)
+        self._keeps_error = settings.error_feedback
+        self.client_state = (_ERROR,) if self._keeps_error else ()
+
+        # A plain upload repeats a tied tensor, as a state dict does. A compressed one holds it once.
+        plain_bytes = parameters.nbytes + layout.repeated_bytes_sent
+        self._bytes_saved = plain_bytes - self._compressor.upload_bytes(len(parameters), parameters.itemsize)
 
     def upload_bytes(self, before: int) -> int:
-        return before - self._saved_bytes
+        return before - self._bytes_saved
 
     def client(self, update: Update, block: Block) -> Update:
-        deltas, members = update.delta.cpu().numpy(), block.members
-        sent, errors = (
-            np.empty(deltas.shape, deltas.dtype),
-            block.state(_ERROR, torch.zeros_like(update.delta)).cpu().numpy(),
-        )
-        keys = derive(members.jobs["key"], Purpose.COMPRESSION).tolist()
+        deltas = update.delta.cpu().numpy()
+        errors = block.state(_ERROR, torch.zeros_like(update.delta)).cpu().numpy()
+        scales = divisors(self._experiment, block.members.normalizers).tolist()
+        keys = derive(block.members.jobs["key"], Purpose.COMPRESSION).tolist()
+
+        sent = np.empty(deltas.shape, deltas.dtype)
         with np.errstate(over="ignore", invalid="ignore"):
-            for row, divisor in enumerate(divisors(self._experiment, members.normalizers).tolist()):
-                wanted = deltas[row] / divisor + errors[row]
-                sent[row] = wanted  # if it is not finite, the server must see that
-                if np.isfinite(wanted).all():
-                    sent[row] = self._compressor.compress(wanted, generator(keys[row]))
-                    if self.client_state and np.isfinite((left := wanted - sent[row]).sum()):
-                        errors[row] = left
-                sent[row] *= divisor
-        state = dict.fromkeys(self.client_state, torch.from_numpy(errors))
-        return replace(update, delta=torch.from_numpy(sent).to(update.delta.device), state={**update.state, **state})
+            for row, scale in enumerate(scales):
+                self._send(deltas[row] / scale + errors[row], keys[row], sent[row], errors[row])
+                sent[row] *= scale
+
+        state = dict(update.state)
+        if self._keeps_error:
+            state[_ERROR] = torch.from_numpy(errors)
+        return replace(update, delta=torch.from_numpy(sent).to(update.delta.device), state=state)
+
+    def _send(self, vector: Array, key: int, sent: Array, error: Array) -> None:
+        """Write one client's compressed vector into `sent` and, under error feedback, what it lost into `error`."""
+        if not np.isfinite(vector).all():
+            sent[:] = vector  # compression must not hide a divergence from the server
+            return
+        sent[:] = self._compressor.compress(vector, generator(key))
+        if self._keeps_error:
+            lost = vector - sent
+            if np.isfinite(lost.sum()):
+                error[:] = lost

@@ -1,7 +1,6 @@
-"""A round's updates, as a robust rule sees them. No rank holds them whole."""
+"""A round's updates, as an aggregation rule sees them."""
 
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 import torch
@@ -12,63 +11,100 @@ from mpifed.ragged import Array
 from mpifed.randomness import derive, seed_globals, streams_set_aside
 
 
-class Updates:
-    """One row for each. All ranks call its methods together, and get the same results."""
+class ShardedUpdates:
+    """A matrix with a row for each update, whose columns are spread over the ranks so that none holds it whole.
 
-    def __init__(self, slices: Slices, values: list[Array], count: int, previous: Array, key: int = 0) -> None:
-        self._key = key
-        self._slices, self._values, self._count = slices, values, count
+    All ranks call its methods together, and get the same results. Built-in rules and users' rules get the same object.
+
+    Attributes:
+        previous: What the rule gave in the last round, or zeros.
+        tolerate: f, the attackers to expect. It is 0 if `aggregator.tolerate` is not set.
+        key: The round's key of randomness.
+        recorded_weights: What `record_weights` was given, traced back to the updates that the clients sent.
+    """
+
+    def __init__(
+        self, slices: Slices, shards: list[Array], count: int, previous: Array, tolerate: int, key: int
+    ) -> None:
+        """`shards` has a matrix of `count` rows for each of this rank's slices."""
         self.previous = previous
-        """What the rule gave in the last round, or zeros."""
-        self.last_weights: Array | None = None
-        """Of the latest weighted sum, on the updates as they were before any averaging."""
-        self._averagings: list[Array] = []
+        self.tolerate = tolerate
+        self.key = key
+        self.recorded_weights: Array | None = None
+        self._slices = slices
+        self._shards = shards
+        self._count = count
+        self._call_key = derive(key, count)
+        self._averaging_matrices: list[Array] = []
 
     def __len__(self) -> int:
         return self._count
 
     def by_coordinate(self, function: Callable[[Array], Array]) -> Array:
-        """The vector that `function` makes, when it gets some columns of all rows and gives a number for each."""
+        """Return the vector that `function` makes. It gets some columns of all rows, and gives a number for each."""
+        self._call_key = derive(self._call_key, 0)
+        pieces = []
         with (
             self._slices.world.together(),
             blamed_on("The function given to by_coordinate failed", "Fix it."),
             streams_set_aside(),
         ):
-            self._key, pieces = derive(self._key, 0), []
-            for columns, values in zip(self._slices.columns, self._values, strict=True):
-                seed_globals(derive(self._key, columns.start))
-                pieces.append(np.asarray(function(values.copy()), np.float64))
-            if any(piece.shape != values.shape[1:] for piece, values in zip(pieces, self._values, strict=True)):
-                raise BadInput("The function given to by_coordinate should give a number a column. Reduce over axis 0.")
+            for columns, shard in zip(self._slices.columns, self._shards, strict=True):
+                # The draws are keyed by the columns, so it does not matter which rank holds them.
+                seed_globals(derive(self._call_key, columns.start))
+                piece = np.asarray(function(shard.copy()), np.float64)
+                if piece.shape != shard.shape[1:]:
+                    raise BadInput(
+                        "The function given to by_coordinate should give a number a column. Reduce over axis 0."
+                    )
+                pieces.append(piece)
         return self._slices.joined(pieces)
 
     def weighted_sum(self, weights: Array) -> Array:
-        column = np.asarray(weights, np.float64).reshape(self._count, 1)
-        self.last_weights = reduce(np.matmul, reversed(self._averagings), column[:, 0])
-        return self._slices.joined([(column * values).sum(axis=0) for values in self._values])
+        """Return the sum of the rows, each times its weight."""
+        column = self._as_column(weights)
+        return self._slices.joined([(column * shard).sum(axis=0) for shard in self._shards])
 
     def distances_to(self, vector: Array | float) -> Array:
-        whole = np.broadcast_to(np.asarray(vector, np.float64), self._slices.width)
+        """Return each row's Euclidean distance to the vector. A number stands for a vector that is full of it."""
+        point = np.broadcast_to(np.asarray(vector, np.float64), self._slices.width)
 
-        def squares(number: int) -> Array:
-            return np.asarray(np.square(self._values[number] - whole[self._slices.columns[number]]).sum(axis=1))
+        def squares_in_shard(number: int) -> Array:
+            differences = self._shards[number] - point[self._slices.columns[number]]
+            return np.asarray(np.square(differences).sum(axis=1))
 
-        return np.sqrt(self._slices.total(squares, self._count))
+        return np.sqrt(self._slices.total(squares_in_shard, self._count))
 
     def squared_distances(self) -> Array:
-        """Between all rows. They come from differences, since a Gram matrix cancels where rows are close."""
+        """Return the n x n squared distances between the rows.
 
-        def squares(number: int) -> Array:
-            return torch.pdist(torch.tensor(self._values[number], dtype=torch.float64)).square_().numpy()
+        They come from differences, since the terms of a Gram matrix cancel where rows are close.
+        """
 
-        pairs, matrix = np.triu_indices(self._count, 1), np.zeros((self._count, self._count))
-        matrix[pairs] = self._slices.total(squares, len(pairs[0]))
-        return np.asarray(matrix + matrix.T)
+        def squares_in_shard(number: int) -> Array:
+            shard = torch.tensor(self._shards[number], dtype=torch.float64)
+            return torch.pdist(shard).square_().numpy()
+
+        rows, columns = np.triu_indices(self._count, 1)
+        upper_triangle = np.zeros((self._count, self._count))
+        upper_triangle[rows, columns] = self._slices.total(squares_in_shard, len(rows))
+        return np.asarray(upper_triangle + upper_triangle.T)
 
     def replace_by_means(self, members: Array) -> None:
-        """Row i becomes the mean of the rows that `members[i]` flags."""
-        weights = torch.tensor(members / members.sum(axis=1, keepdims=True))
-        for number, values in enumerate(self._values):
-            self._values[number] = (weights @ torch.tensor(values, dtype=torch.float64)).numpy().astype(values.dtype)
+        """Make row i the mean of the rows that `members[i]` flags. There are then as many rows as `members` has."""
+        averaging = torch.tensor(members / members.sum(axis=1, keepdims=True))
+        for number, shard in enumerate(self._shards):
+            means = averaging @ torch.tensor(shard, dtype=torch.float64)
+            self._shards[number] = means.numpy().astype(shard.dtype)
         self._count = len(members)
-        self._averagings.append(weights.numpy())
+        self._averaging_matrices.append(averaging.numpy())
+
+    def record_weights(self, weights: Array) -> None:
+        """Tell the trace how much each row counts in the rule's result. Otherwise it shows equal weights."""
+        recorded = self._as_column(weights)[:, 0].copy()
+        for averaging in reversed(self._averaging_matrices):
+            recorded = recorded @ averaging
+        self.recorded_weights = recorded
+
+    def _as_column(self, weights: Array) -> Array:
+        return np.asarray(weights, np.float64).reshape(self._count, 1)
