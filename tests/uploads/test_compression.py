@@ -125,7 +125,10 @@ def test_error_feedback_without_a_compressor_changes_nothing(run):
         (SIGN | {"algorithm": {"kind": "scaffold"}}, "second vector, and compression.kind = sign"),
         (SIGN | {"algorithm": {"variance_reduction": True}}, "variance_reduction sends a second vector"),
         (SIGN | {"algorithm": {"kind": "local"}}, "sends nothing"),
-        (SIGN | {"algorithm": {"kind": "python", "factory": own("Remembering"), "args": {"carry": 0}}}, "exactly one"),
+        (
+            SIGN | {"algorithm": {"kind": "python", "factory": own("Remembering"), "args": {"carry": 0}}},
+            "Remembering.server_state sends a second vector",
+        ),
         (UPLOADS["sign_feedback_fedavg"] | BUFFERED, "error_feedback assumes synchronous rounds"),
     ],
 )

@@ -1,8 +1,8 @@
 """A user's compressor or rule can do whatever a built-in one can, and its mistakes get a message."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from cases import BLOBS, NINE
 from helpers import assert_same_bits, own
@@ -84,14 +84,11 @@ def copy_of(name, **args):
 def same_draws(monkeypatch):
     """A user's compressor spends its generator's first draw on seeding the global ones. This leaves it unspent."""
 
-    class KeepingTheFirstDraw(np.random.RandomState):
-        def randint(self, *_):
-            return 0
-
     def generator_for(key):
-        kept = KeepingTheFirstDraw()
-        kept.set_state(generator(key).get_state())
-        return kept
+        random = generator(key)
+        return SimpleNamespace(
+            randint=lambda _: 0, random_sample=random.random_sample, standard_normal=random.standard_normal
+        )
 
     monkeypatch.setattr("mpifed.uploads.compression.stage.generator", generator_for)
 
