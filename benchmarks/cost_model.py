@@ -71,7 +71,7 @@ def measure(settings):
 
         return call
 
-    for name in ("allreduce", "any", "broadcast", "gather", "stacked", "allgather", "exchange"):
+    for name in ("allreduce", "any", "broadcast", "gather", "gather_arrays", "allgather", "exchange"):
         setattr(World, name, timed(getattr(World, name)))
     advance = Simulation.advance
     Simulation.advance = lambda *given: marks.append(time.process_time() - inside["all"]) or advance(*given)

@@ -1,85 +1,146 @@
-"""The round. Every experiment goes through this one loop, alike on every rank."""
+"""The round of federated learning. Every experiment goes through this one loop, and every rank runs it alike.
+
+No rank is the server. All ranks work out the same schedule, each trains its share of the clients, one Allreduce adds
+up their updates, and all take the same step. So every rank always holds the same state.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from mpifed.algorithms.weighting import Weighting
 from mpifed.errors import fitting_in_memory
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.scorer import Scores
 from mpifed.evaluation.training_losses import training_losses
-from mpifed.parallel.world import DeferredFailure
 from mpifed.ragged import Array
-from mpifed.rounds.accumulator import Accumulator, FinishedRound
+from mpifed.rounds.accumulator import Accumulator, FinishedRound, Totals
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.server_step import next_state
 from mpifed.rounds.state import State
 from mpifed.rounds.stopwatch import Stopwatch
 from mpifed.rounds.worker import Worker
-from mpifed.schedule.jobs import USED, ClockState
+from mpifed.schedule.jobs import USED, ClockState, RoundPlan
 from mpifed.schedule.selectors import Knowledge
 
 
+class Assignment(NamedTuple):
+    """All that is decided of a round before it is trained."""
+
+    plan: RoundPlan
+    """The jobs that end in the round, and when it ends in simulated time."""
+    weighting: Weighting
+    """How much each update counts."""
+    job_ranks: Array
+    """The rank of each of `plan.jobs`."""
+    trainers: Array
+    """The rank of each of `plan.used`. Only those jobs are trained: the others are late, or drop out."""
+
+
 class Simulation:
+    """A run between two rounds. All that lasts is `state`, which every rank has, and `clients`, spread over them."""
+
     def __init__(self, worker: Worker) -> None:
-        self.setup, self.world, self._worker = worker.setup, worker.world, worker
-        self.state, self.stopwatch = State.initial(self.setup), Stopwatch(self.setup.model.device, self.world)
+        self.setup = worker.setup
+        self.world = worker.world
+        self.state = State.initial(self.setup)
         self.clients = ClientStates(self.world, len(self.setup.federation.names), self.setup.has_client_state)
         self.evaluator = Evaluator(worker, self.clients)
+        self.stopwatch = Stopwatch(self.setup.model.device, self.world)
+        self._worker = worker
         self._has_begun = False
 
     @torch.no_grad()
     def advance(
         self, evaluates: Callable[[ClockState], bool], votes: Callable[[], Array]
     ) -> tuple[FinishedRound, Scores]:
-        """Run the next round. If it raises, on all ranks alike, the state is still that of the last one.
+        """Run the next round. If it fails, it fails on all ranks alike, and the state is still that of the last one.
 
-        The array that `votes` gives is added up over the ranks, in the round's own Allreduce.
+        Args:
+            evaluates: Says whether the round that ends at a given clock is evaluated.
+            votes: Returns this rank's votes, such as for a checkpoint. The ranks' votes are added up in that array.
         """
-        setup, worker, clients, stopwatch = self.setup, self._worker, self.clients, self.stopwatch
         if not self._has_begun:
-            self._begin()
+            self._begin_launch()
 
-        losses = partial(training_losses, worker, self.state.weights)
-        plan = setup.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
-        weighting, ranks = setup.aggregator.weigh(plan), worker.ranks_of(plan.jobs)
-        trainers, pool = ranks[plan.jobs["status"] == USED], Accumulator(setup, self.state, plan, weighting)
-        stopwatch.lap(None)
-        clients.borrow(plan.used["client"], trainers)
-        stopwatch.lap("reduce")
-
-        mine, trouble = np.flatnonzero(trainers == self.world.rank), DeferredFailure()
-        for wave in setup.pipeline.waves(plan.used["client"], mine, worker.reducer):
-            with trouble.held(), fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
-                worker.loader.poll()
-                blocks = worker.blocks(self.state, plan.used, weighting.cohort.normalizers, wave, clients.borrowed)
-                for block, trained in setup.runner.train(() if trouble.error else blocks):
-                    pool.add(block, update := setup.pipeline.client(trained, block))
-                    clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
-        with trouble.held():
-            worker.wait_out_delays(plan.jobs, ranks)
-        stopwatch.lap("train")
-
-        pool.add_up(worker.reducer, beside=[trouble.count, arrivals := stopwatch.arrival(), votes()])
-        stopwatch.lap_of_meeting(arrivals)
-        trouble.raise_on_all(self.world)
-        totals = pool.totals(worker.reducer)
-        clients.give_back()
-        stopwatch.lap("reduce")
-
-        state = next_state(setup, self.state, plan, totals)
-        stopwatch.lap(None)
-        scores = self.evaluator.evaluate(state) if evaluates(plan.end) else Scores()
-        stopwatch.lap("eval")
+        assignment = self._schedule()
+        accumulator = self._train(assignment)
+        totals = self._reduce(accumulator, votes)
+        state = self._step(assignment.plan, totals)
+        scores = self._evaluate(state, evaluates)
 
         self.state = state
-        clients.commit()
+        self.clients.commit()
         return totals.finished, scores
 
-    def _begin(self) -> None:
-        """Before this launch's first round, when a stored state has been restored."""
+    def _schedule(self) -> Assignment:
+        """Decide who trains for how many steps, how much each update counts, and which rank trains whom."""
+        losses = partial(training_losses, self._worker, self.state.weights)
+        plan = self.setup.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
+        weighting = self.setup.aggregator.weigh(plan)
+        job_ranks = self._worker.ranks_of(plan.jobs)
+        return Assignment(plan, weighting, job_ranks, trainers=job_ranks[plan.jobs["status"] == USED])
+
+    def _train(self, assignment: Assignment) -> Accumulator:
+        """Train this rank's clients, and add up their updates."""
+        plan = assignment.plan
+        accumulator = Accumulator(self.setup, self.state, plan, assignment.weighting)
+        self.stopwatch.lap(None)
+
+        self.clients.borrow(plan.used["client"], assignment.trainers)
+        self.stopwatch.lap("reduce")
+
+        # The other ranks expect this one between the waves and at the Allreduce, so a failure waits until then.
+        own_places = np.flatnonzero(assignment.trainers == self.world.rank)
+        for places in self.setup.pipeline.waves(plan.used["client"], own_places, self._worker.reducer):
+            if not accumulator.failure.has_happened:
+                with accumulator.failure.deferring():
+                    self._train_wave(assignment, places, accumulator)
+        with accumulator.failure.deferring():
+            self._worker.wait_out_delays(plan.jobs, assignment.job_ranks)
+        self.stopwatch.lap("train")
+        return accumulator
+
+    def _train_wave(self, assignment: Assignment, places: Array, accumulator: Accumulator) -> None:
+        """Train the jobs at those places among the used ones, a block of clients at a time."""
+        self._worker.loader.poll()
+        jobs = assignment.plan.used
+        normalizers = assignment.weighting.cohort.normalizers
+        blocks = self._worker.blocks(self.state, jobs, normalizers, places, self.clients.borrowed)
+        with fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
+            for block, trained in self.setup.runner.train(blocks):
+                update = self.setup.pipeline.client(trained, block)
+                accumulator.add(block, update)
+                self.clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
+
+    def _reduce(self, accumulator: Accumulator, votes: Callable[[], Array]) -> Totals:
+        """Add up all ranks' updates. The same Allreduce carries their failures, their timers and their votes."""
+        arrivals = self.stopwatch.arrivals()
+        accumulator.allreduce(self._worker.reducer, beside=[arrivals, votes()])
+        self.stopwatch.lap_allreduce(arrivals)
+
+        totals = accumulator.totals(self._worker.reducer)
+        self.clients.give_back()
+        self.stopwatch.lap("reduce")
+        return totals
+
+    def _step(self, plan: RoundPlan, totals: Totals) -> State:
+        """Take the server's step, and return the state after the round."""
+        state = next_state(self.setup, self.state, plan, totals)
+        self.stopwatch.lap(None)
+        return state
+
+    def _evaluate(self, state: State, evaluates: Callable[[ClockState], bool]) -> Scores:
+        """Score the new models on the held-out samples, if this round is one to evaluate."""
+        scores = self.evaluator.evaluate(state) if evaluates(state.clock) else Scores()
+        self.stopwatch.lap("eval")
+        return scores
+
+    def _begin_launch(self) -> None:
+        """Tell the parts where this launch starts. Only now has a resumed run's state been restored."""
         for part in self.setup.parts:
             part.begin_launch(self.state.clock, self.world.size)
         self._has_begun = True

@@ -1,1 +1,1 @@
-"""Everything that talks to other ranks."""
+"""Everything that talks to other ranks. Only this package imports mpi4py."""

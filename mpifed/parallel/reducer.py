@@ -15,37 +15,44 @@ _MOST_VALUES_JOINED = 2**18
 
 @dataclass(frozen=True)
 class Reducer:
-    """All its methods work in place, on flat tensors."""
+    """Reduces flat tensors over the ranks, in place. All ranks call its methods together."""
 
     world: World
     cuda_aware: bool = False
+    """Whether MPI can read a GPU's memory. If not, tensors go through the host."""
     listen: Callable[[], object] = lambda: None
     """Called while this rank waits for the others."""
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """They must be of one type."""
+        """Replace each tensor by its sum. They must be of one type, since the short ones share a message."""
         if self.world.size == 1:
             return
-        if short := [tensor for tensor in tensors if len(tensor) <= _MOST_VALUES_JOINED]:
-            joined = torch.cat([tensor.cpu() for tensor in short])
-            self.world.allreduce(joined.numpy(), meanwhile=self.listen)
-            for tensor, total in zip(short, joined.split([len(tensor) for tensor in short]), strict=True):
-                tensor.copy_(total)
+        short = [tensor for tensor in tensors if len(tensor) <= _MOST_VALUES_JOINED]
+        if short:
+            self._add_up_joined(short)
         for tensor in tensors:
             if len(tensor) > _MOST_VALUES_JOINED:
-                self._reduce(tensor, "SUM")
+                self._allreduce(tensor, "SUM")
 
     def keep_largest(self, tensor: Tensor) -> None:
+        """Replace each entry by its maximum."""
         if self.world.size > 1:
-            self._reduce(tensor, "MAX")
+            self._allreduce(tensor, "MAX")
 
-    def _reduce(self, values: Tensor, operation: str) -> None:
-        if values.is_cpu:
-            self.world.allreduce(values.numpy(), operation)
+    def _add_up_joined(self, tensors: Sequence[Tensor]) -> None:
+        joined = torch.cat([tensor.cpu() for tensor in tensors])
+        self.world.allreduce(joined.numpy(), meanwhile=self.listen)
+        totals = joined.split([len(tensor) for tensor in tensors])
+        for tensor, total in zip(tensors, totals, strict=True):
+            tensor.copy_(total)
+
+    def _allreduce(self, tensor: Tensor, operation: str) -> None:
+        if tensor.is_cpu:
+            self.world.allreduce(tensor.numpy(), operation)
         elif self.cuda_aware:
-            synchronize(values.device)  # MPI knows nothing of torch's stream
-            self.world.allreduce(values, operation)
+            synchronize(tensor.device)  # MPI knows nothing of torch's stream
+            self.world.allreduce(tensor, operation)
         else:
-            staged = torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
-            self.world.allreduce(staged.numpy(), operation)
-            values.copy_(staged)
+            on_host = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor)
+            self.world.allreduce(on_host.numpy(), operation)
+            tensor.copy_(on_host)

@@ -1,4 +1,4 @@
-"""A matrix whose columns are spread over the ranks, in slices whose bounds depend on its width alone."""
+"""A matrix whose columns are spread over the ranks. Robust rules need it, since they look at all updates at once."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -9,44 +9,53 @@ import numpy as np
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
 
-_USUAL_WIDTH, _FEWEST, _MOST = 1024, 8, 1024
+_USUAL_WIDTH = 1024
+_FEWEST_SLICES = 8
+_MOST_SLICES = 1024
+_NOTHING = np.zeros(0)
 
 
 class Slices:
+    """Runs of columns, of which each rank owns some consecutive ones.
+
+    Their bounds depend on the matrix's width alone, so what is computed on a slice is the same on any number of ranks.
+    """
+
     def __init__(self, width: int, world: World) -> None:
-        count = min(width, max(_FEWEST, min(width // _USUAL_WIDTH, _MOST)))
-        self.width, self.world = width, world
+        self.width = width
+        self.world = world
+        count = min(width, max(_FEWEST_SLICES, min(width // _USUAL_WIDTH, _MOST_SLICES)))
         self._bounds = (np.arange(count + 1) * width // count).tolist()
         self._owners = (np.arange(count) * world.size // count).tolist()
-        self._firsts = np.searchsorted(self._owners, np.arange(world.size + 1)).tolist()
-        self._mine = range(*self._firsts[world.rank :][:2])
-        self.columns = [slice(*self._bounds[number : number + 2]) for number in self._mine]
-        """Of this rank's slices."""
+        self._first_of_rank = np.searchsorted(self._owners, np.arange(world.size + 1)).tolist()
+        self._mine = range(self._first_of_rank[world.rank], self._first_of_rank[world.rank + 1])
+        self.columns = [slice(self._bounds[number], self._bounds[number + 1]) for number in self._mine]
+        """The columns of each of this rank's slices."""
 
     def parcels(self, rows: Array) -> list[Array]:
-        """Each rank's part of some whole rows. They are copies, so that each can be freed by itself."""
-        return [rows[:, self._bounds[first] : self._bounds[end]].copy() for first, end in pairwise(self._firsts)]
+        """Return each rank's part of some whole rows. They are copies, so that each can be freed by itself."""
+        return [rows[:, self._bounds[first] : self._bounds[end]].copy() for first, end in pairwise(self._first_of_rank)]
 
     def exchanged(self, parcels: list[tuple[Array, list[Array]]], rows: int, dtype: np.dtype[Any]) -> list[Array]:
-        """On all ranks together: this rank's slices of all rows, from everyone's (row numbers, parcels).
+        """Return this rank's slices of all rows, from everyone's (row numbers, parcels). All ranks call this together.
 
-        It frees the parcels as they go.
+        It is an all-to-all with one partner at a time, which frees the parcels as they go.
         """
+        world = self.world
         slices = [np.zeros((rows, columns.stop - columns.start), dtype) for columns in self.columns]
-        me, ranks = self.world.rank, self.world.size
-        for to in range(me, me + ranks):
-            sent = {to % ranks: [(numbers, parts[to % ranks]) for numbers, parts in parcels]}
-            for _, parts in parcels:
-                parts[to % ranks] = np.zeros(0)
-            for pairs in self.world.exchange(sent, [(2 * me - to) % ranks]):
-                for numbers, part in pairs:
-                    for columns, values in zip(self.columns, slices, strict=True):
-                        first = columns.start - self.columns[0].start
-                        values[numbers] = part[:, first : first + values.shape[1]]
+        for distance in range(world.size):
+            receiver = (world.rank + distance) % world.size
+            sender = (world.rank - distance) % world.size
+            outgoing = [(row_numbers, by_rank[receiver]) for row_numbers, by_rank in parcels]
+            for _, by_rank in parcels:
+                by_rank[receiver] = _NOTHING
+            for incoming in world.exchange({receiver: outgoing}, [sender]):
+                for row_numbers, parcel in incoming:
+                    self._unpack(parcel, row_numbers, slices)
         return slices
 
     def joined(self, pieces: Sequence[Array]) -> Array:
-        """On all ranks together: the whole vector, from a piece for each slice."""
+        """Return the whole vector, from a piece for each of this rank's slices. All ranks call this together."""
         vector = np.zeros(self.width)
         for columns, piece in zip(self.columns, pieces, strict=True):
             vector[columns] = piece
@@ -54,30 +63,37 @@ class Slices:
         return vector
 
     def total(self, term: Callable[[int], Array], size: int) -> Array:
-        """On all ranks together: the sum over all slices of `term(place among this rank's)`.
+        """Return the sum of a vector of `size` values for every slice. All ranks call this together.
 
-        The terms are added along one binary tree, so that the number of ranks changes no bit.
+        `term(k)` gives that of this rank's k-th slice. The terms are added along one binary tree over the slices, so
+        the number of ranks changes no bit.
         """
-        world, owners = self.world, self._owners
+        world = self.world
 
         def subtotal(first: int, end: int) -> Array:
-            """It counts only on the owner of `first`."""
+            """Return the sum over those slices. It is valid only on the owner of the first."""
             if end <= self._mine.start or first >= self._mine.stop:
-                return np.zeros(0)
+                return _NOTHING
             if end - first == 1:
                 return term(first - self._mine.start)
             middle = (first + end) // 2
-            left, right = subtotal(first, middle), subtotal(middle, end)
-            if owners[first] == world.rank:
-                return np.asarray(
-                    left + (right if owners[middle] == world.rank else world.receive(owners[middle], size))
-                )
-            if owners[middle] == world.rank:
-                send(right, owners[first])
-            return left
+            left = subtotal(first, middle)
+            right = subtotal(middle, end)
+            owns_left = self._owners[first] == world.rank
+            owns_right = self._owners[middle] == world.rank
+            if owns_left and not owns_right:
+                right = world.receive(self._owners[middle], size)
+            if owns_right and not owns_left:
+                send(right, self._owners[first])
+            return np.asarray(left + right) if owns_left else left
 
         with world.sending() as send:
-            found = subtotal(0, len(owners)) if self._mine else np.zeros(0)
-        total = found if world.rank == 0 else np.zeros(size)
-        world.allreduce(total.view(np.int64))
+            own_total = subtotal(0, len(self._owners)) if self._mine else _NOTHING
+        total = own_total if world.rank == 0 else np.zeros(size)
+        world.allreduce(total.view(np.int64))  # a broadcast from rank 0
         return total
+
+    def _unpack(self, parcel: Array, row_numbers: Array, slices: Sequence[Array]) -> None:
+        for columns, values in zip(self.columns, slices, strict=True):
+            first = columns.start - self.columns[0].start
+            values[row_numbers] = parcel[:, first : first + values.shape[1]]

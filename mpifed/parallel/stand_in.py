@@ -1,4 +1,4 @@
-"""A world of many ranks in which only rank 0 exists. It counts what that rank would send."""
+"""A world of many ranks in which only rank 0 exists. `mpifed plan` uses it to count what that rank would send."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,14 +8,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mpifed.parallel.world import World
+from mpifed.parallel.world import Meanwhile, World
 from mpifed.ragged import Array
 
 T = TypeVar("T")
+_BYTES_A_NUMBER = 8
 
 
 @dataclass
 class Traffic:
+    """What one rank has sent so far."""
+
     collectives: int = 0
     messages: int = 0
     bytes: float = 0
@@ -23,63 +26,70 @@ class Traffic:
 
 @dataclass(frozen=True)
 class StandInWorld(World):
-    """The others add nothing to a sum, send no parcels, and otherwise answer as rank 0 does."""
+    """The other ranks add nothing to a sum, send no parcels, and otherwise answer as rank 0 does.
+
+    A collective is counted as passes along a binary tree, each with a message for every level.
+    """
 
     traffic: Traffic = field(default_factory=Traffic)
 
-    def allreduce(self, values: Any, operation: str = "SUM", meanwhile: Callable[[], object] | None = None) -> None:
-        """As a reduce-scatter and an allgather, each by halving."""
-        self._collective(2 * values.nbytes * (1 - 1 / self.size), passes=2)
+    def allreduce(self, values: Any, operation: str = "SUM", meanwhile: Meanwhile = None) -> None:
+        """Count a reduce-scatter and an allgather, each by recursive halving."""
+        self._count_collective(2 * values.nbytes * (1 - 1 / self.size), passes=2)
 
-    def any(self, flag: bool, meanwhile: Callable[[], object] | None = None) -> bool:
-        self._collective(8)
+    def any(self, flag: bool, meanwhile: Meanwhile = None) -> bool:
+        self._count_collective(_BYTES_A_NUMBER)
         return flag
 
     def broadcast(self, value: T) -> T:
-        self._collective(2 * _sizes(value)[1], passes=3)
+        self._count_collective(2 * _traffic_of(value).bytes, passes=3)
         return value
 
     def gather(self, value: T) -> list[T]:
-        self._collective(self.size * _sizes(value)[1], passes=2)
+        self._count_collective(self.size * _traffic_of(value).bytes, passes=2)
         return [value] * self.size
+
+    def gather_arrays(self, values: Array) -> Array:
+        self._count_collective(self.size * values.nbytes)
+        return np.repeat(values[None], self.size, 0)
 
     def allgather(self, value: T) -> list[T]:
         return self.gather(value)
 
-    def stacked(self, values: Array) -> Array:
-        self._collective(self.size * values.nbytes)
-        return np.repeat(values[None], self.size, 0)
-
     def exchange(self, parcels: Mapping[int, T], senders: Iterable[int]) -> list[T]:
-        for messages, size in (_sizes(parcel) for rank, parcel in parcels.items() if rank):
-            self._sent(messages, size)
+        for rank, parcel in parcels.items():
+            if rank != 0:
+                traffic = _traffic_of(parcel)
+                self._count(traffic.messages, traffic.bytes)
         return [parcels[0]] if 0 in senders else []
 
     @contextmanager
     def sending(self) -> Iterator[Callable[[Array, int], None]]:
-        yield lambda values, rank: self._sent(1, values.nbytes)
+        yield lambda values, rank: self._count(1, values.nbytes)
 
     def receive(self, rank: int, size: int) -> Array:
-        self._sent(1, 8 * size)
+        self._count(1, _BYTES_A_NUMBER * size)
         return np.zeros(size)
 
     @contextmanager
     def aborting_on_crash(self) -> Iterator[None]:
+        """Raise as a process alone does, since there is no job to abort."""
         with World().aborting_on_crash():
             yield
 
-    def _collective(self, size: float, passes: int = 1) -> None:
+    def _count_collective(self, size: float, passes: int = 1) -> None:
         if self.size > 1:
+            levels = (self.size - 1).bit_length()
             self.traffic.collectives += 1
-            self._sent(passes * (self.size - 1).bit_length(), size)
+            self._count(passes * levels, size)
 
-    def _sent(self, messages: int, size: float) -> None:
+    def _count(self, messages: int, size: float) -> None:
         self.traffic.messages += messages
         self.traffic.bytes += size
 
 
-def _sizes(value: object) -> tuple[int, int]:
-    """Messages and bytes. A header and the pickle go first, and then each array."""
+def _traffic_of(value: object) -> Traffic:
+    """Return what it takes to send an object: a header and the pickle go first, and then each of its arrays."""
     arrays: list[pickle.PickleBuffer] = []
-    size = len(pickle.dumps(value, 5, buffer_callback=arrays.append))
-    return 2 + len(arrays), size + sum(array.raw().nbytes for array in arrays)
+    pickled = pickle.dumps(value, 5, buffer_callback=arrays.append)
+    return Traffic(messages=2 + len(arrays), bytes=len(pickled) + sum(array.raw().nbytes for array in arrays))

@@ -8,51 +8,64 @@ from mpifed.errors import Interrupted
 from mpifed.parallel.world import World
 
 _LISTEN_EVERY_SECONDS = 0.05
+_NAP_SECONDS = 0.001
 _MESSAGE_BYTES = 32
 
 
 class StopBroadcast:
-    """A reason to stop spreads along a binary tree of the ranks, so that no rank sends more than 3 messages."""
+    """Spreads a reason to stop from any rank along a binary tree of the ranks, so none sends more than 3 messages."""
 
     def __init__(self, world: World, reason_here: Callable[[], str]) -> None:
-        self._reason_here, self._reason, self._listen_at = reason_here, "", 0.0
-        self._comm = world.comm.Dup() if world.comm is not None else None
-        relatives = ((world.rank - 1) // 2, 2 * world.rank + 1, 2 * world.rank + 2)
-        self._inbox = {rank: bytearray(_MESSAGE_BYTES) for rank in relatives if 0 <= rank < world.size}
-        self._receives = (
-            {rank: self._comm.Irecv(message, rank) for rank, message in self._inbox.items()} if self._comm else {}
-        )
+        """`reason_here` returns this rank's own reason to stop, such as a signal, or an empty string."""
+        self._reason_here = reason_here
+        self._reason = ""
+        self._next_listen_at = 0.0
+        self._comm: Any = None if world.comm is None else world.comm.Dup()
+
+        parent = (world.rank - 1) // 2
+        children = (2 * world.rank + 1, 2 * world.rank + 2)
+        neighbours = [rank for rank in (parent, *children) if 0 <= rank < world.size] if self._comm else []
+        self._inbox = {rank: bytearray(_MESSAGE_BYTES) for rank in neighbours}
+        self._receives = {rank: self._comm.Irecv(message, rank) for rank, message in self._inbox.items()}
+        self._outbox = b""
         self._sends: list[Any] = []
 
     def check(self) -> None:
+        """Raise `Interrupted` if there is a reason to stop."""
         if reason := self.listen():
             raise Interrupted(reason)
 
     def listen(self) -> str:
-        """The reason to stop, or nothing. Cheap enough for every local step."""
-        if not self._reason and (reason := self._reason_here() or self._heard()):
-            self._tell(reason)
+        """Pass on any reason to stop, and return it or an empty string. It is cheap enough for every local step."""
+        if not self._reason:
+            reason = self._reason_here() or self._reason_of_a_neighbour()
+            if reason:
+                self._tell_neighbours(reason)
         return self._reason
 
     def close(self) -> None:
-        """On all ranks, after their last check. Each neighbour gets exactly one message, so none is left over."""
+        """End the broadcast, on all ranks and after their last check.
+
+        Each neighbour gets exactly one message, so that MPI is left with none under way.
+        """
         if not self._reason:
-            self._tell("closed")
+            self._tell_neighbours("closed")
         for request in (*self._sends, *self._receives.values()):
             while not request.Test():
-                time.sleep(0.001)
+                time.sleep(_NAP_SECONDS)
         if self._comm:
             self._comm.Free()
 
-    def _heard(self) -> str:
-        if self._receives and (now := time.monotonic()) > self._listen_at:
-            self._listen_at = now + _LISTEN_EVERY_SECONDS
-            for rank, request in self._receives.items():
-                if request.Test():
-                    return self._inbox[rank].decode().strip()
+    def _reason_of_a_neighbour(self) -> str:
+        if not self._receives or time.monotonic() <= self._next_listen_at:
+            return ""
+        self._next_listen_at = time.monotonic() + _LISTEN_EVERY_SECONDS
+        for rank, request in self._receives.items():
+            if request.Test():
+                return self._inbox[rank].decode().strip()
         return ""
 
-    def _tell(self, reason: str) -> None:
-        self._reason, self._message = reason, reason.encode().ljust(_MESSAGE_BYTES)
-        if self._comm:
-            self._sends = [self._comm.Isend(self._message, rank) for rank in self._inbox]
+    def _tell_neighbours(self, reason: str) -> None:
+        self._reason = reason
+        self._outbox = reason.encode().ljust(_MESSAGE_BYTES)  # it must outlive the sends
+        self._sends = [self._comm.Isend(self._outbox, rank) for rank in self._inbox]

@@ -5,169 +5,154 @@ import platform
 import sys
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from mpifed.errors import BadInput, Failure, Interrupted, lacks_memory, out_of_memory
+from mpifed.parallel.failures import DeferredFailure
 from mpifed.parallel.launcher import is_alone_in_a_step, launched, launched_local_rank, take_own_gpu_slice
+from mpifed.parallel.mpi_library import for_large_objects, mpi, mpi_vendor
 from mpifed.ragged import Array
 
 T = TypeVar("T")
+Meanwhile = Callable[[], object] | None
+"""What a rank does again and again while it waits long for the others."""
+
 _VALUES_A_MESSAGE = 2**27  # 1 GiB of 64-bit values: many MPIs fail at 2 GiB
-_SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.0005
+_SPIN_SECONDS = 0.05
+_NAP_SECONDS = 0.0005
 _HEAD_START_SECONDS = 1.0
-_SMALLEST_UNCOPIED = 2**13
-_ARRAY_TAG, _OBJECT_TAG = 77, 78
-_SMALLER = 'Give each rank more memory, or train fewer parameters with model.send = "trainable".'
-_NO_LIBRARY = "Load the cluster's MPI module, or install one with `pip install mpich`."
-
-
-@cache
-def _mpi() -> Any:
-    try:
-        import mpi4py
-
-        # Only one thread calls MPI. If more might, Open MPI would pass over a UCX that was built without threads.
-        if mpi4py.rc.thread_level == "multiple":
-            mpi4py.rc.thread_level = "funneled"
-        from mpi4py import MPI
-    except (ImportError, RuntimeError):
-        return None
-    return MPI
-
-
-def _does_without_mpi() -> bool:
-    return is_alone_in_a_step() and "mpi4py.MPI" not in sys.modules
-
-
-def load_mpi_to_ask_its_name() -> None:
-    """Where MPI must not start. Nobody in this process can start it by an import afterwards."""
-    if _does_without_mpi():
-        import mpi4py
-
-        mpi4py.rc.initialize = False
-        _mpi()
-
-
-def mpi_vendor() -> str | None:
-    if _does_without_mpi() or _mpi() is None:
-        return None
-    name, version = _mpi().get_vendor()
-    return f"{name} {'.'.join(map(str, version))}"
+_FORWARDING_SECONDS = 0.2
+_ARRAY_TAG = 77
+_OBJECT_TAG = 78
+_MEMORY_CURE = 'Give each rank more memory, or train fewer parameters with model.send = "trainable".'
 
 
 @dataclass(frozen=True)
 class World:
+    """One rank's view of the ranks that run together. `World()` is a process alone.
+
+    Unless a method says otherwise, all ranks must call it together.
+    """
+
     comm: Any = None
     rank: int = 0
     size: int = 1
     local_rank: int = 0
-    """Among the ranks of this node."""
+    """This rank's number among those of its node."""
     crowded: bool = False
     """Whether ranks outnumber cores on some node, so that a spinning rank would starve a working one."""
     local_size: int = 1
-    """Ranks on this node."""
+    """The number of ranks on this node."""
     gpu_sharers: int | None = None
-    """Ranks that use this rank's GPU, once they have been counted."""
+    """The number of ranks that use this rank's GPU, once they have been counted."""
 
     @classmethod
     def start(cls, comm: Any = None) -> "World":
-        """The ranks of `comm`, by default all that the launcher started."""
+        """Return the world of `comm`, or by default of all processes that the launcher started."""
         if comm is None and is_alone_in_a_step():
             return cls()
         take_own_gpu_slice()
-        mpi, (expected, _) = _mpi(), launched()
-        if mpi is None and expected > 1:
-            raise BadInput(f"mpi4py finds no MPI library. {_NO_LIBRARY}")
-        if mpi is None:
+        if mpi() is None:
+            _check_needs_no_mpi()
             return cls()
-        if comm is None and mpi.COMM_WORLD.size < expected:
-            raise BadInput(
-                f"The launcher started {expected} processes, but each is a separate world of {mpi.COMM_WORLD.size}, "
-                f"because it does not belong to {mpi_vendor()}. Use that MPI's own mpirun, or srun with "
-                "--mpi=pmi2 (MPICH) or --mpi=pmix (Open MPI)."
-            )
-        in_job = None if comm is None else launched_local_rank()
-        comm = mpi.COMM_WORLD if comm is None else comm
+
+        # A caller's communicator may be one of several on a node, and their ranks must not all take GPU 0.
+        rank_on_node = None if comm is None else launched_local_rank()
+        if comm is None:
+            comm = _launchers_communicator()
         if comm.size == 1:
-            return cls(local_rank=in_job or 0)
-        node = comm.Split_type(mpi.COMM_TYPE_SHARED)
-        local_rank, local_size = node.rank if in_job is None else in_job, node.size
+            return cls(local_rank=rank_on_node or 0)
+
+        node = comm.Split_type(mpi().COMM_TYPE_SHARED)
+        local_rank = node.rank if rank_on_node is None else rank_on_node
+        local_size = max(node.size, local_rank + 1)
         node.Free()
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-        hosts: dict[str, list[set[int]]] = {}
-        for host, usable in comm.allgather((platform.node(), cores)):
-            hosts.setdefault(host, []).append(usable)
-        crowded = any(len(ranks) > len(set().union(*ranks)) for ranks in hosts.values())
-        return cls(_for_large_objects(comm), comm.rank, comm.size, local_rank, crowded, max(local_size, local_rank + 1))
+        crowded = _is_crowded(comm)
+        return cls(for_large_objects(comm), comm.rank, comm.size, local_rank, crowded, local_size)
 
     @property
     def name(self) -> str:
+        """This rank, as a message names it."""
         return f"rank {self.rank} of {self.size}, on {platform.node()}"
 
     def split(self, size: int) -> "World":
-        """This rank's group of `size` consecutive ranks. It keeps its place on the node, and so its GPU."""
+        """Return this rank's group of `size` consecutive ranks. It keeps its place on the node, and so its GPU."""
         if size == self.size:
             return self
-        comm = _for_large_objects(self.comm.Split(self.rank // size))
+        comm = for_large_objects(self.comm.Split(self.rank // size))
         return replace(self, comm=comm, rank=comm.rank, size=comm.size)
 
-    def allreduce(self, values: Any, operation: str = "SUM", meanwhile: Callable[[], object] | None = None) -> None:
-        """Allreduce a flat array, or a tensor on a device, in place. `meanwhile` is called until all have come."""
+    # Collectives
+
+    def allreduce(self, values: Any, operation: str = "SUM", meanwhile: Meanwhile = None) -> None:
+        """Reduce a flat array, or a tensor on a device, over the ranks and in place."""
+        if self.size == 1:
+            return
         # Open MPI's Iallreduce does not take device memory.
         polls = (self.crowded or meanwhile) and isinstance(values, np.ndarray)
-        for first in range(0, len(values) if self.size > 1 else 0, _VALUES_A_MESSAGE):
-            arguments = (_mpi().IN_PLACE, values[first : first + _VALUES_A_MESSAGE], getattr(_mpi(), operation))
+        for first in range(0, len(values), _VALUES_A_MESSAGE):
+            arguments = (mpi().IN_PLACE, values[first : first + _VALUES_A_MESSAGE], getattr(mpi(), operation))
             if polls:
                 self._wait(self.comm.Iallreduce(*arguments).Test, meanwhile, naps=self.crowded)
             else:
                 self.comm.Allreduce(*arguments)
 
-    def any(self, flag: bool, meanwhile: Callable[[], object] | None = None) -> bool:
-        """Whether any rank says so. Ranks that wait long here sleep."""
+    def any(self, flag: bool, meanwhile: Meanwhile = None) -> bool:
+        """Return whether any rank's flag is set. Ranks that wait long here sleep."""
         if self.size == 1:
             return flag
         count = np.array([flag], np.int64)
-        self._wait(self.comm.Iallreduce(_mpi().IN_PLACE, count).Test, meanwhile)
+        self._wait(self.comm.Iallreduce(mpi().IN_PLACE, count).Test, meanwhile)
         return bool(count[0])
 
     def broadcast(self, value: T) -> T:
-        """Rank 0's value."""
-        return self._objects().bcast(value) if self.size > 1 else value
+        """Return rank 0's value."""
+        return self._once_all_are_here().bcast(value) if self.size > 1 else value
 
     def gather(self, value: T) -> list[T]:
-        """All ranks' values on rank 0, and an empty list elsewhere."""
-        return self._objects().gather(value) or [] if self.size > 1 else [value]
+        """Return all ranks' values on rank 0, and an empty list elsewhere."""
+        if self.size == 1:
+            return [value]
+        return self._once_all_are_here().gather(value) or []
 
-    def stacked(self, values: Array) -> Array:
-        """Like `gather` for small arrays of one shape, but along a tree."""
+    def gather_arrays(self, values: Array) -> Array:
+        """Return all ranks' small arrays of one shape, stacked, on rank 0. Unlike `gather`, it goes along a tree."""
         if self.size == 1:
             return values[None]
-        found = np.empty((self.size * (self.rank == 0), *values.shape), values.dtype)
-        self._wait(self.comm.Igather(values, found if self.rank == 0 else None).Test)
-        return found
+        is_root = self.rank == 0
+        stacked = np.empty((self.size if is_root else 0, *values.shape), values.dtype)
+        self._wait(self.comm.Igather(values, stacked if is_root else None).Test)
+        return stacked
 
     def allgather(self, value: T) -> list[T]:
-        """For small values. pkl5's own would send a message to every rank."""
-        return _mpi().Intracomm.allgather(self._objects(), value) if self.size > 1 else [value]
+        """Return all ranks' small values on every rank."""
+        if self.size == 1:
+            return [value]
+        # The allgather of a communicator for large objects would send a message to every rank.
+        values: list[T] = mpi().Intracomm.allgather(self._once_all_are_here(), value)
+        return values
+
+    # Messages between some ranks
 
     def exchange(self, parcels: Mapping[int, T], senders: Iterable[int]) -> list[T]:
-        """Send each parcel to its rank, and get one from each of `senders`. Arrays travel as buffers, uncopied."""
-        requests = [self.comm.isend(parcel, rank, _OBJECT_TAG) for rank, parcel in parcels.items() if rank != self.rank]
-        received = [parcels[rank] if rank == self.rank else self._parcel_from(rank) for rank in senders]
-        if parts := [part for request in requests for part in request]:
-            self._wait(lambda: _mpi().Request.Testall(parts))
+        """Send each parcel to its rank, and return one from each of `senders`. Arrays travel as buffers, uncopied."""
+        sends = [self.comm.isend(parcel, rank, _OBJECT_TAG) for rank, parcel in parcels.items() if rank != self.rank]
+        received = [parcels[rank] if rank == self.rank else self._receive_parcel(rank) for rank in senders]
+        requests = [request for send in sends for request in send]
+        if requests:
+            self._wait(lambda: mpi().Request.Testall(requests))
         return received
 
-    def passed_on(self, items: Iterable[T], sender: int, receiver: int) -> Iterator[T]:
-        """On those two ranks, which must both exhaust it: the receiver gets the sender's items, one at a time."""
+    def stream(self, items: Iterable[T], sender: int, receiver: int) -> Iterator[T]:
+        """Yield the sender's items on the receiver, one at a time. Both must exhaust it, and other ranks may."""
         if self.rank == receiver:
-            yield from iter(lambda: self._parcel_from(sender), None)
+            yield from iter(lambda: self._receive_parcel(sender), None)
         elif self.rank == sender:
             try:
                 for item in items:
@@ -177,24 +162,28 @@ class World:
 
     @contextmanager
     def sending(self) -> Iterator[Callable[[Array, int], None]]:
-        """Gives a function that starts to send an array to a rank. All have gone by the end."""
+        """Give a function that starts to send an array to a rank's `receive`. All have gone when the body ends."""
         requests = []
         yield lambda values, rank: requests.append(self.comm.Isend(values, rank, _ARRAY_TAG))
         for request in requests:
             self._wait(request.Test)
 
     def receive(self, rank: int, size: int) -> Array:
-        """That many float64 values."""
-        self._wait(self.comm.Irecv(values := np.empty(size), rank, _ARRAY_TAG).Test)
+        """Return the array of `size` float64 values that the other rank is `sending`."""
+        values = np.empty(size)
+        self._wait(self.comm.Irecv(values, rank, _ARRAY_TAG).Test)
         return values
 
+    # Failing together
+
     @contextmanager
-    def together(self, meanwhile: Callable[[], object] | None = None) -> Iterator[None]:
-        """A `Failure` or `Interrupted` on one rank is raised on all. The body must not communicate."""
-        with (trouble := DeferredFailure()).held():
+    def together(self, meanwhile: Meanwhile = None) -> Iterator[None]:
+        """Raise a `Failure` or `Interrupted` of one rank on all of them. The body must not communicate."""
+        failure = DeferredFailure()
+        with failure.deferring():
             yield
-        trouble.count[0] = self.any(bool(trouble.count[0]), meanwhile)
-        trouble.raise_on_all(self)
+        failure.count[0] = self.any(failure.has_happened, meanwhile)
+        failure.raise_on_all(self.allgather)
 
     def on_root(self, action: Callable[[], T]) -> T:
         """Run `action` on rank 0, and give every rank its result or its failure."""
@@ -206,66 +195,72 @@ class World:
 
     @contextmanager
     def aborting_on_crash(self) -> Iterator[None]:
-        """An unforeseen exception on one rank would leave the others waiting for ever."""
+        """End the whole job on an unforeseen exception, which would leave the other ranks waiting for ever."""
         try:
             yield
         except (Failure, Interrupted):
             raise
         except BaseException as error:
-            refusal = lacks_memory(error) and out_of_memory("The server's copies of the model", _SMALLER, error)
-            if self.size == 1:
-                if refusal:
+            if lacks_memory(error):
+                refusal = out_of_memory("The server's copies of the model", _MEMORY_CURE, error)
+                if self.size == 1:
                     raise refusal from None
+                self._abort(f"mpifed: {self.name}: {refusal}")
+            if self.size == 1:
                 raise
-            # A bug usually strikes all ranks, and then the first one ends the job before the others repeat it.
-            time.sleep(_HEAD_START_SECONDS * self.rank.bit_length())
-            told = f"{traceback.format_exc()}mpifed: {self.name}, failed as shown above."
-            print(f"mpifed: {self.name}: {refusal}" if refusal else told, file=sys.stderr, flush=True)
-            time.sleep(0.2)  # a launcher drops what it has not forwarded yet
-            self.comm.Abort(1)
-            os._exit(1)  # MPICH's Abort may return before the launcher has ended this process
+            self._abort(f"{traceback.format_exc()}mpifed: {self.name}, failed as shown above.")
 
-    def _objects(self) -> Any:
-        self.any(False)  # collectives on objects always spin, so arrive first
+    def _abort(self, message: str) -> NoReturn:
+        # A bug usually strikes all ranks, and then the first one ends the job before the others repeat it.
+        time.sleep(_HEAD_START_SECONDS * self.rank.bit_length())
+        print(message, file=sys.stderr, flush=True)
+        time.sleep(_FORWARDING_SECONDS)  # a launcher drops what it has not forwarded yet
+        self.comm.Abort(1)
+        os._exit(1)  # MPICH's Abort may return before the launcher has ended this process
+
+    def _once_all_are_here(self) -> Any:
+        """Return the communicator after all ranks have come. A collective on objects would spin while it waited."""
+        self.any(False)
         return self.comm
 
-    def _parcel_from(self, rank: int) -> Any:
+    def _receive_parcel(self, rank: int) -> Any:
         self._wait(lambda: self.comm.Iprobe(rank, _OBJECT_TAG))
         return self.comm.recv(None, rank, _OBJECT_TAG)
 
-    def _wait(
-        self, is_done: Callable[[], bool], meanwhile: Callable[[], object] | None = None, naps: bool = True
-    ) -> None:
+    def _wait(self, is_done: Callable[[], bool], meanwhile: Meanwhile = None, naps: bool = True) -> None:
+        """Spin for a moment, which is quickest, and then leave the core to others between two looks."""
         spin_until = time.monotonic() + (0 if self.crowded else _SPIN_SECONDS)
         while not is_done():
             if time.monotonic() > spin_until:
-                time.sleep(_NAP_SECONDS * naps)
+                time.sleep(_NAP_SECONDS if naps else 0)
                 if meanwhile:
                     meanwhile()
 
 
-class DeferredFailure:
-    """A rank's `Failure` or `Interrupted`, held back until the ranks next meet and add up `count`."""
-
-    def __init__(self) -> None:
-        self.count = np.zeros(1, np.int64)
-        self.error: Exception | None = None
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        try:
-            yield
-        except (Failure, Interrupted) as error:
-            self.count[0], self.error = 1, self.error or error
-
-    def raise_on_all(self, world: World) -> None:
-        if self.count[0]:
-            errors = [error for error in world.allgather(self.error) if error is not None]
-            raise min(errors, key=lambda error: isinstance(error, Interrupted))
+def _check_needs_no_mpi() -> None:
+    if launched().size > 1:
+        raise BadInput(
+            "mpi4py finds no MPI library. Load the cluster's MPI module, or install one with `pip install mpich`."
+        )
 
 
-def _for_large_objects(comm: Any) -> Any:
-    from mpi4py.util import pkl5
+def _launchers_communicator() -> Any:
+    """Return COMM_WORLD, unless it lacks some of the processes that the launcher started."""
+    comm = mpi().COMM_WORLD
+    expected = launched().size
+    if comm.size < expected:
+        raise BadInput(
+            f"The launcher started {expected} processes, but each is a separate world of {comm.size}, "
+            f"because it does not belong to {mpi_vendor()}. Use that MPI's own mpirun, or srun with "
+            "--mpi=pmi2 (MPICH) or --mpi=pmix (Open MPI)."
+        )
+    return comm
 
-    pkl5.pickle.THRESHOLD = _SMALLEST_UNCOPIED
-    return pkl5.Intracomm(comm)
+
+def _is_crowded(comm: Any) -> bool:
+    """Return whether some host has more ranks than the cores that they may use."""
+    own_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    by_host: dict[str, list[set[int]]] = defaultdict(list)
+    for host, cores in comm.allgather((platform.node(), own_cores)):
+        by_host[host].append(cores)
+    return any(len(cores_by_rank) > len(set().union(*cores_by_rank)) for cores_by_rank in by_host.values())

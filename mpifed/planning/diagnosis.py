@@ -19,7 +19,8 @@ from mpifed.cache_folder import cache_folder
 from mpifed.errors import BadInput, in_bytes
 from mpifed.parallel.devices import backend, choose_device, device_name, visible_accelerators
 from mpifed.parallel.launcher import is_alone_in_a_step, launched
-from mpifed.parallel.world import World, load_mpi_to_ask_its_name, mpi_vendor
+from mpifed.parallel.mpi_library import load_mpi_to_ask_its_name, mpi_vendor
+from mpifed.parallel.world import World
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 
 _LITTLE_ROOM = 10**8

@@ -39,7 +39,7 @@ class ClientFiles:
             return ClientEntries({}, {}, self._clients.stored())
         parts = world.broadcast(f"{PARTS}/{PATTERN.replace('*', f'{round_number}-{uuid.uuid4().hex[:8]}')}")
         holders = world.gather(own := self._clients.holders())
-        relays = {rank: world.passed_on(self._clients.stored(), rank, 0) for rank in self._cut_off}
+        relays = {rank: world.stream(self._clients.stored(), rank, 0) for rank in self._cut_off}
         with world.together(), folder.reporting_faults(), _exhausting(relays.values()):
             if world.rank not in self._cut_off and len(own):
                 self._write(parts, world.rank, self._clients.stored())
@@ -56,7 +56,7 @@ class ClientFiles:
         def state_of(rank: int) -> Iterator[StateRows]:
             return checkpoint.client_state(holders[self._clients.home(holders) == rank])
 
-        relays = {rank: world.passed_on(state_of(rank), 0, rank) for rank in self._cut_off}
+        relays = {rank: world.stream(state_of(rank), 0, rank) for rank in self._cut_off}
         with world.together(), _exhausting(relays.values()):
             self._clients.restore(holders, relays.get(world.rank) or state_of(world.rank))
 

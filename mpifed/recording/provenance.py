@@ -11,7 +11,8 @@ import torch
 
 from mpifed.experiment.algorithm import recorded_traits
 from mpifed.parallel.devices import device_name
-from mpifed.parallel.world import World, mpi_vendor
+from mpifed.parallel.mpi_library import mpi_vendor
+from mpifed.parallel.world import World
 from mpifed.rounds.reproducibility import float32_precision
 from mpifed.rounds.setup import Setup
 from mpifed.version import __version__

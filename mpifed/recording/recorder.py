@@ -96,7 +96,7 @@ class Recorder:
     def collect_timings(self) -> Array:
         """On all ranks. Rank 0 gets everyone's, by round and then rank."""
         own, self._timings = np.array(self._timings), []
-        return (self._world.stacked(own).swapaxes(0, 1) if len(own) else own).reshape(-1, len(TABLES["timings"]))
+        return (self._world.gather_arrays(own).swapaxes(0, 1) if len(own) else own).reshape(-1, len(TABLES["timings"]))
 
     def start_writing(self, timings: Array, status: str = "running", reason: str = "") -> None:
         """Once `finish_writing` returns, all rows so far are safe on disk."""

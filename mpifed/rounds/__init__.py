@@ -1,1 +1,1 @@
-"""The parts of a round that `simulation` puts in order."""
+"""What a round works with: its setup, its state, a rank's worker, and the sums that lead to the server's step."""

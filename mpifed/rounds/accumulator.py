@@ -1,4 +1,4 @@
-"""What a round collects: on each rank from its clients, and then from all ranks."""
+"""What a round adds up: on each rank over its own clients, and then over all ranks in one Allreduce."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,20 +11,21 @@ from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import Weighting
 from mpifed.errors import Diverged
-from mpifed.models.model import Buffers
 from mpifed.parallel.exact_sum import ExactSum, add_truncated
+from mpifed.parallel.failures import DeferredFailure
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
-from mpifed.rounds.buffers import BufferMerge
+from mpifed.rounds.node_sum import ALL_PLACES, NodeSum, NodeUpdate, Places, Upload
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
+from mpifed.rounds.topology import Topology
 from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.uploads.aggregator import RoundContext
 
 
 @dataclass(frozen=True)
 class FinishedRound:
-    """What the trace needs of a round's updates."""
+    """What the trace records of a round. Each array has one entry for each update."""
 
     plan: RoundPlan
     weighting: Weighting
@@ -35,73 +36,129 @@ class FinishedRound:
 
 @dataclass(frozen=True)
 class Totals:
-    """The same on every rank."""
+    """What all ranks' updates come to. Every rank has the same totals."""
 
-    update: Tensor | None
-    """None if the server takes no step."""
+    updates: dict[int, NodeUpdate]
+    """The update of each node that takes a step."""
     server: dict[str, Tensor]
     """The server's state, with this round's sums added."""
-    buffers: Buffers
     finished: FinishedRound
 
 
 class Accumulator:
+    """One round's sums. Each update is added as soon as it is trained, so a rank need not hold its clients' updates."""
+
     def __init__(self, setup: Setup, state: State, plan: RoundPlan, weighting: Weighting) -> None:
-        weights, updates = state.weights, len(plan.used)
-        self._state, self._plan, self._weights = state, plan, weighting.cohort.weights
-        context = RoundContext(
-            plan,
-            weighting,
-            weights.parameters[: setup.shared_size],
-            state.server,
-            setup.engine.adder or add_truncated,
-        )
-        self._aggregation = setup.aggregator.begin(context)
-        merges_buffers = setup.model.has_buffers and setup.aggregator.merges_buffers and updates
-        self._buffers = BufferMerge(weights.buffers, updates) if merges_buffers else None
-        self._sums = {name: context.exact_sum(len(state.server[name])) for part in setup.parts for name in part.summed}
-        self._losses, self._norms = np.zeros(updates), np.zeros(updates)
+        self._setup = setup
+        self._state = state
+        self._plan = plan
+        self._weighting = weighting
+        self.failure = DeferredFailure()
+        """A failure in this rank's training, of which the Allreduce tells the others."""
+
+        adder = setup.engine.adder or add_truncated
+        self._node_sums: dict[int, NodeSum] = {}
+        for node, places in _places_by_node(setup.topology, plan.used).items():
+            model = state.models[node]
+            context = RoundContext(plan, weighting, model.parameters[: setup.shared_size], state.server, adder)
+            self._node_sums[node] = NodeSum(setup, context, model.buffers, places)
+
+        updates = len(plan.used)
+        self._server_sums = {
+            name: ExactSum(len(state.server[name]), updates, state.weights.parameters.device, adder)
+            for part in setup.parts
+            for name in part.summed
+        }
+        self._losses = np.zeros(updates)
+        self._norms = np.zeros(updates)
         self._records = {name: np.zeros(updates) for name in setup.runner.algorithm.records}
 
     def add(self, block: Block, update: Update) -> None:
-        places = block.members.places
-        norms = self._aggregation.add(places, update.delta)
-        for name, rows in update.sums.items():
-            norms[np.isinf(self._sums[name].add(rows, np.ones(len(rows))))] = np.inf
-        for rows in update.state.values():
-            norms[~rows.reshape(len(rows), -1).sum(1).isfinite().cpu().numpy()] = np.inf
-        if self._buffers:
-            downloaded = torch.stack([weights.buffers.floats for weights in block.members.downloads])
-            norms[np.isinf(self._buffers.add(downloaded, block.buffers, self._weights[places]))] = np.inf
-        self._norms[places], self._losses[places] = norms, block.mean_losses()
-        for name, values in self._records.items():
-            values[places] = update.records[name].flatten().tolist() if name in update.records else np.nan
+        """Add a block's updates. One that is not finite in any of its parts gets an infinite norm."""
+        members = block.members
+        upload = Upload(
+            places=members.places,
+            deltas=update.delta,
+            nodes=self._setup.topology.nodes_of(members.jobs),
+            masks=self._setup.pipeline.masks(block),
+            buffers=block.buffers,
+            downloads=members.downloads,
+        )
+        norms = self._add_to_nodes(upload)
 
-    def add_up(self, reducer: Reducer, beside: Sequence[Array]) -> None:
-        """The round's one Allreduce. The whole numbers `beside` are added up with it."""
-        sums = [*self._aggregation.sums, *self._sums.values(), *([self._buffers.sum] if self._buffers else [])]
-        others = (self._losses, self._norms, *self._records.values(), *beside)
-        ExactSum.reduce(sums, reducer, beside=[*map(_as_integers, others)])
+        for name, rows in update.sums.items():
+            sum_norms = self._server_sums[name].add(rows, np.ones(len(rows)))
+            norms[np.isinf(sum_norms)] = np.inf
+        for rows in update.state.values():
+            is_finite = rows.reshape(len(rows), -1).sum(1).isfinite()
+            norms[~is_finite.cpu().numpy()] = np.inf
+
+        self._norms[members.places] = norms
+        self._losses[members.places] = block.mean_losses()
+        for name, values in self._records.items():
+            values[members.places] = update.records[name].flatten().tolist() if name in update.records else np.nan
+
+    def allreduce(self, reducer: Reducer, beside: Sequence[Array]) -> None:
+        """Add everything up over the ranks, and with it the arrays of whole numbers `beside`, in place."""
+        exact_sums = [exact_sum for node_sum in self._node_sums.values() for exact_sum in node_sum.exact_sums]
+        exact_sums += self._server_sums.values()
+        # An update's numbers are 0 on all ranks but one, so their bits pass unchanged through a sum of integers.
+        arrays = (self._losses, self._norms, *self._records.values(), self.failure.count, *beside)
+        integers = [torch.from_numpy(values.view(np.int64)) for values in arrays]
+        ExactSum.reduce(exact_sums, reducer, beside=integers)
 
     def totals(self, reducer: Reducer) -> Totals:
-        """On all ranks together."""
-        if (unusable := np.isinf(self._norms)).any():
-            raise Diverged(
-                f"In round {self._plan.end.round}, the update of client {self._plan.used['client'][unusable][0]} "
-                "is not finite, or beyond all use. Lower local.lr."
-            )
-        server = {
-            name: kept + self._sums[name].value().to(kept.dtype) if name in self._sums else kept.clone()
-            for name, kept in self._state.server.items()
-        }
-        buffers = self._buffers.result(reducer) if self._buffers else self._state.weights.buffers
-        update = self._aggregation.result(reducer, server)
+        """Return the totals, or raise any rank's failure on all. All ranks call this together, after `allreduce`."""
+        self.failure.raise_on_all(reducer.world.allgather)
+        self._check_updates_are_finite()
+
+        server = self._server_with_sums()
+        weighting = self._weighting
+        updates = {}
+        for node, node_sum in self._node_sums.items():
+            node_update = node_sum.result(reducer, server)
+            if node_update is not None:
+                updates[node] = node_update
+            weighting = node_sum.numerator.weighting  # a robust rule knows only now whom it has left out
+
         # The trace holds many rounds at once, and their jobs in flight may be far more than those that ended.
-        plan = replace(self._plan, end=ClockState(self._plan.end.round, self._plan.end.time))
-        finished = FinishedRound(plan, self._aggregation.weighting, self._losses, self._norms, self._records)
-        return Totals(update, server, buffers, finished)
+        end = self._plan.end
+        plan = replace(self._plan, end=ClockState(end.round, end.time))
+        return Totals(updates, server, FinishedRound(plan, weighting, self._losses, self._norms, self._records))
+
+    def _add_to_nodes(self, upload: Upload) -> Array:
+        """Add each update to the sum of its node, and return their norms."""
+        if self._setup.topology.nodes == 1:
+            return self._node_sums[0].add(upload)
+        norms = np.zeros(len(upload.nodes))
+        for node in np.unique(upload.nodes).tolist():
+            rows = np.flatnonzero(upload.nodes == node)
+            norms[rows] = self._node_sums[node].add(upload.take(rows))
+        return norms
+
+    def _check_updates_are_finite(self) -> None:
+        is_unusable = np.isinf(self._norms)
+        if is_unusable.any():
+            client = self._plan.used["client"][is_unusable][0]
+            raise Diverged(
+                f"In round {self._plan.end.round}, the update of client {client} is not finite, or beyond all use. "
+                "Lower local.lr."
+            )
+
+    def _server_with_sums(self) -> dict[str, Tensor]:
+        """Return a copy of the server's state with the sums added. The round may yet be abandoned."""
+        server = {}
+        for name, vector in self._state.server.items():
+            if name in self._server_sums:
+                server[name] = vector + self._server_sums[name].value().to(vector.dtype)
+            else:
+                server[name] = vector.clone()
+        return server
 
 
-def _as_integers(values: Array) -> Tensor:
-    """A float is 0 on all ranks but one, so its bits pass unchanged through a sum of integers."""
-    return torch.from_numpy(values.view(np.int64))
+def _places_by_node(topology: Topology, jobs: Array) -> dict[int, Places]:
+    """Return the places of each node's updates. A lone node has its sum even in an empty round, for privacy's noise."""
+    if topology.nodes == 1:
+        return {0: ALL_PLACES}
+    nodes = topology.nodes_of(jobs)
+    return {node: np.flatnonzero(nodes == node) for node in np.unique(nodes).tolist()}

@@ -26,6 +26,7 @@ from mpifed.parallel.world import World
 from mpifed.ragged import Array
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import Loading, shared_corpus
+from mpifed.rounds.topology import Star
 from mpifed.schedule.factory import Devices, Schedule, make_schedule, planned_rounds
 from mpifed.schedule.work import Costs
 from mpifed.storage.checkpoint import Checkpoint
@@ -107,6 +108,7 @@ def assemble(
         pipeline,
         aggregator,
         optimizer,
+        Star(),
         memory,
     )
 

@@ -1,4 +1,4 @@
-"""What clients keep between rounds. Each one's state lives in host memory on one rank, its home."""
+"""What clients keep between rounds, such as a control variate or a personal model."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,89 +12,119 @@ from mpifed.parallel.world import World
 from mpifed.ragged import Array
 from mpifed.storage.checkpoint import StateRows
 
-_BYTES_AT_ONCE = 2**22
+_BYTES_STORED_AT_ONCE = 2**22
 _States = dict[int, ClientState]
 
 
 class ClientStates:
+    """One rank's share of the clients' state. Each client's state lives in host memory on one rank, its home.
+
+    In a round, the rank that trains a client calls `borrow`, `borrowed`, `keep` and `give_back`, in that order. The new
+    state stands beside the old until `commit`, so that the round can be abandoned.
+    """
+
     def __init__(self, world: World, clients: int, in_use: bool) -> None:
-        """If no part declares any state, rounds send no messages for it."""
-        self._world, self.in_use = world, in_use
-        self._kept: _States = {}
-        self._borrowed: _States = {}
-        self._trained: _States = {}
-        """From the round under way, which may yet be abandoned."""
-        self._cohort, self._trainers = np.zeros((2, 0), np.int64)
+        self._world = world
+        self.in_use = in_use
+        """Whether any part declares client state. If none does, rounds send no messages for it."""
+        self._committed: _States = {}
         self._versions = np.zeros(clients, np.int32)
 
+        # These are of the round under way.
+        self._cohort = np.zeros(0, np.int64)
+        self._trainers = np.zeros(0, np.int64)
+        self._borrowed: _States = {}
+        self._trained: _States = {}
+
     def home(self, clients: Array) -> Array:
+        """Return the rank that is each client's home."""
         return np.asarray(clients % self._world.size)
 
     def at_home(self, client: int) -> ClientState:
-        return {**self._kept.get(client, {}), **self._trained.get(client, {})}
+        """Return the state of a client whose home is this rank, with what the round under way has changed."""
+        return {**self._committed.get(client, {}), **self._trained.get(client, {})}
 
     def versions(self) -> Array:
-        """For all clients, with the round under way. It is 0 for one that never trained, and rises when it does."""
+        """Return a number for every client that rises when it trains, also in the round under way. It starts at 0."""
         versions = self._versions.copy()
         versions[self._cohort] += 1
         return versions
 
     def borrow(self, clients: Array, trainers: Array) -> None:
-        """On all ranks together: bring each client's state to the rank that trains it."""
-        if self.in_use:
-            self._cohort, self._trainers, self._trained = clients, trainers, {}
-            self._borrowed = self._moved(self._kept, self.home(clients), trainers)
+        """Bring each client's state to the rank that trains it. All ranks call this together."""
+        if not self.in_use:
+            return
+        self._cohort = clients
+        self._trainers = trainers
+        self._trained = {}
+        self._borrowed = self._exchange(self._committed, senders=self.home(clients), receivers=trainers)
 
     def borrowed(self, client: int) -> ClientState:
-        return self._borrowed.get(client) or self._kept.get(client, {})
+        """Return the state that a client starts from, on the rank that trains it."""
+        return self._borrowed.get(client) or self._committed.get(client, {})
 
     def keep(self, clients: Array, state: Mapping[str, Tensor]) -> None:
+        """Take the state that some clients have just trained. Each tensor has a row for each client."""
+        if not state:
+            return
         with fitting_in_memory("The clients' state", "Use more nodes, or lower partition.clients."):
             arrays = {name: rows.detach().cpu().numpy() for name, rows in state.items()}
-            for row, client in enumerate(clients.tolist() if arrays else ()):
+            for row, client in enumerate(clients.tolist()):
                 self._trained[client] = {name: np.array(rows[row]) for name, rows in arrays.items()}
                 self._borrowed.pop(client, None)
 
     def give_back(self) -> None:
-        """On all ranks together."""
-        if self.in_use:
-            states = self._trained | self._moved(self._trained, self._trainers, self.home(self._cohort))
-            ranks, me = self._world.size, self._world.rank
-            self._borrowed, self._trained = {}, {client: own for client, own in states.items() if client % ranks == me}
+        """Send each trained client's state home. All ranks call this together."""
+        if not self.in_use:
+            return
+        arrived = self._exchange(self._trained, senders=self._trainers, receivers=self.home(self._cohort))
+        states = self._trained | arrived
+        world = self._world
+        self._trained = {client: state for client, state in states.items() if client % world.size == world.rank}
+        self._borrowed = {}
 
     def commit(self) -> None:
-        self._kept.update({client: self.at_home(client) for client in self._trained})
+        """Make the state of the round under way the lasting one."""
+        self._committed.update({client: self.at_home(client) for client in self._trained})
         self._versions[self._cohort] += 1
-        self._cohort, self._trained = self._cohort[:0], {}
+        self._cohort = self._cohort[:0]
+        self._trained = {}
 
     def holders(self) -> Array:
-        """This rank's clients that have state."""
-        return np.array(sorted(self._kept), np.int64)
+        """Return this rank's clients that have state."""
+        return np.array(sorted(self._committed), np.int64)
 
     def stored(self) -> Iterator[StateRows]:
-        """This rank's committed state, a little at a time."""
-        by_name: dict[str, list[int]] = defaultdict(list)
-        for client in sorted(self._kept):
-            for name in self._kept[client]:
-                by_name[name].append(client)
-        for name, clients in sorted(by_name.items()):
-            rows = max(_BYTES_AT_ONCE // max(self._kept[clients[0]][name].nbytes, 1), 1)
-            for first in range(0, len(clients), rows):
-                some = clients[first : first + rows]
-                yield StateRows(name, np.array(some), np.stack([self._kept[client][name] for client in some]))
+        """Yield this rank's committed state for a checkpoint, a few megabytes at a time."""
+        holders_by_name: dict[str, list[int]] = defaultdict(list)
+        for client in sorted(self._committed):
+            for name in self._committed[client]:
+                holders_by_name[name].append(client)
+
+        for name, holders in sorted(holders_by_name.items()):
+            row_bytes = max(self._committed[holders[0]][name].nbytes, 1)
+            rows_at_once = max(_BYTES_STORED_AT_ONCE // row_bytes, 1)
+            for first in range(0, len(holders), rows_at_once):
+                clients = holders[first : first + rows_at_once]
+                values = np.stack([self._committed[client][name] for client in clients])
+                yield StateRows(name, np.array(clients), values)
 
     def restore(self, holders: Array, stored: Iterable[StateRows]) -> None:
-        """`holders` are those of all ranks, and `stored` is this one's."""
+        """Take the state from a checkpoint. `holders` are those of all ranks, and `stored` is this rank's share."""
         self._versions[holders] = 1
         for rows in stored:
             for client, row in zip(rows.clients.tolist(), rows.values, strict=True):
-                self._kept[client] = {**self._kept.get(client, {}), rows.name: np.array(row)}
+                self._committed[client] = {**self._committed.get(client, {}), rows.name: np.array(row)}
 
-    def _moved(self, states: _States, senders: Array, receivers: Array) -> _States:
-        """What comes to this rank, when the state of each client of the cohort goes from one rank to another."""
-        leaves, arrives = senders == self._world.rank, receivers == self._world.rank
+    def _exchange(self, states: _States, senders: Array, receivers: Array) -> _States:
+        """Move the state of each client of the cohort from its sender to its receiver. Return what comes here."""
+        is_sender = senders == self._world.rank
+        is_receiver = receivers == self._world.rank
+        leaves = is_sender & ~is_receiver
+        arrives = is_receiver & ~is_sender
+
         parcels: dict[int, _States] = defaultdict(dict)
-        for client, rank in zip(*(each[leaves & ~arrives].tolist() for each in (self._cohort, receivers)), strict=True):
+        for client, rank in zip(self._cohort[leaves].tolist(), receivers[leaves].tolist(), strict=True):
             parcels[rank][client] = states.get(client, {})
-        received = self._world.exchange(parcels, np.unique(senders[arrives & ~leaves]).tolist())
+        received = self._world.exchange(parcels, np.unique(senders[arrives]).tolist())
         return {client: state for parcel in received for client, state in parcel.items()}

@@ -1,4 +1,4 @@
-"""torch's global settings, which a run sets for itself whatever its caller had, and gives back afterwards."""
+"""torch's global settings. A run sets them for itself, whatever its caller had, and gives them back afterwards."""
 
 import contextlib
 import os
@@ -17,43 +17,46 @@ _TORCHS_REFUSALS = ("does not have a deterministic implementation", "Determinist
 _BACKENDS: Any = torch.backends
 _OPERATIONS = {
     "cuda.matmul": _BACKENDS.cuda.matmul,
-    **{f"cudnn.{name}": getattr(_BACKENDS.cudnn, name) for name in ("conv", "rnn")},
-    **{f"mkldnn.{name}": getattr(_BACKENDS.mkldnn, name) for name in ("matmul", "conv", "rnn")},
+    "cudnn.conv": _BACKENDS.cudnn.conv,
+    "cudnn.rnn": _BACKENDS.cudnn.rnn,
+    "mkldnn.matmul": _BACKENDS.mkldnn.matmul,
+    "mkldnn.conv": _BACKENDS.mkldnn.conv,
+    "mkldnn.rnn": _BACKENDS.mkldnn.rnn,
 }
-
-
-def float32_precision() -> dict[str, str]:
-    return {name: operation.fp32_precision for name, operation in _OPERATIONS.items()}
+"""The operations for which torch has a float32 precision of their own."""
+_LIBRARIES_BY_DEVICE = {"cuda": ("cuda", "cudnn"), "xpu": ("mkldnn",)}
 
 
 @contextlib.contextmanager
 def reproducibly(experiment: Experiment, world: World, strict: bool = False) -> Iterator[None]:
-    """On all ranks together. If `strict`, an operation that has no deterministic kernel on the GPU raises.
+    """Set all that could change a run's bits: threads, kernels, precision and seeds. All ranks enter this together.
 
-    Only then does attention take its deterministic backward pass.
+    If `strict`, an operation that has no deterministic kernel on the GPU raises. Only then does attention take its
+    deterministic backward pass.
     """
     with world.together():
         device = choose_device(experiment.run.device, world.local_rank, *visible_accelerators())
+    tf32_device = device.type if experiment.run.precision == "tf32" else ""
+
     with contextlib.ExitStack() as stack:
         stack.enter_context(on_threads(experiment.run.threads))
-        _set_for_now(stack, _BACKENDS.cudnn, deterministic=True, benchmark=False)
+        _set_until_exit(stack, _BACKENDS.cudnn, deterministic=True, benchmark=False)
         if device.type != "cpu":
-            _take_over(device, stack, strict)
-        stack.enter_context(_precision(device.type if experiment.run.precision == "tf32" else ""))
+            _select_device(stack, device)
+            _require_deterministic_kernels(stack, strict)
+        stack.enter_context(_precision(tf32_device))
         stack.enter_context(torch.inference_mode(False))
-        for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
-            stack.enter_context(torch.autocast(kind, enabled=False))
+        for device_type in {"cpu", device.type}:
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
         stack.enter_context(lending(objects_of(experiment)))
         stack.enter_context(seeded_globally(experiment.seed))
         yield
 
 
-def lacks_deterministic_kernel(error: Exception) -> bool:
-    return any(words in str(error) for words in _TORCHS_REFUSALS)
-
-
 @contextlib.contextmanager
 def on_threads(count: int) -> Iterator[None]:
+    """Let torch use that many threads."""
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -62,48 +65,65 @@ def on_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _take_over(device: torch.device, stack: contextlib.ExitStack, strict: bool) -> None:
+def lacks_deterministic_kernel(error: Exception) -> bool:
+    """Return whether torch has refused an operation because `reproducibly` was strict."""
+    return any(words in str(error) for words in _TORCHS_REFUSALS)
+
+
+def float32_precision() -> dict[str, str]:
+    """Return the precision in which torch now runs each operation on float32."""
+    return {name: operation.fp32_precision for name, operation in _OPERATIONS.items()}
+
+
+def _select_device(stack: contextlib.ExitStack, device: torch.device) -> None:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without it, cuBLAS is not deterministic
-    own = backend(device)
-    # Setting a device makes a context on it, so the caller's is set again only if the caller has used it.
-    if own.is_initialized() and own.memory_reserved(own.current_device()):
-        stack.callback(own.set_device, own.current_device())
-    own.set_device(device)
-    was_on, only_warned = (
-        torch.are_deterministic_algorithms_enabled(),
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
+    gpu = backend(device)
+    # Selecting a device makes a context on it, so the caller's is selected again only if the caller has used it.
+    if gpu.is_initialized() and gpu.memory_reserved(gpu.current_device()):
+        stack.callback(gpu.set_device, gpu.current_device())
+    gpu.set_device(device)
+
+
+def _require_deterministic_kernels(stack: contextlib.ExitStack, strict: bool) -> None:
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
     stack.callback(torch.use_deterministic_algorithms, was_on, warn_only=only_warned)
     torch.use_deterministic_algorithms(True, warn_only=not strict)
-    _set_for_now(stack, torch.utils.deterministic, fill_uninitialized_memory=False)
+    _set_until_exit(stack, torch.utils.deterministic, fill_uninitialized_memory=False)
 
 
-def _set_for_now(stack: contextlib.ExitStack, owner: object, **values: bool) -> None:
-    for name, value in values.items():
+def _set_until_exit(stack: contextlib.ExitStack, owner: object, **attributes: bool) -> None:
+    for name, value in attributes.items():
         stack.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, value)
 
 
 @contextlib.contextmanager
-def _precision(with_tf32: str) -> Iterator[None]:
-    """Full, but on that kind of device. torch's two older switches must agree with the operations' own."""
-    before, cudnn_tf32 = float32_precision(), True
-    _set_precision(dict.fromkeys(_OPERATIONS, "ieee"))
-    matmul = torch.get_float32_matmul_precision()
+def _precision(tf32_device: str) -> Iterator[None]:
+    """Run float32 in full precision, except on that type of device.
+
+    torch has two older switches besides each operation's own, and raises when they are read while they disagree.
+    """
+    precisions_before = float32_precision()
+    _set_precisions(dict.fromkeys(_OPERATIONS, "ieee"))
+    matmul_before = torch.get_float32_matmul_precision()
+    cudnn_tf32_before = True
     with contextlib.suppress(RuntimeError):
-        cudnn_tf32 = _BACKENDS.cudnn.allow_tf32
+        cudnn_tf32_before = _BACKENDS.cudnn.allow_tf32
+
     torch.set_float32_matmul_precision("highest")
-    _BACKENDS.cuda.matmul.allow_tf32 = _BACKENDS.cudnn.allow_tf32 = with_tf32 == "cuda"
-    libraries = {"cuda": ("cuda", "cudnn"), "xpu": ("mkldnn",)}.get(with_tf32, ())
-    _set_precision({name: "tf32" if name.startswith(libraries) else "ieee" for name in _OPERATIONS})
+    _BACKENDS.cuda.matmul.allow_tf32 = tf32_device == "cuda"
+    _BACKENDS.cudnn.allow_tf32 = tf32_device == "cuda"
+    libraries = _LIBRARIES_BY_DEVICE.get(tf32_device, ())
+    _set_precisions({name: "tf32" if name.startswith(libraries) else "ieee" for name in _OPERATIONS})
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(matmul)
-        _BACKENDS.cudnn.allow_tf32 = cudnn_tf32
-        _set_precision(before)
+        torch.set_float32_matmul_precision(matmul_before)
+        _BACKENDS.cudnn.allow_tf32 = cudnn_tf32_before
+        _set_precisions(precisions_before)
 
 
-def _set_precision(precisions: dict[str, str]) -> None:
+def _set_precisions(precisions: dict[str, str]) -> None:
     for name, operation in _OPERATIONS.items():
         operation.fp32_precision = precisions[name]

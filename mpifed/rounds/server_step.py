@@ -1,48 +1,74 @@
 """The server's half of a round. Every rank takes the same step from the same totals."""
 
 import math
-from dataclasses import replace
+from collections.abc import Mapping
 
+from torch import Tensor
 from torch.nn import functional
 
 from mpifed.algorithms.base import ServerView
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
 from mpifed.rounds.accumulator import Totals
+from mpifed.rounds.node_sum import Places
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import RoundPlan
 
 
 def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> State:
-    experiment, number, server = setup.experiment, plan.end.round, totals.server
-    downloads = set(plan.end.in_flight["started"].tolist())
-    state = replace(
-        state,
+    """Return the state after the round: each node with an update takes its step, and the topology mixes the models."""
+    models = list(state.models)
+    optimizers = list(state.optimizers)
+    for node, (places, update, buffers) in totals.updates.items():
+        view = _server_view(setup, models[node], totals, plan, places)
+        parameters, optimizers[node] = _step(setup, update, view, optimizers[node])
+        models[node] = Weights(parameters, buffers)
+
+    versions_in_use = set(plan.end.in_flight["started"].tolist())
+    return State(
         clock=plan.end,
-        older={started: state.downloaded_in(started) for started in downloads},
-        older_server={started: state.server_downloaded_in(started) for started in downloads},
+        models=setup.topology.mix(tuple(models), plan),
+        optimizers=tuple(optimizers),
+        server=totals.server if totals.updates else state.server,
+        older={started: state.version(started) for started in versions_in_use},
         history=setup.schedule.selector.remember(state.history, plan, totals.finished.losses),
     )
-    if totals.update is None:
-        return state
-    update, personal = totals.update, (0, len(state.weights.parameters) - setup.shared_size)
+
+
+def _server_view(setup: Setup, model: Weights, totals: Totals, plan: RoundPlan, places: Places) -> ServerView:
+    """Return what a node's step may know: its model, the server's state, and the numbers of the updates at `places`."""
     finished = totals.finished
-    view = ServerView(
-        round=number,
-        local_lr=experiment.local.rate(number),
-        parameters=state.weights.parameters,
-        server=server,
-        weights=finished.weighting.cohort.weights,
-        staleness=number - plan.used["started"],
-        norms=finished.norms,
-        losses=finished.losses,
-        records=finished.records,
+    round_number = plan.end.round
+    return ServerView(
+        round=round_number,
+        local_lr=setup.experiment.local.rate(round_number),
+        parameters=model.parameters,
+        server=totals.server,
+        weights=finished.weighting.cohort.weights[places],
+        staleness=round_number - plan.used["started"][places],
+        norms=finished.norms[places],
+        losses=finished.losses[places],
+        records={name: values[places] for name, values in finished.records.items()},
     )
-    update = setup.runner.server_step(functional.pad(update, personal) if personal[1] else update, view)
-    update = functional.pad(update[: setup.shared_size], personal) if personal[1] else update
-    step, optimizer = setup.server_optimizer.step(update, view, state.optimizer)
-    parameters = state.weights.parameters + step
+
+
+def _step(
+    setup: Setup, update: Tensor, view: ServerView, optimizer: Mapping[str, Tensor]
+) -> tuple[Tensor, Mapping[str, Tensor]]:
+    """Pass the update through the algorithm and the server's optimizer. Return the new parameters and its new state."""
+    update = setup.runner.server_step(_with_zeros_for_personal_layers(update, setup), view)
+    update = _with_zeros_for_personal_layers(update, setup)
+    step, optimizer = setup.server_optimizer.step(update, view, optimizer)
+    parameters = view.parameters + step
     if not math.isfinite(parameters.sum()):
-        raise Diverged(f"In round {number}, the server's step left the model not finite. Lower server.lr.")
-    return replace(state, weights=Weights(parameters, totals.buffers), server=server, optimizer=optimizer)
+        raise Diverged(f"In round {view.round}, the server's step left the model not finite. Lower server.lr.")
+    return parameters, optimizer
+
+
+def _with_zeros_for_personal_layers(update: Tensor, setup: Setup) -> Tensor:
+    """Return the update at the model's full size. The server never moves a personal layer."""
+    personal_size = setup.model.layout.size - setup.shared_size
+    if not personal_size:
+        return update
+    return functional.pad(update[: setup.shared_size], (0, personal_size))

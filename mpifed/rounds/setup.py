@@ -1,4 +1,4 @@
-"""An experiment made ready: its data, its model and the parts of its round."""
+"""An experiment made ready to run: its data, its model and the parts of its round."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from mpifed.engine.choice import EngineChoice
 from mpifed.experiment.schema import Experiment
 from mpifed.models.model import Model, Weights
 from mpifed.ragged import Array
+from mpifed.rounds.topology import Topology
 from mpifed.schedule.factory import Schedule
 from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.stage import Pipeline
@@ -17,34 +18,45 @@ from mpifed.uploads.stage import Pipeline
 
 @dataclass(frozen=True)
 class Setup:
+    """What stays the same from round to round. `assembly.set_up` builds it on every rank."""
+
     experiment: Experiment
     federation: Federation
+    """The samples, and the clients that hold them."""
     taught_labels: Array
+    """The labels that training sees, which an attack may have flipped. Evaluation keeps the true ones."""
     model: Model
     initial: Weights
+    """The model before round 1."""
     engine: EngineChoice
     schedule: Schedule
+    """Who trains when."""
     runner: Runner
+    """The algorithm, as a part of the round."""
     pipeline: Pipeline
+    """The stages that an update passes through on its client."""
     aggregator: Aggregator
+    """How the server combines the updates."""
     server_optimizer: ServerOptimizer
+    topology: Topology
     memory_bytes: float
     """What a rank may use on its device, for blocks and data."""
 
     @property
-    def room_for_data(self) -> float:
-        """Data of more bytes stays on the host, and is streamed."""
-        return self.memory_bytes / 2
-
-    @property
-    def shared_size(self) -> int:
-        """The parameters that are not personal come first."""
-        return self.model.layout.shared_sizes[0]
+    def parts(self) -> list[Part]:
+        """The parts of the round, in the order in which an update meets them."""
+        return [self.runner, *self.pipeline.stages, self.aggregator]
 
     @property
     def has_client_state(self) -> bool:
         return any(part.client_state for part in self.parts)
 
     @property
-    def parts(self) -> list[Part]:
-        return [self.runner, *self.pipeline.stages, self.aggregator]
+    def shared_size(self) -> int:
+        """The number of parameters that are not personal. They come first in the model's vector."""
+        return self.model.layout.shared_sizes[0]
+
+    @property
+    def room_for_data(self) -> float:
+        """The bytes that the data may take on the device. Larger data stays on the host, and is streamed."""
+        return self.memory_bytes / 2

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,98 +16,144 @@ from mpifed.schedule.jobs import JOB, ClockState
 from mpifed.schedule.selectors import History
 from mpifed.storage.checkpoint import Checkpoint
 
+Tensors = Mapping[str, Tensor]
+
+
+class Version(NamedTuple):
+    """What the jobs that start in one round download."""
+
+    models: tuple[Weights, ...]
+    """Each node's model."""
+    server: Tensors
+    """The algorithm's server vectors."""
+
 
 @dataclass(frozen=True)
 class State:
+    """The run after a round. It is never changed, so a round that fails leaves nothing half done."""
+
     clock: ClockState
-    weights: Weights
-    server: Mapping[str, Tensor]
-    optimizer: Mapping[str, Tensor] = field(default_factory=dict)
-    older: Mapping[int, Weights] = field(default_factory=dict)
-    """The models that clients still train from, by the round in which they started."""
+    models: tuple[Weights, ...]
+    """The current model of each node of the topology."""
+    optimizers: tuple[Tensors, ...]
+    """The state of each node's server optimizer."""
+    server: Tensors
+    """What the parts keep on the server, by name."""
+    older: Mapping[int, Version] = field(default_factory=dict)
+    """The versions that jobs in flight have downloaded, by the round in which they started."""
     history: History = field(default_factory=dict)
-    older_server: Mapping[int, Mapping[str, Tensor]] = field(default_factory=dict)
-    """The algorithm's server vectors that were downloaded with those models."""
+    """What the selector of clients remembers."""
 
     @classmethod
     def initial(cls, setup: Setup) -> "State":
+        """Return the state before round 1."""
         server: dict[str, Tensor] = {}
         for part in setup.parts:
             server |= part.initial_server_state(setup.initial.parameters)
-        return cls(ClockState(), setup.initial, server)
+        nodes = setup.topology.nodes
+        return cls(ClockState(), models=(setup.initial,) * nodes, optimizers=({},) * nodes, server=server)
 
-    def downloaded_in(self, round_number: int) -> Weights:
-        return self.older.get(round_number, self.weights)
+    @property
+    def weights(self) -> Weights:
+        """The global model."""
+        return self.models[0]
 
-    def server_downloaded_in(self, round_number: int) -> Mapping[str, Tensor]:
-        """The algorithm's vectors. Other parts have a dot in their names, and their state stays on the server."""
-        server = self.older_server.get(round_number, self.server)
-        return {name: vector for name, vector in server.items() if "." not in name}
+    def version(self, started: int) -> Version:
+        """Return what the jobs that start in that round download: an older version, or else the current one."""
+        if started in self.older:
+            return self.older[started]
+        # A name with a dot belongs to a stage or an aggregator, whose state never leaves the server.
+        vectors = {name: vector for name, vector in self.server.items() if "." not in name}
+        return Version(self.models, vectors)
 
     def to_arrays(self, model: Model) -> dict[str, Array]:
-        """By their paths in the checkpoint."""
-        groups = {"server": self.server, "optimizer": self.optimizer}
-        for started, weights in self.older.items():
-            groups[f"older/{started}"] = {"parameters": weights.parameters, **weights.buffers._asdict()}
-            groups[f"older_server/{started}"] = self.older_server[started]
-        arrays = model_arrays(self.weights, model) | _as_arrays(groups)
-        history = {f"history/{name}": values for name, values in self.history.items()}
-        return arrays | history | {"in_flight": self.clock.in_flight, "resting": self.clock.resting}
+        """Return the state's arrays, by their paths in a checkpoint."""
+        arrays = _as_arrays("server", self.server)
+        for node, weights in enumerate(self.models):
+            prefix = _node_prefix(node)
+            arrays |= model_arrays(weights, model, prefix)
+            arrays |= _as_arrays(f"{prefix}optimizer", self.optimizers[node])
+        for started, version in self.older.items():
+            arrays |= _version_arrays(version, started)
+        arrays |= {f"history/{name}": values for name, values in self.history.items()}
+        return arrays | {"in_flight": self.clock.in_flight, "resting": self.clock.resting}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, setup: Setup) -> "State":
-        """What the checkpoint's release did not have yet starts as it does in a new run."""
-
-        def group(name: str) -> dict[str, Tensor]:
-            return _tensors(checkpoint, name, setup.model)
-
-        def older(started: int) -> Weights:
-            tensors = group(f"older/{started}")
-            return Weights(tensors.pop("parameters"), Buffers(**tensors))
-
-        server = {**cls.initial(setup).server, **group("server")}
-
-        def older_server(started: int) -> dict[str, Tensor]:
-            # A checkpoint of an earlier release has only the latest vectors.
-            latest = {name: server[name] for name in setup.runner.summed}
-            return latest | group(f"older_server/{started}")
-
-        in_flight = _as_jobs(checkpoint.arrays["in_flight"])
-        downloads = set(in_flight["started"].tolist())
-        resting = checkpoint.arrays.get("resting", ClockState().resting)
+        """Return the state that a checkpoint holds. What its release did not have yet starts as in a new run."""
+        model = setup.model
+        prefixes = [_node_prefix(node) for node in range(setup.topology.nodes)]
+        clock = _clock_in(checkpoint)
+        server = {**cls.initial(setup).server, **_tensors_in(checkpoint, "server", model)}
+        versions_in_use = set(clock.in_flight["started"].tolist())
         return cls(
-            ClockState(checkpoint.round, float(checkpoint.attributes["sim_time"]), in_flight, resting),
-            weights_in(checkpoint, setup.model),
-            server,
-            group("optimizer"),
-            {started: older(started) for started in downloads},
-            checkpoint.group("history"),
-            {started: older_server(started) for started in downloads},
+            clock=clock,
+            models=tuple(weights_in(checkpoint, model, prefix) for prefix in prefixes),
+            optimizers=tuple(_tensors_in(checkpoint, f"{prefix}optimizer", model) for prefix in prefixes),
+            server=server,
+            older={started: _version_in(checkpoint, started, setup, server) for started in versions_in_use},
+            history=checkpoint.group("history"),
         )
 
 
 def model_arrays(weights: Weights, model: Model, prefix: str = "") -> dict[str, Array]:
-    """The buffers stand apart too, since the state dict may omit some."""
-    tensors = model.tensors(weights, Role.SHARED)
-    return _as_arrays({f"{prefix}model": tensors, f"{prefix}buffers": weights.buffers._asdict()})
+    """Return a model's arrays by their paths. The buffers also stand apart, since a state dict may omit some."""
+    state_dict = _as_arrays(f"{prefix}model", model.tensors(weights, Role.SHARED))
+    return state_dict | _as_arrays(f"{prefix}buffers", weights.buffers._asdict())
 
 
 def weights_in(checkpoint: Checkpoint, model: Model, prefix: str = "") -> Weights:
-    tensors, buffers = (_tensors(checkpoint, prefix + name, model) for name in ("model", "buffers"))
-    return Weights(model.parameters_from(tensors), Buffers(**buffers))
+    """Return the model that `model_arrays` has stored under that prefix."""
+    state_dict = _tensors_in(checkpoint, f"{prefix}model", model)
+    buffers = _tensors_in(checkpoint, f"{prefix}buffers", model)
+    return Weights(model.parameters_from(state_dict), Buffers(**buffers))
 
 
-def _as_arrays(groups: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Array]:
-    return {f"{group}/{name}": own.detach().cpu().numpy() for group in groups for name, own in groups[group].items()}
+def _node_prefix(node: int) -> str:
+    """Return where a checkpoint holds a node's arrays. The global model's are at its top."""
+    return f"nodes/{node}/" if node else ""
 
 
-def _tensors(checkpoint: Checkpoint, group: str, model: Model) -> dict[str, Tensor]:
-    return {key: torch.tensor(values, device=model.device) for key, values in checkpoint.group(group).items()}
+def _version_arrays(version: Version, started: int) -> dict[str, Array]:
+    arrays = _as_arrays(f"older_server/{started}", version.server)
+    for node, weights in enumerate(version.models):
+        vectors = {"parameters": weights.parameters, **weights.buffers._asdict()}
+        arrays |= _as_arrays(f"{_node_prefix(node)}older/{started}", vectors)
+    return arrays
+
+
+def _version_in(checkpoint: Checkpoint, started: int, setup: Setup, latest_server: Tensors) -> Version:
+    models = []
+    for node in range(setup.topology.nodes):
+        vectors = _tensors_in(checkpoint, f"{_node_prefix(node)}older/{started}", setup.model)
+        parameters = vectors.pop("parameters")
+        models.append(Weights(parameters, Buffers(**vectors)))
+    # A checkpoint of an earlier release has only the latest server vectors.
+    server = {name: latest_server[name] for name in setup.runner.summed}
+    server |= _tensors_in(checkpoint, f"older_server/{started}", setup.model)
+    return Version(tuple(models), server)
+
+
+def _clock_in(checkpoint: Checkpoint) -> ClockState:
+    return ClockState(
+        round=checkpoint.round,
+        time=float(checkpoint.attributes["sim_time"]),
+        in_flight=_as_jobs(checkpoint.arrays["in_flight"]),
+        resting=checkpoint.arrays.get("resting", ClockState().resting),
+    )
 
 
 def _as_jobs(stored: Array) -> Array:
-    """By the fields' names, since NumPy's own cast goes by position."""
+    """Return stored jobs as this release's. Fields are matched by name, where NumPy's own cast goes by position."""
     jobs = np.zeros(len(stored), JOB)
     for name in stored.dtype.names or ():
         jobs[name] = stored[name]
     return jobs
+
+
+def _as_arrays(group: str, tensors: Tensors) -> dict[str, Array]:
+    return {f"{group}/{name}": tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def _tensors_in(checkpoint: Checkpoint, group: str, model: Model) -> dict[str, Tensor]:
+    return {name: torch.tensor(values, device=model.device) for name, values in checkpoint.group(group).items()}

@@ -1,4 +1,4 @@
-"""Where a rank's real time goes."""
+"""Where a rank's real time goes. These are the trace's /timings, and have no bearing on the simulated clock."""
 
 import resource
 import sys
@@ -12,44 +12,50 @@ from mpifed.parallel.world import World
 from mpifed.ragged import Array
 
 PHASES = ("train", "wait", "reduce", "eval", "io")
-_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_BYTES_AN_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class Stopwatch:
+    """The seconds that one rank spends in each phase of a round."""
+
     def __init__(self, device: torch.device, world: World) -> None:
-        self._device, self._world = device, world
+        self._device = device
+        self._world = world
         self.restart()
-        self.met_at = self._started
+        self.met_at = self._started_at
         """When the ranks last left a collective, which is as near to a common time as they have."""
 
     def restart(self) -> None:
+        """Start timing a round."""
         self._seconds = dict.fromkeys(PHASES, 0.0)
-        self._started = self._last = time.perf_counter()
+        self._started_at = time.perf_counter()
+        self._last_lap_at = self._started_at
 
     def lap(self, phase: str | None) -> None:
-        """Charge the time since the last lap to `phase`. With None it counts only towards the total."""
+        """Charge the time since the last lap to `phase`. With None, it counts only towards the total."""
         synchronize(self._device)
         now = time.perf_counter()
         if phase:
-            self._seconds[phase] += now - self._last
-        self._last = now
+            self._seconds[phase] += now - self._last_lap_at
+        self._last_lap_at = now
 
-    def arrival(self) -> Array:
-        """A slot for each rank, with this one's nanoseconds since they met. The Allreduce fills in the others."""
+    def arrivals(self) -> Array:
+        """Return a slot for each rank, with this one's nanoseconds since they met. An Allreduce fills in the others."""
         slots = np.zeros(self._world.size, np.int64)
-        slots[self._world.rank] = 1e9 * (self._last - self.met_at)
+        slots[self._world.rank] = 1e9 * (self._last_lap_at - self.met_at)
         return slots
 
-    def lap_of_meeting(self, arrivals: Array) -> None:
-        """The time until the last rank came was waiting, and the rest was the Allreduce."""
-        before = self._last
+    def lap_allreduce(self, arrivals: Array) -> None:
+        """Charge the time until the last rank arrived to "wait", and the rest of the lap to "reduce"."""
+        arrived_at = self._last_lap_at
         self.lap("reduce")
-        waited = min(1e-9 * float(arrivals.max() - arrivals[self._world.rank]), self._last - before)
+        lead = 1e-9 * float(arrivals.max() - arrivals[self._world.rank])
+        waited = min(lead, self._last_lap_at - arrived_at)
         self._seconds["wait"] += waited
         self._seconds["reduce"] -= waited
-        self.met_at = self._last
+        self.met_at = self._last_lap_at
 
     def reading(self) -> tuple[float, ...]:
-        """Each phase's seconds, their total, and the peak memory in bytes."""
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
-        return (*self._seconds.values(), time.perf_counter() - self._started, peak)
+        """Return each phase's seconds, the round's total, and the process's peak memory in bytes."""
+        peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _BYTES_AN_RSS_UNIT
+        return (*self._seconds.values(), time.perf_counter() - self._started_at, peak_bytes)

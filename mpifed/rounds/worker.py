@@ -1,5 +1,6 @@
 """What one rank works with, in training and in evaluation alike."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -23,75 +24,121 @@ _NAP_SECONDS = 0.02
 
 
 class Worker:
+    """A rank's samples and engine. It places jobs on ranks, and cuts its own into blocks that fit its memory."""
+
     def __init__(self, setup: Setup, world: World, stop_broadcast: StopBroadcast | None = None) -> None:
-        experiment, federation, model = setup.experiment, setup.federation, setup.model
-        stop_broadcast = stop_broadcast or StopBroadcast(World(), str)
-        self.setup, self.world, self.listen = setup, world, stop_broadcast.listen
-        self.reducer = Reducer(world, experiment.run.cuda_aware, stop_broadcast.listen)
-        store = SampleStore(federation, model, experiment.data.augmentation, setup.taught_labels, setup.room_for_data)
+        experiment = setup.experiment
+        federation = setup.federation
+        if stop_broadcast is None:
+            stop_broadcast = StopBroadcast(World(), reason_here=lambda: "")
+
+        self.setup = setup
+        self.world = world
+        self.listen = stop_broadcast.listen
+        """To be called while waiting for other ranks, so that a request to stop is passed on."""
+        self.reducer = Reducer(world, experiment.run.cuda_aware, self.listen)
+
+        augmentation = experiment.data.augmentation
+        store = SampleStore(federation, setup.model, augmentation, setup.taught_labels, setup.room_for_data)
         self.loader = BatchLoader(store, federation.train, stop_broadcast.check)
-        self.engine, self._room = setup.engine.start(self.loader), setup.memory_bytes - store.device_bytes
-        pull = setup.runner.algorithm.pull
+        self.engine = setup.engine.start(self.loader)
+        self._room_for_blocks = setup.memory_bytes - store.device_bytes
+        self._vectors_a_client = _vectors_a_client(setup)
         self._training = LocalTraining(
-            model, self.engine, self.loader, experiment.local, pull, federation.shares, setup.runner.is_users
+            model=setup.model,
+            engine=self.engine,
+            loader=self.loader,
+            solver=experiment.local,
+            pull=setup.runner.algorithm.pull,
+            shares=federation.shares,
+            is_users=setup.runner.is_users,
         )
 
     def costs(self, jobs: Array) -> Array:
+        """Return the samples that each job computes on, padding included. An unused job is never trained."""
         return np.asarray(jobs["steps"] * self.loader.widths(jobs) * (jobs["status"] == USED))
 
     def ranks_of(self, jobs: Array) -> Array:
+        """Return the rank that does each job."""
         if self.world.size == 1:
             return np.zeros(len(jobs), np.int64)
         rule = place_near_home if self.setup.has_client_state else place
         return rule(jobs["client"], self.costs(jobs), len(self.setup.federation.names), self.world.size)
 
     def client_bytes(self, width: int) -> int:
-        """What one more client adds to a block, at that batch width."""
-        values = vectors_a_client(self.setup) * self.setup.model.layout.size + width * self.engine.activations
-        return values * self.setup.model.dtype.itemsize
+        """Return the memory that one more client adds to a block, at that batch width."""
+        model = self.setup.model
+        values = self._vectors_a_client * model.layout.size + width * self.engine.activations
+        return values * model.dtype.itemsize
 
     def block_size(self, width: int) -> int:
-        return max(int(min(self.engine.block_size(width), self._room / self.client_bytes(width))), 1)
+        """Return the most clients in a block, at that batch width: what suits the engine, if memory allows."""
+        fitting = self._room_for_blocks / self.client_bytes(width)
+        return max(int(min(self.engine.block_size(width), fitting)), 1)
 
     def blocks(
-        self, state: State, jobs: Array, normalizers: Array, places: Array, kept: Callable[[int], ClientState]
+        self, state: State, jobs: Array, normalizers: Array, places: Array, state_of: Callable[[int], ClientState]
     ) -> Iterator[Block]:
-        """Of `jobs[places]`."""
-        for within in self._cut(jobs.take(places)):
-            these = places[within]
-            chosen = jobs.take(these)
-            started = chosen["started"].tolist()
-            versions = {number: state.downloaded_in(number) for number in set(started)}
-            downloads = [versions[number] for number in started]
-            states = list(map(kept, chosen["client"].tolist()))
-            # Only algorithms without server vectors have blocks that mix rounds.
-            server = state.server_downloaded_in(started[0])
-            yield Block(self._training, Members(these, chosen, normalizers[these], downloads, states), server)
+        """Yield `jobs[places]` as blocks, each client with the model that it downloaded and with `state_of(client)`."""
+        for rows in self._rows_of_blocks(jobs.take(places)):
+            block_places = places[rows]
+            block_jobs = jobs.take(block_places)
+            started = block_jobs["started"].tolist()
+            nodes = self.setup.topology.nodes_of(block_jobs).tolist()
+            versions = {number: state.version(number) for number in set(started)}
+            models = {number: version.models for number, version in versions.items()}
+            members = Members(
+                places=block_places,
+                jobs=block_jobs,
+                normalizers=normalizers[block_places],
+                downloads=[models[number][node] for number, node in zip(started, nodes, strict=True)],
+                states=list(map(state_of, block_jobs["client"].tolist())),
+            )
+            # Any client's server vectors will do: only algorithms without them have blocks that mix versions.
+            yield Block(self._training, members, dict(versions[started[0]].server))
 
     def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
-        """For `clock.real_time`. A rank's clients work side by side, so it waits for the slowest."""
-        if fraction := self.setup.experiment.clock.real_time:
-            until = time.monotonic() + fraction * durations(jobs)[ranks == self.world.rank].max(initial=0)
-            while (left := until - time.monotonic()) > 0:
-                self.loader.poll()
-                time.sleep(min(left, _NAP_SECONDS))
+        """Under `clock.real_time`, sleep for the slowest of this rank's jobs, since its clients work side by side."""
+        fraction = self.setup.experiment.clock.real_time
+        if not fraction:
+            return
+        slowest = durations(jobs)[ranks == self.world.rank].max(initial=0)
+        until = time.monotonic() + fraction * slowest
+        while (left := until - time.monotonic()) > 0:
+            self.loader.poll()
+            time.sleep(min(left, _NAP_SECONDS))
 
-    def _cut(self, jobs: Array) -> Iterator[Array]:
-        """Jobs of one batch width and one rate, the longest first."""
-        started, widths = jobs["started"].tolist(), self.loader.widths(jobs)
-        rate_of = {number: self.setup.runner.block_key(self._training.solver, number) for number in set(started)}
-        traits = np.array([[rate_of[number] for number in started], widths])
-        order = np.lexsort((-jobs["steps"], *traits))
-        breaks = (np.flatnonzero(np.diff(traits[:, order]).any(axis=0)) + 1).tolist()
-        for first, end in pairwise([0, *breaks, len(jobs)] if len(jobs) else ()):
-            blocks = -((first - end) // self.block_size(int(widths[order[first]])))
-            yield from np.array_split(order[first:end], blocks) if blocks > 1 else [order[first:end]]
+    def _rows_of_blocks(self, jobs: Array) -> Iterator[Array]:
+        """Yield the rows of each block's jobs, the longest first. They share a batch width and the runner's key."""
+        if not len(jobs):
+            return
+        started = jobs["started"].tolist()
+        key_of = {number: self.setup.runner.block_key(self._training.solver, number) for number in set(started)}
+        widths = self.loader.widths(jobs)
+        keys = np.array([[key_of[number] for number in started], widths])
+
+        order = np.lexsort((-jobs["steps"], *keys))
+        differs_from_previous = np.diff(keys[:, order]).any(axis=0)
+        breaks = (np.flatnonzero(differs_from_previous) + 1).tolist()
+        for first, end in pairwise([0, *breaks, len(jobs)]):
+            alike = order[first:end]
+            blocks = math.ceil(len(alike) / self.block_size(int(widths[alike[0]])))
+            if blocks == 1:
+                yield alike
+            else:
+                yield from np.array_split(alike, blocks)
 
 
-def vectors_a_client(setup: Setup) -> int:
-    """Of the model's size, while it trains: the model, its gradient, the solver's own, and what the parts add."""
+def _vectors_a_client(setup: Setup) -> int:
+    """Return how many vectors of the model's size a client holds while it trains."""
     local = setup.experiment.local
-    solver = 0 if local.is_plain and not local.mu else 5 if local.kind == "adamw" else 2
-    parts = sum(3 * len(part.client_state) + 2 * len(part.summed) for part in setup.parts)
-    upload_sections = setup.experiment.sections_with(Trait.CHANGES_UPLOADS)
-    return 2 + solver + parts + 3 * setup.runner.personalizes + 3 * len(upload_sections)
+    vectors = 2  # the model and its gradient
+    if setup.experiment.has(Trait.ADAPTIVE_SOLVER):
+        vectors += 5
+    elif local.mu or not local.is_plain:
+        vectors += 2
+    for part in setup.parts:
+        vectors += 3 * len(part.client_state) + 2 * len(part.summed)
+    if setup.runner.personalizes:
+        vectors += 3
+    return vectors + 3 * len(setup.experiment.sections_with(Trait.CHANGES_UPLOADS))

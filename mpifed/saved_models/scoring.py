@@ -198,7 +198,7 @@ def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkp
     with blamed_on(f"The saved model does not fit samples of shape {corpus.x.shape[1:]}", "Give data like the run's."):
         weights = weights_in(checkpoint, setup.model)
     state = State.initial(setup)
-    state = replace(state, weights=weights, clock=replace(state.clock, round=checkpoint.round))
+    state = replace(state, models=(weights,), clock=replace(state.clock, round=checkpoint.round))
     GlobalModelScorer(_worker(setup, checkpoint)).fill(scores := Scores(), state)
     return scores
 

@@ -44,6 +44,18 @@ class Stage(Part):
 class Pipeline:
     stages: Sequence[Stage] = ()
 
+    @property
+    def has_masks(self) -> bool:
+        return any(stage.has_masks for stage in self.stages)
+
+    def masks(self, block: Block) -> Tensor | None:
+        """Return the coordinates that each client's update holds, or None if each holds all."""
+        masks = None
+        for stage in self.stages:
+            if stage.has_masks:
+                masks = stage.masks(block) if masks is None else masks & stage.masks(block)
+        return masks
+
     def upload_bytes(self, size: int) -> int:
         for stage in self.stages:
             size = stage.upload_bytes(size)

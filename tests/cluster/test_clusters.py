@@ -44,7 +44,8 @@ def test_doctors_probe_sets_its_device(monkeypatch):
 def test_a_step_of_one_task_starts_no_mpi():
     script = """
 import sys
-from mpifed.parallel.world import World, mpi_vendor
+from mpifed.parallel.mpi_library import mpi_vendor
+from mpifed.parallel.world import World
 assert World.start().size == 1 and mpi_vendor() is None and "mpi4py.MPI" not in sys.modules
 """
     call([sys.executable, "-c", script], SLURM_STEP_NUM_TASKS="1")
