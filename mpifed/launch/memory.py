@@ -1,135 +1,161 @@
 """How much memory a rank needs. The counts of vectors follow the code, and benchmarks/memory.py checks them."""
 
-import contextlib
 import logging
-import os
+import math
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-import psutil
+from typing import NamedTuple
 
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.loader import padded_widths
 from mpifed.errors import in_bytes
+from mpifed.launch.memory_limit import node_memory_limit
 from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 
 log = logging.getLogger(__name__)
-_KERNELS_BYTES, _TRACE_BYTES_AN_UPDATE = 110 * 10**6, 500
-_BYTES_A_SAMPLE, _BYTES_A_CLIENT, _BYTES_A_STATE = 50, 150, 500
+
+# These sizes are measured.
+_KERNELS_BYTES = 110 * 10**6
+_TRACE_BYTES_PER_UPDATE = 500
+_INDEX_BYTES_PER_SAMPLE = 50
+_INDEX_BYTES_PER_CLIENT = 150
+_OVERHEAD_BYTES_PER_CLIENT_STATE = 500
 
 
 @dataclass(frozen=True)
-class Load:
-    """What the schedule asks of all ranks together."""
+class ScheduleLoad:
+    """What a run's schedule asks of all ranks together."""
 
     trained_clients: int
-    most_updates: int
-    """In a round."""
+    most_updates_a_round: int
     updates: int
     old_models: int
+    """The most versions of the model that clients in flight have started from."""
 
 
-def estimate(worker: Worker, load: Load, ranks: int, on_gpu: bool) -> dict[str, int]:
-    """`rank_bytes` is without the libraries and without the three that follow it."""
-    setup, federation = worker.setup, worker.setup.federation
+class _Need(NamedTuple):
+    bytes: float
+    subject: str
+    cure: str
+
+
+def estimate(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool, library_bytes: int) -> dict[str, int]:
+    """Return the `memory` entry of a plan.
+
+    `rank_bytes` is without the libraries, the data, the updates and the clients' state. `peak_bytes` is a rank's
+    resident memory with all of those. It counts the data, though the ranks of a node share that.
+    """
     if on_gpu:
-        choice = choose_engine(setup.experiment.run.engine, setup.model, federation.input_shape, for_gpu=True)
-        worker = Worker(setup := replace(setup, engine=choice), worker.world)
-    data, arrays = federation.corpus.x.nbytes + federation.corpus.y.nbytes, _arrays(worker, load, ranks)
-    indexes = _BYTES_A_SAMPLE * len(federation.corpus.y) + _BYTES_A_CLIENT * len(federation.names)
-    others: float = indexes + _TRACE_BYTES_AN_UPDATE * min(load.updates, MOST_UPDATES_HELD)
-    others += _KERNELS_BYTES * (setup.engine.name == "compiled")
-    return {
-        "rank_bytes": int(others + (3 * setup.initial.parameters.nbytes if on_gpu else arrays)),
-        "data_bytes": data,
-        "update_bytes": int(setup.aggregator.copies_of_each_update * load.most_updates * _vector(setup)),
-        "client_state_bytes": _state_bytes(setup) * load.trained_clients,
-        "device_bytes": int(arrays + data * (data <= setup.room_for_data)) * on_gpu,
-    }
+        worker = _with_engine_for_gpu(worker)
+    setup = worker.setup
+    corpus = setup.federation.corpus
+    vector_bytes = _vector_bytes(setup)
+    data_bytes = corpus.x.nbytes + corpus.y.nbytes
+    tensor_bytes = _tensor_bytes(worker, load, ranks)
 
+    if on_gpu:
+        rank_bytes = _bookkeeping_bytes(setup, load) + 3 * vector_bytes
+        device_bytes = int(tensor_bytes + data_bytes if data_bytes <= setup.room_for_data else tensor_bytes)
+    else:
+        rank_bytes = int(_bookkeeping_bytes(setup, load) + tensor_bytes)
+        device_bytes = 0
+    update_bytes = int(setup.aggregator.copies_of_each_update * load.most_updates_a_round * vector_bytes)
+    state_bytes = _state_bytes_of_a_client(setup) * load.trained_clients
 
-def peak_bytes(parts: dict[str, int], load: Load, ranks: int, libraries: int) -> int:
-    """A rank's resident memory. It counts the data, though the ranks of a node share that."""
     # A round's new state stands beside the old until the round is over.
-    state = parts["client_state_bytes"] * (1 + load.most_updates / max(load.trained_clients, 1))
-    return int(libraries + parts["rank_bytes"] + parts["data_bytes"] + (state + parts["update_bytes"]) / ranks)
+    peak_state_bytes = state_bytes * (1 + load.most_updates_a_round / max(load.trained_clients, 1))
+    peak_bytes = library_bytes + rank_bytes + data_bytes + (peak_state_bytes + update_bytes) / ranks
+    return {
+        "rank_bytes": rank_bytes,
+        "data_bytes": data_bytes,
+        "update_bytes": update_bytes,
+        "client_state_bytes": state_bytes,
+        "device_bytes": device_bytes,
+        "peak_bytes": int(peak_bytes),
+    }
 
 
 def warn_if_short(worker: Worker) -> None:
-    """The kernel kills a process that takes too much, and then nobody can say why."""
-    setup, world, clients = worker.setup, worker.world, len(worker.setup.schedule.population.members)
+    """Warn if this node will run out of memory. The kernel kills such a process, and then nobody can say why."""
+    setup = worker.setup
+    world = worker.world
+    clients = len(setup.schedule.population.members)
     updates = setup.experiment.cohort.updates_a_round(clients)
-    share, vector = world.local_size / world.size, _vector(setup)
-    state = _state_bytes(setup) * (min(clients, updates * setup.experiment.rounds) + updates)
-    needs = {
-        ("the clients' state", "Use more nodes, or lower partition.clients"): share * state,
-        ("a round's updates", "Use more nodes, or lower cohort.size"): (
-            share * setup.aggregator.copies_of_each_update * updates * vector
-        ),
-        ("copies of the model", "Use fewer ranks a node, or a smaller [model]"): (
-            world.local_size * _server_vectors(setup) * vector * (setup.model.device.type == "cpu")
-        ),
-    }
-    if (needed := sum(needs.values())) > (limit := _node_limit()):
-        subject, cure = max(needs, key=needs.__getitem__)
+    share_of_node = world.local_size / world.size
+    vector_bytes = _vector_bytes(setup)
+
+    states = min(clients, updates * setup.experiment.rounds) + updates
+    state_bytes = share_of_node * (_state_bytes_of_a_client(setup) * states)
+    update_bytes = share_of_node * setup.aggregator.copies_of_each_update * updates * vector_bytes
+    model_bytes = world.local_size * _server_vectors(setup) * vector_bytes if setup.model.device.type == "cpu" else 0
+    needs = [
+        _Need(state_bytes, "the clients' state", "Use more nodes, or lower partition.clients"),
+        _Need(update_bytes, "a round's updates", "Use more nodes, or lower cohort.size"),
+        _Need(model_bytes, "copies of the model", "Use fewer ranks a node, or a smaller [model]"),
+    ]
+
+    needed = sum(need.bytes for need in needs)
+    limit = node_memory_limit()
+    if needed > limit:
+        largest = max(needs, key=lambda need: need.bytes)
         log.warning(
-            f"This node's ranks will need over {in_bytes(needed)}, most of it for {subject}, and the job has "
-            f"{in_bytes(limit)} here. It may be killed for that. {cure}."
+            f"This node's ranks will need over {in_bytes(needed)}, most of it for {largest.subject}, and the job has "
+            f"{in_bytes(limit)} here. It may be killed for that. {largest.cure}."
         )
 
 
-def _arrays(worker: Worker, load: Load, ranks: int) -> float:
-    """Those that are on the device."""
-    setup, vector = worker.setup, _vector(worker.setup)
-    width = int(padded_widths(setup.federation.train.sizes.max(keepdims=True), setup.experiment.local.batch_size)[0])
-    block: float = min(worker.block_size(width), -(-load.most_updates // ranks)) * worker.client_bytes(width)
-    if setup.engine.name == "single":
-        block += width * saved_for_backward(setup.model, setup.federation)
+def _with_engine_for_gpu(worker: Worker) -> Worker:
+    setup = worker.setup
+    engine = choose_engine(setup.experiment.run.engine, setup.model, setup.federation.input_shape, for_gpu=True)
+    return Worker(replace(setup, engine=engine), worker.world)
+
+
+def _bookkeeping_bytes(setup: Setup, load: ScheduleLoad) -> int:
+    """Return what a rank holds on the host besides tensors: indexes, rows for the trace, and compiled kernels."""
+    federation = setup.federation
+    total = _INDEX_BYTES_PER_SAMPLE * len(federation.corpus.y) + _INDEX_BYTES_PER_CLIENT * len(federation.names)
+    total += _TRACE_BYTES_PER_UPDATE * min(load.updates, MOST_UPDATES_HELD)
+    if setup.engine.name == "compiled":
+        total += _KERNELS_BYTES
+    return total
+
+
+def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int) -> float:
+    """Return what a rank holds on its device besides data: frozen weights, the server's vectors, and one block."""
+    setup = worker.setup
+    frozen_bytes = sum(weight.nbytes for weight in setup.model.module.parameters() if not weight.requires_grad)
     old_vectors = load.old_models * (1 + len(setup.runner.summed))
-    frozen = sum(one.nbytes for one in setup.model.module.parameters() if not one.requires_grad)
-    return float(frozen + (_server_vectors(setup) + old_vectors) * vector + block)
+    server_bytes = (_server_vectors(setup) + old_vectors) * _vector_bytes(setup)
+
+    most_samples = setup.federation.train.sizes.max(keepdims=True)
+    batch_width = int(padded_widths(most_samples, setup.experiment.local.batch_size)[0])
+    block_clients = min(worker.block_size(batch_width), math.ceil(load.most_updates_a_round / ranks))
+    block_bytes: float = block_clients * worker.client_bytes(batch_width)
+    if setup.engine.name == "single":
+        block_bytes += batch_width * saved_for_backward(setup.model, setup.federation)
+    return float(frozen_bytes + server_bytes + block_bytes)
 
 
 def _server_vectors(setup: Setup) -> int:
-    """The first, the present and the next model, the update, and each exact sum with its value in 64 bits."""
-    experiment, wide = setup.experiment, 8 // setup.model.dtype.itemsize
+    """Return how many vectors of the model's size the server's side of a round holds."""
+    in_64_bits = 8 // setup.model.dtype.itemsize
+    models = 3  # the first, the present and the next
+    update = 2 * in_64_bits  # its exact sum, and that sum's value
+    other_sums = (2 + in_64_bits) * sum(len(part.summed) for part in setup.parts)
     optimizer = setup.server_optimizer.working_vectors
-    summed = sum(len(part.summed) for part in setup.parts)
-    return 3 + 2 * wide + (2 + wide) * summed + optimizer + experiment.run.keep_best
+    best_model = 1 if setup.experiment.run.keep_best else 0
+    return models + update + other_sums + optimizer + best_model
 
 
-def _state_bytes(setup: Setup) -> int:
-    """For one client."""
-    personal = _vector(setup) - setup.shared_size * setup.model.dtype.itemsize
+def _state_bytes_of_a_client(setup: Setup) -> int:
     names = [name for part in setup.parts for name in part.client_state]
-    whole = [name for name in names if not name.startswith("model.")]
-    return len(whole) * _vector(setup) + personal + _BYTES_A_STATE * bool(names)
+    whole_vectors = sum(not name.startswith("model.") for name in names)
+    personal_layers = _vector_bytes(setup) - setup.shared_size * setup.model.dtype.itemsize
+    overhead = _OVERHEAD_BYTES_PER_CLIENT_STATE if names else 0
+    return whole_vectors * _vector_bytes(setup) + personal_layers + overhead
 
 
-def _vector(setup: Setup) -> int:
+def _vector_bytes(setup: Setup) -> int:
     return int(setup.initial.parameters.nbytes)
-
-
-def _granted_by_slurm() -> int:
-    """In bytes, or 0. A job asks with one of --mem, --mem-per-cpu and --mem-per-gpu."""
-
-    def number(name: str) -> int:
-        text = os.environ.get(f"SLURM_{name}", "")
-        return int(text) if text.isdigit() else 0
-
-    by_cpus = number("MEM_PER_CPU") * number("CPUS_ON_NODE")
-    by_gpus = number("MEM_PER_GPU") * number("GPUS_ON_NODE")
-    return (number("MEM_PER_NODE") or by_cpus or by_gpus) * 2**20
-
-
-def _node_limit() -> int:
-    """The machine's memory, or less if SLURM or a container says so."""
-    limits = [psutil.virtual_memory().total, _granted_by_slurm()]
-    with contextlib.suppress(OSError):
-        own = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
-        files = [file for group in (own, *own.parents) if (file := group / "memory.max").is_file()]
-        limits += [int(text) for file in files if (text := file.read_text().strip()).isdigit()]
-    return min(filter(None, limits))

@@ -1,8 +1,9 @@
-"""A round's time on many ranks, from one rank's share of it against a stand-in world."""
+"""A round's real time on many ranks, from a trial in which one rank does its share against a stand-in for the rest."""
 
 import tempfile
 import time
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,79 +17,119 @@ from mpifed.launch.options import LaunchOptions
 from mpifed.launch.stop_requests import StopRequests
 from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.stand_in import StandInWorld, Traffic
+from mpifed.parallel.stop_broadcast import StopBroadcast
+from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.ragged import Array
+from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 
-BYTES_A_SECOND, SECONDS_A_MESSAGE = 1e9, 20e-6
 TRIAL_SECONDS = 5.0
+# The network that a forecast assumes.
+BYTES_A_SECOND = 1e9
+SECONDS_A_MESSAGE = 20e-6
 
 
-class _Mark(NamedTuple):
-    wall: float
-    seconds: float
+def forecast(experiment: Experiment, ranks: int, cache_entries: dict[str, Path]) -> dict[str, Any]:
+    """Return the `round` entry of a plan.
+
+    The rank that is timed has the most to train, and also keeps the trace, so no real one has more to do.
+    """
+    on_gpu = experiment.run.device != "cpu" and visible_accelerators()[1] > 0
+    # CPU time is steadier on a busy login node, but it adds up threads and misses a GPU.
+    trial = _TimingTrial(ranks, uses_cpu_time=experiment.run.threads == 1 and not on_gpu)
+    options = LaunchOptions(
+        trial.stop_requests,
+        on_round=trial.end_round,
+        cache_entries=cache_entries,
+        make_worker=partial(_BusiestWorker, trial),
+    )
+    with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"), silenced():
+        outcome = execute(_for_a_trial(experiment), Path(folder), trial.world, options)
+    if len(trial.readings) < 2:
+        raise Failure(f"The trial for {option('--ranks')} ended too soon to be timed. {outcome.reason}")
+    return {"device": "GPU" if on_gpu else "cpu", **trial.mean_round()}
+
+
+class _Reading(NamedTuple):
+    """A trial's running totals at the end of a round."""
+
+    wall_seconds: float
+    compute_seconds: float
     train_seconds: float
     traffic: Traffic
 
 
-def forecast(experiment: Experiment, ranks: int, entries: dict[str, Path]) -> dict[str, Any]:
-    """The rank that it times has the most to train, and also keeps the trace, so no real one has more to do."""
-    world, stop_requests, marks, evenness = StandInWorld(size=ranks), StopRequests(), list[_Mark](), list[float]()
-    on_gpu = experiment.run.device != "cpu" and visible_accelerators()[1] > 0
-    # CPU time is steadier on a busy login node, but it adds up threads and misses a GPU.
-    is_serial = experiment.run.threads == 1 and not on_gpu
-    whole_clock, own_clock = (time.process_time, time.thread_time) if is_serial else (time.perf_counter,) * 2
-    trained = [0.0]
+class _TimingTrial:
+    """Takes a reading after each round, and stops the run after `TRIAL_SECONDS`."""
 
-    class Busiest(Worker):
-        """Training lies between its two methods."""
+    def __init__(self, ranks: int, uses_cpu_time: bool) -> None:
+        self.world = StandInWorld(size=ranks)
+        self.stop_requests = StopRequests()
+        self.readings: list[_Reading] = []
+        self.balances: list[float] = []
+        """For each round, the ranks' mean load over the largest."""
+        self.train_seconds = 0.0
+        # The time of training leaves out the thread that writes the trace.
+        self.train_clock = time.thread_time if uses_cpu_time else time.perf_counter
+        self._compute_clock = time.process_time if uses_cpu_time else time.perf_counter
 
-        def ranks_of(self, jobs: Array) -> Array:
-            loads = np.bincount(found := super().ranks_of(jobs), self.costs(jobs), ranks)
-            evenness.append(loads.mean() / loads.max() if loads.any() else 1)
-            swapped = np.arange(ranks)
-            swapped[0], swapped[loads.argmax()] = loads.argmax(), 0
-            self._started = own_clock()
-            return swapped[found]
+    def end_round(self, row: dict[str, float]) -> None:
+        reading = _Reading(time.monotonic(), self._compute_clock(), self.train_seconds, copy(self.world.traffic))
+        self.readings.append(reading)
+        if reading.wall_seconds - self.readings[0].wall_seconds > TRIAL_SECONDS:
+            self.stop_requests.request("the end of the trial")
 
-        def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
-            trained[0] += own_clock() - self._started
+    def mean_round(self) -> dict[str, float]:
+        """Return a round's mean times and traffic. The first round only warms up, and is left out."""
+        first = self.readings[0]
+        last = self.readings[-1]
+        rounds = len(self.readings) - 1
+        sent = {name: (count - vars(first.traffic)[name]) / rounds for name, count in vars(last.traffic).items()}
+        compute = (last.compute_seconds - first.compute_seconds) / rounds
+        training = (last.train_seconds - first.train_seconds) / rounds
+        network = sent["messages"] * SECONDS_A_MESSAGE + sent["bytes"] / BYTES_A_SECOND
+        return {
+            "seconds": compute + network,
+            "compute_seconds": compute,
+            "train_seconds": training,
+            "network_seconds": network,
+            "efficiency": float(training * np.mean(self.balances[1:]) / (compute + network)),
+            **sent,
+        }
 
-    def mark(row: dict[str, float]) -> None:
-        marks.append(_Mark(time.monotonic(), whole_clock(), trained[0], copy(world.traffic)))
-        if marks[-1].wall - marks[0].wall > TRIAL_SECONDS:
-            stop_requests.request("the end of the trial")
 
-    with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"), silenced():
-        options = LaunchOptions(stop_requests, on_round=mark, entries=entries, worker=Busiest)
-        outcome = execute(_for_a_trial(experiment), Path(folder), world, options)
-    if len(marks) < 2:
-        raise Failure(f"The trial for {option('--ranks')} ended too soon to be timed. {outcome.reason}")
-    # The first round warms up.
-    (first, last), rounds = (marks[0], marks[-1]), len(marks) - 1
-    sent = {name: (count - vars(first.traffic)[name]) / rounds for name, count in vars(last.traffic).items()}
-    compute, training = (last.seconds - first.seconds) / rounds, (last.train_seconds - first.train_seconds) / rounds
-    network = sent["messages"] * SECONDS_A_MESSAGE + sent["bytes"] / BYTES_A_SECOND
-    return {
-        "device": "GPU" if on_gpu else "cpu",
-        "seconds": compute + network,
-        "compute_seconds": compute,
-        "train_seconds": training,
-        "network_seconds": network,
-        "efficiency": float(training * np.mean(evenness[1:]) / (compute + network)),
-        **sent,
-    }
+class _BusiestWorker(Worker):
+    """A worker that takes the jobs of each round's busiest rank. Training lies between the two methods below."""
+
+    def __init__(self, trial: _TimingTrial, setup: Setup, world: World, stop_broadcast: StopBroadcast) -> None:
+        super().__init__(setup, world, stop_broadcast)
+        self._trial = trial
+        self._training_started = 0.0
+
+    def ranks_of(self, jobs: Array) -> Array:
+        ranks = super().ranks_of(jobs)
+        loads = np.bincount(ranks, self.costs(jobs), self.world.size)
+        self._trial.balances.append(loads.mean() / loads.max() if loads.any() else 1)
+
+        busiest = loads.argmax()
+        renumbered = np.arange(self.world.size)
+        renumbered[0] = busiest
+        renumbered[busiest] = 0
+        self._training_started = self._trial.train_clock()
+        return renumbered[ranks]
+
+    def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
+        self._trial.train_seconds += self._trial.train_clock() - self._training_started
 
 
 def _for_a_trial(experiment: Experiment) -> Experiment:
-    """Without what needs the other ranks' real results."""
-    changes: dict[str, dict[str, Any]] = {
-        "model": {"metrics": {}},
-        "run": {
-            "device": "auto" if experiment.run.device != "cpu" else "cpu",
-            "tensorboard": False,
-            "cuda_aware": False,
-        },
+    """Return the experiment without what needs the other ranks' real results, and with at least two rounds."""
+    device = "cpu" if experiment.run.device == "cpu" else "auto"
+    changes = {
+        "rounds": max(experiment.rounds, 2),
+        "model": experiment.model.model_copy(update={"metrics": {}}),
+        "run": experiment.run.model_copy(update={"device": device, "tensorboard": False, "cuda_aware": False}),
+        "stop": {},
     }
-    sections = {name: getattr(experiment, name).model_copy(update=keys) for name, keys in changes.items()}
-    return Experiment(**dict(experiment) | sections | {"stop": {}, "rounds": max(experiment.rounds, 2)})
+    return Experiment(**dict(experiment) | changes)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from mpifed.evaluation.finish_criteria import merit, row_of
+from mpifed.evaluation.merit import merit, validation_row
 from mpifed.experiment.scores import cross_entropy_column
 from mpifed.front_end import option
 from mpifed.ragged import Array
@@ -15,58 +15,91 @@ from mpifed.storage.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
+_PREFIX = "best/"
+_NO_ROUND = -1
+
 
 class BestModel:
-    """A round that is evaluated only for being the last may be the best, but not once the run is extended."""
+    """Keeps the weights of the best regularly evaluated round.
 
-    def __init__(self, setup: Setup, checkpoint: Checkpoint | None) -> None:
-        self._setup, self._is_kept = setup, setup.experiment.run.keep_best
-        self._weights, self._regular_round, self._merit = setup.initial, -1, -math.inf
-        self._cross_entropy = cross_entropy_column(dict(setup.experiment.model), "validation")
-        if checkpoint and "best_merit" in checkpoint.attributes:
-            # Merits of two kinds cannot be compared, so a run goes on with the kind that it began with.
-            self._cross_entropy = checkpoint.attributes.get("best_cross_entropy_column") or None
-            self._is_kept = True  # or leaving the key out on resuming would lose it
-            self._weights = weights_in(checkpoint, setup.model, "best/")
-            self._regular_round, self._merit = (
-                checkpoint.attributes[f"best_{key}"] for key in ("regular_round", "merit")
-            )
-        self.starts_late = bool(self._is_kept and self._regular_round < 0 and checkpoint and checkpoint.round)
-        self.round = self._regular_round
+    A round that is evaluated only for being the last may be better still. It then becomes `round`, and the checkpoint
+    has its model anyway. It replaces no weights, since it does not count once the run is extended.
+    """
 
-    def recall(self, rounds: Mapping[str, Array], state: State) -> None:
-        """Where the key is set on resuming. The earlier rounds' models are gone, but the best must beat them too."""
-        if not self.starts_late:
-            return
-        earlier = filter(self._setup.experiment.run.is_regular, range(state.clock.round))
-        merits = {number: self._merit_of(row_of(rounds, number)) for number in earlier}
-        self._merit = max((found for found in merits.values() if not math.isnan(found)), default=-math.inf)
-        if self._setup.experiment.run.is_regular(state.clock.round):
-            self.note(state, row_of(rounds, state.clock.round))
-        if self.round < 0 and self._merit > -math.inf:
-            best = next(number for number, found in merits.items() if found == self._merit)
-            log.warning(
-                f"Round {best} is the best so far, and run.keep_best was off then. No model is kept unless a later "
-                f"round does better. To get that one, start again with {option('--overwrite')}."
-            )
-
-    def _merit_of(self, row: Mapping[str, float]) -> float:
-        return merit(row, "validation", self._cross_entropy)
+    def __init__(self, setup: Setup) -> None:
+        self.round = _NO_ROUND
+        self.starts_late = False
+        """Whether `run.keep_best` was turned on for a run that has had rounds already."""
+        self._model = setup.model
+        self._is_regular = setup.experiment.run.is_regular
+        self._is_kept = setup.experiment.run.keep_best
+        self._cross_entropy_column = cross_entropy_column(dict(setup.experiment.model), "validation")
+        self._weights = setup.initial
+        self._regular_round = _NO_ROUND
+        self._merit = -math.inf
 
     def note(self, state: State, row: Mapping[str, float]) -> None:
-        if self._is_kept and (found := self._merit_of(row)) > self._merit:
+        """Take in the scores of the round that led to `state`."""
+        if not self._is_kept:
+            return
+        score = self._merit_of(row)
+        if score > self._merit:
             self.round = state.clock.round
-            if self._setup.experiment.run.is_regular(self.round):
-                self._weights, self._regular_round, self._merit = state.weights, self.round, found
+            if self._is_regular(self.round):
+                self._weights = state.weights
+                self._regular_round = self.round
+                self._merit = score
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        """Go on with the best model of a checkpoint, if it has one."""
+        stored = checkpoint.attributes
+        if "best_merit" in stored:
+            self._is_kept = True  # or leaving the key out on resuming would lose the model
+            # Merits of two kinds cannot be compared, so a run goes on with the kind that it began with.
+            self._cross_entropy_column = stored.get("best_cross_entropy_column") or None
+            self._weights = weights_in(checkpoint, self._model, _PREFIX)
+            self._regular_round = stored["best_regular_round"]
+            self._merit = stored["best_merit"]
+        self.round = self._regular_round
+        self.starts_late = bool(self._is_kept and self._regular_round == _NO_ROUND and checkpoint.round > 0)
+
+    def replay(self, rounds: Mapping[str, Array], state: State) -> None:
+        """After a late start, take in the earlier rounds. Their models are gone, but the best must beat them too."""
+        if not self.starts_late:
+            return
+        last_round = state.clock.round
+        best_lost_round = _NO_ROUND
+        self._merit = -math.inf
+        for round_number in filter(self._is_regular, range(last_round)):
+            score = self._merit_of(validation_row(rounds, round_number))
+            if score > self._merit:
+                best_lost_round = round_number
+                self._merit = score
+
+        if self._is_regular(last_round):
+            self.note(state, validation_row(rounds, last_round))
+        if self.round == _NO_ROUND and best_lost_round != _NO_ROUND:
+            log.warning(
+                f"Round {best_lost_round} is the best so far, and run.keep_best was off then. No model is kept unless "
+                f"a later round does better. To get that one, start again with {option('--overwrite')}."
+            )
 
     def attributes(self) -> dict[str, Any]:
-        stored: dict[str, Any] = {
+        """Return the checkpoint's attributes for the best model."""
+        if self.round == _NO_ROUND:
+            return {}
+        return {
             "best_round": self.round,
             "best_regular_round": self._regular_round,
             "best_merit": self._merit,
+            "best_cross_entropy_column": self._cross_entropy_column or "",
         }
-        stored["best_cross_entropy_column"] = self._cross_entropy or ""
-        return stored if self.round >= 0 else {}
 
     def arrays(self) -> dict[str, Array]:
-        return model_arrays(self._weights, self._setup.model, "best/") if self.round >= 0 else {}
+        """Return the checkpoint's arrays for the best model."""
+        if self.round == _NO_ROUND:
+            return {}
+        return model_arrays(self._weights, self._model, _PREFIX)
+
+    def _merit_of(self, row: Mapping[str, float]) -> float:
+        return merit(row, "validation", self._cross_entropy_column)

@@ -19,20 +19,21 @@ from mpifed.version import __version__
 
 
 def describe_launch(setup: Setup, world: World, after_round: int, startup_seconds: float) -> dict[str, Any]:
-    """On all ranks. Only rank 0 gets the others' hosts and devices."""
+    """Return an entry for the trace's `launches`. All ranks call it, and only rank 0 gets their hosts and devices."""
     device = setup.model.device
-    name = "cpu" if device.type == "cpu" else f"{device} ({device_name(device)})"
-    ranks = world.gather((platform.node(), name))
+    own_device = "cpu" if device.type == "cpu" else f"{device} ({device_name(device)})"
+    places = world.gather((platform.node(), own_device))
+    versions = {"python": platform.python_version(), "mpifed": __version__}
+    versions |= {library.__name__: str(library.__version__) for library in (torch, np, h5py)}
     return {
         "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "after_round": after_round,
         "startup_seconds": round(startup_seconds, 3),
-        "versions": {"python": platform.python_version(), "mpifed": __version__}
-        | {module.__name__: str(module.__version__) for module in (torch, np, h5py)},
+        "versions": versions,
         "mpi_vendor": mpi_vendor(),
         "ranks": world.size,
-        "hosts": list(dict.fromkeys(host for host, _ in ranks)),
-        "devices": [device for _, device in ranks],
+        "hosts": list(dict.fromkeys(host for host, _ in places)),
+        "devices": [name for _, name in places],
         "cpu": torch.backends.cpu.get_cpu_capability(),
         "threads": setup.experiment.run.threads,
         "float32_precision": float32_precision(),
