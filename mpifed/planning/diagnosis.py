@@ -1,4 +1,4 @@
-"""The checks behind `mpifed doctor`. Each tries the real thing."""
+"""The checks behind `mpifed doctor`. Each one tries the real thing, and does not go by versions or settings."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ from mpifed.parallel.mpi_library import load_mpi_to_ask_its_name, mpi_vendor
 from mpifed.parallel.world import World
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 
-_LITTLE_ROOM = 10**8
+_LITTLE_ROOM_BYTES = 10**8
 _COUNT_RANKS = "from mpi4py import MPI; print('world', MPI.COMM_WORLD.size)"
 _ADD_ON_DEVICE = """
 import torch
@@ -33,76 +33,97 @@ device = devices.choose_device("auto", ranks.local_rank, *devices.visible_accele
 devices.backend(device).set_device(device)
 values = torch.ones(2**20, dtype=torch.int64, device=device)
 reducer.Reducer(ranks, cuda_aware=True).add_up([values])
-print("added" * bool((values == 2).all()))
+if (values == 2).all():
+    print("added")
 """
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of the doctor's report."""
+
     subject: str
     text: str
     is_fault: bool = False
 
 
 def diagnose(world: World) -> list[Finding]:
-    """On all ranks, which all get the same findings."""
-    on_each_node = (
-        [_folder("folder", Path.cwd(), "--out"), _folder("cache", cache_folder(), "MPIFED_CACHE")]
-        if world.local_rank == 0
-        else []
-    )
-    found = world.allgather(on_each_node)
-    faults = [finding for node in found[1:] for finding in node if finding.is_fault]
-    return [*_mpi(world), _devices(world), *found[0], *faults]
+    """Check MPI, the devices and each node's folders. All ranks call it together."""
+    of_this_node = []
+    if world.local_rank == 0:
+        of_this_node.append(_check_folder("folder", Path.cwd(), "--out"))
+        of_this_node.append(_check_folder("cache", cache_folder(), "MPIFED_CACHE"))
+    of_first_node, *of_other_ranks = world.allgather(of_this_node)
+    faults_elsewhere = [finding for findings in of_other_ranks for finding in findings if finding.is_fault]
+    return [*_check_mpi(world), _check_devices(world), *of_first_node, *faults_elsewhere]
 
 
-def _mpi(world: World) -> Iterator[Finding]:
+def _fault(subject: str, text: str) -> Finding:
+    return Finding(subject, text, is_fault=True)
+
+
+def _check_mpi(world: World) -> Iterator[Finding]:
     load_mpi_to_ask_its_name()
-    if mpi_vendor() is None:
-        yield Finding(
-            "MPI", "No library, so only one process can run. Load an MPI module, or `pip install mpich`.", True
-        )
+    vendor = mpi_vendor()
+    if vendor is None:
+        yield _fault("MPI", "No library, so only one process can run. Load an MPI module, or `pip install mpich`.")
         return
+
     total = np.array([world.rank + 1])
     world.allreduce(total)
     if total[0] != world.size * (world.size + 1) // 2:
-        yield Finding("MPI", f"{mpi_vendor()} adds up wrongly. Use another MPI.", True)
-    yield Finding("MPI", f"{mpi_vendor()}, {world.size} rank{'s' * (world.size > 1)}")
+        yield _fault("MPI", f"{vendor} adds up wrongly. Use another MPI.")
+    ranks = "1 rank" if world.size == 1 else f"{world.size} ranks"
+    yield Finding("MPI", f"{vendor}, {ranks}")
     if world.crowded:
         yield Finding("cores", "Ranks outnumber cores, so they wait by polling. One rank a core is faster.")
-    if launched()[0] == 1:
-        yield (launcher := _launcher())
-        if visible_accelerators()[1] and shutil.which("mpirun") and not launcher.is_fault:
-            yield _device_memory()
+
+    processes, _ = launched()
+    if processes == 1:  # otherwise the launcher has just shown that it works
+        launcher = _check_launcher()
+        yield launcher
+        _, accelerators = visible_accelerators()
+        if accelerators and shutil.which("mpirun") and not launcher.is_fault:
+            yield _check_sums_on_device()
 
 
-def _launcher() -> Finding:
-    beside = Path(sys.executable).with_name("mpirun")
-    cure = f"Put {beside.parent} first on PATH." if beside.exists() else f"Put the mpirun of {mpi_vendor()} on PATH."
-    if not (mpirun := shutil.which("mpirun")):
-        if shutil.which("srun") and not beside.exists():
-            return Finding(
-                "launcher", "There is srun and no mpirun. Check it with `srun -n 2 --mpi=pmix mpifed doctor`."
-            )
-        return Finding("launcher", f"There is no mpirun on PATH. {cure}", not beside.exists())
+def _check_launcher() -> Finding:
+    """Try whether the mpirun on PATH starts one world of two ranks."""
+    beside_python = Path(sys.executable).with_name("mpirun")
+    if beside_python.exists():
+        cure = f"Put {beside_python.parent} first on PATH."
+    else:
+        cure = f"Put the mpirun of {mpi_vendor()} on PATH."
+
+    mpirun = shutil.which("mpirun")
+    if mpirun is None:
+        if shutil.which("srun") and not beside_python.exists():
+            advice = "Check it with `srun -n 2 --mpi=pmix mpifed doctor`."
+            return Finding("launcher", f"There is srun and no mpirun. {advice}")
+        return Finding("launcher", f"There is no mpirun on PATH. {cure}", is_fault=not beside_python.exists())
+
     try:
-        trial = _on_two_ranks(_COUNT_RANKS)
+        job = _on_two_ranks(_COUNT_RANKS)
     except subprocess.TimeoutExpired:
-        in_a_step = "It waits for this srun's own CPUs, so set SLURM_OVERLAP=1, or start the shell with salloc."
-        advice = in_a_step if is_alone_in_a_step() else "Try it inside a job, or use srun."
-        return Finding("launcher", f"{mpirun} hangs. {advice}", True)
-    if trial.stdout.count("world") == 2 and trial.stdout.count("2") >= 2 and not trial.returncode:
+        if is_alone_in_a_step():
+            advice = "It waits for this srun's own CPUs, so set SLURM_OVERLAP=1, or start the shell with salloc."
+        else:
+            advice = "Try it inside a job, or use srun."
+        return _fault("launcher", f"{mpirun} hangs. {advice}")
+
+    # The two ranks' lines may be interleaved.
+    is_one_world = job.stdout.count("world") == 2 and job.stdout.count("2") >= 2
+    if job.returncode:
+        symptom = " ".join(job.stderr.replace("--", "").split())[:200]
+    elif not is_one_world:
+        symptom = "it starts separate worlds of one rank"
+    else:
         return Finding("launcher", f"{mpirun} starts one world of 2 ranks")
-    symptom = (
-        " ".join(trial.stderr.replace("--", "").split())[:200]
-        if trial.returncode
-        else "it starts separate worlds of one rank"
-    )
-    return Finding("launcher", f"{mpirun} does not work with {mpi_vendor()}: {symptom}. {cure}", True)
+    return _fault("launcher", f"{mpirun} does not work with {mpi_vendor()}: {symptom}. {cure}")
 
 
-def _device_memory() -> Finding:
-    """In a job of its own, since an MPI that cannot take it usually crashes."""
+def _check_sums_on_device() -> Finding:
+    """Try whether MPI takes device memory. That gets a job of its own, since an MPI that cannot usually crashes."""
     with contextlib.suppress(subprocess.TimeoutExpired):
         if _on_two_ranks(_ADD_ON_DEVICE).stdout.count("added") == 2:
             return Finding("GPU sums", f"{mpi_vendor()} takes device memory, so run.cuda_aware = true works")
@@ -118,34 +139,46 @@ def _on_two_ranks(script: str) -> subprocess.CompletedProcess[str]:
     )
 
 
-def _devices(world: World) -> Finding:
+def _check_devices(world: World) -> Finding:
+    names, faults = zip(*world.allgather(_try_own_device(world)), strict=True)
+    if any(faults):
+        return _fault("devices", max(faults))
+    counts = ", ".join(f"{count} on {name}" for name, count in Counter(names).items())
+    return Finding("devices", f"torch {torch.__version__}; ranks: {counts}")
+
+
+def _try_own_device(world: World) -> tuple[str, str]:
+    """Return the name of this rank's device, and what is wrong with it, if anything."""
     device = choose_device("auto", world.local_rank, *visible_accelerators())
-    name, fault = "cpu", ""
-    if device.type != "cpu":
-        name = device_name(device)
-        try:
-            backend(device).set_device(device)
-            torch.ones(1, device=device).sum().item()
-        except RuntimeError as error:
-            fault = f"{name} on {platform.node()} fails: {str(error).splitlines()[0]}. Install a torch built for it."
-    elif os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"):
-        fault = f"SLURM gave {platform.node()} GPUs, but torch sees none. Install a CUDA build that suits the driver."
-    names, faults = zip(*world.allgather((name, fault)), strict=True)
-    found = ", ".join(f"{count} on {kind}" for kind, count in Counter(names).items())
-    return Finding("devices", max(faults) or f"torch {torch.__version__}; ranks: {found}", any(faults))
+    node = platform.node()
+    if device.type == "cpu":
+        if os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS"):
+            return "cpu", f"SLURM gave {node} GPUs, but torch sees none. Install a CUDA build that suits the driver."
+        return "cpu", ""
+
+    name = device_name(device)
+    try:
+        backend(device).set_device(device)
+        torch.ones(1, device=device).sum().item()
+    except RuntimeError as error:
+        return name, f"{name} on {node} fails: {str(error).splitlines()[0]}. Install a torch built for it."
+    return name, ""
 
 
-def _folder(subject: str, folder: Path, setting: str) -> Finding:
+def _check_folder(subject: str, folder: Path, setting: str) -> Finding:
+    """Try to write, rename and read a checkpoint in a folder, as a run does."""
     cure = f"Point {setting} elsewhere."
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".mpifed-") as scratch:
-            write_checkpoint(draft := Path(scratch, "draft"), {}, {"values": np.arange(3)}, ())
-            read_checkpoint(draft.replace(Path(scratch, "published")))
+            draft = Path(scratch, "draft")
+            write_checkpoint(draft, {}, {"values": np.arange(3)}, ())
+            published = draft.replace(Path(scratch, "published"))
+            read_checkpoint(published)
     except (OSError, BadInput) as error:
-        return Finding(
-            subject, f"Cannot write, rename and read in {folder} on {platform.node()}: {error}. {cure}", True
-        )
-    if (room := shutil.disk_usage(folder).free) < _LITTLE_ROOM:
-        return Finding(subject, f"{folder} has only {in_bytes(room)} free. {cure}", True)
-    return Finding(subject, f"{folder} is writable, with {in_bytes(room)} free")
+        return _fault(subject, f"Cannot write, rename and read in {folder} on {platform.node()}: {error}. {cure}")
+
+    free_bytes = shutil.disk_usage(folder).free
+    if free_bytes < _LITTLE_ROOM_BYTES:
+        return _fault(subject, f"{folder} has only {in_bytes(free_bytes)} free. {cure}")
+    return Finding(subject, f"{folder} is writable, with {in_bytes(free_bytes)} free")

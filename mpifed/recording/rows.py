@@ -12,31 +12,44 @@ from mpifed.rounds.state import State
 from mpifed.schedule.jobs import USED, joined
 from mpifed.uploads.attacks.attackers import byzantine_clients
 
+_COPIED_FROM_JOBS = ("client", "status", "steps", "batch_size", "start_time", "compute_seconds", "download_seconds")
+
 
 def round_row(setup: Setup, finished: FinishedRound, state: State) -> dict[str, float]:
-    """Without the columns of evaluation."""
-    end, weights = finished.plan.end, finished.weighting.cohort.weights
+    """Return a round's row of /rounds, without the columns of evaluation."""
+    end = finished.plan.end
+    weights = finished.weighting.cohort.weights
     row = {
         "round": end.round,
         "sim_time": end.time,
         "lr": setup.experiment.local.rate(end.round),
         "participants": len(weights),
-        "train_loss": float((weights * finished.losses).sum()) if len(weights) else math.nan,
+        "train_loss": _weighted_mean(finished.losses, weights),
         **finished.weighting.measures(),
     }
     for name, values in finished.records.items():
-        row[f"algorithm_{name}"] = float((weights * values).sum()) if len(weights) else math.nan
+        row[f"algorithm_{name}"] = _weighted_mean(values, weights)
     for part in setup.parts:
         row |= part.row(state.server)
     return row
 
 
-def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Array]:
-    jobs = joined([done.plan.jobs for done in rounds])
-    numbers = np.repeat([done.plan.end.round for done in rounds], [len(done.plan.jobs) for done in rounds])
-    used, costs = jobs["status"] == USED, setup.schedule.workload.costs
+def _weighted_mean(values: Array, weights: Array) -> float:
+    """The weights add up to 1. A round without updates has no mean."""
+    return float((weights * values).sum()) if len(weights) else math.nan
 
-    def of_the_used(pieces: list[Array], otherwise: float) -> Array:
+
+def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Array]:
+    """Return the columns of /updates, with a row for each job of those rounds."""
+    plans = [finished.plan for finished in rounds]
+    weightings = [finished.weighting for finished in rounds]
+    jobs = joined([plan.jobs for plan in plans])
+    round_numbers = np.repeat([plan.end.round for plan in plans], [len(plan.jobs) for plan in plans])
+    used = jobs["status"] == USED
+    costs = setup.schedule.workload.costs
+
+    def column_of_used(pieces: list[Array], otherwise: float) -> Array:
+        """Spread values that only the used jobs have over the rows of all jobs."""
         if used.all():
             return np.concatenate(pieces)
         column = np.full(len(jobs), otherwise, np.float64)
@@ -44,26 +57,24 @@ def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Arra
         return column
 
     return {
-        "round": numbers,
-        **{
-            name: jobs[name]
-            for name in ("client", "status", "steps", "batch_size", "start_time", "compute_seconds", "download_seconds")
-        },
-        "normalizer": of_the_used([done.weighting.cohort.normalizers for done in rounds], 0),
-        "weight": of_the_used([done.weighting.cohort.weights for done in rounds], 0),
-        "coefficient": of_the_used([done.weighting.coefficients for done in rounds], 0),
-        "staleness": numbers - jobs["started"],
+        "round": round_numbers,
+        **{name: jobs[name] for name in _COPIED_FROM_JOBS},
+        "normalizer": column_of_used([weighting.cohort.normalizers for weighting in weightings], 0),
+        "weight": column_of_used([weighting.cohort.weights for weighting in weightings], 0),
+        "coefficient": column_of_used([weighting.coefficients for weighting in weightings], 0),
+        "staleness": round_numbers - jobs["started"],
         "link_seconds": jobs["download_seconds"] + jobs["upload_seconds"],
-        "idle_seconds": np.concatenate([done.plan.idle_seconds for done in rounds]),
+        "idle_seconds": np.concatenate([plan.idle_seconds for plan in plans]),
         "bytes_up": costs.bytes_up * used,
         "bytes_down": np.full(len(jobs), costs.bytes_down),
         "joules": setup.schedule.workload.speeds.joules(jobs),
-        "loss": of_the_used([done.losses for done in rounds], math.nan),
-        "update_norm": of_the_used([done.norms for done in rounds], math.nan),
+        "loss": column_of_used([finished.losses for finished in rounds], math.nan),
+        "update_norm": column_of_used([finished.norms for finished in rounds], math.nan),
     }
 
 
 def client_rows(setup: Setup) -> dict[str, Array]:
+    """Return the columns of /clients that stay the same throughout a run."""
     federation = setup.federation
     return {
         "name": federation.names,
