@@ -24,7 +24,7 @@ from mpifed.rounds.state import State
 from mpifed.rounds.stopwatch import Stopwatch
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.jobs import USED, ClockState, RoundPlan
-from mpifed.schedule.selectors import Knowledge
+from mpifed.schedule.policy import Knowledge
 
 
 class Assignment(NamedTuple):

@@ -12,7 +12,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import RoundPlan
-from mpifed.schedule.selectors import Selector
+from mpifed.schedule.policy import Policy
 
 LARGE_STEP_SCALE = 4
 MEASURES = ("tau_eff", "chi2", "slowdown", "step_scale")
@@ -23,7 +23,7 @@ class Weighting:
     cohort: Cohort
     coefficients: Array
     factors: Array
-    """The selector's, which the coefficients include."""
+    """The policy's, which the coefficients include."""
 
     @property
     def influence(self) -> Array:
@@ -45,14 +45,14 @@ class Weighting:
 class Weigher:
     experiment: Experiment
     runner: Runner
-    selector: Selector
+    policy: Policy
 
     def weigh(self, plan: RoundPlan, shares: Array) -> Weighting:
         jobs = plan.used
         if not len(jobs):
             return Weighting(Cohort(np.zeros(0), np.zeros(0), jobs["steps"]), np.zeros(0), np.zeros(0))
         cohort = Cohort(shares / shares.sum(), normalizers(self.experiment, self.runner.algorithm, jobs), jobs["steps"])
-        factors = np.full(len(jobs), self.selector.factors(plan))
+        factors = np.full(len(jobs), self.policy.factors(plan))
         return Weighting(cohort, self.runner.coefficients(cohort, plan.end.round) * factors, factors)
 
 

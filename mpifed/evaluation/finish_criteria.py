@@ -10,8 +10,7 @@ from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
-from mpifed.schedule.availability import SAME_INSTANT
-from mpifed.schedule.jobs import ClockState
+from mpifed.schedule.jobs import SAME_INSTANT, ClockState
 
 
 class FinishCriteria:

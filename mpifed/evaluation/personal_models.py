@@ -13,7 +13,6 @@ from mpifed.evaluation.scorer import Scorer, Scores
 from mpifed.evaluation.tally import Sums, Tally
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array, Groups
-from mpifed.randomness import Purpose, derive
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
@@ -70,8 +69,7 @@ class PersonalModels(Scorer):
     def _models(self, state: State, clients: Array) -> Iterator[tuple[Array, Tensor, Buffers]]:
         """Of those at home here, some at a time, with their places among `clients`."""
         setup, mine = self.setup, np.flatnonzero(self._clients.home(clients) == self.worker.world.rank)
-        jobs = setup.schedule.workload.assign(state.clock.round + 1, clients).take(mine)
-        jobs["key"], jobs["steps"] = derive(jobs["key"], Purpose.PERSONAL), np.maximum(jobs["steps"], 1)
+        jobs = setup.schedule.workload.personal_jobs(state.clock.round, clients).take(mine)
         found = normalizers(setup.experiment, setup.runner.algorithm, jobs)
         blocks = self.worker.blocks(state, jobs, found, np.arange(len(jobs)), self._clients.at_home)
         for block, models in setup.runner.personalize(blocks):

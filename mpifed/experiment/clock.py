@@ -1,33 +1,24 @@
-"""The `[clock]` section."""
+"""The `[clock]` section: the clients' speeds, links, power and availability."""
 
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import Annotated
 
-from mpifed.experiment.fields import (
-    FilePath,
-    Fraction,
-    NonNegative,
-    Section,
-    setting,
-)
-from mpifed.experiment.per_client import Distribution, PerClient, Spread, per_client
+from mpifed.experiment.fields import FilePath, Fraction, NonNegative, Section, setting
+from mpifed.experiment.per_client import NON_NEGATIVE_PER_CLIENT, POSITIVE_PER_CLIENT, PerClient, Spread
 
-if TYPE_CHECKING:
-    pass
-
-_POSITIVE = per_client("clock", get_args(Distribution))
-_NON_NEGATIVE = per_client("clock", get_args(Distribution), zero=True)
+_Positives = Annotated[PerClient, POSITIVE_PER_CLIENT]
+_NonNegatives = Annotated[PerClient, NON_NEGATIVE_PER_CLIENT]
 
 
 class Clock(Section):
-    step_seconds: Annotated[PerClient, _POSITIVE] = setting(
-        "Time for one gradient on one batch: a number, a list or a distribution", 1.0
-    )
+    """The simulated devices. A link without a rate is infinitely fast."""
+
+    step_seconds: _Positives = setting("Time for one gradient on one batch: a number, a list or a distribution", 1.0)
     jitter: Spread = setting("Each round multiplies that time by exp(jitter N(0, 1))", 0.0)
-    uplink_mbps: Annotated[PerClient, _POSITIVE] | None = setting("Upload rate, in the same forms", None)
-    downlink_mbps: Annotated[PerClient, _POSITIVE] | None = setting("Download rate, likewise", None)
-    latency_seconds: Annotated[PerClient, _NON_NEGATIVE] = setting("Added to each transfer, likewise", 0.0)
-    compute_watts: Annotated[PerClient, _NON_NEGATIVE] | None = setting("Power while computing, likewise", None)
-    radio_watts: Annotated[PerClient, _NON_NEGATIVE] | None = setting("Power while transferring, likewise", None)
+    uplink_mbps: _Positives | None = setting("Upload rate, in the same forms", None)
+    downlink_mbps: _Positives | None = setting("Download rate, likewise", None)
+    latency_seconds: _NonNegatives = setting("Added to each transfer, likewise", 0.0)
+    compute_watts: _NonNegatives | None = setting("Power while computing, likewise", None)
+    radio_watts: _NonNegatives | None = setting("Power while transferring, likewise", None)
     dropout: Fraction = setting("Chance that a client vanishes in mid-round", 0.0)
     devices: FilePath | None = setting("CSV with a row a device, and a column for any of the keys above", None)
     availability: FilePath | None = setting("CSV of the intervals in which clients are online", None)

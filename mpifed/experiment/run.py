@@ -1,4 +1,4 @@
-"""The `[run]` section."""
+"""The `[run]` section: where and how precisely a run computes, and how often it evaluates and saves."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Run(Section):
+    """How the experiment is carried out."""
+
     device: Literal["auto", "cpu", "cuda", "xpu"] = setting("`auto`, `cpu`, `cuda` or `xpu`", "auto")
     dtype: Literal["float32", "float64"] = setting("`float32` or `float64`", "float32")
     precision: Literal["full", "tf32", "bfloat16"] = setting(
@@ -52,5 +54,7 @@ class Run(Section):
             yield f"The {self.engine} engine has no bfloat16. Set run.engine = auto, or another run.precision."
 
     def is_regular(self, round_number: int) -> bool:
-        """Whether a run of any length evaluates that round, and not only one that ends with it."""
-        return not (round_number % self.eval_every if self.eval_every else round_number)
+        """Return whether a run of any length evaluates that round, and not only one that ends with it."""
+        if self.eval_every == 0:
+            return round_number == 0
+        return round_number % self.eval_every == 0

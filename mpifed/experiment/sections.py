@@ -24,7 +24,7 @@ from mpifed.experiment.run import Run
 from mpifed.experiment.server import ServerSettings
 from mpifed.experiment.stop import Stop
 from mpifed.experiment.traits import Causes, Trait
-from mpifed.experiment.work import Work
+from mpifed.experiment.work import WorkSettings
 
 
 class Sections(Section):
@@ -41,7 +41,7 @@ class Sections(Section):
     privacy: PrivacySettings
     aggregator: SerializeAsAny[AggregatorSettings]
     cohort: SerializeAsAny[CohortSettings]
-    work: SerializeAsAny[Work]
+    work: SerializeAsAny[WorkSettings]
     clock: Clock
     stop: Stop
     run: Run

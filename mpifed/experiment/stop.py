@@ -1,4 +1,4 @@
-"""The `[stop]` section."""
+"""The `[stop]` section: reasons to finish a run before its last round."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -17,13 +17,18 @@ if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
 
 
+_BY_VALIDATION = ("patience", "accuracy", "loss")
+
+
 class Stop(Section):
+    """The first of these that is reached finishes the run."""
+
     patience: Count | None = setting("Finish after this many evaluations without a better validation score", None)
     accuracy: Annotated[float, Field(gt=0, le=1)] | None = setting("Finish at this validation accuracy", None)
     loss: float | None = setting("Finish at this validation loss", None)
     sim_seconds: Positive | None = setting("Finish with the round that reaches this simulated time", None)
     epsilon: Positive | None = setting("Finish before the round that would pass this epsilon", None)
-    traits = tuple(Trait.CHOOSES_BY_VALIDATION.unless(key, None) for key in ("patience", "accuracy", "loss"))
+    traits = tuple(Trait.CHOOSES_BY_VALIDATION.unless(key, None) for key in _BY_VALIDATION)
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
         if self.by_validation and not experiment.run.eval_every:
@@ -33,4 +38,5 @@ class Stop(Section):
 
     @property
     def by_validation(self) -> list[str]:
-        return [key for key in ("patience", "accuracy", "loss") if getattr(self, key) is not None]
+        """The keys that are set and need validation scores."""
+        return [key for key in _BY_VALIDATION if getattr(self, key) is not None]

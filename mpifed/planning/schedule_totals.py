@@ -28,6 +28,8 @@ class ScheduleTotals:
         self._idle_seconds = 0.0
         self._busy_seconds = 0.0
         self._joules = 0.0
+        self._bytes_up = 0
+        self._bytes_down = 0
         self._jobs_by_status = np.zeros(3, np.int64)
         self._updates_by_steps: Counter[int] = Counter()
         self._influence = np.zeros(clients)
@@ -43,6 +45,8 @@ class ScheduleTotals:
         self._idle_seconds += plan.idle_seconds.sum()
         self._busy_seconds += durations(plan.jobs).sum()
         self._joules += self._setup.schedule.workload.speeds.joules(plan.jobs).sum()
+        self._bytes_up += int(plan.used["bytes_up"].sum())
+        self._bytes_down += int(plan.jobs["bytes_down"].sum())
         self._jobs_by_status += np.bincount(plan.jobs["status"], minlength=3)
         self._updates_by_steps.update(plan.used["steps"].tolist())
         self._has_trained[plan.used["client"]] = True
@@ -60,7 +64,6 @@ class ScheduleTotals:
 
     def summary(self) -> dict[str, Any]:
         """Return the plan's entries that follow from the schedule."""
-        costs = self._setup.schedule.workload.costs
         jobs = int(self._jobs_by_status.sum())
         idle = self._idle_seconds
         step_scales = self._measures["step_scale"]
@@ -75,8 +78,8 @@ class ScheduleTotals:
             "idle_share": float(idle / (idle + self._busy_seconds)) if idle else 0.0,
             "late_share": float(self._jobs_by_status[LATE] / max(jobs, 1)),
             "dropped_share": float(self._jobs_by_status[DROPPED] / max(jobs, 1)),
-            "bytes_up": self._updates_by_steps.total() * costs.bytes_up,
-            "bytes_down": jobs * costs.bytes_down,
+            "bytes_up": self._bytes_up,
+            "bytes_down": self._bytes_down,
             **means,
             "max_step_scale": max(step_scales, default=None),
             "weight_gap": self._weight_gap(),

@@ -46,7 +46,6 @@ def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Arra
     jobs = joined([plan.jobs for plan in plans])
     round_numbers = np.repeat([plan.end.round for plan in plans], [len(plan.jobs) for plan in plans])
     used = jobs["status"] == USED
-    costs = setup.schedule.workload.costs
 
     def column_of_used(pieces: list[Array], otherwise: float) -> Array:
         """Spread values that only the used jobs have over the rows of all jobs."""
@@ -65,8 +64,8 @@ def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Arra
         "staleness": round_numbers - jobs["started"],
         "link_seconds": jobs["download_seconds"] + jobs["upload_seconds"],
         "idle_seconds": np.concatenate([plan.idle_seconds for plan in plans]),
-        "bytes_up": costs.bytes_up * used,
-        "bytes_down": np.full(len(jobs), costs.bytes_down),
+        "bytes_up": jobs["bytes_up"] * used,
+        "bytes_down": jobs["bytes_down"],
         "joules": setup.schedule.workload.speeds.joules(jobs),
         "loss": column_of_used([finished.losses for finished in rounds], math.nan),
         "update_norm": column_of_used([finished.norms for finished in rounds], math.nan),

@@ -27,8 +27,9 @@ from mpifed.ragged import Array
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import Loading, shared_corpus
 from mpifed.rounds.topology import Star
-from mpifed.schedule.factory import Devices, Schedule, make_schedule, planned_rounds
-from mpifed.schedule.work import Costs
+from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
+from mpifed.schedule.policy import Policy
+from mpifed.schedule.work.rule import Costs
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.aggregator_factory import make_aggregator
@@ -113,7 +114,7 @@ def assemble(
     )
 
 
-def _rehearse(experiment: Experiment, schedule: Schedule, aggregator: Aggregator) -> None:
+def _rehearse(experiment: Experiment, schedule: Policy, aggregator: Aggregator) -> None:
     """It finds the faults of a schedule now, and not hours into the run, as far as a moment allows."""
     may_end_early, until = (
         experiment.stop.epsilon or experiment.stop.by_validation,

@@ -11,7 +11,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.models.model import Model, Weights
 from mpifed.ragged import Array
 from mpifed.rounds.topology import Topology
-from mpifed.schedule.factory import Schedule
+from mpifed.schedule.policy import Policy
 from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.stage import Pipeline
 
@@ -29,7 +29,7 @@ class Setup:
     initial: Weights
     """The model before round 1."""
     engine: EngineChoice
-    schedule: Schedule
+    schedule: Policy
     """Who trains when."""
     runner: Runner
     """The algorithm, as a part of the round."""

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,8 +11,7 @@ from mpifed.models.layout import Role
 from mpifed.models.model import Buffers, Model, Weights
 from mpifed.ragged import Array
 from mpifed.rounds.setup import Setup
-from mpifed.schedule.jobs import JOB, ClockState
-from mpifed.schedule.selectors import History
+from mpifed.schedule.jobs import ClockState, History
 from mpifed.storage.checkpoint import Checkpoint
 
 Tensors = Mapping[str, Tensor]
@@ -83,7 +81,7 @@ class State:
         """Return the state that a checkpoint holds. What its release did not have yet starts as in a new run."""
         model = setup.model
         prefixes = [_node_prefix(node) for node in range(setup.topology.nodes)]
-        clock = _clock_in(checkpoint)
+        clock = _clock_in(checkpoint, setup)
         server = {**cls.initial(setup).server, **_tensors_in(checkpoint, "server", model)}
         versions_in_use = set(clock.in_flight["started"].tolist())
         return cls(
@@ -134,21 +132,13 @@ def _version_in(checkpoint: Checkpoint, started: int, setup: Setup, latest_serve
     return Version(tuple(models), server)
 
 
-def _clock_in(checkpoint: Checkpoint) -> ClockState:
+def _clock_in(checkpoint: Checkpoint, setup: Setup) -> ClockState:
     return ClockState(
         round=checkpoint.round,
         time=float(checkpoint.attributes["sim_time"]),
-        in_flight=_as_jobs(checkpoint.arrays["in_flight"]),
+        in_flight=setup.schedule.workload.restored(checkpoint.arrays["in_flight"]),
         resting=checkpoint.arrays.get("resting", ClockState().resting),
     )
-
-
-def _as_jobs(stored: Array) -> Array:
-    """Return stored jobs as this release's. Fields are matched by name, where NumPy's own cast goes by position."""
-    jobs = np.zeros(len(stored), JOB)
-    for name in stored.dtype.names or ():
-        jobs[name] = stored[name]
-    return jobs
 
 
 def _as_arrays(group: str, tensors: Tensors) -> dict[str, Array]:

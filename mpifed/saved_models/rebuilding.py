@@ -17,7 +17,6 @@ from mpifed.models.layout import Role
 from mpifed.models.model import Weights
 from mpifed.parallel.world import World
 from mpifed.quiet import silenced
-from mpifed.randomness import Purpose, derive
 from mpifed.resuming.fingerprints import take_fingerprints
 from mpifed.resuming.previous_run import with_previous_engine
 from mpifed.rounds.assembly import set_up
@@ -49,9 +48,7 @@ def personal_model(checkpoint: Checkpoint, client: int) -> dict[str, Tensor]:
         kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(clients)}
         weights = state.weights
         if setup.federation.train.sizes[client] and (kept or setup.runner.adapts):
-            jobs = setup.schedule.workload.assign(checkpoint.round + 1, clients)
-            jobs["key"] = derive(jobs["key"], Purpose.PERSONAL)
-            jobs["steps"] = np.maximum(jobs["steps"], 1)
+            jobs = setup.schedule.workload.personal_jobs(checkpoint.round, clients)
             found = normalizers(setup.experiment, setup.runner.algorithm, jobs)
             blocks = Worker(setup, World()).blocks(state, jobs, found, np.arange(1), lambda _: kept)
             ((block, models),) = setup.runner.personalize(blocks)

@@ -1,78 +1,80 @@
-"""The schedule that an experiment asks for."""
+"""Building the policy that an experiment asks for, and running it without training."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from mpifed.errors import BadInput
-from mpifed.experiment import cohort as timing
+from mpifed.experiment import registry
+from mpifed.experiment.cohort import CohortSettings
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.randomness import derive, uniform
-from mpifed.schedule import informed, selectors
-from mpifed.schedule.availability import AlwaysOnline, Availability
-from mpifed.schedule.buffered import BufferedSchedule
-from mpifed.schedule.jobs import ClockState, RoundPlan
+from mpifed.schedule.devices.availability import AlwaysOnline, Availability
+from mpifed.schedule.devices.availability_file import read_availability
+from mpifed.schedule.devices.drawing import draw_speeds
+from mpifed.schedule.devices.speeds import Speeds
+from mpifed.schedule.jobs import ClockState, History, RoundPlan
+from mpifed.schedule.policy import Knowledge, Policy
 from mpifed.schedule.population import Population
-from mpifed.schedule.speeds import Speeds, draw_speeds
-from mpifed.schedule.synchronous import SynchronousSchedule
-from mpifed.schedule.work import Costs, Workload
-
-Schedule = SynchronousSchedule | BufferedSchedule
+from mpifed.schedule.work.rule import Costs, WorkRule
+from mpifed.schedule.workload import Workload
 
 
 class Devices(NamedTuple):
-    """What `[clock]` and its files say of the clients."""
+    """What `[clock]` and its files say of the clients. One rank reads it for all."""
 
     speeds: Speeds
-    availability: AlwaysOnline
+    availability: Availability
 
     @classmethod
     def read(cls, experiment: Experiment, clients: int) -> "Devices":
         path = experiment.clock.availability
-        availability = Availability(path, clients) if path else AlwaysOnline()
+        availability = read_availability(path, clients) if path else AlwaysOnline()
         return cls(draw_speeds(experiment.clock, clients, experiment.seed), availability)
 
 
-def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: Costs, devices: Devices) -> Schedule:
-    population, workload = (
-        Population(shares, devices.availability),
-        Workload(experiment, samples, costs, devices.speeds),
-    )
-    cohort, members = experiment.cohort, len(population.members)
-    if cohort.min_separation and members < cohort.min_separation * (size := cohort.updates_a_round(members)) - 1e-9:
-        raise BadInput(
-            f"cohort.min_separation = {cohort.min_separation} with {size:g} clients a round needs "
-            f"{cohort.min_separation * size:g} clients, and {members} have samples. Lower it, or the cohort's size."
-        )
-    if isinstance(cohort, timing.Buffered):
-        return BufferedSchedule(cohort, experiment.seed, population, workload)
-    return SynchronousSchedule(experiment, make_selector(experiment, population, samples), workload)
+def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: Costs, devices: Devices) -> Policy:
+    """Return the experiment's policy, for clients with those counts of training samples and shares of the objective."""
+    speeds = devices.speeds
+    if experiment.has(Trait.TRAINS_ALONE):  # there is no transfer to wait for
+        speeds = replace(speeds, latency_seconds=np.zeros(len(samples)))
+    rule_class: type[WorkRule] = registry.part("work", experiment.work.kind)
+    rule = rule_class(experiment.work, samples, experiment.local.batch_size, costs, speeds)
+    workload = Workload(rule, costs, speeds, experiment.seed)
+
+    population = Population(shares, devices.availability)
+    _check_separation(experiment.cohort, len(population.members))
+    policy_class: type[Policy] = registry.part("cohort", experiment.cohort.kind)
+    return policy_class(experiment.cohort, population, workload, experiment.seed)
 
 
-def make_selector(experiment: Experiment, population: Population, samples: Array) -> selectors.Selector:
-    match cohort := experiment.cohort:
-        case timing.UniformCohort():
-            return selectors.UniformSelector(population, cohort)
-        case timing.WeightedCohort():
-            return selectors.WeightedSelector(population, cohort)
-        case timing.PoissonCohort():
-            return selectors.PoissonSelector(population, cohort.rate)
-        case timing.PowerOfChoice():
-            return informed.HighestLosses(population, cohort)
-        case timing.UserCohort():
-            return informed.UsersSelector(population, cohort, samples, experiment.seed)
-    return selectors.Selector(population)
+def planned_rounds(policy: Policy, rounds: int) -> Iterator[RoundPlan]:
+    """Yield the plans of the first rounds. Nothing is trained, so a policy that looks at losses gets random ones."""
+    clock = ClockState()
+    history: History = {}
 
-
-def planned_rounds(schedule: Schedule, rounds: int) -> Iterator[RoundPlan]:
-    """Nothing is trained, so a selector gets random losses."""
-    clock, history = ClockState(), selectors.NO_HISTORY
-
-    def losses(clients: Array) -> Array:
+    def random_losses(clients: Array) -> Array:
         return uniform(derive(clock.round, clients))
 
     for _ in range(rounds):
-        plan = schedule.next_round(clock, selectors.Knowledge(history, losses))
-        history = schedule.selector.remember(history, plan, losses(plan.used["client"]))
+        plan = policy.next_round(clock, Knowledge(history, random_losses))
+        history = policy.remember(history, plan, random_losses(plan.used["client"]))
         clock = plan.end
         yield plan
+
+
+def _check_separation(cohort: CohortSettings, members: int) -> None:
+    """Refuse a rest so long that too few clients would be left to fill a round."""
+    if not cohort.min_separation:
+        return
+    size = cohort.updates_a_round(members)
+    needed = cohort.min_separation * size
+    if members < needed - 1e-9:
+        raise BadInput(
+            f"cohort.min_separation = {cohort.min_separation} with {size:g} clients a round needs "
+            f"{needed:g} clients, and {members} have samples. Lower it, or the cohort's size."
+        )

@@ -1,6 +1,6 @@
-"""The records that a schedule is made of."""
+"""The records that a schedule is made of: jobs, the plan of a round, and the clock's state between rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,73 +8,104 @@ import numpy as np
 
 from mpifed.ragged import Array
 
-USED, LATE, DROPPED = 0, 1, 2
+SAME_INSTANT = 1e-12
+"""Times that differ by less than this share are equal, so that 3 x 0.1 s is 0.3 s."""
+
+USED = 0
+LATE = 1
+DROPPED = 2
 
 JOB = np.dtype(
     [
         ("client", np.int64),
-        ("started", np.int64),  # the round in which it downloaded the model
+        ("started", np.int64),  # its source: it trains from the model with which that round began
         ("key", np.uint64),  # of all its randomness
-        ("draws", np.int64),  # times that a weighted cohort drew it
-        ("status", np.int8),
+        ("draws", np.int64),  # how many times the cohort drew the client
+        ("status", np.int8),  # USED, LATE or DROPPED
         ("steps", np.int64),
         ("batch_size", np.int64),
+        ("gradients", np.float64),
+        ("bytes_down", np.float64),
+        ("bytes_up", np.float64),
         ("start_time", np.float64),
         ("download_seconds", np.float64),
         ("compute_seconds", np.float64),
         ("upload_seconds", np.float64),
     ]
 )
-"""One client asked to train once. The three durations are what it really spends."""
+"""A job is one client asked to train once.
+
+Its steps, gradients and bytes are those of the whole job. Its three durations are what it really spends, so they
+shrink if it is late or dropped.
+"""
+
+History = Mapping[str, Array]
+"""What a policy remembers from round to round. It is the same on every rank, and checkpointed."""
 
 
 def durations(jobs: Array) -> Array:
+    """Return the seconds from each job's start to its end."""
     return np.asarray(jobs["download_seconds"] + jobs["compute_seconds"] + jobs["upload_seconds"])
 
 
 def joined(pieces: Sequence[Array]) -> Array:
-    """NumPy joins records field by field, and their bytes many times faster."""
+    """Concatenate arrays of jobs. NumPy joins records field by field, and their bytes many times faster."""
     return np.concatenate([jobs.view(np.uint8) for jobs in pieces]).view(pieces[0].dtype)
 
 
-def cut_short(jobs: Array, after: Array, status: int) -> None:
-    """End each job whose entry in `after` is finite, that many seconds after its start."""
-    cut = np.isfinite(after)
-    if not cut.any():
+def cut_short(jobs: Array, seconds: Array, status: int) -> None:
+    """End each job so many `seconds` after its start, with that status. Infinity leaves a job as it is."""
+    is_cut = np.isfinite(seconds)
+    if not is_cut.any():
         return
-    jobs["status"][cut] = status
-    left = after[cut]
+    jobs["status"][is_cut] = status
+    left = seconds[is_cut]
     for phase in ("download_seconds", "compute_seconds", "upload_seconds"):
-        jobs[phase][cut] = spent = np.minimum(jobs[phase][cut], left)
+        spent = np.minimum(jobs[phase][is_cut], left)
+        jobs[phase][is_cut] = spent
         left = left - spent
 
 
 @dataclass(frozen=True)
 class ClockState:
-    """The schedule's whole state between two rounds."""
+    """Where the schedule stands between two rounds."""
 
     round: int = 0
     time: float = 0.0
     in_flight: Array = field(default_factory=lambda: np.zeros(0, JOB))
+    """The jobs that go on into the next round, sorted by client."""
     resting: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
-    """Under `cohort.min_separation`: each row is a client, and the first round that may draw it again."""
+    """Under `cohort.min_separation`, each row is a client and the first round that may draw it again."""
+
+    @property
+    def resting_clients(self) -> Array:
+        """The clients that the next round may not draw."""
+        return self.resting[:, 0]
 
     def resting_after(self, jobs: Array, separation: int | None) -> Array:
-        """For the state after the next round, in which those jobs end."""
+        """Return `resting` as it is after the next round, in which those jobs end."""
         if not separation:
             return self.resting
+        next_round = self.round + 1
         used = jobs["client"][jobs["status"] == USED]
-        rows = np.concatenate([self.resting, np.stack([used, np.full(len(used), self.round + 1 + separation)], 1)])
-        return np.asarray(rows[rows[:, 1] > self.round + 2])
+        back_in = np.full(len(used), next_round + separation)
+        rows = np.concatenate([self.resting, np.stack([used, back_in], axis=1)])
+        return np.asarray(rows[rows[:, 1] > next_round + 1])
 
 
 @dataclass(frozen=True)
 class RoundPlan:
+    """All that happens on the clock in one round. It is known before anyone trains."""
+
     jobs: Array
-    """Those that ended in this round, by client."""
+    """The jobs that end in this round, sorted by client."""
     idle_seconds: Array
+    """How long the client of each job then waits for the round's end."""
     end: ClockState
+    history: History = field(default_factory=dict)
+    """What the policy wants to find in its `Knowledge` next round."""
 
     @cached_property
     def used(self) -> Array:
+        """The jobs whose updates the server uses."""
         return self.jobs.compress(self.jobs["status"] == USED)

@@ -1,64 +1,79 @@
 """Rounds in which a cohort starts together from the current model."""
 
+from abc import abstractmethod
+
 import numpy as np
 
-from mpifed.experiment.schema import Experiment
-from mpifed.experiment.work import TimedWork
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.jobs import DROPPED, LATE, USED, ClockState, RoundPlan, cut_short, durations
+from mpifed.schedule.policy import Knowledge, Policy
 from mpifed.schedule.population import Moment, ran_out
-from mpifed.schedule.selectors import Knowledge, Selector
-from mpifed.schedule.work import Workload
 
 _DIGITS = 9
 """Durations that agree to this many decimals are equal."""
 
 
-class SynchronousSchedule:
-    def __init__(self, experiment: Experiment, selector: Selector, workload: Workload) -> None:
-        self.selector, self.population, self.workload = selector, selector.population, workload
-        self._work, self._seed, self._separation = experiment.work, experiment.seed, experiment.cohort.min_separation
+class SynchronousPolicy(Policy):
+    """Starts the clients that `select` gives, and closes the round with no job left in flight.
+
+    The server cannot tell a slow client from one that will vanish. So it waits until every job has arrived or
+    vanished, or until `arrivals_needed` have arrived. A rule of work may fix the round's length instead.
+    """
+
+    @abstractmethod
+    def select(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
+        """Return the cohort, of the clients who are online at that moment. One that is listed twice trains once."""
+
+    def arrivals_needed(self, round_number: int) -> int | None:
+        """Return how many first arrivals the round uses, or None for all of them."""
+        return None
 
     def next_round(self, after: ClockState, knowledge: Knowledge) -> RoundPlan:
-        number, start, resting = after.round + 1, after.time, after.resting[:, 0]
-        availability, key = self.population.availability, derive(self._seed, Purpose.COHORT, number)
-        drawn = self.selector.draw(key, Moment(number, start, resting), knowledge)
-        if not len(drawn) and len(rested := np.setdiff1d(self.population.members, resting, assume_unique=True)):
-            start = availability.next_online(rested, start)
-            if start == np.inf and not len(resting):
-                raise ran_out(number, after.time)
-            start = after.time if start == np.inf else start  # an empty round, while those who can come rest
-            if start > after.time:
-                drawn = self.selector.draw(key, Moment(number, start, resting), knowledge)
-        clients, draws = np.unique(drawn, return_counts=True)
+        number = after.round + 1
+        start, cohort = self._gather_cohort(after, knowledge)
+        clients, draws = np.unique(cohort, return_counts=True)
         jobs = self.workload.assign(number, clients)
-        jobs["draws"], jobs["start_time"] = draws, start
-        cut_short(jobs, availability.leaves_at(clients, start, start + durations(jobs)) - start, DROPPED)
-        length = self._close(jobs)
-        idle = np.where(jobs["status"] == DROPPED, 0, np.maximum(length - durations(jobs), 0))
-        return RoundPlan(
-            jobs, idle, ClockState(number, start + length, resting=after.resting_after(jobs, self._separation))
-        )
+        jobs["draws"] = draws
+        jobs["start_time"] = start
+        self.population.availability.drop_leavers(jobs, start)
 
-    def _close(self, jobs: Array) -> float:
-        """Mark who comes too late, and return the round's length.
+        length = self._close(jobs, self.arrivals_needed(number))
+        waits = np.maximum(length - durations(jobs), 0)
+        idle_seconds = np.where(jobs["status"] == DROPPED, 0, waits)
+        resting = after.resting_after(jobs, self.settings.min_separation)
+        return RoundPlan(jobs, idle_seconds, ClockState(number, start + length, resting=resting))
 
-        The server cannot tell a slow client from one that will vanish. So it waits until each job has
-        arrived or vanished, or until `keep` have arrived.
-        """
-        spent = durations(jobs)
-        arrivals = np.flatnonzero(jobs["status"] == USED)
+    def _gather_cohort(self, after: ClockState, knowledge: Knowledge) -> tuple[float, Array]:
+        """Return the round's start and its cohort. If nobody is online, the clock jumps ahead until someone is."""
+        key = derive(self.seed, Purpose.COHORT, after.round + 1)
+        moment = Moment(after.round + 1, after.time, after.resting_clients)
+        cohort = self.select(key, moment, knowledge)
+        if len(cohort):
+            return moment.time, cohort
+
+        start = self.population.next_online(moment)
+        if start == np.inf and not len(moment.resting):
+            raise ran_out(moment.round, moment.time)
+        if moment.time < start < np.inf:
+            return start, self.select(key, moment._replace(time=start), knowledge)
+        # The round is empty: nobody was chosen, or all who could still come are resting.
+        return moment.time, cohort
+
+    def _close(self, jobs: Array, arrivals_needed: int | None) -> float:
+        """Mark the jobs that come too late, and return the round's length."""
+        seconds = durations(jobs)
+        length = float(seconds.max(initial=0))
         is_late = np.zeros(len(jobs), bool)
-        length = float(spent.max(initial=0))
-        keep = self.selector.keep
-        if keep and len(arrivals) >= keep:
-            arrivals = arrivals[np.argsort(spent[arrivals].round(_DIGITS), kind="stable")]
-            is_late[arrivals[keep:]] = True
-            length = float(spent[arrivals[:keep]].max())
-        if isinstance(self._work, TimedWork):
-            length = self._work.seconds
+        arrivals = np.flatnonzero(jobs["status"] == USED)
+        if arrivals_needed and len(arrivals) >= arrivals_needed:
+            in_order = arrivals[np.argsort(seconds[arrivals].round(_DIGITS), kind="stable")]
+            is_late[in_order[arrivals_needed:]] = True
+            length = float(seconds[in_order[:arrivals_needed]].max())
+        length = self.workload.rule.round_seconds or length
+
         # Whoever is still at work when the round ends is late, even if it would have vanished afterwards.
-        is_late |= (jobs["status"] == DROPPED) & (spent.round(_DIGITS) > np.round(length, _DIGITS))
+        is_at_work = seconds.round(_DIGITS) > np.round(length, _DIGITS)
+        is_late |= is_at_work & (jobs["status"] == DROPPED)
         cut_short(jobs, np.where(is_late, length, np.inf), LATE)
         return length

@@ -55,7 +55,7 @@ class Aggregator(Part):
         self.weigher, self.experiment = weigher, weigher.experiment
 
     def weigh(self, plan: RoundPlan) -> Weighting:
-        return self.weigher.weigh(plan, self.weigher.selector.shares(plan.used))
+        return self.weigher.weigh(plan, self.weigher.policy.shares(plan))
 
     def begin(self, context: RoundContext) -> Aggregation:
         return _WeightedSum(context)

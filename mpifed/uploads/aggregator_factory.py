@@ -7,7 +7,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.models.layout import Layout
 from mpifed.parallel.world import World
-from mpifed.schedule.factory import Schedule
+from mpifed.schedule.policy import Policy
 from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.privacy.budget import Budget
 from mpifed.uploads.privacy.private_mean import PrivateMean
@@ -15,9 +15,9 @@ from mpifed.uploads.robust.aggregator import RobustAggregator
 
 
 def make_aggregator(
-    experiment: Experiment, runner: Runner, schedule: Schedule, layout: Layout, world: World
+    experiment: Experiment, runner: Runner, schedule: Policy, layout: Layout, world: World
 ) -> Aggregator:
-    weigher = Weigher(experiment, runner, schedule.selector)
+    weigher = Weigher(experiment, runner, schedule)
     if experiment.has(Trait.PRIVATE):
         _refuse_running_statistics(layout)
         return PrivateMean(weigher, Budget(experiment, schedule))

@@ -25,10 +25,11 @@ from mpifed.parallel.world import World
 from mpifed.planning import forecast
 from mpifed.recording import recorder
 from mpifed.rounds.assembly import set_up
-from mpifed.schedule.availability import Availability
+from mpifed.schedule.devices.availability import OnlineIntervals
+from mpifed.schedule.devices.availability_file import read_availability
+from mpifed.schedule.devices.presence import Presence
 from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
-from mpifed.schedule.presence import Presence
-from mpifed.schedule.work import Costs
+from mpifed.schedule.work.rule import Costs
 from mpifed.storage.trace_writer import TraceWriter
 
 UNEVALUATED = {"rounds": 6, "run": {"eval_every": 7}}
@@ -140,11 +141,13 @@ def test_with_few_online_a_buffered_round_does_not_look_at_everyone(monkeypatch)
     plans, looked_at, look = (
         planned_rounds(buffered(20_000, 100, availability="shifts.csv"), 4),
         [],
-        Availability._latest,
+        OnlineIntervals._latest_repetition,
     )
     next(plans)
     monkeypatch.setattr(
-        Availability, "_latest", lambda self, rows, time: looked_at.append(len(rows)) or look(self, rows, time)
+        OnlineIntervals,
+        "_latest_repetition",
+        lambda self, rows, time: looked_at.append(len(rows)) or look(self, rows, time),
     )
     assert sum(len(plan.used) for plan in plans) == 30 and sum(looked_at) < 5_000
 
@@ -156,12 +159,12 @@ INTERVALS = st.tuples(st.integers(0, 599), st.integers(0, 30), st.integers(1, 9)
 def test_presence_answers_as_a_look_at_everyone_does(intervals, tenths, busy):
     rows = [f"{client},{start / 3},{start / 3 + length},{period}" for client, start, length, period in intervals]
     Path("online.csv").write_text("\n".join(["client,start,end,period", *rows]))
-    availability, everyone = Availability("online.csv", 600), np.arange(600)
+    availability, everyone = read_availability("online.csv", 600), np.arange(600)
     presence, is_busy = Presence(availability, everyone, 600), everyone % 4 < busy
     for time in [*sorted(tenths), *tenths[:2]]:
-        online = availability.online(everyone, time / 10)
+        online = availability.is_online(everyone, time / 10)
         assert (presence.is_online(time / 10) == online).all()
-        assert presence.next_arrival(time / 10, is_busy) == availability.next_online(
+        assert presence.next_online(time / 10, is_busy) == availability.next_online(
             everyone[~online & ~is_busy], time / 10
         )
 

@@ -19,8 +19,8 @@ from mpifed.experiment.loading import draft_from
 from mpifed.experiment.sweep import read_sweep
 from mpifed.formats.plain_pickle import read_plain_pickle
 from mpifed.launch.walltime import parse_walltime
-from mpifed.schedule.availability import Availability
-from mpifed.schedule.speeds import draw_speeds
+from mpifed.schedule.devices.availability_file import read_availability
+from mpifed.schedule.devices.drawing import draw_speeds
 
 SAMPLES = "size,weight,label,client\n1.5,20,cat,Zoë\n-2.25,3e1,dog,Björn\n0.5,40,cat,Zoë\n"
 LEAF = json.dumps(
@@ -56,7 +56,10 @@ PARSERS = {
         "step_seconds,uplink_mbps\n1.5,2\n3,4.25\n",
         lambda: draw_speeds(Clock(devices="file"), 2, 0).uplink_mbps.tolist(),
     ),
-    "availability": ("client,start,end,period\n0,0.5,2,10\n1,1,3.25,\n", lambda: Availability("file", 2).end.tolist()),
+    "availability": (
+        "client,start,end,period\n0,0.5,2,10\n1,1,3.25,\n",
+        lambda: read_availability("file", 2).end.tolist(),
+    ),
 }
 BINARY = {
     "idx": (idx(np.arange(8).reshape(2, 2, 2)), lambda: read_idx(Path("file"), 3)),

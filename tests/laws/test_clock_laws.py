@@ -17,7 +17,7 @@ from torch import nn
 from mpifed.algorithms.block import Block
 from mpifed.randomness import Purpose, derive, uniform
 from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
-from mpifed.schedule.work import Costs
+from mpifed.schedule.work.rule import Costs
 
 SAMPLES = np.array([9, 14, 1, 23, 8, 40, 17, 30])
 STEP_SECONDS = np.array([1.0, 0.3, 2.0, 1.1, 0.7, 3.1, 0.5, 1.7])

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 
 from mpifed.cli.main import main
 from mpifed.experiment.clock import Clock
+from mpifed.schedule.devices.drawing import draw_speeds
 from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
 from mpifed.schedule.jobs import durations
-from mpifed.schedule.speeds import draw_speeds
-from mpifed.schedule.work import Costs
+from mpifed.schedule.work.rule import Costs
 
 SAMPLES = np.array([5, 40, 0, 17, 90, 33, 1, 64])
 CLOCKS = st.fixed_dictionaries(

@@ -26,7 +26,7 @@ class Allowance:
 
     def check(self, jobs: Array, taken: Array) -> None:
         """Refuse if some job has taken more gradients than that."""
-        charged = (jobs["steps"] + self.extra_steps) * self.gradients_per_step
+        charged = jobs["gradients"]
         is_over = taken > charged + _ROUNDING
         if is_over.any():
             row = is_over.argmax()

@@ -16,8 +16,9 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.front_end import option
 from mpifed.ragged import Array
-from mpifed.schedule.factory import Schedule, planned_rounds
+from mpifed.schedule.factory import planned_rounds
 from mpifed.schedule.jobs import ClockState
+from mpifed.schedule.policy import Policy
 from mpifed.uploads.privacy.accounting import Accountant, PoissonAccountant, ScheduleAccountant, first_true, least_noise
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class Noise(NamedTuple):
 
 
 class Budget:
-    def __init__(self, experiment: Experiment, schedule: Schedule) -> None:
+    def __init__(self, experiment: Experiment, schedule: Policy) -> None:
         self._experiment, self._settings, self._schedule = experiment, experiment.privacy, schedule
         self._by_schedule = ScheduleAccountant(
             self._participations, len(schedule.population.shares), self._settings.delta
@@ -84,7 +85,7 @@ class Budget:
     def _participations(self) -> Iterator[tuple[Array, Array]]:
         with suppress(BadInput):  # a schedule that cannot go on says so if the run gets that far
             for plan in planned_rounds(self._schedule, self._experiment.rounds):
-                yield plan.used["client"], plan.used["draws"] * self._schedule.selector.factors(plan)
+                yield plan.used["client"], plan.used["draws"] * self._schedule.factors(plan)
         yield from repeat((np.zeros(0, np.int64), np.zeros(0)))
 
     def _amplifying_rate(self) -> float | None:

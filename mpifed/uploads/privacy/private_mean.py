@@ -39,7 +39,7 @@ class PrivateMean(Aggregator):
         meaning = f"Epsilon so far at delta {self.settings.delta:g}, {budget.basis}"
         self.evaluation_columns = {"epsilon": Column(meaning)}
         self.tau_eff = algorithm.fixed_tau_eff
-        self.divisor = self.experiment.cohort.updates_a_round(len(weigher.selector.population.members))
+        self.divisor = self.experiment.cohort.updates_a_round(len(weigher.policy.population.members))
         self.noise_cohort = self.settings.noise_cohort or self.divisor
         self.count_deviation = self.noise_cohort / _CLIENTS_A_DEVIATION
         if self.settings.clip_quantile and budget.planned_noise.multiplier >= 2 * self.count_deviation:

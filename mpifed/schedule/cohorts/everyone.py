@@ -1,0 +1,17 @@
+"""`cohort.kind = "all"`."""
+
+from mpifed.experiment.cohort import CohortSettings
+from mpifed.ragged import Array
+from mpifed.schedule.policy import Knowledge
+from mpifed.schedule.population import Moment
+from mpifed.schedule.synchronous import SynchronousPolicy
+
+
+class Everyone(SynchronousPolicy):
+    """Every client who is online trains."""
+
+    class Settings(CohortSettings):
+        pass
+
+    def select(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
+        return self.population.online(moment)

@@ -1,0 +1,1 @@
+"""The clients' devices: how fast they are, and when they are online."""

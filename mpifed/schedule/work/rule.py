@@ -1,0 +1,63 @@
+"""The interface of a rule of work, and what the algorithm and the model ask of a client."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from mpifed.errors import BadInput
+from mpifed.experiment.fields import MAX_STEPS
+from mpifed.experiment.work import WorkSettings
+from mpifed.ragged import Array
+from mpifed.schedule.devices.speeds import Speeds
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The price list for a job: it takes (steps + extra_steps) x gradients_per_step gradients, and two transfers."""
+
+    gradients_per_step: float
+    bytes_down: float
+    bytes_up: float
+    extra_steps: float = 0
+
+
+@dataclass(eq=False)
+class WorkRule(ABC):
+    """A rule of work says how many local steps each job takes. It is a kind of `[work]`."""
+
+    settings: WorkSettings
+    samples: Array
+    """Each client's count of training samples."""
+    batch_size: int
+    costs: Costs
+    speeds: Speeds
+
+    def __post_init__(self) -> None:  # noqa: B027
+        """Prepare for the first round, and raise BadInput if the settings do not suit these clients."""
+
+    @property
+    def round_seconds(self) -> float | None:
+        """The length of every round, if the rule fixes it."""
+        return None
+
+    @abstractmethod
+    def allot(self, jobs: Array, step_seconds: Array) -> None:
+        """Give steps to jobs that start together, by `set_steps`. Their transfers are already timed."""
+
+    def set_steps(self, jobs: Array, steps: Array, step_seconds: Array, cure: str) -> None:
+        """Write the steps into the jobs, with the time that they take. `cure` is the advice if they are too many."""
+        if steps.max(initial=0) > MAX_STEPS:
+            raise BadInput(f"A client would take {steps.max():.3g} steps, and the limit is {MAX_STEPS:,}. {cure}.")
+        jobs["steps"] = steps
+        jobs["compute_seconds"] = (jobs["steps"] + self.costs.extra_steps) * step_seconds
+
+
+def round_down(ratio: Array) -> Array:
+    """Round down, forgiving the error in a ratio such as 0.3 / 0.1."""
+    return np.asarray(np.floor(ratio + 1e-9))
+
+
+def round_up(ratio: Array) -> Array:
+    """Round up, forgiving the error in a product such as 0.1 x 30."""
+    return -round_down(-ratio)
