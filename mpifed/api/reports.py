@@ -40,12 +40,26 @@ def report(
         >>> mpifed.report("runs/pair", table="table.tex")[["series", "seeds"]].to_numpy().tolist()
         [['fedavg', 2], ['fednova', 2]]
     """
-    places = [Path(one) for some in folders for one in ([some] if isinstance(some, str | os.PathLike) else some)]
-    if not places:
+    request = Request(_flattened(folders), _path(out), target, _path(figures), _path(table), tuned)
+    if not request.folders:
         raise BadInput("report needs a folder of runs. Name one.")
-    page, figures, table = (None if file is None else Path(file).expanduser() for file in (out, figures, table))
-    with showing_messages(rank := launched()[1]):
-        found, faults = compared(request := Request(places, page, target, figures, table, tuned))
+    _, rank = launched()
+    with showing_messages(rank):
+        comparison, faults = compared(request)
         if rank == 0:
-            write_files(found, faults, request)
-    return found.frame()
+            write_files(comparison, faults, request)
+    return comparison.frame()
+
+
+def _flattened(folders: Iterable[Place | Iterable[Place]]) -> list[Path]:
+    paths = []
+    for entry in folders:
+        if isinstance(entry, str | os.PathLike):
+            paths.append(Path(entry))
+        else:
+            paths.extend(map(Path, entry))
+    return paths
+
+
+def _path(place: Place | None) -> Path | None:
+    return None if place is None else Path(place).expanduser()

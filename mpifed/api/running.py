@@ -1,22 +1,20 @@
 """`mpifed.run`, `mpifed.sweep` and `mpifed.plan`."""
 
 import logging
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from mpifed.api import Place
+from mpifed.api.arguments import checked_count, experiment_from, file_of, output_folder, sweep_runs_from
 from mpifed.api.messages import showing_messages
-from mpifed.api.objects import as_settings, drafted, has_passed_module, table_of
-from mpifed.api.traces import Trace, shared_trace
-from mpifed.errors import EXIT_STATUS, BadInput
-from mpifed.experiment.loading import default_folder
-from mpifed.experiment.schema import Experiment, objects_of, plain
-from mpifed.experiment.sweep import SweepRun, runs_of
+from mpifed.api.objects import has_passed_module, sections_for_objects
+from mpifed.api.traces import Trace, trace_on_all_ranks
+from mpifed.errors import EXIT_STATUS
+from mpifed.experiment.schema import Experiment, objects_of
+from mpifed.experiment.sweep import SweepRun
 from mpifed.launch.execution import execute
 from mpifed.launch.options import LaunchOptions, Outcome
 from mpifed.launch.stop_requests import StopRequests
@@ -77,19 +75,21 @@ def run(
         >>> trace.status, bool(trace.rounds.test_accuracy.iloc[-1] > 0.9)
         ('finished', True)
     """
-    stop_requests, world = StopRequests(), World.start(comm)
-    with stop_requests.listening(), _calling(experiment, world) as given:
-        folder, passed = _folder(out, given), as_settings(world, model=model, data=data, algorithm=algorithm)
+    stop_requests = StopRequests()
+    world = World.start(comm)
+    with stop_requests.listening(), _called_from_python(experiment, world):
+        folder = output_folder(out, experiment)
+        passed_sections = sections_for_objects(world, model, data, algorithm)
         with world.together():
-            settings = _checked(given, passed)
+            checked = experiment_from(experiment, passed_sections)
         options = LaunchOptions(
-            stop_requests, on_round, overwrite=overwrite, accept_changes=accept_changes, file=_file(given)
+            stop_requests, on_round, overwrite=overwrite, accept_changes=accept_changes, file=file_of(experiment)
         )
-        outcome = execute(settings, folder, world, options)
-        _tell(str(folder), settings, outcome)
+        outcome = execute(checked, folder, world, options)
+        _warn_of_outcome(str(folder), checked, outcome)
         if outcome.started and outcome.reason != "SIGINT":
-            return shared_trace(folder, world)
-    raise _stopped([outcome])
+            return trace_on_all_ranks(folder, world)
+    raise _exception_for_stop([outcome])
 
 
 def sweep(
@@ -127,22 +127,23 @@ def sweep(
         >>> rounds.query("round == 3").groupby("algorithm.kind").test_accuracy.count().to_dict()
         {'fedavg': 2, 'fednova': 2}
     """
-    stop_requests, world = StopRequests(), World.start(comm)
-    with stop_requests.listening(), _calling(sweep, world) as given:
-        folder, passed = _folder(out, given), as_settings(world, model=model, data=data, algorithm=algorithm)
+    stop_requests = StopRequests()
+    world = World.start(comm)
+    with stop_requests.listening(), _called_from_python(sweep, world):
+        folder = output_folder(out, sweep)
+        passed_sections = sections_for_objects(world, model, data, algorithm)
         with world.together():
-            table, start = table_of(given)
-            runs = runs_of(plain(table), start, str(given) if isinstance(given, Path) else "The sweep", {}, passed)
+            runs = sweep_runs_from(sweep, passed_sections)
+        group = group_of(world, checked_count("ranks_per_run", ranks_per_run))
+        options = LaunchOptions(stop_requests, overwrite=overwrite, accept_changes=accept_changes, file=file_of(sweep))
 
-        def ended(one: SweepRun, outcome: Outcome) -> None:
-            _tell(one.name, one.experiment, outcome)
+        def report(ended: SweepRun, outcome: Outcome) -> None:
+            _warn_of_outcome(ended.name, ended.experiment, outcome)
 
-        group = group_of(world, _count("ranks_per_run", ranks_per_run))
-        options = LaunchOptions(stop_requests, overwrite=overwrite, accept_changes=accept_changes, file=_file(given))
-        outcomes = run_sweep(runs, folder, world, group, options, ended)
+        outcomes = run_sweep(runs, folder, world, group, options, report)
         if all(outcome.status != "stopped" for outcome in outcomes):
             return world.on_root(lambda: read_runs(folder))
-    raise _stopped(outcomes)
+    raise _exception_for_stop(outcomes)
 
 
 def plan(
@@ -168,40 +169,22 @@ def plan(
         >>> found["clients"], found["total_steps"], found["sim_time"]
         (30, 1500, 50.0)
     """
-    with _calling(experiment, World()) as given:
-        settings = _checked(given, as_settings(World(), model=model, data=data, algorithm=algorithm))
-        return make_plan(settings, _count("ranks", ranks))
+    world = World()
+    with _called_from_python(experiment, world):
+        checked = experiment_from(experiment, sections_for_objects(world, model, data, algorithm))
+        return make_plan(checked, checked_count("ranks", ranks))
 
 
 @contextmanager
-def _calling(given: object, world: World) -> Iterator[object]:
+def _called_from_python(given: object, world: World) -> Iterator[None]:
+    """Show messages, abort all ranks on a crash, and let references stand for the objects in an `Experiment`."""
     objects = objects_of(given) if isinstance(given, Experiment) else {}
     with showing_messages(world.rank), world.aborting_on_crash(), lending(objects):
-        yield Path(given).expanduser() if isinstance(given, str | os.PathLike) else given
+        yield
 
 
-def _file(given: object) -> Path | None:
-    return given if isinstance(given, Path) else None
-
-
-def _folder(out: Place | None, given: object) -> Path:
-    return default_folder(_file(given)) if out is None else Path(out).expanduser()
-
-
-def _checked(given: object, passed: Mapping[str, Any]) -> Experiment:
-    draft = drafted(given, passed)
-    for note in draft.notes:
-        log.info(note)
-    return draft.finish()
-
-
-def _count(name: str, value: Any) -> int | None:
-    if value is not None and not (hasattr(value, "__index__") and value > 0):
-        raise BadInput(f"{name} is {value!r}. Give a whole number from 1.")
-    return None if value is None else int(value)
-
-
-def _tell(name: str, experiment: Experiment, outcome: Outcome) -> None:
+def _warn_of_outcome(name: str, experiment: Experiment, outcome: Outcome) -> None:
+    """Warn where the result may not be what the caller takes it for."""
     if outcome.status == "diverged":
         log.warning(f"{name} diverged. {outcome.reason}")
     elif outcome.status == "finished" and not outcome.rounds_run and has_passed_module(experiment):
@@ -213,6 +196,7 @@ def _tell(name: str, experiment: Experiment, outcome: Outcome) -> None:
         log.warning(f"{name}: stopped by {outcome.reason} before it started, and wrote nothing.")
 
 
-def _stopped(outcomes: Sequence[Outcome]) -> BaseException:
+def _exception_for_stop(outcomes: Sequence[Outcome]) -> BaseException:
+    """Return the exception with which the caller's script ends as the signal meant it to."""
     is_ctrl_c = any(outcome.reason == "SIGINT" for outcome in outcomes)
     return KeyboardInterrupt() if is_ctrl_c else SystemExit(EXIT_STATUS["stopped"])

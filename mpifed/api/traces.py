@@ -46,7 +46,7 @@ class Trace:
     _file: Path = field(default=Path(TRACE), repr=False)
 
     def state_dict(self, best: bool = False) -> dict[str, Any]:
-        """The global model, read from the checkpoint beside the trace.
+        """Return the global model, read from the checkpoint beside the trace.
 
         Args:
             best: Give the model that `run.keep_best` has kept, and not the last.
@@ -59,28 +59,38 @@ class Trace:
         """
         from mpifed.saved_models.exporting import saved_state
 
-        self._read({})
+        self._read_again({})  # it raises if the checkpoint is no longer this trace's
         return saved_state(checkpoint_in(self._file.parent, best))
 
-    def _read(self, wanted: dict[str, None]) -> dict[str, Any]:
+    def _read_again(self, wanted: dict[str, None]) -> dict[str, Any]:
+        """Return tables from the file, or raise BadInput if another launch has written it since."""
         header, tables = read_columns(self._file, wanted)
         if header.launches != self.launches:
             raise BadInput(f"{self._file.parent} has been run again since this trace was read. Use read_trace.")
         return tables
 
 
-class _LargeTrace(Trace):
-    """It reads the tables that it was not given when they are first used."""
+class _LazyTrace(Trace):
+    """A trace that holds only the rounds, and reads each other table when it is first used."""
+
+    @classmethod
+    def of(cls, trace: Trace) -> "_LazyTrace":
+        lazy = object.__new__(cls)
+        for name, value in vars(trace).items():
+            if name == "rounds" or name not in TABLES:
+                vars(lazy)[name] = value
+        return lazy
 
     def __getattr__(self, table: str) -> pd.DataFrame:
         if table not in TABLES:
             raise AttributeError(table)
-        frame = vars(self)[table] = as_frame(self._read({table: None})[table])
+        frame = as_frame(self._read_again({table: None})[table])
+        vars(self)[table] = frame
         return frame
 
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
-    """The trace of one run, also while that is still going.
+    """Return the trace of one run, also while that is still going.
 
     Args:
         path: The run's folder, or its `trace.h5`.
@@ -91,27 +101,28 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
         [0, 1, 2, 3]
     """
     header, tables = read_columns(Path(path), dict.fromkeys(TABLES))
-    place = Path(path).absolute()
     frames = {name: as_frame(columns) for name, columns in tables.items()}
-    return Trace(
-        header.status, header.config, header.launches, **frames, _file=place / TRACE if place.is_dir() else place
-    )
+    place = Path(path).absolute()
+    file = place / TRACE if place.is_dir() else place
+    return Trace(header.status, header.config, header.launches, **frames, _file=file)
 
 
-def shared_trace(folder: Path, world: World) -> Trace:
-    """On all ranks together. Of a large one, the others get only the rounds, if they can read the rest themselves."""
+def trace_on_all_ranks(folder: Path, world: World) -> Trace:
+    """Read a trace on rank 0, and send it to the others. All ranks call it together.
+
+    Of a large trace the others get only the rounds, if they can read the rest themselves.
+    """
     with world.together():
         trace = read_trace(folder) if world.rank == 0 else None
-    sent = trace
-    if not world.any(not (folder / TRACE).exists()) and trace and world.size > 1 and _bytes(trace) > _MOST_BYTES_SENT:
-        sent = object.__new__(_LargeTrace)
-        vars(sent).update(
-            {name: value for name, value in vars(trace).items() if name == "rounds" or name not in TABLES}
-        )
-    received = world.broadcast(sent)
-    return cast(Trace, trace or received)
+    all_ranks_see_it = not world.any(not (folder / TRACE).exists())
+    if trace is None:
+        return cast(Trace, world.broadcast(None))
+    is_large = world.size > 1 and _approximate_bytes(trace) > _MOST_BYTES_SENT
+    world.broadcast(_LazyTrace.of(trace) if is_large and all_ranks_see_it else trace)
+    return trace
 
 
-def _bytes(trace: Trace) -> int:
-    counts = len(trace.clients) * len(trace.clients.label_counts[0])
-    return int(8 * (trace.updates.size + trace.timings.size + trace.clients.size + counts))
+def _approximate_bytes(trace: Trace) -> int:
+    label_counts = len(trace.clients) * len(trace.clients.label_counts[0])
+    values = trace.updates.size + trace.timings.size + trace.clients.size + label_counts
+    return int(8 * values)
