@@ -1,7 +1,8 @@
-"""Samples to evaluate, in chunks whose bounds depend on the data alone, so that ranks can share them out."""
+"""Samples to evaluate, cut into chunks that the ranks can share out."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -10,44 +11,100 @@ from mpifed import ragged
 from mpifed.engine.alignment import aligned, block_copy
 from mpifed.engine.base import Batch
 from mpifed.engine.loader import padded_widths
-from mpifed.models.model import Buffers
+from mpifed.models.model import Buffers, Weights
 from mpifed.ragged import Array, Groups
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 
-_INPUTS_A_CHUNK, _OUTPUTS_A_CHUNK, _TOKENS_A_CHUNK = 2**19, 2**23, 2**12
+_INPUTS_A_CHUNK = 2**19
+_TOKENS_A_CHUNK = 2**12
+"""A token stands for a whole embedding, so fewer of those fit."""
+_OUTPUTS_A_CHUNK = 2**23
+_FEWEST_SAMPLES = 16
+_MOST_SAMPLES = 1024
+_NO_BATCH_LIMIT = 2**30
+
+
+class ChunkModels(NamedTuple):
+    """The models that some chunks are scored with."""
+
+    parameters: Tensor
+    """It has one row for each model."""
+    buffers: Buffers
+    of_chunk: Array
+    """The row of each chunk's model."""
+
+    @classmethod
+    def one_for_all(cls, weights: Weights, chunks: int) -> "ChunkModels":
+        return cls(weights.parameters[None], weights.buffers.repeated(1), np.zeros(chunks, np.int64))
+
+
+class ChunkStack(NamedTuple):
+    """Chunks of one padded width, which the engine takes at once. Each field has one row for each."""
+
+    numbers: Array
+    parameters: Tensor
+    buffers: Buffers
+    batch: Batch
 
 
 class Chunks:
+    """Groups of samples, cut into numbered chunks. No chunk reaches from one group into the next.
+
+    The bounds depend on the data alone, and never on the number of ranks.
+    """
+
     def __init__(self, worker: Worker, groups: Groups) -> None:
-        """No chunk reaches from one group into the next."""
-        longest = worker.setup.experiment.run.eval_batch_size or _usual_size(worker.setup)
-        chunks = -(-groups.sizes // longest)
-        group, offsets = ragged.owners(chunks), ragged.positions(chunks) * longest
-        self.worker, self.rows = worker, groups.rows
-        self.by_group = Groups(np.arange(len(group)), chunks)
+        chunk_size = worker.setup.experiment.run.eval_batch_size or _default_chunk_size(worker.setup)
+        chunks_a_group = -(-groups.sizes // chunk_size)
+        group = ragged.owners(chunks_a_group)
+        offsets = ragged.positions(chunks_a_group) * chunk_size
+
+        self.worker = worker
+        self.rows = groups.rows
+        """The samples' rows in the data."""
+        self.starts = groups.starts[group] + offsets
+        """Where each chunk starts among `rows`."""
+        self.sizes = np.minimum(groups.sizes[group] - offsets, chunk_size)
+        self.by_group = Groups(np.arange(len(group)), chunks_a_group)
         """The numbers of each group's chunks."""
-        self.starts, self.counts = groups.starts[group] + offsets, np.minimum(groups.sizes[group] - offsets, longest)
+
+    @classmethod
+    def of_one_group(cls, worker: Worker, rows: Array) -> "Chunks":
+        return cls(worker, Groups(rows, np.array([len(rows)])))
+
+    @property
+    def count(self) -> int:
+        return len(self.sizes)
 
     def mine(self) -> Array:
-        return np.arange(self.worker.world.rank, len(self.counts), self.worker.world.size)
+        """Return the numbers of this rank's share of the chunks."""
+        return np.arange(self.worker.world.rank, self.count, self.worker.world.size)
 
-    def batches(
-        self, numbers: Array, models: Tensor, buffers: Buffers, which: Array
-    ) -> Iterator[tuple[Array, Tensor, Buffers, Batch]]:
-        """Those chunks in stacks, each with its numbers and its models: chunk i goes with `models[which[i]]`."""
-        widths = padded_widths(self.counts[numbers], 2**30)
+    def stacks(self, numbers: Array, models: ChunkModels) -> Iterator[ChunkStack]:
+        """Yield those chunks with their models, in stacks that fit the memory."""
+        widths = padded_widths(self.sizes[numbers], _NO_BATCH_LIMIT)
         for width in np.unique(widths).tolist():
             alike = np.flatnonzero(widths == width)
-            for places in np.array_split(alike, -(-len(alike) // self.worker.block_size(width))):
-                chosen, rows = numbers[places], which[places]
-                batch = self.worker.loader.evaluation_batch(self.rows, self.starts[chosen], self.counts[chosen], width)
-                y = aligned(models[rows[0], None]) if len(rows) == 1 else block_copy(models[rows])
-                yield chosen, y, Buffers(buffers.floats[rows], buffers.integers[rows]), batch
+            stacks = math.ceil(len(alike) / self.worker.block_size(width))
+            for places in np.array_split(alike, stacks):
+                yield self._stack(numbers[places], width, models, models.of_chunk[places])
+
+    def _stack(self, numbers: Array, width: int, models: ChunkModels, rows: Array) -> ChunkStack:
+        batch = self.worker.loader.evaluation_batch(self.rows, self.starts[numbers], self.sizes[numbers], width)
+        if len(rows) == 1:
+            parameters = aligned(models.parameters[rows[0], None])  # a large model is not copied
+        else:
+            parameters = block_copy(models.parameters[rows])
+        buffers = Buffers(models.buffers.floats[rows], models.buffers.integers[rows])
+        return ChunkStack(numbers, parameters, buffers, batch)
 
 
-def _usual_size(setup: Setup) -> int:
-    """A token stands for a whole embedding, so fewer of those fit."""
-    inputs = _INPUTS_A_CHUNK if setup.model.input_dtype.is_floating_point else _TOKENS_A_CHUNK
-    by_inputs = int(np.clip(2 ** np.floor(np.log2(inputs / math.prod(setup.federation.input_shape))), 16, 1024))
-    return max(min(by_inputs, _OUTPUTS_A_CHUNK // setup.model.task.output_values), 1)
+def _default_chunk_size(setup: Setup) -> int:
+    """Return a number of samples whose inputs and outputs both stay within their limits."""
+    inputs_a_chunk = _INPUTS_A_CHUNK if setup.model.input_dtype.is_floating_point else _TOKENS_A_CHUNK
+    fitting = inputs_a_chunk / math.prod(setup.federation.input_shape)
+    power_of_two = 2 ** np.floor(np.log2(fitting))
+    by_inputs = int(np.clip(power_of_two, _FEWEST_SAMPLES, _MOST_SAMPLES))
+    by_outputs = _OUTPUTS_A_CHUNK // setup.model.task.output_values
+    return max(min(by_inputs, by_outputs), 1)

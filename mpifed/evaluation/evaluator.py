@@ -1,11 +1,11 @@
-"""The measures that an experiment asks for."""
+"""Evaluating a round with all the scorers that its experiment calls for."""
 
 import torch
 
 from mpifed.evaluation.global_model import GlobalModelScorer
-from mpifed.evaluation.objective import Distance, GradientNorm
-from mpifed.evaluation.part_reports import PartReports
-from mpifed.evaluation.personal_models import PersonalModels
+from mpifed.evaluation.objective import DistanceScorer, GradientNormScorer
+from mpifed.evaluation.part_reports import PartReportScorer
+from mpifed.evaluation.personal_models import PersonalModelScorer
 from mpifed.evaluation.scorer import Scorer, Scores
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.state import State
@@ -13,22 +13,34 @@ from mpifed.rounds.worker import Worker
 
 
 class Evaluator:
+    """A run's scorers, as one."""
+
     def __init__(self, worker: Worker, clients: ClientStates) -> None:
-        setup = worker.setup
-        self._measures: list[Scorer] = [] if setup.model.personal else [GlobalModelScorer(worker)]
-        if setup.model.personal or setup.runner.personalizes:
-            self._measures.append(PersonalModels(worker, clients))
-        if setup.experiment.run.gradient_norm:
-            self._measures.append(GradientNorm(worker))
-        if setup.model.task.optimum is not None:
-            self._measures.append(Distance(worker))
-        self._measures.append(PartReports(worker))
-        self.columns = {name: column for measure in self._measures for name, column in measure.columns.items()}
+        self._scorers = _scorers(worker, clients)
+        self.columns = {name: column for scorer in self._scorers for name, column in scorer.columns.items()}
+        """The columns of /rounds that they fill, beyond those that every trace has."""
 
     @torch.no_grad()
     def evaluate(self, state: State) -> Scores:
-        """On all ranks together."""
-        scores = Scores()
-        for measure in self._measures:
-            measure.fill(scores, state)
-        return scores
+        """Return all scores of that state. All ranks call this together."""
+        all_scores = Scores()
+        for scorer in self._scorers:
+            scores = scorer.score(state)
+            all_scores.row.update(scores.row)
+            all_scores.by_client.update(scores.by_client)
+        return all_scores
+
+
+def _scorers(worker: Worker, clients: ClientStates) -> list[Scorer]:
+    setup = worker.setup
+    scorers: list[Scorer] = []
+    if not setup.model.personal:  # with personal layers, no client has the global model
+        scorers.append(GlobalModelScorer(worker))
+    if setup.model.personal or setup.runner.personalizes:
+        scorers.append(PersonalModelScorer(worker, clients))
+    if setup.experiment.run.gradient_norm:
+        scorers.append(GradientNormScorer(worker))
+    if setup.model.task.optimum is not None:
+        scorers.append(DistanceScorer(worker))
+    scorers.append(PartReportScorer(worker))
+    return scorers

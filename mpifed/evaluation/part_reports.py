@@ -5,12 +5,16 @@ from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 
 
-class PartReports(Scorer):
+class PartReportScorer(Scorer):
+    """Collects each part's `evaluation_row`. Only rank 0 keeps the trace, so only it asks."""
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         self.columns = {name: column for part in self.setup.parts for name, column in part.evaluation_columns.items()}
 
-    def fill(self, scores: Scores, state: State) -> None:
+    def score(self, state: State) -> Scores:
+        scores = Scores()
         if self.worker.world.rank == 0:
             for part in self.setup.parts:
                 scores.row.update(part.evaluation_row(state.clock.round, state.server))
+        return scores

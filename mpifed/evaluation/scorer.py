@@ -1,5 +1,6 @@
-"""What every measure offers."""
+"""The base class of all that scores a round."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -12,19 +13,24 @@ from mpifed.storage.columns import Column
 
 @dataclass(frozen=True)
 class Scores:
+    """The results of an evaluation, by the names of their columns. They are complete on rank 0."""
+
     row: dict[str, float] = field(default_factory=dict)
-    """For /rounds."""
+    """The values for the round's row of /rounds."""
     by_client: dict[str, Array] = field(default_factory=dict)
-    """For /clients."""
+    """The columns for /clients."""
 
 
-class Scorer:
+class Scorer(ABC):
+    """Measures something of the state after a round."""
+
     columns: Mapping[str, Column] = MappingProxyType({})
-    """Of /rounds, beyond those that every trace has."""
+    """The columns of /rounds that it fills, beyond those that every trace has."""
 
     def __init__(self, worker: Worker) -> None:
-        self.worker, self.setup = worker, worker.setup
+        self.worker = worker
+        self.setup = worker.setup
 
-    def fill(self, scores: Scores, state: State) -> None:
-        """On all ranks together."""
-        raise NotImplementedError
+    @abstractmethod
+    def score(self, state: State) -> Scores:
+        """Return the scores of that state. All ranks call this together."""

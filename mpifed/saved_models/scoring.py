@@ -152,8 +152,7 @@ def _on_its_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_lates
     )
     # The clients' and the server's state are those of the last round alone.
     if not is_latest and (setup.runner.client_state or setup.runner.summed):
-        GlobalModelScorer(worker).fill(scores := Scores(), state)
-        return scores
+        return GlobalModelScorer(worker).score(state)
     if setup.runner.personalizes or setup.model.personal:
         checkpoint.check_parts_of(holders)
         clients.restore(holders, checkpoint.client_state(holders))
@@ -199,8 +198,7 @@ def _on_other_samples(experiment: Experiment, corpus: Corpus, checkpoint: Checkp
         weights = weights_in(checkpoint, setup.model)
     state = State.initial(setup)
     state = replace(state, models=(weights,), clock=replace(state.clock, round=checkpoint.round))
-    GlobalModelScorer(_worker(setup, checkpoint)).fill(scores := Scores(), state)
-    return scores
+    return GlobalModelScorer(_worker(setup, checkpoint)).score(state)
 
 
 def _worker(setup: Setup, checkpoint: Checkpoint, *fingerprints: str) -> Worker:
