@@ -34,7 +34,8 @@ class UserMetrics:
         self.columns = metric_column_names(model.task, set_name)
         """The column of each metric."""
 
-        self._streamed = {metric: np.zeros((chunks.count, 2)) for metric in self.columns if metric in model.streamed}
+        streamed = [metric for metric in self.columns if metric in model.streamed_metrics]
+        self._streamed = {metric: np.zeros((chunks.count, 2)) for metric in streamed}
         """For each streamed metric, every chunk's sum and count."""
         self._unstreamed = [metric for metric in self.columns if metric not in self._streamed]
         self._kept = KeptOutputs(chunks)

@@ -20,7 +20,7 @@ class StopBroadcast:
         self._reason_here = reason_here
         self._reason = ""
         self._next_listen_at = 0.0
-        self._comm: Any = None if world.comm is None else world.comm.Dup()
+        self._comm = world.comm and world.comm.Dup()
 
         parent = (world.rank - 1) // 2
         children = (2 * world.rank + 1, 2 * world.rank + 2)
