@@ -126,7 +126,7 @@ class _BusiestWorker(Worker):
 def _for_a_trial(experiment: Experiment) -> Experiment:
     """Return the experiment without what needs the other ranks' real results, and with at least two rounds."""
     device = "cpu" if experiment.run.device == "cpu" else "auto"
-    changes = {
+    changes: dict[str, Any] = {
         "rounds": max(experiment.rounds, 2),
         "model": experiment.model.model_copy(update={"metrics": {}}),
         "run": experiment.run.model_copy(update={"device": device, "tensorboard": False, "cuda_aware": False}),

@@ -18,23 +18,17 @@ from mpifed.cli.main import main
 
 
 def test_objects_give_what_their_references_do(run):
-    referenced = run(
-        BLOBS,
-        {"algorithm": {"kind": "python", "factory": "users_code:Remembering", "args": {"carry": 0.5}}},
-        {"rounds": 1},
-        out="start",
-    )
     network = nn.Sequential(nn.Flatten(), nn.Linear(5, 3))
     torch.save(network.state_dict(), "start.pt")
     Path("mine.py").write_text(
         "from torch import nn\ndef net(shape, outputs): return nn.Sequential(nn.Flatten(), nn.Linear(5, 3))"
     )
     model = {"model": {"kind": "python", "factory": "mine.py:net", "init": "start.pt"}}
-    referenced = run(BLOBS, model, {"algorithm": referenced.config["algorithm"]})
+    remembering = {"algorithm": {"kind": "python", "factory": "users_code:Remembering", "args": {"carry": 0.5}}}
+    referenced = run(BLOBS, model, remembering)
     for number, algorithm in enumerate([Remembering(0.5), partial(Remembering, carry=0.5)]):
-        assert_same_bits(
-            run(BLOBS, model=network, data=blobs(), algorithm=algorithm, out=str(number)).folder, referenced.folder
-        )
+        passed = run(BLOBS, model=network, data=blobs(), algorithm=algorithm, out=str(number))
+        assert_same_bits(passed.folder, referenced.folder)
     assert_close(network.state_dict(), torch.load("start.pt"), 0)
 
 
@@ -83,8 +77,10 @@ assert len(rounds) == 6
 
 def test_plan_from_python_is_the_commands_json(capsys):
     assert main(["plan", *words(SMALL), "--json"]) == 0
-    printed, found = json.loads(capsys.readouterr().out), mpifed.plan(SMALL)
-    assert printed.pop("memory").keys() == found.pop("memory").keys() and printed == found
+    printed = json.loads(capsys.readouterr().out)
+    found = mpifed.plan(SMALL)
+    assert printed.pop("memory").keys() == found.pop("memory").keys()
+    assert printed == found
 
 
 def test_two_functions_of_one_name_are_two_data_sets():

@@ -60,9 +60,8 @@ def test_divergence_exits_3():
     done = cli("run", *words(SMALL, {"local": {"lr": 1e30}}), ranks=2, status=3)
     assert done.stderr.count("In round 1, the update of client 0") == 1
     trace = mpifed.read_trace("runs/default")
-    assert trace.status == "diverged" and trace.launches[0]["mpi_vendor"].startswith(
-        "Open MPI" if OPEN_MPI else "MPICH"
-    )
+    assert trace.status == "diverged"
+    assert trace.launches[0]["mpi_vendor"].startswith("Open MPI" if OPEN_MPI else "MPICH")
 
 
 @pytest.mark.parametrize(("number", "target"), [(signal.SIGUSR1, "launcher"), (signal.SIGTERM, 1), (signal.SIGINT, 0)])
@@ -111,14 +110,21 @@ def test_a_stuck_rank_is_named_with_its_stack(patience, signals):
 
 def test_walltime_stops_a_run_and_fails_one_that_gets_nowhere(capsys):
     endless = words(SMALL, {"rounds": 10**8})
-    assert (
-        "before one round was finished"
-        in cli("run", *endless, "clock.real_time=100", "--walltime", "0:01", status=1).stderr
-    )
+    errors = cli("run", *endless, "clock.real_time=100", "--walltime", "0:01", status=1).stderr
+    assert "before one round was finished" in errors
     # In this process, where torch is loaded already, so that a busy machine still finishes a round.
     assert main(["run", *endless, "--walltime", "0:10"]) == 75
     assert "stopped by the time limit" in capsys.readouterr().err
     assert saved_round("runs/default") > 0
+
+
+def read_every_dataset(file):
+    def read(name, item):
+        if isinstance(item, h5py.Dataset):
+            assert item[()] is not None
+
+    with h5py.File(file, "r") as content:
+        content.visititems(read)
 
 
 def test_kill_9_at_random_moments(run):
@@ -133,8 +139,7 @@ def test_kill_9_at_random_moments(run):
             assert job.poll() is None, job.stderr.read()
             kill(job)
         for file in Path("out").glob("*.h5"):
-            with h5py.File(file, "r") as content:
-                content.visititems(lambda _, item: None if isinstance(item, h5py.Group) or item[()] is not None else 1)
+            read_every_dataset(file)
     last = {"rounds": saved_round("out") + 3, "run": {"checkpoint_rounds": 10**6}}
     resumed = run(*settings, last, out="out")
     assert_same_bits(resumed.folder, run(*settings, last).folder)
@@ -243,8 +248,12 @@ hang_detector.PATIENCE_SECONDS = 0.1
 def model(shape, outputs):
     fork = multiprocessing.get_context("fork")
     ended, outliving = (fork.Process(target=time.sleep, args=[600], daemon=True) for _ in "ab")
-    ended.start(), outliving.start(), time.sleep(1)
-    ended.terminate(), ended.join(), time.sleep(1)
+    ended.start()
+    outliving.start()
+    time.sleep(1)
+    ended.terminate()
+    ended.join()
+    time.sleep(1)
     return torch.nn.Linear(shape[0], outputs)
 print(mpifed.run({SMALL}, model=model, out="out").status)
 """

@@ -55,7 +55,7 @@ def submit(*arguments, **variables):
 
 
 def endings(job):
-    """The exit status of each of its tasks, once all have ended for good."""
+    """Return the exit status of each task of a job, once all have ended for good."""
 
     def ended():
         shown = call(["scontrol", "show", "job", job]).stdout
@@ -65,7 +65,8 @@ def endings(job):
 
 
 def other_mpi(name, variables):
-    require(prefix := os.environ.get(f"MPIFED_TEST_{name}_WHEEL"), f"MPIFED_TEST_{name}_WHEEL should name its prefix")
+    prefix = os.environ.get(f"MPIFED_TEST_{name}_WHEEL")
+    require(prefix, f"MPIFED_TEST_{name}_WHEEL should name its prefix")
     return variables(prefix)
 
 
@@ -114,7 +115,8 @@ def test_a_plain_command_works_in_an_interactive_shell():
             ["srun", "--ntasks=4", "--pty", "bash", "-c", typed], stdin=end, stdout=end, check=True, timeout=120
         )
     finally:
-        os.close(terminal), os.close(end)
+        os.close(terminal)
+        os.close(end)
     assert mpifed.read_trace("runs/default").launches[0]["ranks"] == 1
 
 

@@ -13,7 +13,7 @@ from torch.distributions import Distribution
 from torch.distributions.utils import lazy_property
 
 _GENERATORS = random.Random | np.random.Generator | np.random.RandomState | np.random.BitGenerator | torch.Generator
-_DIFFERENT_IN_EACH_LAUNCH = _GENERATORS | torch.device | torch.optim.Optimizer | io.IOBase | Iterator
+_DIFFERENT_IN_EACH_LAUNCH = _GENERATORS | torch.device | torch.optim.Optimizer | io.IOBase
 _PICKLE_PROTOCOL = 4
 
 
@@ -23,7 +23,7 @@ def values_in(instance: Any) -> tuple[Any, ...]:
     An object that can be pickled is taken for a value. A progress bar or a writer cannot be, and its state says nothing
     about the run, so it gives no values.
     """
-    if isinstance(instance, _DIFFERENT_IN_EACH_LAUNCH):
+    if isinstance(instance, _DIFFERENT_IN_EACH_LAUNCH | Iterator):
         return ()
     if isinstance(instance, Distribution):
         return _parameters_of(instance)

@@ -89,19 +89,23 @@ def test_a_rank_touches_only_its_own_gpu(run, monkeypatch):
 
 
 def test_determinism_is_strict_unless_torch_lacks_a_kernel(run, caplog):
-    def lenient(layers, **options):
+    def leniency_in_rounds(layers):
         seen = set()
+
+        def note(row):
+            seen.add(torch.is_deterministic_algorithms_warn_only_enabled())
+
         with emulated_gpu():
-            note = lambda row: seen.add(torch.is_deterministic_algorithms_warn_only_enabled())  # noqa: E731
-            return run(BLOBS, CUDA, layers, on_round=note, **options), seen
+            run(BLOBS, CUDA, layers, on_round=note)
+        return seen
 
     def scattering(outputs, targets):
         torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))  # it has no deterministic kernel on a CPU either
         return torch.nn.functional.cross_entropy(outputs, targets)
 
-    assert lenient({})[1] == {False} and "deterministic" not in caplog.text
+    assert leniency_in_rounds({}) == {False} and "deterministic" not in caplog.text
     with pytest.warns(UserWarning, match="put_"):
-        assert lenient({"model": {"loss": scattering}})[1] == {True}
+        assert leniency_in_rounds({"model": {"loss": scattering}}) == {True}
     assert "no deterministic kernel" in caplog.text
 
 

@@ -1,42 +1,21 @@
-"""Resuming, and every way in which a run's folder can be in trouble."""
+"""Resuming a folder that holds the same run, another one, or damaged files."""
 
-import json
 import os
-import platform
-import signal
 import subprocess
-import threading
 from pathlib import Path
 
 import h5py
 import numpy as np
-import psutil
 import pytest
 from cases import ALGORITHMS, BLOBS
-from helpers import (
-    MPIFED,
-    SMALL,
-    assert_same_bits,
-    call,
-    contents,
-    on_ranks,
-    require,
-    saved_round,
-    started,
-    words,
-)
+from helpers import MPIFED, SMALL, assert_same_bits, call, contents, on_ranks, require, saved_round, words
+from refusals import assert_refused
 from users_code import blobs
 
 from mpifed import BadInput
+from mpifed.cli.main import main
 
 EVERY_ROUND = {"run": {"checkpoint_rounds": 1}}
-
-
-def refused(run, reason, *layers):
-    before = contents("out")
-    with pytest.raises(BadInput, match=reason):
-        run(*layers, out="out")
-    assert contents("out") == before
 
 
 def flip_a_byte(file):
@@ -69,11 +48,11 @@ def test_paths_and_run_settings_may_change(run):
 
 def test_another_experiment_is_refused(run):
     run(SMALL, out="out")
-    refused(
+    assert_refused(
         run, "seed is 0 there and 1 here, local.lr is 0.01 there and 0.5 here", SMALL, {"seed": 1, "local": {"lr": 0.5}}
     )
-    refused(run, "run.dtype", SMALL, {"run": {"dtype": "float64"}})
-    refused(run, "has reached round 3", SMALL, {"rounds": 2})
+    assert_refused(run, "run.dtype", SMALL, {"run": {"dtype": "float64"}})
+    assert_refused(run, "has reached round 3", SMALL, {"rounds": 2})
 
 
 def test_changed_files_are_refused(run):
@@ -82,9 +61,9 @@ def test_changed_files_are_refused(run):
     Path("devices.csv").write_text("step_seconds\n1\n")
     run(settings, out="out")
     Path("devices.csv").write_text("step_seconds\n2\n")
-    refused(run, "clock.devices has changed", settings, {"rounds": 2})
+    assert_refused(run, "clock.devices has changed", settings, {"rounds": 2})
     np.savez("data.npz", **blobs(scale=1.001))
-    refused(run, "the data has changed", settings, {"rounds": 2})
+    assert_refused(run, "the data has changed", settings, {"rounds": 2})
 
 
 @pytest.mark.parametrize("damage", [flip_a_byte, lambda file: os.truncate(file, 3000), os.remove])
@@ -110,7 +89,7 @@ def test_damage_beyond_repair_is_refused(run, files, damage, reason):
     run(SMALL, out="out")
     for file in files:
         damage(f"out/{file}")
-    refused(run, reason, SMALL, {"rounds": 5})
+    assert_refused(run, reason, SMALL, {"rounds": 5})
 
 
 @pytest.mark.parametrize("file", ["trace.h5", "checkpoint.h5"])
@@ -118,53 +97,7 @@ def test_a_newer_format_is_refused(run, file):
     run(SMALL, out="out")
     with h5py.File(f"out/{file}", "r+") as content:
         content.attrs["format_version"] = 99
-    refused(run, "format version 99.*Upgrade", SMALL, {"rounds": 5})
-
-
-def claim(**owner):
-    Path("out").mkdir(exist_ok=True)
-    Path("out/.mpifed-claim").write_text(json.dumps({"token": "theirs", "host": "elsewhere", "pid": 1} | owner))
-
-
-def test_a_second_job_is_refused(run):
-    def intrude(row):
-        if row["round"] == 1:  # later, the first job itself may be writing
-            refused(run, f"in use by process {os.getpid()}", SMALL)
-
-    assert run(SMALL, out="out", on_round=intrude).status == "finished"
-
-
-def test_a_claim_from_another_host_counts_only_while_it_beats(run):
-    claim()
-    dead = threading.Event()
-
-    def beat():
-        while not dead.wait(0.2):
-            os.utime("out/.mpifed-claim")
-
-    (heart := threading.Thread(target=beat, daemon=True)).start()
-    refused(run, "in use by process 1 on elsewhere", SMALL)
-    dead.set()
-    heart.join()
-    os.utime("out/.mpifed-claim", (0, 0))
-    assert run(SMALL, out="out").status == "finished"
-
-
-def test_a_silent_process_on_this_host_keeps_its_claim_until_it_is_gone(run):
-    """A suspended job stays. A killed one is listed for a while, and the next job may start in that time."""
-    with started(["sleep", "600"]) as owner:
-        claim(host=platform.node(), pid=owner.pid, born=psutil.Process(owner.pid).create_time())
-        os.utime("out/.mpifed-claim", (0, 0))
-        refused(run, f"in use by process {owner.pid}", SMALL)
-        os.utime("out/.mpifed-claim")
-        threading.Timer(1.5, owner.kill).start()
-        assert run(SMALL, out="out").status == "finished"
-
-
-def test_a_job_that_was_taken_for_dead_writes_nothing_more(run):
-    with pytest.raises(Exception, match="taken over"):
-        run(SMALL, out="out", on_round=lambda row: claim())
-    assert saved_round("out") == 0 and Path("out/.mpifed-claim").exists()
+    assert_refused(run, "format version 99.*Upgrade", SMALL, {"rounds": 5})
 
 
 def test_an_unwritable_folder_is_refused(run):
@@ -202,23 +135,10 @@ def test_every_column_explains_itself(run):
             assert all(column.attrs["description"] and column.attrs["unit"] for column in table.values())
 
 
-def test_an_error_in_on_round_loses_no_round(run):
-    with pytest.raises(ZeroDivisionError):
-        run(SMALL, out="out", on_round=lambda row: 1 / (2 - row["round"]))
-    assert saved_round("out") == 2
-
-
-def test_ctrl_c_ends_a_long_load(run):
-    def interrupted():
-        signal.raise_signal(signal.SIGINT)
-        Path("went on").touch()
-
-    with pytest.raises(KeyboardInterrupt):
-        run({}, data=interrupted)
-    assert not list(Path().iterdir())
-
-
-def test_a_stop_before_the_start_never_returns_another_run(run):
-    run(SMALL, out="out")
-    with pytest.raises(SystemExit, match="75"):
-        run({}, out="out", data=lambda: signal.raise_signal(signal.SIGTERM))
+def test_a_cure_is_in_the_terms_of_its_reader_and_a_name_stays_as_it_is(run, capsys):
+    folder = "a --out b"
+    run(SMALL, out=folder)
+    with pytest.raises(BadInput, match=r"a --out b holds .* another out=, or start again with overwrite=True\.$"):
+        run(SMALL, {"seed": 1}, out=folder)
+    assert main(["run", *words(SMALL), "seed=1", "--out", folder]) == 2
+    assert "another --out, or start again with --overwrite." in capsys.readouterr().err
