@@ -1,1 +1,1 @@
-"""The mathematics. It knows no rank, model or file."""
+"""The mathematics of the clients' training and of the server's step. It knows no rank and no file."""

@@ -1,4 +1,8 @@
-"""FedNova's A: how far the local solver gets in so many steps."""
+"""FedNova's normalizer A: how far the local solver gets in so many steps.
+
+A solver moves by -lr times a weighted sum of its gradients, and A is the sum of those weights. It is found by
+running the solver on one number whose loss gradient is always 1, which is right for every combination of its options.
+"""
 
 from functools import lru_cache
 
@@ -9,27 +13,35 @@ from mpifed.experiment.local import Local, Sgd
 from mpifed.ragged import Array
 
 
-def solver_normalizers(local: Local, pull: float, lr: float, steps: Array) -> Array:
-    """A: how far the solver moves one number whose loss gradient is always 1, over the rate."""
-    stiffness = lr * (local.mu + pull)
-    if not isinstance(local, Sgd) or not (local.momentum or stiffness or local.within_round_decay < 1):
+def solver_normalizers(solver: Local, pull: float, lr: float, steps: Array) -> Array:
+    """Return A for each number of steps. For plain SGD, and for a solver that has no A, it is that number itself."""
+    stiffness = lr * (solver.mu + pull)
+    if not isinstance(solver, Sgd) or not (solver.momentum or stiffness or solver.within_round_decay < 1):
         return steps.astype(np.float64)
-    length = 1 << int(steps.max(initial=1)).bit_length()  # rounded up, so that rounds share the table
-    found: Array = _distances(local.momentum, local.nesterov, local.within_round_decay, stiffness, length)[steps]
-    if not (valid := (found > 0) & np.isfinite(found)).all():
+
+    length = 1 << int(steps.max(initial=1)).bit_length()  # a power of two, so that rounds share the table
+    table = _distances(solver.momentum, solver.nesterov, solver.within_round_decay, stiffness, length)
+    normalizers: Array = table[steps]
+    is_valid = (normalizers > 0) & np.isfinite(normalizers)
+    if not is_valid.all():
+        first = is_valid.argmin()
         raise BadInput(
-            f"After {steps[~valid][0]} steps the local solver's normalizer is {found[~valid][0]:.3g}: it swings "
+            f"After {steps[first]} steps the local solver's normalizer is {normalizers[first]:.3g}: it swings "
             "past the downloaded model. Lower local.lr or local.mu."
         )
-    return found
+    return normalizers
 
 
 @lru_cache(maxsize=64)
 def _distances(momentum: float, nesterov: bool, decay: float, stiffness: float, length: int) -> Array:
-    distances, distance, velocity = np.zeros(length), 0.0, 0.0
-    for number in range(length - 1):
-        gradient = 1 - stiffness * distance
+    """Return how far SGD has moved that one number after 0, 1, 2, ... steps, in units of the learning rate."""
+    distances = np.zeros(length)
+    distance = 0.0
+    velocity = 0.0
+    for step in range(length - 1):
+        gradient = 1 - stiffness * distance  # the loss gradient, less the proximal pull
         velocity = momentum * velocity + gradient
-        distance += decay**number * (gradient + momentum * velocity if nesterov else velocity)
-        distances[number + 1] = distance
+        direction = gradient + momentum * velocity if nesterov else velocity
+        distance += decay**step * direction
+        distances[step + 1] = distance
     return distances

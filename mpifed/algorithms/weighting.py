@@ -5,80 +5,108 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mpifed.algorithms.base import Algorithm, Cohort
+from mpifed.algorithms.base import Algorithm, Cohort, overrides
 from mpifed.algorithms.normalizers import solver_normalizers
 from mpifed.algorithms.runner import Runner
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import RoundPlan
-from mpifed.schedule.policy import Policy
 
 LARGE_STEP_SCALE = 4
 MEASURES = ("tau_eff", "chi2", "slowdown", "step_scale")
+"""The columns of /rounds that describe a round's weighting. docs/methods.md defines them."""
 
 
 @dataclass(frozen=True)
 class Weighting:
+    """A round's updates, with the coefficient c of each."""
+
     cohort: Cohort
     coefficients: Array
     factors: Array
-    """The policy's, which the coefficients include."""
+    """What the selector multiplies each coefficient by, as for staleness. The coefficients include it."""
 
     @property
     def influence(self) -> Array:
-        """c A: what each update really contributes to the objective."""
+        """c A, which is what each update really contributes to the objective."""
         return np.asarray(self.coefficients * self.cohort.normalizers)
 
     def measures(self) -> dict[str, float]:
-        weights, influence = self.cohort.weights, self.influence
-        tau_eff, chi2, slowdown = float(influence.sum()), math.nan, math.nan
+        """Return the round's `MEASURES`, with NaN for those that it does not define."""
+        measures = dict.fromkeys(MEASURES, math.nan)
+        weights = self.cohort.weights
+        if not len(weights):
+            return measures
+        influence = self.influence
+        tau_eff = float(influence.sum())
+        measures["tau_eff"] = tau_eff
+        measures["step_scale"] = float(self.coefficients.sum())
         if tau_eff:
-            effective = influence / tau_eff
-            chi2 = float(((weights - effective) ** 2 / effective).sum()) if effective.all() else math.inf
-            slowdown = float(self.cohort.steps.sum()) / len(weights) / tau_eff
-        values = (tau_eff, chi2, slowdown, float(self.coefficients.sum())) if len(weights) else [math.nan] * 4
-        return dict(zip(MEASURES, values, strict=True))
+            mean_steps = float(self.cohort.steps.sum()) / len(weights)
+            measures["chi2"] = _chi_squared(weights, influence / tau_eff)
+            measures["slowdown"] = mean_steps / tau_eff
+        return measures
+
+
+def _chi_squared(intended: Array, effective: Array) -> float:
+    """Return sum((p - w)^2 / w), the divergence between the intended weights p and the effective ones w."""
+    if not effective.all():
+        return math.inf
+    return float(((intended - effective) ** 2 / effective).sum())
 
 
 @dataclass(frozen=True)
 class Weigher:
+    """Works out a round's coefficients from the algorithm's and the selector's."""
+
     experiment: Experiment
     runner: Runner
-    policy: Policy
+    selector: Selector
 
     def weigh(self, plan: RoundPlan, shares: Array) -> Weighting:
+        """Weigh the updates that the round uses. `shares`, scaled to sum to 1, are their weights p."""
         jobs = plan.used
         if not len(jobs):
             return Weighting(Cohort(np.zeros(0), np.zeros(0), jobs["steps"]), np.zeros(0), np.zeros(0))
-        cohort = Cohort(shares / shares.sum(), normalizers(self.experiment, self.runner.algorithm, jobs), jobs["steps"])
-        factors = np.full(len(jobs), self.policy.factors(plan))
-        return Weighting(cohort, self.runner.coefficients(cohort, plan.end.round) * factors, factors)
+        cohort = Cohort(
+            weights=shares / shares.sum(),
+            normalizers=normalizers(self.experiment, self.runner.algorithm, jobs),
+            steps=jobs["steps"],
+        )
+        factors = np.full(len(jobs), self.selector.factors(plan))
+        coefficients = self.runner.coefficients(cohort, plan.end.round) * factors
+        return Weighting(cohort, coefficients, factors)
 
 
 def divisors(experiment: Experiment, normalizers: Array) -> Array:
-    """Delta over these is u, on which attacks, compression, privacy and robust rules act."""
+    """Return what each Delta is divided by before attacks, compression, privacy and robust rules act on it."""
     return normalizers if experiment.algorithm.normalizes else np.ones(len(normalizers))
 
 
 def normalizers(experiment: Experiment, algorithm: Algorithm, jobs: Array) -> Array:
-    found = jobs["steps"].astype(np.float64)
-    if not experiment.algorithm.normalizes_by_steps:
-        for started in set(jobs["started"].tolist()):
-            these, lr = jobs["started"] == started, experiment.local.rate(started)
-            found[these] = solver_normalizers(experiment.local, algorithm.pull, lr, jobs["steps"][these])
-    return found
+    """Return each job's A. It depends on the learning rate, and so on the round in which the job started."""
+    by_job = jobs["steps"].astype(np.float64)
+    if experiment.algorithm.normalizes_by_steps:
+        return by_job
+    solver = experiment.local
+    for started in set(jobs["started"].tolist()):
+        these = jobs["started"] == started
+        by_job[these] = solver_normalizers(solver, algorithm.pull, solver.rate(started), jobs["steps"][these])
+    return by_job
 
 
 def oversteps(experiment: Experiment, runner: Runner, step_scale: float) -> bool:
-    """Whether the server is known to step far past its clients' models.
+    """Return whether the server is known to step far past its clients' models.
 
-    The sum of the coefficients does not tell that if an adaptive server, or a user's `train` or `finish`, rescales.
+    The sum of the coefficients does not tell that if an adaptive server, or a method of the user's, rescales the step.
     """
-    kind = type(runner.algorithm)
-    overridden = (getattr(kind, name) is not getattr(Algorithm, name) for name in ("train", "finish", "server_step"))
-    may_rescale = runner.is_users and any(overridden)
-    return step_scale > LARGE_STEP_SCALE and not experiment.has(Trait.ADAPTIVE_SERVER) and not may_rescale
+    if not step_scale > LARGE_STEP_SCALE:  # it is NaN in a round without updates
+        return False
+    if Trait.ADAPTIVE_SERVER in experiment.server.causes("server"):
+        return False
+    may_rescale = any(overrides(runner.algorithm, method) for method in ("train", "finish", "server_step"))
+    return not (runner.is_users and may_rescale)
 
 
 def step_scale_warning(step_scale: float) -> str:

@@ -7,7 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from mpifed.algorithms.block import Block, ClientState, LocalTraining, Members
+from mpifed.algorithms.block import Block, ClientState, Members
+from mpifed.algorithms.local_training import LocalTraining
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.store import SampleStore
 from mpifed.experiment.traits import Trait

@@ -10,34 +10,39 @@ from collections.abc import Iterator
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _ONLY_AS_A_SCRIPT = ("__name__ == '__main__'", "'__main__' == __name__")
 
 
 def is_users_file(file: object) -> bool:
-    """Whether it is Python source that was not installed, and so one that the user may edit."""
+    """Return whether the file is Python source that was not installed, and so one that the user may edit."""
     if not isinstance(file, str) or not file.endswith(".py"):
         return False
-    return not any(map(Path(file).resolve().is_relative_to, _library_folders()))
+    path = Path(file).resolve()
+    return not any(path.is_relative_to(folder) for folder in _library_folders())
 
 
 def digest_of_tree(tree: ast.AST) -> str:
+    """Return a digest of what the code does. Comments, docstrings and layout do not change it."""
     return hashlib.sha256(repr(_meaning(tree)).encode()).hexdigest()
 
 
 def digest_of_file(file: Path) -> str:
-    return _parsed(file.read_bytes())[0]
+    """Return the digest of a file's tree, without what runs only as a script."""
+    return _summary(file.read_bytes()).digest
 
 
 def files_behind(file: Path, module: str) -> dict[Path, str]:
-    """That module's file and the user's files that it imports, however indirectly, with their modules' names."""
+    """Return a module's file and the user's files that it imports, however indirectly, with their modules' names."""
     found = {file: module}
     unread = [file]
     while unread:
         importer = unread.pop()
-        package = found[importer] if importer.stem == "__init__" else found[importer].rpartition(".")[0]
-        for name, imported in users_files(_parsed(importer.read_bytes())[1], package):
+        package = found[importer]
+        if importer.stem != "__init__":
+            package, _, _ = package.rpartition(".")
+        for name, imported in users_files(_summary(importer.read_bytes()).imports, package):
             if imported not in found:
                 found[imported] = name
                 unread.append(imported)
@@ -45,7 +50,10 @@ def files_behind(file: Path, module: str) -> dict[Path, str]:
 
 
 def imported_names(tree: ast.AST) -> Iterator[str]:
-    """Those in functions too, which may be imported only in a later round. Not every name is a module."""
+    """Yield the dotted names that the code imports. Not every name is a module.
+
+    Imports within functions count too, since they may run only in a later round.
+    """
     for node in ast.walk(tree):
         match node:
             case ast.Import(names=aliases):
@@ -61,7 +69,7 @@ def imported_names(tree: ast.AST) -> Iterator[str]:
 
 
 def users_files(names: list[str], package: str) -> Iterator[tuple[str, Path]]:
-    """The user's modules and packages on the way to those dotted names. Nothing is imported."""
+    """Yield the user's modules and packages on the way to those dotted names, with their files. Nothing is imported."""
     for name in names:
         try:
             parts = importlib.util.resolve_name(name, package).split(".")
@@ -78,7 +86,7 @@ def users_files(names: list[str], package: str) -> Iterator[tuple[str, Path]]:
 
 
 def _located(name: str, folders: list[str]) -> tuple[str | None, list[str]]:
-    """A module's file, and the folders of its own modules."""
+    """Return a module's file, and the folders of its submodules. The module is looked for in `folders`."""
     if name in sys.modules:
         members = getattr(sys.modules[name], "__dict__", {})
         return members.get("__file__"), list(members.get("__path__", ()))
@@ -92,19 +100,24 @@ def _located(name: str, folders: list[str]) -> tuple[str | None, list[str]]:
 
 @cache
 def _library_folders() -> list[Path]:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    return [Path(folder).resolve() for folder in (*folders, str(Path(__file__).parents[1]))]
+    own_package = str(Path(__file__).parents[1])
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), own_package]
+    return [Path(folder).resolve() for folder in folders]
+
+
+class _SourceSummary(NamedTuple):
+    digest: str
+    imports: list[str]
 
 
 @cache
-def _parsed(source: bytes) -> tuple[str, list[str]]:
-    """The digest of a module's source, and the names that it imports."""
+def _summary(source: bytes) -> _SourceSummary:
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # whoever imports it will say so
-        return hashlib.sha256(source).hexdigest(), []
+        return _SourceSummary(hashlib.sha256(source).hexdigest(), [])
     tree.body = [statement for statement in tree.body if not _runs_only_as_a_script(statement)]
-    return digest_of_tree(tree), list(imported_names(tree))
+    return _SourceSummary(digest_of_tree(tree), list(imported_names(tree)))
 
 
 def _runs_only_as_a_script(statement: ast.stmt) -> bool:
@@ -112,7 +125,7 @@ def _runs_only_as_a_script(statement: ast.stmt) -> bool:
 
 
 def _meaning(node: Any) -> object:
-    """Unlike `ast.dump`, this is the same in every version of Python, and has no docstrings."""
+    """Return a tree as plain values. Unlike `ast.dump`, they are the same in every Python, and have no docstrings."""
     if isinstance(node, list):
         return [_meaning(item) for item in node if not _does_nothing(item)]
     if not isinstance(node, ast.AST):
@@ -122,4 +135,5 @@ def _meaning(node: Any) -> object:
 
 
 def _does_nothing(node: object) -> bool:
-    return isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_docstring or isinstance(node, ast.Pass)

@@ -1,14 +1,14 @@
-"""Holding an algorithm to the gradients that it has told the clock of."""
+"""Holding a user's algorithm to the gradients that the clock charges it for."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from mpifed.algorithms.base import Algorithm
 from mpifed.engine.base import Batch
 from mpifed.errors import BadInput
 from mpifed.ragged import Array
@@ -16,34 +16,38 @@ from mpifed.ragged import Array
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True)
-class Allowance:
-    """What the clock charges a job for: (steps + extra_steps) * gradients_per_step gradients."""
+class GradientAllowance:
+    """The gradients that the clock charges a job for: (steps + extra_steps) * gradients_per_step.
 
-    name: str
-    gradients_per_step: float
-    extra_steps: float
+    Both numbers are read once, as the clock reads them.
+    """
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._name = type(algorithm).__name__
+        self._gradients_per_step = algorithm.gradients_per_step
+        self._extra_steps = algorithm.extra_steps
 
     def check(self, jobs: Array, taken: Array) -> None:
-        """Refuse if some job has taken more gradients than that."""
-        charged = jobs["gradients"]
+        """Raise BadInput if some job has taken more gradients than it is charged for."""
+        charged = (jobs["steps"] + self._extra_steps) * self._gradients_per_step
         is_over = taken > charged + _ROUNDING
         if is_over.any():
             row = is_over.argmax()
             raise BadInput(
-                f"{self.name}.train took {taken[row]:,} gradients for client {jobs['client'][row]}, and the clock "
-                f"charges for {charged[row]:,g}: ({jobs['steps'][row]:,} steps + {self.extra_steps:g} extra_steps) "
-                f"x {self.gradients_per_step:g} gradients_per_step. "
-                f"Raise {self.name}.extra_steps or {self.name}.gradients_per_step."
+                f"{self._name}.train took {taken[row]:,} gradients for client {jobs['client'][row]}, and the clock "
+                f"charges for {charged[row]:,g}: ({jobs['steps'][row]:,} steps + {self._extra_steps:g} extra_steps) "
+                f"x {self._gradients_per_step:g} gradients_per_step. "
+                f"Raise {self._name}.extra_steps or {self._name}.gradients_per_step."
             )
 
 
-def check_declared_costs(algorithm: object) -> None:
+def check_declared_costs(algorithm: Algorithm) -> None:
     """Refuse costs that would stop the clock or run it backwards."""
     for member in ("gradients_per_step", "extra_steps", "vectors_sent"):
         value = getattr(algorithm, member)
         may_be_zero = member != "gradients_per_step"
-        if not isinstance(value, Real) or not 0 <= float(value) < math.inf or not (value or may_be_zero):
+        is_amount = isinstance(value, Real) and 0 <= float(value) < math.inf
+        if not is_amount or (value == 0 and not may_be_zero):
             wanted = "a number from 0" if may_be_zero else "a positive number"
             raise BadInput(f"{type(algorithm).__name__}.{member} is {value!r:.40}. Make it {wanted}.")
 
@@ -60,14 +64,18 @@ class _WatchedBatch(Batch):
 
 
 def counting_own_gradients(direction: Callable[..., Tensor], taken: Array) -> Callable[..., Tensor]:
-    """A direction may work a gradient out by itself. So each batch whose inputs it reads counts as one at least."""
+    """Wrap a direction so that each batch whose inputs it reads counts in `taken` as one gradient at least.
+
+    A direction may work a gradient out by itself, which `Block.gradient` would never see.
+    """
 
     def counted(y: Tensor, *batches: Batch) -> Tensor:
         watched = [_WatchedBatch(**vars(batch)) for batch in batches]
-        working = taken[: len(y)]
-        before = working.copy()
-        found = direction(y, *watched)
-        np.maximum(working, before + sum(batch.was_read for batch in watched), out=working)
-        return found
+        taken_by_working = taken[: len(y)]
+        before = taken_by_working.copy()
+        result = direction(y, *watched)
+        at_least = before + sum(batch.was_read for batch in watched)
+        np.maximum(taken_by_working, at_least, out=taken_by_working)
+        return result
 
     return counted

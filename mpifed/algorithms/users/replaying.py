@@ -1,4 +1,4 @@
-"""Calling a copy of a user's algorithm again, to see whether its result depends on more than it may."""
+"""Repeating a call on a copy of a user's algorithm, to see whether its result depends on more than it may."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -9,18 +9,17 @@ import torch
 from torch import Tensor
 
 from mpifed.algorithms.base import Algorithm, Cohort, Update
-from mpifed.algorithms.runner import Runner
 from mpifed.errors import Interrupted
 from mpifed.randomness import seeded_globally
-from mpifed.user_code import attributes
 
-Call = Callable[[Runner], object]
-"""Calls one method of a runner, with arguments of its own."""
+Call = Callable[[Algorithm], object]
+"""Calls one method of the algorithm that it is given, with arguments that the run does not use afterwards."""
+
 _BEYOND_ROUNDING = 1e-3
 
 
 def copy_of(algorithm: Algorithm) -> Algorithm:
-    """A copy that may be called without harm. It shares only what cannot be copied, such as an open file."""
+    """Return a copy that may be called without harm. It shares only what cannot be copied, such as an open file."""
     with suppress(Exception):
         return copy.deepcopy(algorithm)
     twin = copy.copy(algorithm)
@@ -30,21 +29,16 @@ def copy_of(algorithm: Algorithm) -> Algorithm:
     return twin
 
 
-def running_values(runner: Runner, cohort: Cohort | None, call: Call) -> list[str]:
-    """Name the attributes that keep changing when one call is repeated, as a counter does and a cache does not."""
-    replayed(runner, cohort, call)
-    before = attributes.snapshot(runner.algorithm, "self.")
-    replayed(runner, cohort, call)
-    return attributes.changed(before, attributes.snapshot(runner.algorithm, "self."))
+def replay(call: Call, twin: Algorithm, cohort: Cohort | None = None) -> object:
+    """Return the result of the call on a copy of an algorithm, or None if it fails.
 
-
-def replayed(runner: Runner, cohort: Cohort | None, call: Call) -> object:
-    """The call's result, or None if it fails. Every rank calls `coefficients` first, which may leave notes."""
+    With a cohort, `coefficients` is called first, as on every rank, since it may leave notes for the round.
+    """
     with seeded_globally(0):
         try:
             if cohort is not None:
-                runner.algorithm.coefficients(copy.deepcopy(cohort))
-            return call(runner)
+                twin.coefficients(copy.deepcopy(cohort))
+            return call(twin)
         except Interrupted:
             raise
         except Exception:
@@ -52,27 +46,28 @@ def replayed(runner: Runner, cohort: Cohort | None, call: Call) -> object:
 
 
 def differ(one: object, other: object, row: int | None = None) -> bool:
-    """Whether two results differ by more than rounding. With `row`, `other` is only for that client of `one`."""
+    """Return whether two results differ by more than rounding. With `row`, `other` is for that client of `one`."""
     for ours, theirs in zip(_tensors(one), _tensors(other), strict=False):
         if row is not None:
             ours = ours[row : row + 1]
         if ours.shape != theirs.shape or not ours.isfinite().all():
-            continue
+            continue  # other checks refuse these
         if not theirs.isfinite().all() or (ours - theirs).norm() > _BEYOND_ROUNDING * theirs.norm():
             return True
     return False
 
 
 def _tensors(result: object) -> Iterator[Tensor]:
-    """Those that reach the model. A record may well be a timing, or a block's size."""
+    """Yield the tensors of a result that reach the model. A record does not, and may well be a timing."""
     match result:
         case Update():
             yield from _tensors((result.delta, result.sums, result.state))
         case Mapping():
-            yield from _tensors(tuple(result[name] for name in sorted(result)))
+            for name in sorted(result):
+                yield from _tensors(result[name])
         case tuple():
-            for part in result:
-                yield from _tensors(part)
+            for item in result:
+                yield from _tensors(item)
         case Tensor() | np.ndarray():
             values = torch.as_tensor(result)
             yield values if values.is_floating_point() else values.float()

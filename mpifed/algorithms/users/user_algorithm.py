@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import PrivateAttr
 
 from mpifed.algorithms.base import Algorithm, implied_causes
-from mpifed.errors import BadInput, blamed_on
+from mpifed.errors import BadInput
 from mpifed.experiment.algorithm import AlgorithmSettings, FineTuningSettings, UpdateNormalization
 from mpifed.experiment.fields import UserCode
 from mpifed.experiment.mistakes import checked_table
 from mpifed.experiment.traits import Causes, Trait
-from mpifed.user_code.references import resolve
+from mpifed.user_code.references import blamed_on_factory, resolve
 
 if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
@@ -60,7 +60,7 @@ class UserAlgorithm:
     def load(self) -> Algorithm:
         """Call the user's factory, and refuse what it returns unless that is a well-formed algorithm."""
         reference = self._settings.factory
-        with blamed_on(f"The algorithm factory {reference} failed", "Fix it, or algorithm.args."):
+        with blamed_on_factory("algorithm", reference):
             algorithm = self._call_factory()
         if not isinstance(algorithm, Algorithm):
             raise BadInput(f"{reference} returned a {type(algorithm).__name__}. Return an mpifed.Algorithm.")
