@@ -12,6 +12,7 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import RoundPlan
+from mpifed.schedule.policy import Policy
 
 LARGE_STEP_SCALE = 4
 MEASURES = ("tau_eff", "chi2", "slowdown", "step_scale")
@@ -25,7 +26,7 @@ class Weighting:
     cohort: Cohort
     coefficients: Array
     factors: Array
-    """What the selector multiplies each coefficient by, as for staleness. The coefficients include it."""
+    """What the policy multiplies each coefficient by, as for staleness. The coefficients include it."""
 
     @property
     def influence(self) -> Array:
@@ -58,11 +59,11 @@ def _chi_squared(intended: Array, effective: Array) -> float:
 
 @dataclass(frozen=True)
 class Weigher:
-    """Works out a round's coefficients from the algorithm's and the selector's."""
+    """Works out a round's coefficients from the algorithm's and the policy's."""
 
     experiment: Experiment
     runner: Runner
-    selector: Selector
+    policy: Policy
 
     def weigh(self, plan: RoundPlan, shares: Array) -> Weighting:
         """Weigh the updates that the round uses. `shares`, scaled to sum to 1, are their weights p."""
@@ -74,7 +75,7 @@ class Weigher:
             normalizers=normalizers(self.experiment, self.runner.algorithm, jobs),
             steps=jobs["steps"],
         )
-        factors = np.full(len(jobs), self.selector.factors(plan))
+        factors = np.full(len(jobs), self.policy.factors(plan))
         coefficients = self.runner.coefficients(cohort, plan.end.round) * factors
         return Weighting(cohort, coefficients, factors)
 

@@ -17,10 +17,7 @@ _ROUNDING = 1e-9
 
 
 class GradientAllowance:
-    """The gradients that the clock charges a job for: (steps + extra_steps) * gradients_per_step.
-
-    Both numbers are read once, as the clock reads them.
-    """
+    """The gradients that the clock charges a job for: (steps + extra_steps) * gradients_per_step."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         self._name = type(algorithm).__name__
@@ -29,7 +26,7 @@ class GradientAllowance:
 
     def check(self, jobs: Array, taken: Array) -> None:
         """Raise BadInput if some job has taken more gradients than it is charged for."""
-        charged = (jobs["steps"] + self._extra_steps) * self._gradients_per_step
+        charged = jobs["gradients"]
         is_over = taken > charged + _ROUNDING
         if is_over.any():
             row = is_over.argmax()
