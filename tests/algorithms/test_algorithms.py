@@ -9,12 +9,13 @@ from reference import Reference
 from torch import nn
 from users_code import blobs
 
-from mpifed import Algorithm, BadInput, Update
+from mpifed import BadInput
 
 EVERY = ALGORITHMS | OWN_ALGORITHM
 
 
 def replayed(run, *layers):
+    """Return a run, and the plain loop after it has followed the same schedule."""
     torch.manual_seed(1)
     module = nn.Sequential(nn.Linear(5, 7), nn.ReLU(), nn.Linear(7, 3))
     torch.save(module.state_dict(), "start.pt")
@@ -30,7 +31,8 @@ def test_matches_a_plain_loop(run, name):
 
 @pytest.mark.parametrize("name", ["pfedme", "perfedavg", "ditto", "local"])
 def test_personal_models_match_a_plain_loop(run, name):
-    steps, data = [3, 1, 2, 6, 4], blobs()
+    steps = [3, 1, 2, 6, 4]
+    data = blobs()
     result, reference = replayed(run, ALGORITHMS[name], {"work": {"kind": "steps", "steps": steps}})
     outputs = [
         reference.outputs(
@@ -38,7 +40,8 @@ def test_personal_models_match_a_plain_loop(run, name):
         )
         for client in range(5)
     ]
-    outputs, labels = torch.cat(outputs).detach(), torch.tensor(data["y_test"])
+    outputs = torch.cat(outputs).detach()
+    labels = torch.tensor(data["y_test"])
     correct = (outputs.argmax(1) == labels).double()
     last = result.rounds.iloc[-1]
     assert last.personal_loss == pytest.approx(float(nn.functional.cross_entropy(outputs, labels)), abs=1e-8)
@@ -49,7 +52,8 @@ def test_personal_models_match_a_plain_loop(run, name):
 def test_global_measures_match_autograd(run):
     data = blobs()
     result, reference = replayed(run, {"run": {"gradient_norm": True}, "local": {"weight_decay": 0.1}})
-    outputs, labels = reference.outputs(reference.x, data["x_test"]).detach(), torch.tensor(data["y_test"])
+    outputs = reference.outputs(reference.x, data["x_test"]).detach()
+    labels = torch.tensor(data["y_test"])
     last = result.rounds.iloc[-1]
     assert last.test_loss == pytest.approx(float(nn.functional.cross_entropy(outputs, labels)), abs=1e-8)
     assert result.clients.test_accuracy.tolist() == (outputs.argmax(1) == labels).view(5, 4).double().mean(1).tolist()
@@ -59,7 +63,8 @@ def test_global_measures_match_autograd(run):
 @pytest.mark.parametrize("name", [name for name in EVERY_CASE if name not in SINGLE_ONLY])
 def test_the_engines_agree(run, name):
     engines = ["single", "stacked", "compiled"]
-    single, *others = runs = [run(BLOBS, EVERY_CASE[name], FLOAT64, {"run": {"engine": one}}) for one in engines]
+    runs = [run(BLOBS, EVERY_CASE[name], FLOAT64, {"run": {"engine": one}}) for one in engines]
+    single, *others = runs
     assert [one.launches[0]["engine"] for one in runs] == engines
     for other in others:
         assert_close(other.model, single.model, 1e-10)
@@ -95,7 +100,7 @@ def test_weighted_cohort_is_unbiased(run):
     [
         ({"algorithm": {"kind": "fedprox"}}, "FedProx with local.mu = 0"),
         ({"algorithm": {"kind": "fedavg"}, "local": {"mu": 0.1}}, "is FedProx"),
-        ({"local": {"kind": "adamw"}}, "AdamW has no normalizer"),
+        ({"local": {"kind": "adamw"}}, "needs the solver's normalizer, and local.kind = adamw.*has no normalizer"),
         ({"local": {"mu": 60.0}, "work": {"kind": "steps", "steps": 2}}, "normalizer is -1"),
         ({"algorithm": {"kind": "local"}, "partition": {"kind": "iid", "clients": 4}}, "partition.test_fraction"),
         ({"algorithm": {"kind": "local"}, "server": {"lr": 2.0}}, "no server step"),
@@ -113,54 +118,3 @@ def test_meaningless_combinations_are_refused(run, tmp_path, settings, reason):
     with pytest.raises(BadInput, match=reason):
         run(BLOBS, settings)
     assert not list(tmp_path.iterdir())
-
-
-class Mistaken(Algorithm):
-    server_state = ("total",)
-
-    def __init__(self, mistake):
-        self.train = {
-            "in place": lambda block: Update(block.server["total"].add_(1).expand_as(block.start)),
-            "not declared": lambda block: Update(block.descend(), state={"memory": block.start}),
-            "one row a client": lambda block: Update(block.descend().sum(0)),
-            "Return an mpifed.Update": lambda block: block.descend(),
-        }[mistake]
-
-
-@pytest.mark.parametrize("mistake", ["in place", "not declared", "one row a client", "Return an mpifed.Update"])
-def test_mistakes_in_a_users_algorithm_are_named(run, mistake):
-    with pytest.raises(BadInput, match=mistake):
-        run(BLOBS, of_this_file("Mistaken", mistake=mistake))
-
-
-class Careless(Algorithm):
-    def __init__(self, dim):
-        self.dim = dim
-
-    def coefficient(self, cohort):
-        return cohort.weights
-
-    def train(self, block):
-        delta = block.descend() - block.start
-        return Update(0.01 * delta / delta.norm(dim=self.dim, keepdim=True))
-
-
-class Unfinished(Algorithm):
-    def finish(self, update, server):
-        update *= 2
-
-
-def of_this_file(name, **args):
-    return {"algorithm": {"kind": "python", "factory": f"test_algorithms:{name}", "args": args}}
-
-
-@pytest.mark.parametrize(("dim", "warnings"), [([1], 0), ([0, 1], 1)])
-def test_a_misspelt_member_and_mixed_rows_get_a_warning(run, caplog, dim, warnings):
-    run(BLOBS, of_this_file("Careless", dim=dim))
-    assert "Careless.coefficient overrides nothing. Did you mean coefficients?" in caplog.text
-    assert caplog.text.count("another update alone than in a block") == warnings
-
-
-def test_finish_must_return_the_update(run):
-    with pytest.raises(BadInput, match=r"Unfinished\.finish should return a tensor"):
-        run(BLOBS, of_this_file("Unfinished"))

@@ -35,24 +35,26 @@ class Loop:
         self.module = module.double()
         torch.save(module.state_dict(), "start.pt")
         layers = (*layers, FLOAT64, {"model": {"init": "start.pt"}})
-        self.result, self.federation = run(*layers), set_up(layered(*layers), World()).federation
+        self.result = run(*layers)
+        self.federation = set_up(layered(*layers), World()).federation
         mean, deviation = self.federation.standardization
-        self.x, self.y = (
-            torch.tensor((self.federation.corpus.x - mean) / deviation),
-            torch.tensor(self.federation.corpus.y),
-        )
-        self.server, self.own, self.local = copy.deepcopy(module.state_dict()), {}, self.result.config["local"]
+        self.x = torch.tensor((self.federation.corpus.x - mean) / deviation)
+        self.y = torch.tensor(self.federation.corpus.y)
+        self.server = copy.deepcopy(module.state_dict())
+        self.own = {}
+        self.local = self.result.config["local"]
 
     def load(self, client):
         self.module.load_state_dict(self.server | self.own.get(client, {}))
 
     def batches(self, client, key):
-        rows, size = self.federation.train.rows_of(np.array([client])), self.local["batch_size"]
+        rows = self.federation.train.rows_of(np.array([client]))
+        size = self.local["batch_size"]
         for epoch in itertools.count():
             order = rows[shuffles(np.array([derive(key, Purpose.SHUFFLE, epoch)], np.uint64), np.array([len(rows)]))]
-            yield from (
-                (self.x[order[first:][:size]], self.y[order[first:][:size]]) for first in range(0, len(rows), size)
-            )
+            for first in range(0, len(rows), size):
+                batch = order[first : first + size]
+                yield self.x[batch], self.y[batch]
 
     def descend(self, client, key, steps, moves=lambda name: True, extra=lambda x: 0):
         chosen = [parameter for name, parameter in self.module.named_parameters() if moves(name)]
@@ -70,7 +72,8 @@ class Loop:
 
     def replay(self, train, is_personal=lambda name: False):
         for number, jobs in self.result.updates.groupby("round"):
-            states, shares = [], self.federation.train.sizes[jobs.client]
+            states = []
+            shares = self.federation.train.sizes[jobs.client]
             for job in jobs.itertuples():
                 self.load(job.client)
                 train(job.client, derive(0, Purpose.JOB, number, 0, job.client), job.steps)
@@ -83,7 +86,8 @@ class Loop:
         assert_close(self.result.model, {name: value.numpy() for name, value in self.server.items()})
 
     def check_personal_loss(self, prepare):
-        total, test = 0, self.federation.test
+        total = 0
+        test = self.federation.test
         for client in range(len(test.sizes)):
             self.load(client)
             prepare(client)
@@ -121,16 +125,15 @@ def test_personal_layers_match_a_plain_loop(run, scene, method):
 
     loop.replay(fedrep if method == "fedrep" else loop.descend, is_personal)
     loop.check_personal_loss(lambda client: None)
-    updates, shared = loop.result.updates, [value for name, value in loop.server.items() if not is_personal(name)]
+    updates = loop.result.updates
+    shared = [value for name, value in loop.server.items() if not is_personal(name)]
     assert set(updates.bytes_up) == set(updates.bytes_down) == {sum(value.nbytes for value in shared)}
     assert (updates.compute_seconds == updates.steps + 2 * (method == "fedrep")).all()
     assert loop.result.rounds.test_loss.isna().all()
 
     client = int(updates.client.iloc[-1])
-    assert (
-        main(["export", str(loop.result.folder), "--model", "own.pt", "--personal", loop.result.clients.name[client]])
-        == 0
-    )
+    name = loop.result.clients.name[client]
+    assert main(["export", str(loop.result.folder), "--model", "own.pt", "--personal", name]) == 0
     torch.testing.assert_close(dict(torch.load("own.pt")), dict(loop.server | loop.own[client]), rtol=0, atol=1e-8)
 
 
@@ -147,10 +150,13 @@ def test_a_loss_a_mask_noise_and_records_of_ones_own(run, engine):
     loop = Loop(
         run, mlp(), BLOBS, PERSONAL["own_loss_and_mask"], {"run": {"engine": engine}, "local": {"momentum": 0.5}}
     )
-    previous, drifts, module = {}, [], loop.module
+    previous = {}
+    drifts = []
+    module = loop.module
 
     def train(client, key, steps):
-        before, start = previous.get(client, copy.deepcopy(module)), module[0].weight.detach().clone()
+        before = previous.get(client, copy.deepcopy(module))
+        start = module[0].weight.detach().clone()
         loop.descend(client, key, steps, extra=lambda x: 0.3 * (module[:2](x) - before[:2](x).detach()).square().mean())
         vector = nn.utils.parameters_to_vector(module.parameters()).detach()
         noise = generator(derive(key, Purpose.ALGORITHM, 1)).standard_normal(len(vector))
@@ -160,7 +166,8 @@ def test_a_loss_a_mask_noise_and_records_of_ones_own(run, engine):
         drifts.append((module[0].weight - start).norm().item())
 
     loop.replay(train)
-    rounds, updates = loop.result.rounds, loop.result.updates
+    rounds = loop.result.rounds
+    updates = loop.result.updates
     np.testing.assert_allclose(rounds.algorithm_drift[1:], (updates.weight * drifts).groupby(updates["round"]).sum())
     np.testing.assert_allclose(rounds.algorithm_round[1:], [1, 2, 3, 4])
 
@@ -189,8 +196,10 @@ def test_control_variates_leave_personal_layers_alone(run):
 
 
 def test_dittos_personal_model_can_be_exported(run):
-    result, data = run(BLOBS, FLOAT64, PERSONAL["personal_ditto"], {"cohort": {"kind": "all"}}), blobs()
-    module, total = batch_norm((5,), 3).double().eval(), 0
+    result = run(BLOBS, FLOAT64, PERSONAL["personal_ditto"], {"cohort": {"kind": "all"}})
+    data = blobs()
+    module = batch_norm((5,), 3).double().eval()
+    total = 0
     for client in range(5):
         assert main(["export", str(result.folder), "--model", "own.pt", "--personal", str(client)]) == 0
         module.load_state_dict(torch.load("own.pt"))
@@ -217,7 +226,7 @@ def test_a_deadline_leaves_time_for_the_heads_steps(run):
         ({"model": {"personal": ["batch_norm"]}}, "matches no tensor"),
         ({"model": {"personal": ["*"]}}, "Every trained layer is personal"),
         ({"cohort": {"kind": "buffered", "concurrency": 2, "buffer": 2}}, "synchronous"),
-        ({"run": {"gradient_norm": True}}, "there is no whole one"),
+        ({"run": {"gradient_norm": True}}, "There is no whole global model"),
         ({"partition": {"kind": "iid", "clients": 3}}, r"Set partition\.test_fraction"),
         ({"algorithm": {"kind": "ditto", "lam": 1, "finetune_steps": 1}}, "means nothing when algorithm.kind is ditto"),
         (
