@@ -1,1 +1,1 @@
-"""A run's folder: the trace, the checkpoint and the claim on both."""
+"""The files in a run's folder: its trace, its checkpoints, and the claim that gives the folder one writer."""

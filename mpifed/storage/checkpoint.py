@@ -1,11 +1,11 @@
-"""checkpoint.h5. Its first bytes, which HDF5 leaves to the user, hold a SHA-256 of all the rest.
+"""Writing and reading checkpoint.h5.
 
-The clients' state is in it if one rank wrote it. Otherwise each rank's is in a part, and it names their folder.
+The clients' state is in that file if one rank wrote it. Otherwise each rank's share is in a file of its own, called a
+part, and the attribute `parts` names their folder.
 """
 
-import hashlib
+import json
 import logging
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,19 +15,20 @@ import h5py
 import numpy as np
 
 from mpifed.errors import BadInput, Unreadable, reading_file
-from mpifed.front_end import option
 from mpifed.ragged import Array
 from mpifed.storage import hdf5, migrations
-from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT
+from mpifed.storage.checksum import USER_BLOCK_BYTES, matches_checksum, write_checksum
+from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT, cure_for_damage
 
 log = logging.getLogger(__name__)
-_USER_BLOCK = 512
-_CLIENT_STATE, HOLDERS = "client_state", "holders"
+
+HOLDERS = "holders"
+_CLIENT_STATE = "client_state"
 
 
 @dataclass(frozen=True)
 class StateRows:
-    """One kind of state, for some clients."""
+    """One named kind of client state, with a row of `values` for each of some clients."""
 
     name: str
     clients: Array
@@ -36,6 +37,8 @@ class StateRows:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint in memory, in the present format. The clients' state stays on disk until it is asked for."""
+
     path: Path
     attributes: Mapping[str, Any]
     arrays: Mapping[str, Array]
@@ -48,138 +51,163 @@ class Checkpoint:
 
     @property
     def version(self) -> int:
+        """The format version that the file was written in."""
         return int(self.attributes["format_version"])
 
+    def decoded(self, name: str) -> Any:
+        """Return the value of an attribute that holds JSON."""
+        return json.loads(self.attributes[name])
+
     def group(self, name: str) -> dict[str, Array]:
+        """Return the arrays below `name`, by their paths within it."""
         prefix = f"{name}/"
         return {path.removeprefix(prefix): values for path, values in self.arrays.items() if path.startswith(prefix)}
 
     def best(self) -> "Checkpoint":
-        """With the model that `run.keep_best` has kept, and its round."""
-        if (number := self.attributes.get("best_round")) is None:
+        """Return this checkpoint with the model that `run.keep_best` has kept, and with that model's round."""
+        best_round = self.attributes.get("best_round")
+        if best_round is None:
             raise BadInput(f"{self.path} holds no best model. Run the experiment with run.keep_best = true.")
-        arrays = {**self.arrays, **(self.group("best") if number != self.round else {})}
-        return replace(self, attributes={**self.attributes, "round": number}, arrays=arrays)
+        arrays = dict(self.arrays)
+        if best_round != self.round:
+            arrays |= self.group("best")
+        return replace(self, attributes={**self.attributes, "round": best_round}, arrays=arrays)
 
     def client_state(self, clients: Array) -> Iterator[StateRows]:
-        """It opens only the files that hold some of those clients."""
+        """Yield the state of those clients, a little at a time, from only the files that hold some of it."""
         for path in self.files_of(clients):
-            with hdf5.reading(path, "checkpoint", _cure()) as file:
-                for name, piece in _pieces(file):
-                    if (wanted := np.isin(held := piece["clients"][()], clients)).any():
-                        current = migrations.current_state_name(name, self.version)
-                        yield StateRows(current, held[wanted], piece["values"][()][wanted])
+            with hdf5.reading(path, "checkpoint", cure_for_damage()) as file:
+                for stored_name, piece in _state_pieces(file):
+                    held = piece["clients"][()]
+                    is_wanted = np.isin(held, clients)
+                    if is_wanted.any():
+                        name = migrations.current_state_name(stored_name, self.version)
+                        yield StateRows(name, held[is_wanted], piece["values"][()][is_wanted])
 
     def check_parts_of(self, clients: Array) -> None:
-        if "parts" in self.attributes and (damage := describe_damage(self.files_of(clients))):
+        """Raise BadInput if a part that holds state of those clients is missing or damaged."""
+        if "parts" not in self.attributes:
+            return
+        if damage := describe_damage(self.files_of(clients)):
             raise BadInput(damage)
 
     def files_of(self, clients: Array) -> list[Path]:
-        """The checkpoint itself, or its parts."""
-        numbers = np.unique(self.holders[np.isin(self.holders[:, 0], clients), 1]).tolist()
-        parts = self.attributes.get("parts")
-        return [self.path.parent / part_name(parts, number) if parts else self.path for number in numbers]
+        """Return the files that hold state of those clients: some parts, or the checkpoint itself."""
+        holders, part_numbers = self.holders.T
+        needed = np.unique(part_numbers[np.isin(holders, clients)]).tolist()
+        if parts := self.attributes.get("parts"):
+            return [self.path.parent / part_name(parts, number) for number in needed]
+        return [self.path] if needed else []
 
 
 def part_name(parts: str, number: int) -> str:
+    """Return a part's path within the run's folder, given that of the parts' folder."""
     return f"{parts}/{number}.h5"
 
 
 def write_checkpoint(
     path: Path, attributes: Mapping[str, Any], arrays: Mapping[str, Array], client_state: Iterable[StateRows]
 ) -> None:
-    """A part is written likewise, with client state alone."""
-    with hdf5.writing(path, userblock_size=_USER_BLOCK) as file:
+    """Write a checkpoint with its checksum. A part is written the same way, with client state alone."""
+    with hdf5.writing(path, userblock_size=USER_BLOCK_BYTES) as file:
         file.attrs.update(attributes)
         for name, values in arrays.items():
             file[name] = values
         for rows in client_state:
-            group = file.create_group(f"{_CLIENT_STATE}/{rows.name}/{rows.clients[0]}")
-            group["clients"], group["values"] = rows.clients, rows.values
-    checksum = _checksum(path)
-    with path.open("r+b") as stream:
-        stream.write(checksum)
-        stream.flush()
-        os.fsync(stream.fileno())
-
-
-def describe_damage(parts: Iterable[Path]) -> str:
-    """A message about the first that is missing or damaged, or nothing."""
-    faulty = next((part for part in parts if not (part.is_file() and _is_intact(part))), None)
-    return f"{faulty}, which holds clients' state, is missing or damaged. {_cure()}" if faulty else ""
+            piece = file.create_group(f"{_CLIENT_STATE}/{rows.name}/{rows.clients[0]}")
+            piece["clients"] = rows.clients
+            piece["values"] = rows.values
+    write_checksum(path)
 
 
 @hdf5.retried
 def read_checkpoint(path: Path, cure: str = "") -> Checkpoint:
-    cure = cure or _cure()
-    intact = _is_intact(path)
-    # The version comes first, since another format may keep its checksum elsewhere.
+    """Read a checkpoint of any format version so far. `cure` ends the message if the file is damaged or is none."""
+    cure = cure or cure_for_damage()
+    is_intact = _is_intact(path)
+    # Opening checks the version, which comes first since a later format may keep its checksum elsewhere.
     with hdf5.reading(path, "checkpoint", cure) as file:
         if "rounds" in file:
             raise BadInput(f"{path} is a trace, which holds no model. Name the {CHECKPOINT} beside it.")
-        if not intact:
+        if not is_intact:
             raise BadInput(f"{path} is truncated or corrupted: its checksum does not match. {cure}")
-        attributes, arrays = migrations.current_attributes(file.attrs), {}
-        for name, item in _datasets(file, leaving_out=_CLIENT_STATE):
-            arrays[migrations.current_path(name, attributes["format_version"])] = np.asarray(item[()])
-        inside = np.unique(np.concatenate([np.zeros(0, int), *(piece["clients"][()] for _, piece in _pieces(file))]))
-        holders = arrays.pop(HOLDERS, np.stack([inside, 0 * inside], axis=1))
+        attributes = migrations.current_attributes(file.attrs)
+        arrays = {
+            migrations.current_path(name, attributes["format_version"]): np.asarray(dataset[()])
+            for name, dataset in _datasets(file, leaving_out=_CLIENT_STATE)
+        }
+        holders = arrays.pop(HOLDERS) if HOLDERS in arrays else _holders_within(file)
         return Checkpoint(path, attributes, arrays, holders)
 
 
 def latest_checkpoint(folder: Path, with_bad_parts: Mapping[Path, str] | None = None) -> Checkpoint | None:
-    """The newest intact one, or None if there has never been any. Checking the parts is left to the caller."""
-    damage = []
-    for path in filter(Path.exists, (folder / CHECKPOINT, folder / PREVIOUS_CHECKPOINT)):
+    """Return the folder's newest intact checkpoint, or None if it has never had any.
+
+    The caller checks the parts. `with_bad_parts` has a message for each checkpoint that it has found wanting.
+    """
+    faults = []
+    for path in (folder / CHECKPOINT, folder / PREVIOUS_CHECKPOINT):
+        if not path.exists():
+            continue
+        if with_bad_parts and path in with_bad_parts:
+            faults.append(BadInput(with_bad_parts[path]))
+            continue
         try:
-            if with_bad_parts and path in with_bad_parts:
-                raise BadInput(with_bad_parts[path])
-            found = read_checkpoint(path)
+            checkpoint = read_checkpoint(path)
         except Unreadable:
-            raise
-        except BadInput as error:
-            damage.append(error)
+            raise  # it is not damaged, so an older one must not take its place
+        except BadInput as fault:
+            faults.append(fault)
             continue
         if path.name != CHECKPOINT:
             log.warning(
-                f"{folder / CHECKPOINT} is missing or damaged, so the one before, of round {found.round}, is used."
+                f"{folder / CHECKPOINT} is missing or damaged, so the one before, of round {checkpoint.round}, is used."
             )
-        return found
-    if damage:
-        raise damage[0]
+        return checkpoint
+    if faults:
+        raise faults[0]
     return None
 
 
 def checkpoint_in(place: Path, best: bool = False) -> Checkpoint:
-    """From a run's folder, or the file itself."""
+    """Return the checkpoint that a user names by its file or by its run's folder."""
     checkpoint = read_checkpoint(place, "Name a run's folder.") if place.is_file() else latest_checkpoint(place)
     if checkpoint is None:
         raise BadInput(f"{place} holds no {CHECKPOINT}. Name one run's folder.")
     return checkpoint.best() if best else checkpoint
 
 
+def describe_damage(parts: Iterable[Path]) -> str:
+    """Return a message about the first part that is missing or damaged. It is empty if all are intact."""
+    for part in parts:
+        if not (part.is_file() and _is_intact(part)):
+            return f"{part}, which holds clients' state, is missing or damaged. {cure_for_damage()}"
+    return ""
+
+
+def _is_intact(path: Path) -> bool:
+    with reading_file(path, f"Cannot read {path}", cure_for_damage()):
+        return matches_checksum(path)
+
+
 def _datasets(group: h5py.Group, leaving_out: str = "") -> Iterator[tuple[str, h5py.Dataset]]:
+    """Yield every dataset below the group, with its path in the file."""
     for name, item in group.items():
         if isinstance(item, h5py.Dataset):
-            yield item.name[1:], item
+            yield item.name.removeprefix("/"), item
         elif name != leaving_out:
             yield from _datasets(item)
 
 
-def _pieces(file: h5py.File) -> Iterator[tuple[str, h5py.Group]]:
-    return ((name, piece) for name, pieces in file.get(_CLIENT_STATE, {}).items() for piece in pieces.values())
+def _state_pieces(file: h5py.File) -> Iterator[tuple[str, h5py.Group]]:
+    """Yield each stored `StateRows` as its name and its group."""
+    for name, pieces in file.get(_CLIENT_STATE, {}).items():
+        for piece in pieces.values():
+            yield name, piece
 
 
-def _is_intact(path: Path) -> bool:
-    with reading_file(path, f"Cannot read {path}", _cure()), path.open("rb") as stream:
-        return stream.read(_USER_BLOCK) == _checksum(path)
-
-
-def _checksum(path: Path) -> bytes:
-    with path.open("rb") as stream:
-        stream.seek(_USER_BLOCK)
-        return f"sha256 {hashlib.file_digest(stream, 'sha256').hexdigest()}\n".encode().ljust(_USER_BLOCK, b"\0")
-
-
-def _cure() -> str:
-    return f"Restore it from a backup, or start again with {option('--overwrite')}."
+def _holders_within(file: h5py.File) -> Array:
+    """Return `Checkpoint.holders` for a file without parts. It counts as part 0."""
+    clients_by_piece = [piece["clients"][()] for _, piece in _state_pieces(file)]
+    clients = np.unique(np.concatenate([np.zeros(0, int), *clients_by_piece]))
+    return np.stack([clients, np.zeros_like(clients)], axis=1)

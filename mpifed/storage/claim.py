@@ -1,4 +1,4 @@
-"""One writer to a folder, without locks: a file that names its owner, touched as a heartbeat."""
+"""Giving a folder one writer without locks, which fail on many cluster file systems."""
 
 import contextlib
 import json
@@ -15,15 +15,23 @@ import psutil
 from mpifed.errors import BadInput, Failure
 from mpifed.front_end import option
 
+_Owner = dict[str, Any]
+"""What a claim's file says about the process that made it. It is empty while the file is."""
+
 _BEAT_SECONDS = 1.0
+_FEWEST_BEATS_WATCHED = 3
 _QUIET_SECONDS = 20.0
 """A claim from another host is dead once it has been still for this long."""
+_BIRTH_TOLERANCE_SECONDS = 2
 
 
 class Claim:
+    """A file that names the folder's owner, who touches it every second as a heartbeat."""
+
     def __init__(self, file: Path) -> None:
-        self._file, self._released = file, threading.Event()
-        self._me = {
+        self._file = file
+        self._released = threading.Event()
+        self._me: _Owner = {
             "token": uuid.uuid4().hex,
             "host": platform.node(),
             "pid": os.getpid(),
@@ -33,76 +41,91 @@ class Claim:
         }
 
     def acquire(self) -> None:
-        while True:
-            try:
-                self._create()
-                break
-            except FileExistsError:
-                with contextlib.suppress(FileNotFoundError):
-                    self._remove_if_dead()
+        """Make the claim, in place of a dead one if need be. Raise BadInput if the folder's owner is alive."""
+        while not self._try_to_create():
+            with contextlib.suppress(FileNotFoundError):
+                self._remove_if_dead()
         threading.Thread(target=self._beat, daemon=True).start()
 
     def check(self) -> None:
-        """Before each publication, since a job that was suspended for long may have been taken for dead."""
+        """Raise Failure if the claim is lost, as it is when a job was suspended long enough to be taken for dead."""
         if not self._is_mine():
             raise Failure(f"Another job has taken over {self._file.parent}, so this one stops. Let that one finish.")
 
     def owner(self) -> str | None:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return self._read()[0].get("token")
-        return None
+        """Return the token of whoever holds the claim now."""
+        try:
+            owner, _ = self._read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return owner.get("token")
 
     def release(self) -> None:
         self._released.set()
         if self._is_mine():
             self._file.unlink(missing_ok=True)
 
-    def _create(self) -> None:
-        with self._file.open("xb", buffering=0) as file:
+    def _try_to_create(self) -> bool:
+        """Create the file, and return False if it exists already."""
+        try:
+            stream = self._file.open("xb", buffering=0)
+        except FileExistsError:
+            return False
+        with stream:
             try:
-                file.write(json.dumps(self._me).encode())
+                stream.write(json.dumps(self._me).encode())
             except OSError:
                 self._file.unlink()
                 raise
+        return True
 
     def _remove_if_dead(self) -> None:
-        owner, touched = self._read()
+        owner, last_beat = self._read()
         if not owner:  # its maker is about to fill it in, or died before it could
             time.sleep(_BEAT_SECONDS)
-            owner, touched = self._read()
-        if owner and self._is_alive(owner, touched):
+            owner, last_beat = self._read()
+        if owner and self._is_alive(owner, last_beat):
             job = f" (SLURM job {owner['job']})" if owner.get("job") else ""
             raise BadInput(
                 f"{self._file.parent} is in use by process {owner.get('pid')} on {owner.get('host')}{job}. "
                 f"Wait for it, stop it, or choose another {option('--out')}."
             )
-        if self._read()[0] == owner:
+        owner_now, _ = self._read()
+        if owner_now == owner:  # or else a third job has replaced it meanwhile
             self._file.unlink()
 
-    def _is_alive(self, owner: dict[str, Any], touched: float) -> bool:
-        if owner.get("job") and owner["job"] == self._me["job"] and owner.get("restart", 0) < self._me["restart"]:
+    def _is_alive(self, owner: _Owner, last_beat: float) -> bool:
+        """Watch the claim until it beats, or until its owner must be dead."""
+        if self._is_my_predecessor(owner):
             return False
-        # Watched for a few beats whatever its age, since the hosts' clocks may differ.
-        patience = min(max(_QUIET_SECONDS - (time.time() - touched), 3 * _BEAT_SECONDS), _QUIET_SECONDS)
-        on_this_host = owner.get("host") == self._me["host"]
-        for _ in range(int(patience / _BEAT_SECONDS)):
+        is_on_this_host = owner.get("host") == self._me["host"]
+        for _ in range(_beats_to_watch(last_beat)):
             # That the process exists proves little: a killed one lingers until its last write has reached the disk.
-            if on_this_host and not _exists(owner):
+            if is_on_this_host and not _process_exists(owner):
                 return False
             time.sleep(_BEAT_SECONDS)
-            if self._read()[1] != touched:
+            _, beat = self._read()
+            if beat != last_beat:
                 return True
-        return on_this_host and _exists(owner)  # then it is suspended
+        return is_on_this_host and _process_exists(owner)  # then it is only suspended
 
-    def _read(self) -> tuple[dict[str, Any], float]:
-        with self._file.open("rb") as file:  # opening makes NFS fetch fresh attributes
-            content, touched = file.read(), os.fstat(file.fileno()).st_mtime
-        with contextlib.suppress(ValueError, TypeError):
-            return dict(json.loads(content)), touched
-        return {}, touched
+    def _is_my_predecessor(self, owner: _Owner) -> bool:
+        """Return whether the owner is this same SLURM job, from before it was requeued."""
+        is_same_job = bool(owner.get("job")) and owner["job"] == self._me["job"]
+        return bool(is_same_job and owner.get("restart", 0) < self._me["restart"])
+
+    def _read(self) -> tuple[_Owner, float]:
+        """Return the claim's owner, and the time of its last beat."""
+        with self._file.open("rb") as stream:  # opening makes NFS fetch fresh attributes
+            content = stream.read()
+            last_beat = os.fstat(stream.fileno()).st_mtime
+        try:
+            return dict(json.loads(content)), last_beat
+        except (ValueError, TypeError):
+            return {}, last_beat
 
     def _is_mine(self) -> bool:
-        return self.owner() == self._me["token"]
+        return bool(self.owner() == self._me["token"])
 
     def _beat(self) -> None:
         while not self._released.wait(_BEAT_SECONDS):
@@ -110,10 +133,19 @@ class Claim:
                 os.utime(self._file)
 
 
-def _exists(owner: dict[str, Any]) -> bool:
-    """The time of birth tells the owner from a later process with its number."""
+def _beats_to_watch(last_beat: float) -> int:
+    """Return how long a still claim is watched. Even an old one gets a few beats, since hosts' clocks may differ."""
+    silence = time.time() - last_beat
+    seconds = min(_QUIET_SECONDS - silence, _QUIET_SECONDS)
+    return max(int(seconds / _BEAT_SECONDS), _FEWEST_BEATS_WATCHED)
+
+
+def _process_exists(owner: _Owner) -> bool:
+    """Return whether the owner runs on this host. Its time of birth tells it from a later process with its number."""
     try:
         process = psutil.Process(owner["pid"])
-        return process.status() != psutil.STATUS_ZOMBIE and abs(process.create_time() - owner["born"]) < 2
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return False
+        return bool(abs(process.create_time() - owner["born"]) < _BIRTH_TOLERANCE_SECONDS)
     except psutil.NoSuchProcess:
         return False

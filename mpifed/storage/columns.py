@@ -3,9 +3,12 @@
 from typing import NamedTuple
 
 FORMAT_VERSION = 2
+"""The layout of traces and checkpoints. Raising it needs an entry in migrations.py."""
 
 
 class Column(NamedTuple):
+    """A column of the trace. Its description and its unit are stored with it, and shown in the manual."""
+
     description: str
     unit: str = "1"
     dtype: str = "float64"
@@ -38,6 +41,7 @@ EVALUATED = {
     "gradient_norm": Column("Norm of the true objective's gradient, if `run.gradient_norm` is on"),
     "distance": Column("Distance to the true objective's optimum, for quadratics"),
 }
+"""The columns of /rounds that are NaN in a round without evaluation."""
 
 TABLES = {
     "rounds": {

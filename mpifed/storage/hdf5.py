@@ -1,8 +1,9 @@
-"""Opening HDF5 files without locks, which fail on many cluster file systems."""
+"""Opening a run's HDF5 files in a way that survives cluster file systems: no locks, stale handles and full disks."""
 
 import errno
 import functools
 import io
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,15 +18,20 @@ from mpifed.storage.columns import FORMAT_VERSION
 
 T = TypeVar("T")
 P = ParamSpec("P")
-_PAUSES = (0.1, 0.5, 2)
+
+_RETRY_PAUSES = (0.1, 0.5, 2)
+_VALUES_AT_ONCE = 2**19
 
 
 def retried(read: Callable[P, T]) -> Callable[P, T]:
-    """On NFS, a file that another node replaces goes stale under its reader. The new one is whole."""
+    """Make a reading function try again when its file goes stale.
+
+    On NFS, that happens when another node replaces the file. The new one is whole.
+    """
 
     @functools.wraps(read)
-    def patiently(*args: P.args, **kwargs: P.kwargs) -> T:
-        for pause in _PAUSES:
+    def with_retries(*args: P.args, **kwargs: P.kwargs) -> T:
+        for pause in _RETRY_PAUSES:
             try:
                 return read(*args, **kwargs)
             except Unreadable as fault:
@@ -34,20 +40,23 @@ def retried(read: Callable[P, T]) -> Callable[P, T]:
             time.sleep(pause)
         return read(*args, **kwargs)
 
-    return patiently
+    return with_retries
 
 
 def row_chunks(dataset: h5py.Dataset) -> Iterator[slice]:
-    """Of its rows, each a few megabytes."""
-    rows = max(2**19 // max(sum(dataset.shape[1:]), 1), 1)
-    return (slice(first, min(first + rows, len(dataset))) for first in range(0, len(dataset), rows))
+    """Yield slices that cover the dataset's rows, a few megabytes at a time."""
+    row_size = max(math.prod(dataset.shape[1:]), 1)
+    rows_at_once = max(_VALUES_AT_ONCE // row_size, 1)
+    for start in range(0, len(dataset), rows_at_once):
+        yield slice(start, min(start + rows_at_once, len(dataset)))
 
 
 @contextmanager
 def reading(path: Path, what: str, cure: str) -> Iterator[h5py.File]:
-    """Whatever goes wrong inside is reported as a fault of the file."""
+    """Open a trace or a checkpoint, as `what` says. Whatever goes wrong within is reported as a fault of the file."""
     with open_hdf5(path, f"{path} is damaged or is no {what}", cure) as file:
-        if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+        version = int(file.attrs["format_version"])
+        if version > FORMAT_VERSION:
             raise Unreadable(
                 f"{path} has format version {version}, and this mpifed reads up to {FORMAT_VERSION}. Upgrade mpifed."
             )
@@ -56,7 +65,7 @@ def reading(path: Path, what: str, cure: str) -> Iterator[h5py.File]:
 
 @contextmanager
 def writing(path: Path, **options: Any) -> Iterator[h5py.File]:
-    """Create or change a file that is not published yet. Raises OSError if any of it could not be written."""
+    """Create or change a file that is not published yet. Raise OSError if any of it could not be written."""
     exists = path.exists()
     with _DeferringFile(path, "r+" if exists else "x+") as stream:
         try:
@@ -69,16 +78,17 @@ def writing(path: Path, **options: Any) -> Iterator[h5py.File]:
 
 
 class _DeferringFile(io.FileIO):
-    """Hides a full disk from HDF5 until it has closed the file: after a failed write it can crash the process."""
+    """A file that hides a full disk until HDF5 has closed it, since after a failed write HDF5 can crash the process."""
 
     failure: OSError | None = None
 
     def write(self, content: Any, /) -> int:
-        rest = memoryview(content).cast("B")
-        size = len(rest)
+        unwritten = memoryview(content).cast("B")
+        size = len(unwritten)
         with self._deferred():
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
+            while unwritten and not self.failure:
+                written = super().write(unwritten)
+                unwritten = unwritten[written:]
         return size
 
     def truncate(self, size: int | None = None, /) -> int:

@@ -1,4 +1,4 @@
-"""What a trace says about its run, short of the tables. Needs no pandas, which is slow to import."""
+"""What a trace says about its run, short of the tables. It needs no pandas, which is slow to import."""
 
 import json
 from dataclasses import dataclass
@@ -8,13 +8,15 @@ from typing import Any
 import h5py
 
 from mpifed.experiment.sections import with_defaults
-from mpifed.front_end import option
 from mpifed.storage import hdf5
 from mpifed.storage.columns import TABLES
+from mpifed.storage.folder import cure_for_damage
 
 
 @dataclass(frozen=True)
 class Header:
+    """A trace's attributes, and the last round that it holds."""
+
     config: dict[str, Any]
     status: str
     reason: str
@@ -25,19 +27,24 @@ class Header:
 
 
 def header_of(file: h5py.File) -> Header:
+    """Return the header of an open trace. Keys that its release did not have yet get their defaults."""
     attributes = file.attrs
-    config, launches = with_defaults(json.loads(attributes["config"])), list(json.loads(attributes["launches"]))
     return Header(
-        config, attributes["status"], attributes["reason"], attributes["case"], launches, len(file["rounds/round"]) - 1
+        config=with_defaults(json.loads(attributes["config"])),
+        status=attributes["status"],
+        reason=attributes["reason"],
+        case=attributes["case"],
+        launches=list(json.loads(attributes["launches"])),
+        last_round=len(file["rounds/round"]) - 1,
     )
 
 
 @hdf5.retried
 def verified_header(path: Path) -> Header:
-    """Also reads every value once, which tests the checksums of the chunks."""
-    with hdf5.reading(path, "trace", f"Restore it from a backup, or start again with {option('--overwrite')}.") as file:
+    """Return a trace's header, or raise BadInput if any of its values is damaged."""
+    with hdf5.reading(path, "trace", cure_for_damage()) as file:
         for table in TABLES:
             for dataset in file[table].values():
                 for rows in hdf5.row_chunks(dataset):
-                    dataset[rows]
+                    dataset[rows]  # HDF5 tests a chunk's checksum when it reads the chunk
         return header_of(file)

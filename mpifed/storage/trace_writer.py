@@ -1,4 +1,4 @@
-"""trace.h5. Rows go into a private working file, and whole copies of it are published."""
+"""Writing trace.h5. Rows go into a private working file, and whole copies of that are published."""
 
 import bisect
 import shutil
@@ -14,14 +14,17 @@ from mpifed.storage import hdf5, unpublished
 from mpifed.storage.columns import Column
 from mpifed.storage.folder import TRACE, RunFolder
 
-_CHUNK_ROWS = (16, 16384)
+_FEWEST_CHUNK_ROWS = 16
+_MOST_CHUNK_ROWS = 16384
+_MATRIX_CHUNK_VALUES = 2**18
 
 
 class Tables:
-    """The working file, while it is open."""
+    """The tables of the working file, while it is open. A table is a group, with a dataset for each column."""
 
     def __init__(self, file: h5py.File) -> None:
-        self.attributes, self._file = file.attrs, file
+        self.attributes = file.attrs
+        self._file = file
 
     @property
     def last_round(self) -> int:
@@ -30,39 +33,51 @@ class Tables:
     def declare(
         self, table: str, columns: Mapping[str, Column], expected_rows: int, first: Mapping[str, Array]
     ) -> None:
-        """Make those of `columns` that the file lacks. `first` has their rows so far, or else they are blank."""
-        group = self._file.get(table)
-        group = self._file.create_group(table, track_order=True) if group is None else group
+        """Create those of the table's columns that the file lacks, with their rows in `first` or else blank ones."""
+        if table not in self._file:
+            self._file.create_group(table, track_order=True)
+        group = self._file[table]
         length = max(map(len, [*group.values(), *first.values()]), default=0)
+        chunk_rows = int(np.clip(expected_rows, _FEWEST_CHUNK_ROWS, _MOST_CHUNK_ROWS))
         for name, column in columns.items():
             if name in group:
                 continue
-            blank = np.nan if column.dtype == "float64" else 0
-            values = np.asarray(first[name]) if name in first else np.full(length, blank)
+            values = np.asarray(first[name]) if name in first else _blanks(column, length)
             dtype = h5py.string_dtype("utf-8", values.itemsize) if column.dtype == "text" else column.dtype
-            dataset = group.create_dataset(
-                name,
-                data=values.astype(dtype, copy=False).view(dtype),
-                maxshape=(None,),
-                chunks=(int(np.clip(expected_rows, *_CHUNK_ROWS)),),
-                fletcher32=True,
-            )
-            dataset.attrs.update(description=column.description, unit=column.unit)
+            data = values.astype(dtype, copy=False).view(dtype)  # the view keeps h5py's mark of the encoding
+            dataset = group.create_dataset(name, data=data, maxshape=(None,), chunks=(chunk_rows,), fletcher32=True)
+            _describe(dataset, column)
 
     def declare_matrix(
         self, table: str, name: str, column: Column, shape: tuple[int, int], rows_of: Callable[[Array], Array]
     ) -> None:
-        """A 2-D column, which is mostly zeros and may be too large to hold."""
-        if name not in self._file[table]:
-            chunks = (int(np.clip(2**18 // max(shape[1], 1), 1, shape[0])), max(shape[1], 1))
-            options = {"chunks": chunks, "maxshape": (None, None), "fletcher32": True, "compression": 1}
-            dataset = self._file[table].create_dataset(name, shape, column.dtype, **options)
-            dataset.attrs.update(description=column.description, unit=column.unit)
-            for first in range(0, shape[0] * bool(shape[1]), chunks[0]):
-                dataset[first : first + chunks[0]] = rows_of(np.arange(first, min(first + chunks[0], shape[0])))
+        """Create a 2-D column if the file lacks it, from `rows_of(row numbers)`.
+
+        It is mostly zeros and may be too large to hold, so it is compressed and written a chunk at a time.
+        """
+        if name in self._file[table]:
+            return
+        height, width = shape
+        chunk_width = max(width, 1)
+        chunk_rows = int(np.clip(_MATRIX_CHUNK_VALUES // chunk_width, 1, height))
+        dataset = self._file[table].create_dataset(
+            name,
+            shape,
+            column.dtype,
+            chunks=(chunk_rows, chunk_width),
+            maxshape=(None, None),
+            fletcher32=True,
+            compression=1,
+        )
+        _describe(dataset, column)
+        if not width:
+            return
+        for start in range(0, height, chunk_rows):
+            stop = min(start + chunk_rows, height)
+            dataset[start:stop] = rows_of(np.arange(start, stop))
 
     def add(self, rows: unpublished.Rows) -> None:
-        """A round that is there already is replaced."""
+        """Append the rows of some rounds, and update the clients' table. A round that is there already is replaced."""
         for table, columns in rows.items():
             if table == "clients":
                 self.overwrite(table, columns)
@@ -70,38 +85,53 @@ class Tables:
                 self.write_from(table, int(columns["round"][0]), columns)
 
     def write_from(self, table: str, first_round: int, rows: Mapping[str, Array]) -> None:
-        """Replace the rows from that round on. Empty `rows` just cut them off."""
+        """Replace the table's rows from that round on. Empty `rows` just cut them off."""
         group = self._file[table]
-        numbers = group["round"]
-        kept = len(numbers)
-        if kept and numbers[-1] >= first_round:
-            kept = bisect.bisect_left(numbers, first_round)
+        round_numbers = group["round"]
+        kept = len(round_numbers)
+        if kept and round_numbers[-1] >= first_round:
+            kept = bisect.bisect_left(round_numbers, first_round)
+        length = kept + len(rows.get("round", ()))
         for dataset in group.values():
-            dataset.resize((kept + len(rows.get("round", ())),))
+            dataset.resize((length,))
         for name, values in rows.items():
             group[name][kept:] = np.asarray(values, group[name].dtype)
 
     def overwrite(self, table: str, values: Mapping[str, Any], rows: int | slice = slice(None)) -> None:
+        """Set those rows of the named columns."""
         for name, value in values.items():
             self._file[table][name][rows] = value
 
 
 class TraceWriter:
+    """Owns the working file of a run's trace."""
+
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._working = folder, folder.draft()
+        self._folder = folder
+        self._working_file = folder.draft()
 
     def continue_published(self) -> None:
-        """With the rows that a killed job had saved beside it."""
-        shutil.copyfile(self._folder.path / TRACE, self._working)
+        """Start from the published trace, and the rows that a killed job had saved beside it."""
+        shutil.copyfile(self._folder.path / TRACE, self._working_file)
         with self.editing() as tables:
             for rows in unpublished.rows_after(self._folder.path, tables.last_round):
                 tables.add(rows)
 
     @contextmanager
     def editing(self) -> Iterator[Tables]:
-        with hdf5.writing(self._working) as file:
+        with hdf5.writing(self._working_file) as file:
             yield Tables(file)
 
     def publish(self, last: bool = False) -> None:
-        self._folder.publish(self._working if last else shutil.copyfile(self._working, self._folder.draft()), TRACE)
+        """Publish a copy of the working file or, the `last` time, the file itself."""
+        draft = self._working_file if last else shutil.copyfile(self._working_file, self._folder.draft())
+        self._folder.publish(draft, TRACE)
         self._folder.remove_parts(unpublished.PATTERN)
+
+
+def _blanks(column: Column, length: int) -> Array:
+    return np.full(length, np.nan if column.dtype == "float64" else 0)
+
+
+def _describe(dataset: h5py.Dataset, column: Column) -> None:
+    dataset.attrs.update(description=column.description, unit=column.unit)

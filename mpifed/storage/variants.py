@@ -1,8 +1,9 @@
-"""What tells runs with the same settings apart: the content of their files, and the user's code."""
+"""Telling runs with the same settings apart, by the content of their files and by the user's code."""
 
 import contextlib
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,115 +17,170 @@ from mpifed.storage import hdf5
 from mpifed.storage.folder import CHECKPOINT
 from mpifed.storage.header import Header
 
-_FINGERPRINT_OF = {key: "the data" if key == "data.path" else key for key in PATH_KEYS}
-_DIGITS, _MOST_NAMED = 6, 3
 MODELS_TENSORS = "the tensors in the model's attributes"
-"""A part of the code that each seed may draw anew, like the weights."""
+"""A piece of the code that each seed may draw anew, like the weights."""
+
+_FINGERPRINT_NAMES = {key: "the data" if key == "data.path" else key for key in PATH_KEYS}
+_DIGITS_SHOWN = 6
+_MOST_DIFFERENCES_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What a run was made from."""
+    """The settings, files and code that a run was made from."""
 
     header: Header
     fingerprints: Mapping[str, str | None]
     modules: Mapping[str, str]
-    """The digests of the imported files, for a run whose launches do not record its code."""
+    """The digests of the imported files, for an older run whose launches do not record its code."""
 
     @classmethod
     def of(cls, header: Header, trace: h5py.File) -> "Origin":
-        stored = dict(trace.attrs)
-        if "code" not in header.launches[-1]:
+        """Return the origin of an open trace. Older runs kept some of it only in their checkpoint."""
+        attributes = dict(trace.attrs)
+        if not _records_code(header):
             beside = Path(trace.filename).with_name(CHECKPOINT)
             with contextlib.suppress(BadInput), hdf5.reading(beside, "checkpoint", "") as checkpoint:
-                stored = dict(checkpoint.attrs) | stored
-        return cls(header, json.loads(stored.get("fingerprints", "{}")), json.loads(stored.get("sources", "{}")))
+                attributes = dict(checkpoint.attrs) | attributes
+        fingerprints = json.loads(attributes.get("fingerprints", "{}"))
+        modules = json.loads(attributes.get("sources", "{}"))
+        return cls(header, fingerprints, modules)
 
     def differences(self, other: "Origin") -> dict[str, str]:
-        """What differs from `other`, each with this run's version of it. What either lacks is not compared."""
-        files = {
-            key.removesuffix(".path"): str(self.fingerprints[name])[:_DIGITS]
-            for key, name in _FINGERPRINT_OF.items()
-            if _differ(self.fingerprints.get(name), other.fingerprints.get(name))
-        }
+        """Return the files and the code that differ from `other`'s, each with this run's version of it."""
+        files = {}
+        for key, name in _FINGERPRINT_NAMES.items():
+            digest = self.fingerprints.get(name)
+            if _are_known_to_differ(digest, other.fingerprints.get(name)):
+                files[key.removesuffix(".path")] = str(digest)[:_DIGITS_SHOWN]
         return files | self.code_differences(other)
 
     def code_differences(self, other: "Origin") -> dict[str, str]:
-        if all("code" in one.header.launches[-1] for one in (self, other)) or self._is_mixed or other._is_mixed:
-            ours, theirs = self._versions(), other._versions()
-            names = [name for name in ours | theirs if name != MODELS_TENSORS or self._is_mixed or other._is_mixed]
-            return {name: ours.get(name, "none") for name in names if ours.get(name) != theirs.get(name)}
-        ours, theirs = (dict(one.modules, code=one.fingerprints.get("code") or "") for one in (self, other))
-        return {name: digest[:_DIGITS] for name, digest in ours.items() if _differ(digest, theirs.get(name))}
+        """Return the pieces of code that differ from `other`'s, each with this run's version of it."""
+        has_changed_midway = self._has_changed_midway or other._has_changed_midway
+        both_record_code = _records_code(self.header) and _records_code(other.header)
+        if not (both_record_code or has_changed_midway):
+            return self._module_differences(other)
+        ours = self._code_versions()
+        theirs = other._code_versions()
+        differences = {name: ours.get(name, "none") for name in ours | theirs if ours.get(name) != theirs.get(name)}
+        if not has_changed_midway:
+            differences.pop(MODELS_TENSORS, None)
+        return differences
 
     @property
-    def _is_mixed(self) -> bool:
+    def _has_changed_midway(self) -> bool:
+        """Whether the run was resumed with other code than it began with."""
         return any(launch.get("accepted_changes") for launch in self.header.launches)
 
-    def _versions(self) -> dict[str, str]:
-        """Each part of the code with its digest, or with the digests that it had one after another."""
+    def _code_versions(self) -> dict[str, str]:
+        """Return each piece of the code with its digest, or with the digests that it had one after another."""
         versions: dict[str, str] = {}
         for launch in self.header.launches:
-            code = {name: digest[:_DIGITS] for name, digest in launch.get("code", {}).items()}
+            digests = {name: digest[:_DIGITS_SHOWN] for name, digest in launch.get("code", {}).items()}
             for name in launch.get("accepted_changes", ()):
                 before = versions.get(name, "another")
-                versions[name] = f"{before} to round {launch['after_round']} then {code.get(name, 'none')}"
-            versions = code | versions
+                versions[name] = f"{before} to round {launch['after_round']} then {digests.get(name, 'none')}"
+            versions = digests | versions
         return versions
+
+    def _module_differences(self, other: "Origin") -> dict[str, str]:
+        theirs = other._module_digests()
+        return {
+            name: digest[:_DIGITS_SHOWN]
+            for name, digest in self._module_digests().items()
+            if _are_known_to_differ(digest, theirs.get(name))
+        }
+
+    def _module_digests(self) -> dict[str, str]:
+        return {**self.modules, "code": self.fingerprints.get("code") or ""}
 
 
 def comparable_settings(origins: Sequence[Origin]) -> list[dict[str, Any]]:
-    """Each run's flat settings, without the seed and without what only says how the run was carried out.
+    """Return each run's flat settings, without the seed and without what only says how the run was carried out.
 
     A file that has only been moved keeps the place where the first run found it.
     """
-    settings = [_settings(origin.header) for origin in origins]
-    places: dict[tuple[str, str], str] = {}
-    references: dict[tuple[str, str], dict[str, Origin]] = {}
-    for origin, flat in zip(origins, settings, strict=True):
-        for key, value in flat.items():
-            if key in PATH_KEYS and (digest := origin.fingerprints.get(_FINGERPRINT_OF[key])):
-                flat[key] = places.setdefault((key, digest), value)
-            elif is_reference(key) and origin.fingerprints.get("code"):
-                known = references.setdefault((key, Path(value).name), {})
-                alike = (place for place, first in known.items() if not origin.code_differences(first))
-                flat[key] = next(alike, value)
-                known.setdefault(flat[key], origin)
-    return settings
+    first_places = _FirstPlaces()
+    return [
+        {key: first_places.of(key, value, origin) for key, value in _settings_that_matter(origin.header).items()}
+        for origin in origins
+    ]
+
+
+class _FirstPlaces:
+    """Remembers where each file and each piece of code was first seen."""
+
+    def __init__(self) -> None:
+        self._files: dict[tuple[str, str], str] = {}
+        self._code: dict[tuple[str, str], dict[str, Origin]] = defaultdict(dict)
+
+    def of(self, key: str, value: Any, origin: Origin) -> Any:
+        """Return the first path or reference with the same content as this setting's. Any other setting stays."""
+        digest = origin.fingerprints.get(_FINGERPRINT_NAMES[key]) if key in PATH_KEYS else None
+        if digest:
+            return self._files.setdefault((key, digest), value)
+        if is_reference(key) and origin.fingerprints.get("code"):
+            return self._of_code(key, value, origin)
+        return value
+
+    def _of_code(self, key: str, reference: str, origin: Origin) -> str:
+        namesakes = self._code[key, Path(reference).name]
+        for first_reference, first_origin in namesakes.items():
+            if not origin.code_differences(first_origin):
+                return first_reference
+        namesakes.setdefault(reference, origin)
+        return reference
 
 
 def variants(origins: Sequence[Origin], settings: Sequence[Mapping[str, Any]]) -> list[str]:
-    """For each run, words for how it differs from others with its case and settings. They are empty if it does not."""
-    rivals: dict[str, list[list[int]]] = {}
-    for number, (origin, flat) in enumerate(zip(origins, settings, strict=True)):
-        groups = rivals.setdefault(json.dumps([origin.header.case, flat], sort_keys=True), [])
+    """Return words for how each run differs from others with its case and settings. They are empty if it does not."""
+    runs_by_settings = defaultdict(list)
+    for run, (origin, flat) in enumerate(zip(origins, settings, strict=True)):
+        runs_by_settings[json.dumps([origin.header.case, flat], sort_keys=True)].append(run)
+
+    labels = [""] * len(origins)
+    for runs in runs_by_settings.values():
+        groups = _groups_of_one_origin(runs, origins)
         for group in groups:
-            if not any(origin.differences(origins[member]) for member in group):
-                group.append(number)
+            members = [origins[run] for run in group]
+            others = [origins[run] for other in groups if other is not group for run in other]
+            label = _describe_differences(members, others)
+            for run in group:
+                labels[run] = label
+    return labels
+
+
+def _groups_of_one_origin(runs: Sequence[int], origins: Sequence[Origin]) -> list[list[int]]:
+    """Put each run into the first group in which it differs from no member."""
+    groups: list[list[int]] = []
+    for run in runs:
+        for group in groups:
+            if not any(origins[run].differences(origins[member]) for member in group):
+                group.append(run)
                 break
         else:
-            groups.append([number])
-    words = [""] * len(origins)
-    for groups in rivals.values():
-        for group in groups:
-            others = [number for other in groups if other is not group for number in other]
-            worded = _worded([origins[number] for number in group], [origins[number] for number in others])
-            for number in group:
-                words[number] = worded
-    return words
+            groups.append([run])
+    return groups
 
 
-def _worded(group: Sequence[Origin], others: Sequence[Origin]) -> str:
+def _describe_differences(members: Sequence[Origin], others: Sequence[Origin]) -> str:
     differences: dict[str, str] = {}
-    for one, other in itertools.product(group, others):
-        differences = one.differences(other) | differences
-    return abridged((f"{name}={version}" for name, version in sorted(differences.items())), _MOST_NAMED)
+    for member, other in itertools.product(members, others):
+        differences = member.differences(other) | differences
+    words = [f"{name}={version}" for name, version in sorted(differences.items())]
+    return abridged(words, _MOST_DIFFERENCES_NAMED)
 
 
-def _differ(digest: str | None, other: str | None) -> bool:
+def _are_known_to_differ(digest: str | None, other: str | None) -> bool:
+    """Return whether both digests exist and differ. What either run lacks is not compared."""
     return bool(digest and other and digest != other)
 
 
-def _settings(header: Header) -> dict[str, Any]:
+def _records_code(header: Header) -> bool:
+    return "code" in header.launches[-1]
+
+
+def _settings_that_matter(header: Header) -> dict[str, Any]:
     flat = flatten(header.config)
     return {key: value for key, value in flat.items() if key in ARITHMETIC_KEYS or not key.startswith(("run.", "seed"))}
