@@ -9,18 +9,17 @@ from mpifed.models.layout import Layout
 from mpifed.parallel.world import World
 from mpifed.schedule.policy import Policy
 from mpifed.uploads.aggregator import Aggregator
-from mpifed.uploads.privacy.budget import Budget
+from mpifed.uploads.privacy.budget import PrivacyBudget
 from mpifed.uploads.privacy.private_mean import PrivateMean
 from mpifed.uploads.robust.aggregator import RobustAggregator
 
 
-def make_aggregator(
-    experiment: Experiment, runner: Runner, schedule: Policy, layout: Layout, world: World
-) -> Aggregator:
-    weigher = Weigher(experiment, runner, schedule)
+def make_aggregator(experiment: Experiment, runner: Runner, policy: Policy, layout: Layout, world: World) -> Aggregator:
+    """Return the private mean, a robust rule or the plain weighted sum, as the experiment's traits say."""
+    weigher = Weigher(experiment, runner, policy)
     if experiment.has(Trait.PRIVATE):
         _refuse_running_statistics(layout)
-        return PrivateMean(weigher, Budget(experiment, schedule))
+        return PrivateMean(weigher, PrivacyBudget(experiment, policy))
     if experiment.has(Trait.ROBUST):
         return RobustAggregator(weigher, world, layout.shared_sizes[0])
     return Aggregator(weigher)

@@ -1,6 +1,7 @@
-"""Keeping the personal layers on the client. Only the shared part of an update goes further."""
+"""The stage that keeps the personal layers on their client."""
 
 import torch
+from torch import Tensor
 
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import PERSONAL_LAYERS, Block
@@ -9,18 +10,28 @@ from mpifed.uploads.stage import Stage
 
 
 class PersonalLayers(Stage):
+    """Cuts each of the model's vectors in two. The shared start goes on, and the personal end becomes client state."""
+
     client_state = PERSONAL_LAYERS
 
     def __init__(self, layout: Layout) -> None:
-        self._shared = layout.shared_sizes
+        self._shared_parameters, *self._shared_buffers = layout.shared_sizes
 
     def client(self, update: Update, block: Block) -> Update:
-        shared, download = self._shared[0], block.members.downloads[0]
-        kept = [block.start[:, shared:] + update.delta[:, shared:]]
-        for rows, untouched, size in zip(block.buffers, download.buffers, self._shared[1:], strict=True):
-            kept.append(rows[:, size:].clone())
-            rows[:, size:] = untouched[size:]
-        state = {name: rows for name, rows in zip(PERSONAL_LAYERS, kept, strict=True) if rows.numel()}
+        shared = self._shared_parameters
+        personal_parameters = block.start[:, shared:] + update.delta[:, shared:]
+        personal_vectors = [personal_parameters, *self._take_personal_buffers(block)]
+        kept = {name: rows for name, rows in zip(PERSONAL_LAYERS, personal_vectors, strict=True) if rows.numel()}
+
         is_shared = torch.arange(block.start.shape[1], device=block.start.device) < shared
-        sums = {name: torch.where(is_shared, rows, 0) for name, rows in update.sums.items()}
-        return Update(update.delta[:, :shared], {**update.state, **state}, sums, update.records)
+        shared_sums = {name: torch.where(is_shared, rows, 0) for name, rows in update.sums.items()}
+        return Update(update.delta[:, :shared], {**update.state, **kept}, shared_sums, update.records)
+
+    def _take_personal_buffers(self, block: Block) -> list[Tensor]:
+        """Return the personal buffers, and put the downloaded ones in their place so that the server sees no change."""
+        downloaded = block.members.downloads[0].buffers
+        personal = []
+        for rows, untouched, shared in zip(block.buffers, downloaded, self._shared_buffers, strict=True):
+            personal.append(rows[:, shared:].clone())
+            rows[:, shared:] = untouched[shared:]
+        return personal

@@ -5,7 +5,7 @@ import time
 import pytest
 from dp_accounting.pld.privacy_loss_distribution import from_gaussian_mechanism
 
-from mpifed.uploads.privacy.accounting import PoissonAccountant
+from mpifed.uploads.privacy.poisson_accountant import PoissonAccountant
 
 
 @pytest.mark.parametrize(("rate", "noise"), [(0.1, 2.0), (0.002, 1.5), (1.0, 8.0), (0.5, 900.0)])
@@ -27,4 +27,5 @@ def test_a_hundred_rounds_cost_less_than_twenty_of_the_librarys():
     middle = time.process_time()
     found = [accountant.epsilon(rounds, 2.0, 0.0) for rounds in range(21, 121)]
     assert time.process_time() - middle < 20 * (middle - start)
-    assert found == sorted(found) and found[-1] == pytest.approx(expected, abs=1e-7)
+    assert found == sorted(found)
+    assert found[-1] == pytest.approx(expected, abs=1e-7)

@@ -13,7 +13,8 @@ from known_updates import FEDAVG, KNOWN, close, sending  # noqa: F401
 import mpifed
 from mpifed import BadInput
 from mpifed.cli.main import main
-from mpifed.uploads.privacy import accounting
+from mpifed.uploads.privacy import poisson_accountant
+from mpifed.uploads.privacy.schedule_accountant import ScheduleAccountant, gaussian_epsilon
 
 PRIVACY = KNOWN["privacy"]
 NOISE = {"privacy": {"clip_norm": 0.5, "noise_multiplier": 2.0}, **FEDAVG}
@@ -34,7 +35,7 @@ def plan(capsys):
 
 @pytest.mark.parametrize("case", PRIVACY["gaussian"]["cases"], ids=lambda case: case["mu"])
 def test_gaussian_epsilons(case):
-    close(accounting.gaussian_epsilon(case["mu"], case["delta"]), case["epsilon"])
+    close(gaussian_epsilon(case["mu"], case["delta"]), case["epsilon"])
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,8 @@ def test_amplified_epsilons(plan, case):
     privacy = {"noise_multiplier": case["z"], "delta": case["delta"]}
     settings = {"rounds": case["rounds"], "privacy": privacy, "cohort": {"rate": case["q"]}}
     found = plan(HUNDRED, NOISE, POISSON, settings)
-    assert found["epsilon"] == pytest.approx(case["pld"], abs=1e-3) and found["epsilon_basis"] == "with amplification"
+    assert found["epsilon"] == pytest.approx(case["pld"], abs=1e-3)
+    assert found["epsilon_basis"] == "with amplification"
     assert found["epsilon"] >= case.get("closed_form", case.get("prv_lower_estimate_upper", [0])[0])
 
 
@@ -52,7 +54,8 @@ def test_a_target_epsilon(plan):
     case = PRIVACY["calibration"]
     settings = {"rounds": case["rounds"], "privacy": {"clip_norm": 1, "epsilon": case["epsilon"]}}
     found = plan(HUNDRED, FEDAVG, {"cohort": {"kind": "poisson", "rate": case["q"]}}, settings)
-    assert (found["noise_multiplier"], found["epsilon"]) == (case["z"], pytest.approx(case["reached"], abs=1e-3))
+    assert found["noise_multiplier"] == case["z"]
+    assert found["epsilon"] == pytest.approx(case["reached"], abs=1e-3)
 
 
 @pytest.mark.parametrize("case", PRIVACY["schedule"]["cases"], ids=lambda case: case["lambda"])
@@ -60,7 +63,7 @@ def test_epsilon_from_a_schedule(case):
     counts = np.array(PRIVACY["schedule"]["a_by_client_and_round"])
 
     def accountant(rows):
-        return accounting.ScheduleAccountant(lambda: ((a.nonzero()[0], a[a > 0]) for a in rows.T), len(rows), 1e-5)
+        return ScheduleAccountant(lambda: ((a.nonzero()[0], a[a > 0]) for a in rows.T), len(rows), 1e-5)
 
     close([accountant(row[None]).sensitivity(6, case["lambda"]) for row in counts], case["sensitivity_by_client"])
     close(accountant(counts).epsilon(6, PRIVACY["schedule"]["z"], case["lambda"]), case["epsilon"])
@@ -69,17 +72,20 @@ def test_epsilon_from_a_schedule(case):
 @pytest.mark.slow
 @pytest.mark.parametrize("case", PRIVACY["correlation"]["cases"], ids=lambda case: case["rounds"])
 def test_the_best_correlation(plan, case):
-    rounds, cohort = case["rounds"], {"kind": "uniform", "size": 1, "min_separation": case["separation"]}
+    rounds = case["rounds"]
+    cohort = {"kind": "uniform", "size": 1, "min_separation": case["separation"]}
     settings = {"rounds": rounds, "data": {"clients": case["separation"]}, "cohort": cohort}
     target = {"privacy": {"clip_norm": 1, "epsilon": 0.1}}
-    best, plain = (plan(HUNDRED, FEDAVG, settings, target, {"privacy": {"correlation": it}}) for it in ("auto", 0))
+    best = plan(HUNDRED, FEDAVG, settings, target, {"privacy": {"correlation": "auto"}})
+    plain = plan(HUNDRED, FEDAVG, settings, target, {"privacy": {"correlation": 0}})
     assert best["correlation"] == case["best_lambda"]
     in_sums = math.sqrt((1 + (rounds - 1) * (1 - best["correlation"]) ** 2 / 2) / ((rounds + 1) / 2))
     assert in_sums * best["noise_multiplier"] / plain["noise_multiplier"] == pytest.approx(case["error_lambda"], 1e-4)
 
 
 def test_a_known_round(sending, monkeypatch):  # noqa: F811
-    case, adaptive = PRIVACY["round"], PRIVACY["round"]["adaptive"]
+    case = PRIVACY["round"]
+    adaptive = case["adaptive"]
     draws = {0: case["xi"], 1: [adaptive["xi_count"]]}
     monkeypatch.setattr(
         "mpifed.uploads.privacy.private_mean._NoisySum._draw", lambda self, use, *_: np.array(draws[use])
@@ -88,7 +94,8 @@ def test_a_known_round(sending, monkeypatch):  # noqa: F811
     settings = {"privacy": {"clip_norm": case["C"], "noise_multiplier": case["z"]}, "algorithm": {"tau_eff": case["T"]}}
 
     def result(*more):
-        online, steps = {"clock": {"availability": "online.csv"}}, [*map(int, case["A"]), 1]
+        online = {"clock": {"availability": "online.csv"}}
+        steps = [*map(int, case["A"]), 1]
         return sending([*case["deltas"], [9, 9, 9]], settings, online, *more, steps=steps)
 
     close(result().x, case["update"])
@@ -101,24 +108,27 @@ def test_a_known_round(sending, monkeypatch):  # noqa: F811
 @pytest.mark.parametrize("ranks", [0, pytest.param(3, marks=pytest.mark.mpi)])
 def test_the_noise_has_its_size_in_every_round_and_never_repeats(ranks):
     """Not noise from each rank, nor after the division, nor over the arrivals, nor none in an empty round."""
-    settings, models = (STILL, NOISE, {"cohort": {"kind": "poisson", "rate": 0.25}}), [0]
+    settings = (STILL, NOISE, {"cohort": {"kind": "poisson", "rate": 0.25}})
+    models = [0]
     for rounds in range(1, 5):
         cli("run", *words(*settings, {"rounds": rounds}), "--out", "out", ranks=ranks)
         models += datasets("out/checkpoint.h5", "model").values()
-    steps, trace = np.diff(np.broadcast_arrays(*models), axis=0), mpifed.read_trace("out")
-    assert 0 in set(trace.rounds.participants[1:]) and trace.rounds.participants[1:].nunique() > 1
+    steps = np.diff(np.broadcast_arrays(*models), axis=0)
+    trace = mpifed.read_trace("out")
+    assert 0 in set(trace.rounds.participants[1:])
+    assert trace.rounds.participants[1:].nunique() > 1
     assert steps.std(axis=1) == pytest.approx([2.0 * 0.5 / 1.5] * 4, rel=0.04)
     assert np.abs(np.corrcoef(steps) - np.eye(4)).max() < 0.06
-    assert trace.rounds.epsilon[0] == 0 and (trace.rounds.epsilon.diff()[1:] > 0).all()
+    assert trace.rounds.epsilon[0] == 0
+    assert (trace.rounds.epsilon.diff()[1:] > 0).all()
     cli("run", *words(*settings, {"rounds": 4}), "--out", "whole")
     assert_same_bits("out", "whole")
 
 
 def test_a_larger_cohorts_noise(run, plan):
     case = PRIVACY["larger_cohort"]
-    privacy = {key: case[key] for key in ("noise_cohort", "noise_population", "delta")} | {
-        "noise_multiplier": case["z"]
-    }
+    privacy = {key: case[key] for key in ("noise_cohort", "noise_population", "delta")}
+    privacy["noise_multiplier"] = case["z"]
     found = plan(HUNDRED, NOISE, {"rounds": case["rounds"], "privacy": privacy})
     assert found["epsilon"] == pytest.approx(case["epsilon_of_larger_run"], abs=1e-3)
     assert "imagined run" in found["epsilon_basis"]
@@ -143,21 +153,25 @@ def test_a_larger_cohorts_noise(run, plan):
 def test_without_poisson_sampling_epsilon_follows_who_really_took_part(run, plan, settings):
     Path("online.csv").write_text("client,start,end,period\n" + "".join(f"{n},{n},{n + 40},50\n" for n in range(9)))
     layers = (BLOBS, NINE, NOISE, {"rounds": 12}, settings)
-    result, found = run(*layers), plan(*layers)
-    divisor = {"uniform": 2, "weighted": 4, "buffered": 4}.get(kind := settings["cohort"]["kind"])
+    result = run(*layers)
+    found = plan(*layers)
+    kind = settings["cohort"]["kind"]
+    divisor = {"uniform": 2, "weighted": 4, "buffered": 4}.get(kind)
     counts = np.zeros((12, 9))
     np.add.at(counts, (result.updates["round"] - 1, result.updates.client), result.updates.coefficient)
     counts *= 9 * settings["cohort"]["rate"] if kind == "poisson" else divisor
     y = np.linalg.solve(np.eye(12) - found["correlation"] * np.eye(12, k=-1), counts)
     mus = np.sqrt((y**2).cumsum(0).max(1)) / 2.0
-    close(result.rounds.epsilon[1:], [accounting.gaussian_epsilon(mu, 1e-5) for mu in mus])
-    assert (found["epsilon"], found["epsilon_basis"]) == (result.rounds.epsilon.iloc[-1], "from the schedule")
+    close(result.rounds.epsilon[1:], [gaussian_epsilon(mu, 1e-5) for mu in mus])
+    assert found["epsilon"] == result.rounds.epsilon.iloc[-1]
+    assert found["epsilon_basis"] == "from the schedule"
 
 
 def test_no_sample_count_reaches_the_weights_and_clipping_alone_earns_nothing(run, plan):
     layers = (BLOBS, NOISE, {"privacy": {"noise_multiplier": 0}})
     result = run(*layers)
-    assert set(result.updates.coefficient) == {1 / 3} and np.isinf(result.rounds.epsilon).all()
+    assert set(result.updates.coefficient) == {1 / 3}
+    assert np.isinf(result.rounds.epsilon).all()
     assert plan(*layers)["epsilon"] is None
 
 
@@ -181,7 +195,8 @@ def test_buffers_stay_as_they_were(run, tmp_path):
 def test_a_target_is_kept_when_a_run_is_extended(run):
     target = (BLOBS, FEDAVG, {"privacy": {"clip_norm": 1, "epsilon": 3.0}, "cohort": {"kind": "all"}})
     spent = run(*target, out="out").rounds.epsilon
-    assert 2.99 < spent.iloc[-1] <= 3 and run(*target, {"rounds": 9}, out="out").rounds.epsilon.equals(spent)
+    assert 2.99 < spent.iloc[-1] <= 3
+    assert run(*target, {"rounds": 9}, out="out").rounds.epsilon.equals(spent)
 
 
 def test_stopping_before_a_budget_is_passed(run, plan):
@@ -190,17 +205,15 @@ def test_stopping_before_a_budget_is_passed(run, plan):
     budget = {"stop": {"epsilon": (whole.rounds.epsilon[7] + whole.rounds.epsilon[8]) / 2}, "run": {"eval_every": 0}}
     assert run(*layers, budget, out="out").rounds.epsilon.dropna().equals(whole.rounds.epsilon[[0, 7]])
     assert plan(*layers, budget)["rounds"] == 7
-    assert (
-        plan(*layers, {"stop": {"epsilon": 1e-3}})["rounds"]
-        == len(run(*layers, {"stop": {"epsilon": 1e-3}}).updates)
-        == 0
-    )
+    too_little = {"stop": {"epsilon": 1e-3}}
+    assert plan(*layers, too_little)["rounds"] == 0
+    assert len(run(*layers, too_little).updates) == 0
     run(*layers, {"run": {"eval_every": 0}}, out="out")
     assert_same_bits("out", run(*layers, {"run": {"eval_every": 0}}).folder)
 
 
 def test_without_dp_accounting(run, plan, monkeypatch, caplog):
-    monkeypatch.setattr(accounting, "find_spec", lambda name: None)
+    monkeypatch.setattr(poisson_accountant, "find_spec", lambda name: None)
     run(BLOBS, NOISE, {"cohort": {"kind": "poisson", "rate": 0.5}})
     assert "Epsilon comes from the schedule. Amplification needs dp-accounting" in caplog.text
     for privacy in ({"epsilon": 2}, {"noise_multiplier": 1, "noise_cohort": 9, "noise_population": 99}):

@@ -1,8 +1,10 @@
 """Composing one round's privacy loss distribution over many rounds, quickly enough to do it after each.
 
-The losses of n rounds add up, so their spectrum is one round's to the power n (Koskela, Jalko and Honkela, AISTATS
-2020). dp-accounting turns all of that back into probabilities, which takes far longer than a small round. But after a
-few rounds only some dozens of frequencies are left, and the sums that delta needs are geometric series in each.
+The losses of n rounds add up, so their spectrum is one round's to the power n. dp-accounting turns all of that back
+into probabilities, which takes far longer than a small round. But after a few rounds only some dozens of frequencies
+are left, and the sums that delta needs are geometric series in each.
+
+Koskela, Jalko and Honkela, 2020. Computing Tight Differential Privacy Guarantees Using FFT.
 """
 
 import bisect
@@ -15,6 +17,7 @@ from mpifed.ragged import Array
 _TAIL_MASS = 1e-15
 """What may lie outside the losses that are looked at. It counts as infinite loss."""
 _NEGLIGIBLE = 1e-20
+"""Frequencies of the sum with a smaller magnitude are left out."""
 _CHERNOFF_ORDERS = np.concatenate([np.arange(-20, 0), np.arange(1, 21)])
 
 
@@ -30,41 +33,45 @@ class LossDistribution:
         places = np.arange(len(chances))
         self._log_moments = np.log([(chances * np.exp(order * places)).sum() for order in self._orders])
         self._spectra: dict[int, tuple[Array, Array]] = {}
+        """One round's spectrum, for the latest size of window only."""
 
     def epsilon(self, rounds: int, delta: float) -> float:
-        """The least epsilon at which E max(0, 1 - exp(epsilon - loss)) is at most delta, for the loss of all rounds."""
-        spare = delta - _TAIL_MASS + math.expm1(rounds * math.log1p(-self._infinite_chance))
-        if spare < 0:
+        """Return the least epsilon with E max(0, 1 - exp(epsilon - loss)) <= delta, for the loss of all rounds."""
+        ever_infinite = -math.expm1(rounds * math.log1p(-self._infinite_chance))
+        delta_left = delta - _TAIL_MASS - ever_infinite
+        if delta_left < 0:
             return math.inf
         window = self._window(rounds)
         tails = _Tails(self._spectrum(len(window), rounds), window, self._interval)
 
         def holds(place: int) -> bool:
             mass, discounted = tails.starting_at(place)
-            return mass - discounted <= spare
+            return mass - discounted <= delta_left
 
         place = window[bisect.bisect_left(window[:-1], True, key=holds)]
         mass, discounted = tails.starting_at(place)
         epsilon = (rounds * self._lowest + place) * self._interval
-        if 0 < mass - spare < discounted:  # it lies between this loss and the one below
-            epsilon += math.log((mass - spare) / discounted)
+        if 0 < mass - delta_left < discounted:  # it lies between this loss and the one below
+            epsilon += math.log((mass - delta_left) / discounted)
         return max(epsilon, 0.0)
 
     def _window(self, rounds: int) -> range:
-        """The places that hold all but `_TAIL_MASS` of the sum, by Chernoff's bound. Their count is a power of two."""
+        """Return the places that hold all but `_TAIL_MASS` of the sum, by Chernoff's bound."""
         bounds = (rounds * self._log_moments + math.log(2 / _TAIL_MASS)) / self._orders
         first = max(math.floor(bounds[self._orders < 0].max()), 0)
         last = min(math.ceil(bounds[self._orders > 0].min()), rounds * (len(self._chances) - 1))
-        return range(first, first + 2 ** max(last - first, len(self._chances)).bit_length())
+        least_size = max(last - first, len(self._chances))
+        size = 2 ** least_size.bit_length()  # a power of two, so that many rounds share one transform
+        return range(first, first + size)
 
     def _spectrum(self, size: int, rounds: int) -> Array:
-        """The sum's spectrum, up to the last frequency that is not negligible."""
+        """Return the sum's spectrum, up to the last frequency that is not negligible."""
         if size not in self._spectra:
             spectrum = np.fft.rfft(self._chances, size)
-            largest_of_the_last = np.maximum.accumulate(np.abs(spectrum[::-1]))
-            self._spectra = {size: (spectrum, largest_of_the_last)}
-        spectrum, largest_of_the_last = self._spectra[size]
-        negligible = int(np.searchsorted(largest_of_the_last, _NEGLIGIBLE ** (1 / rounds)))
+            largest_from_the_end = np.maximum.accumulate(np.abs(spectrum[::-1]))
+            self._spectra = {size: (spectrum, largest_from_the_end)}
+        spectrum, largest_from_the_end = self._spectra[size]
+        negligible = int(np.searchsorted(largest_from_the_end, _NEGLIGIBLE ** (1 / rounds)))
         return np.asarray(spectrum[: max(len(spectrum) - negligible, 1)] ** rounds)
 
 
@@ -85,7 +92,7 @@ class _Tails:
         self._mass_at_end, self._discounted_at_end = self._series(window.stop)
 
     def starting_at(self, place: int) -> tuple[float, float]:
-        """The sums of p_j and of p_j exp(-(j - place) interval), over j from `place` on."""
+        """Return the sums of p_j and of p_j exp(-(j - place) interval), over j from `place` on."""
         count = self._window.stop - place
         mass, discounted = self._series(place)
         return (
@@ -94,6 +101,7 @@ class _Tails:
         )
 
     def _series(self, place: int) -> tuple[float, float]:
+        """Return the geometric series of both sums at one end. A sum over a range is the difference of two."""
         size = len(self._window)
         phases = np.exp(2j * np.pi / size * (self._frequencies * (place % size) % size))
         mass = (self._mass_terms * phases[1:]).sum()
