@@ -20,11 +20,12 @@ class StopBroadcast:
         self._reason_here = reason_here
         self._reason = ""
         self._next_listen_at = 0.0
-        self._comm = world.comm and world.comm.Dup()
 
-        parent = (world.rank - 1) // 2
-        children = (2 * world.rank + 1, 2 * world.rank + 2)
-        neighbours = [rank for rank in (parent, *children) if 0 <= rank < world.size] if self._comm else []
+        self._comm: Any = None
+        neighbours = []
+        if world.comm is not None:
+            self._comm = world.comm.Dup()
+            neighbours = _neighbours_in_the_tree(world)
         self._inbox = {rank: bytearray(_MESSAGE_BYTES) for rank in neighbours}
         self._receives = {rank: self._comm.Irecv(message, rank) for rank, message in self._inbox.items()}
         self._outbox = b""
@@ -69,3 +70,9 @@ class StopBroadcast:
         self._reason = reason
         self._outbox = reason.encode().ljust(_MESSAGE_BYTES)  # it must outlive the sends
         self._sends = [self._comm.Isend(self._outbox, rank) for rank in self._inbox]
+
+
+def _neighbours_in_the_tree(world: World) -> list[int]:
+    parent = (world.rank - 1) // 2
+    children = (2 * world.rank + 1, 2 * world.rank + 2)
+    return [rank for rank in (parent, *children) if 0 <= rank < world.size]

@@ -1,9 +1,6 @@
-"""From an experiment to a `Setup`, with its data, model, algorithm and schedule checked against each other."""
+"""Building a `Setup` from an experiment. Every refusal that needs the data or the model happens here."""
 
-import hashlib
-import logging
 import math
-import time
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -16,30 +13,24 @@ from mpifed.algorithms.server_optimizers.base import make_server_optimizer
 from mpifed.data.federation import Federation, with_partition_resolved
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput
+from mpifed.experiment.run import Run
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.traits import Trait
 from mpifed.models.building import build_model
-from mpifed.models.layout import Role
 from mpifed.models.warm_start.federation import federation_for
 from mpifed.parallel.devices import choose_device, usable_bytes, visible_accelerators
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
+from mpifed.rounds import preflight
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import Loading, shared_corpus
 from mpifed.rounds.topology import Star
-from mpifed.schedule.factory import Devices, make_schedule, planned_rounds
-from mpifed.schedule.policy import Policy
+from mpifed.schedule.factory import Devices, make_schedule
 from mpifed.schedule.work.rule import Costs
 from mpifed.storage.checkpoint import Checkpoint
-from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.aggregator_factory import make_aggregator
 from mpifed.uploads.attacks.attackers import taught_labels
 from mpifed.uploads.pipeline_factory import make_pipeline
-
-log = logging.getLogger(__name__)
-
-
-_REHEARSAL_SECONDS = 1.0
+from mpifed.uploads.stage import Pipeline
 
 
 def set_up(
@@ -50,131 +41,95 @@ def set_up(
     entries: dict[str, Path] | None = None,
     own: Checkpoint | None = None,
 ) -> Setup:
-    """Every refusal that needs the data or the model happens here, on all ranks together.
+    """Read an experiment's data, and build its model and parts. All ranks call this together.
 
-    The samples are encoded as in the run's `own` checkpoint, if it is given.
+    Args:
+        experiment: The settings.
+        world: The ranks that will run it.
+        device: Takes the place of `run.device`.
+        loading: Is entered around the reading of data, which can take long.
+        entries: The cached data that earlier runs of a sweep have found.
+        own: The run's own checkpoint, if the samples must be encoded as they are there.
     """
     with world.together():
-        chosen = choose_device(device or experiment.run.device, world.local_rank, *visible_accelerators())
-        if chosen.type == "cpu" and experiment.run.cuda_aware and not device:
+        rank_device = choose_device(device or experiment.run.device, world.local_rank, *visible_accelerators())
+        if experiment.run.cuda_aware and rank_device.type == "cpu" and not device:
             raise BadInput("run.cuda_aware is on, but torch sees no GPU. Ask for one, or remove the setting.")
+
     _, corpus = shared_corpus(experiment, world, loading, {} if entries is None else entries)
     with world.together():
         experiment = with_partition_resolved(experiment, corpus)
         federation = federation_for(experiment, corpus, own)
 
-    def read_once() -> tuple[tuple[Array, Array], Devices]:
+    def read_on_one_rank() -> tuple[tuple[Array, Array], Devices]:
         with loading():
             return federation.measure_inputs(), Devices.read(experiment, len(federation.names))
 
-    standardization, devices = world.on_root(read_once)
+    standardization, client_devices = world.on_root(read_on_one_rank)
+    federation = replace(federation, standardization=standardization)
     with world.together():
-        setup = assemble(experiment, replace(federation, standardization=standardization), devices, chosen, world)
+        setup = assemble(experiment, federation, client_devices, rank_device, world)
     if world.size > 1:
-        _check_ranks_agree(setup, world)
+        preflight.check_ranks_agree(setup, world)
     return setup
 
 
 def assemble(
-    experiment: Experiment, federation: Federation, devices: Devices, device: torch.device, world: World
+    experiment: Experiment, federation: Federation, client_devices: Devices, device: torch.device, world: World
 ) -> Setup:
+    """Build the model and the parts for a federation, on this rank's `device`. No rank communicates in here."""
     runner = make_runner(experiment.algorithm, experiment.seed)
     experiment = with_traits_of(runner.algorithm, experiment)
-    _check_personal_models(experiment, runner, federation)
-    _check_stop(experiment, federation)
-    _note_gaps(experiment, federation)
+    preflight.check_held_out_samples(experiment, runner, federation)
+    preflight.note_oddities(experiment, federation)
+
     model = build_model(experiment, federation, device)
     engine = choose_engine(experiment.run.engine, model, federation.input_shape)
-    initial, labels = model.weights(), taught_labels(experiment, federation)
-    shared = initial.parameters[: model.layout.shared_sizes[0]]
-    pipeline = make_pipeline(experiment, federation, model.layout, shared)
-    sent = runner.transfer_bytes(model.layout.sent_bytes, shared.nbytes)
-    costs = Costs(runner.algorithm.gradients_per_step, sent, pipeline.upload_bytes(sent), runner.algorithm.extra_steps)
-    schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs, devices)
+    initial = model.weights()
+    labels = taught_labels(experiment, federation)
+
+    # The clock charges for what is sent, so the pipeline comes before the schedule.
+    shared_parameters = initial.parameters[: model.layout.shared_sizes[0]]
+    pipeline = make_pipeline(experiment, federation, model.layout, shared_parameters)
+    costs = _job_costs(runner, pipeline, model.layout.sent_bytes, shared_parameters.nbytes)
+    schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices)
+
     aggregator = make_aggregator(experiment, runner, schedule, model.layout, world)
-    aggregator.initial_server_state(initial.parameters)
-    _rehearse(experiment, schedule, aggregator)
-    memory = math.inf if device.type == "cpu" else usable_bytes(device, world.local_size, world.gpu_sharers)
-    memory = (experiment.run.memory_gib or 0) * 2**30 or memory
-    optimizer = make_server_optimizer(experiment.server)
+    aggregator.initial_server_state(initial.parameters)  # it may refuse, as when no noise reaches an epsilon
+    preflight.rehearse_schedule(experiment, schedule, aggregator)
+
     return Setup(
-        experiment,
-        federation,
-        labels,
-        model,
-        initial,
-        engine,
-        schedule,
-        runner,
-        pipeline,
-        aggregator,
-        optimizer,
-        Star(),
-        memory,
+        experiment=experiment,
+        federation=federation,
+        taught_labels=labels,
+        model=model,
+        initial=initial,
+        engine=engine,
+        schedule=schedule,
+        runner=runner,
+        pipeline=pipeline,
+        aggregator=aggregator,
+        server_optimizer=make_server_optimizer(experiment.server),
+        topology=Star(),
+        memory_bytes=_memory_bytes(experiment.run, device, world),
     )
 
 
-def _rehearse(experiment: Experiment, schedule: Policy, aggregator: Aggregator) -> None:
-    """It finds the faults of a schedule now, and not hours into the run, as far as a moment allows."""
-    may_end_early, until = (
-        experiment.stop.epsilon or experiment.stop.by_validation,
-        time.monotonic() + _REHEARSAL_SECONDS,
+def _job_costs(runner: Runner, pipeline: Pipeline, model_bytes: int, vector_bytes: int) -> Costs:
+    """Return what the clock charges for a job."""
+    bytes_each_way = runner.transfer_bytes(model_bytes, vector_bytes)
+    return Costs(
+        gradients_per_step=runner.algorithm.gradients_per_step,
+        extra_steps=runner.algorithm.extra_steps,
+        bytes_down=bytes_each_way,
+        bytes_up=pipeline.upload_bytes(bytes_each_way),
     )
-    can_run_out = schedule.population.availability.can_run_out and not may_end_early
-    for plan in planned_rounds(schedule, experiment.rounds if can_run_out else 1):
-        aggregator.weigh(plan)
-        if plan.end.time >= (experiment.stop.sim_seconds or math.inf):
-            return
-        if can_run_out and time.monotonic() > until and plan.end.round < experiment.rounds:
-            log.info("clock.availability has no period, so clients may run out. `mpifed plan` goes through all rounds.")
-            return
 
 
-def _check_personal_models(experiment: Experiment, runner: Runner, federation: Federation) -> None:
-    is_personal = runner.personalizes or experiment.model.personal
-    if is_personal and not (len(federation.test.rows) or len(federation.validation.rows)):
-        name = f"algorithm.kind = {experiment.algorithm.kind}" if runner.algorithm.personal else "A personal model"
-        raise BadInput(
-            f"{name} is judged on samples held out on each client, and there are none. Set partition.test_fraction."
-        )
-
-
-def _check_stop(experiment: Experiment, federation: Federation) -> None:
-    is_personal = experiment.has(Trait.NO_GLOBAL_MODEL)
-    has_samples = len(federation.validation.rows) if is_personal else federation.has_validation_samples
-    keys = [f"stop.{key}" for key in experiment.stop.by_validation] + ["run.keep_best"] * experiment.run.keep_best
-    if keys and not has_samples:
-        raise BadInput(
-            f"{keys[0]} is judged on validation samples, and there are none. Set partition.validation_fraction, "
-            "such as 0.1, or give the data a validation split."
-        )
-    if experiment.stop.accuracy and federation.corpus.task == "regression":
-        raise BadInput("stop.accuracy needs classes, and this task has none. Use stop.loss.")
-
-
-def _note_gaps(experiment: Experiment, federation: Federation) -> None:
-    if not (federation.has_test_samples or experiment.data.task):
-        log.info("The data has no test samples. partition.test_fraction holds some out.")
-    shape = federation.input_shape
-    if federation.normalize == "channel" and (len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4 < shape[0])):
-        reading = "one channel" if len(shape) == 2 else f"{shape[0]} channels"
-        log.warning(
-            f'Samples of shape {shape} are standardized as {reading}. If that is wrong, set data.normalize = "feature".'
-        )
-    if empty := int((federation.train.sizes + federation.unseen.sizes == 0).sum()):
-        log.info(f"{empty:,} clients have no training samples, and are never asked to train.")
-
-
-def _check_ranks_agree(setup: Setup, world: World) -> None:
-    start = hashlib.sha256()
-    for role in Role:
-        for tensor in setup.model.tensors(setup.initial, role).values():
-            start.update(tensor.cpu().contiguous().numpy().data)
-    found = world.allgather((setup.federation.corpus.digest, start.hexdigest()))
-    if len({data for data, _ in found}) > 1:
-        raise BadInput("The nodes hold different data. Give them the same files, or one shared MPIFED_CACHE.")
-    if len({model for _, model in found}) > 1:
-        raise BadInput(
-            "The ranks built different starting models. Draw from torch's, NumPy's or Python's global "
-            "generator, which mpifed seeds, or set model.init. Nodes of different kinds also need model.init."
-        )
+def _memory_bytes(settings: Run, device: torch.device, world: World) -> float:
+    """Return what this rank may use on its device."""
+    if settings.memory_gib:
+        return settings.memory_gib * 2**30
+    if device.type == "cpu":
+        return math.inf
+    return usable_bytes(device, world.local_size, world.gpu_sharers)
