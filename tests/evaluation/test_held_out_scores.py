@@ -1,4 +1,4 @@
-"""A figure of the trace is what its name says."""
+"""A score in the trace is what its name says, with any loss, metric or split."""
 
 import json
 from pathlib import Path
@@ -41,7 +41,7 @@ def absolute(outputs, targets):
 
 
 def series(as_dataset=False):
-    """Of unequal length. One ends in a real -100."""
+    """Return series of unequal length. One ends in a target that really is -100, the usual mark of padding."""
     x = [np.random.default_rng(row).normal(size=2 + row % 4) for row in range(20)]
     x[0][-1] = x[10][-1] = -50
     pairs = [(readings, 2 * readings) for readings in x]
@@ -53,7 +53,8 @@ def series(as_dataset=False):
 class Gain(nn.Module):
     def __init__(self, input_shape, outputs):
         super().__init__()
-        self.gain, self.offset = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
+        self.gain = nn.Parameter(torch.zeros(()))
+        self.offset = nn.Parameter(torch.zeros(()))
 
     def forward(self, x):
         return self.gain * x + self.offset
@@ -61,9 +62,11 @@ class Gain(nn.Module):
 
 @pytest.mark.parametrize("batch", [None, 1, 3])
 def test_a_weighted_loss_is_the_whole_sets(run, batch):
-    settings = {"model": {"loss": "test_figures:WEIGHTED"}, "run": {"eval_batch_size": batch}}
-    result, made = run(BLOBS, FLOAT64, LINEAR, settings), blobs()
-    outputs, targets = linear_outputs(result, made["x_test"]), torch.tensor(made["y_test"])
+    settings = {"model": {"loss": "test_held_out_scores:WEIGHTED"}, "run": {"eval_batch_size": batch}}
+    result = run(BLOBS, FLOAT64, LINEAR, settings)
+    made = blobs()
+    outputs = linear_outputs(result, made["x_test"])
+    targets = torch.tensor(made["y_test"])
     assert result.rounds.test_loss.iloc[-1] == pytest.approx(WEIGHTED(outputs, targets).item())
     by_client = [WEIGHTED(*pair).item() for pair in zip(outputs.split(4), targets.split(4), strict=True)]
     assert result.clients.test_loss.tolist() == pytest.approx(by_client)
@@ -78,7 +81,7 @@ def test_a_weighted_loss_has_the_same_bits_on_two_ranks(run):
 
 
 def test_a_language_model_with_its_own_loss_has_a_plain_cross_entropy(run):
-    result = run(BLOBS, TASKS["tokens"], FLOAT64, {"model": {"loss": "test_figures:smoothed"}})
+    result = run(BLOBS, TASKS["tokens"], FLOAT64, {"model": {"loss": "test_held_out_scores:smoothed"}})
     plain = run(BLOBS, TASKS["tokens"], FLOAT64, {"rounds": 1, "model": {"init": result.folder}})
     last = result.rounds.iloc[-1]
     assert last.test_cross_entropy == pytest.approx(plain.rounds.test_loss[0]) != last.test_loss
@@ -92,14 +95,16 @@ OVERFLOWING = {
 }
 
 
-@pytest.mark.parametrize("more", [{}, {"metrics": {"picky": "test_figures:finite_only"}}, {"loss": own("smoothed")}])
+@pytest.mark.parametrize(
+    "more", [{}, {"metrics": {"picky": "test_held_out_scores:finite_only"}}, {"loss": own("smoothed")}]
+)
 def test_outputs_that_are_no_numbers_end_a_run_as_diverged(run, more):
     result = run(BLOBS, OVERFLOWING, {"model": more}, status="diverged")
     assert "outputs are not finite" in verified_header(result.folder / "trace.h5").reason and len(result.rounds) == 1
 
 
 def test_a_sweep_goes_on_after_such_a_run():
-    picky = {"model": {"metrics": {"picky": "test_figures:finite_only"}}}
+    picky = {"model": {"metrics": {"picky": "test_held_out_scores:finite_only"}}}
     base = mpifed.Experiment(**BLOBS | OVERFLOWING | {"model": OVERFLOWING["model"] | picky["model"]})
     write_sweep("sweep.toml", base.model_dump(exclude_unset=True), {"wild": {}, "tame": {"local": {"lr": 0.1}}})
     main(["sweep", "sweep.toml", "--out", "out", "--quiet"])
@@ -131,19 +136,21 @@ def test_a_run_with_hidden_test_labels_is_evaluated(run, capsys):
 
 
 @pytest.mark.parametrize("as_dataset", [False, True])
-@pytest.mark.parametrize(("loss", "power"), [("mse", 2), ("test_figures:absolute", 1)])
+@pytest.mark.parametrize(("loss", "power"), [("mse", 2), ("test_held_out_scores:absolute", 1)])
 def test_padding_never_counts_under_regression_and_minus_100_does(run, loss, power, as_dataset):
     layers = {
         "rounds": 1,
-        "data": {"kind": "python", "factory": "test_figures:series", "args": {"as_dataset": as_dataset}},
+        "data": {"kind": "python", "factory": "test_held_out_scores:series", "args": {"as_dataset": as_dataset}},
         "partition": {"clients": 1},
-        "model": {"kind": "python", "factory": "test_figures:Gain", "task": "regression", "loss": loss},
+        "model": {"kind": "python", "factory": "test_held_out_scores:Gain", "task": "regression", "loss": loss},
         "local": {"lr": 1e-3},
         "work": {"kind": "steps", "steps": 1},
     }
-    result, made = run(layers, FLOAT64), series()
+    result = run(layers, FLOAT64)
+    made = series()
     x, y, x_test, y_test = (np.concatenate(made[name]) for name in ("x", "y", "x_test", "y_test"))
     slopes = power * np.abs(y) ** (power - 1) * np.sign(y)
-    gain, offset = 1e-3 * (slopes * x).mean(), 1e-3 * slopes.mean()
+    gain = 1e-3 * (slopes * x).mean()
+    offset = 1e-3 * slopes.mean()
     assert [result.model["gain"], result.model["offset"]] == pytest.approx([gain, offset])
     assert result.rounds.test_loss[1] == pytest.approx((np.abs(gain * x_test + offset - y_test) ** power).mean())

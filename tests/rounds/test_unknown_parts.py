@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 import torch
 from cases import BLOBS, FLOAT64
-from helpers import TESTS, assert_close, assert_same_bits, checkpointed
+from helpers import TESTS, assert_close, assert_same_bits, checkpointed, layered
 from stored_runs import settings_of
 
-from mpifed import BadInput, Update
+from mpifed import BadInput, Update, plan
+from mpifed.algorithms.parts import RoundLimit
 from mpifed.launch import execution
-from mpifed.schedule.jobs import JOB
 from mpifed.storage.checkpoint import read_checkpoint, write_checkpoint
 from mpifed.storage.columns import TABLES, Column
+from mpifed.storage.header import verified_header
 from mpifed.uploads.stage import Pipeline, Stage
 
 AVERAGING = (BLOBS, FLOAT64, {"algorithm": {"kind": "fedavg"}})
@@ -24,7 +25,8 @@ AVERAGING = (BLOBS, FLOAT64, {"algorithm": {"kind": "fedavg"}})
 class Halving(Stage):
     """Is charged half the bytes, and counts visits on both sides."""
 
-    client_state, summed = ("halving.visits",), ("halving.count",)
+    client_state = ("halving.visits",)
+    summed = ("halving.count",)
 
     def __init__(self):
         self.columns = {"updates_so_far": Column("A count")}
@@ -49,7 +51,7 @@ def with_stage(monkeypatch):
     return lambda: monkeypatch.setattr("mpifed.rounds.assembly.make_pipeline", lambda *_: Pipeline([Halving()]))
 
 
-def test_a_stage(run, with_stage):
+def test_a_stage_is_charged_recorded_and_resumed(run, with_stage):
     without = run(*AVERAGING)
     with_stage()
     run(*AVERAGING, {"rounds": 2}, out="out")
@@ -63,14 +65,48 @@ def test_a_stage(run, with_stage):
         assert saved[f"client_state/halving.visits/client {client}"] == visits
 
 
+class Rationing(Stage):
+    """Allows three rounds, and reports what is left of them."""
+
+    def __init__(self):
+        self.evaluation_columns = {"rounds_left": Column("A count")}
+        self.launches = []
+
+    def begin_launch(self, clock, ranks):
+        self.launches.append((clock.round, ranks))
+
+    def evaluation_row(self, round_number, server):
+        return {"rounds_left": 3 - round_number}
+
+    def round_limit(self, server):
+        return RoundLimit(3, "the ration is used up")
+
+    def plan_summary(self, rounds, server):
+        return {"rounds_left": 3 - rounds}
+
+
+def test_a_part_hears_of_launches_reports_and_ends_a_run(run, monkeypatch):
+    stage = Rationing()
+    monkeypatch.setattr("mpifed.rounds.assembly.make_pipeline", lambda *_: Pipeline([stage]))
+    settings = (*AVERAGING, {"run": {"eval_every": 2}})
+    run(*settings, {"rounds": 2}, out="out")
+    resumed = run(*settings, out="out")
+    assert stage.launches == [(0, 1), (2, 1)]
+    np.testing.assert_equal(resumed.rounds.rounds_left.to_numpy(), [3, np.nan, 1, 0])
+    assert verified_header(resumed.folder / "trace.h5").reason == "the ration is used up"
+    assert plan(layered(*settings))["rounds_left"] == 0
+
+
 def test_a_stored_run_takes_on_what_a_later_release_adds(run, with_stage, monkeypatch):
-    """A part, a column and a fingerprint."""
-    stored, take = TESTS / "format_v1/buffered", execution.take_fingerprints
+    """Here it adds a part, a column and a fingerprint."""
+    stored = TESTS / "format_v1/buffered"
+    take = execution.take_fingerprints
     expected = run(settings_of(stored))
     shutil.copytree(stored, "out")
 
     def more_fingerprints(*given):
-        (found := take(*given)).inputs["something new"] = "0"
+        found = take(*given)
+        found.inputs["something new"] = "0"
         return found
 
     with_stage()
@@ -87,10 +123,11 @@ def test_jobs_in_flight_are_read_by_their_fields_names(run):
     shutil.copytree(stored, "out")
     checkpoint = read_checkpoint(stored / "checkpoint.h5")
     jobs = checkpoint.arrays["in_flight"]
-    reordered = np.zeros(len(jobs), JOB.descr[::-1])
-    for name in JOB.names:
+    reordered = np.zeros(len(jobs), jobs.dtype.descr[::-1])
+    for name in jobs.dtype.names:
         reordered[name] = jobs[name]
-    (path := Path("out/checkpoint.h5")).unlink()
+    path = Path("out/checkpoint.h5")
+    path.unlink()
     attributes = {name: value for name, value in checkpoint.attributes.items() if name != "format_version"}
     write_checkpoint(path, attributes, {**checkpoint.arrays, "in_flight": reordered}, ())
     assert_close(run(settings_of(stored), out="out").model, run(settings_of(stored)).model, 1e-6)
