@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from built_in import built_in_network
 from peers import common
 from torch import nn
 from torchvision.models import resnet18
 
 import mpifed
-from mpifed.models.networks import layers as networks
 from mpifed.parallel.devices import device_name, synchronize
 
 CIFAR, MNIST = (3, 32, 32), (1, 28, 28)
@@ -35,10 +35,10 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "linear": Workload(lambda: nn.Linear(60, 10), (60,), 100, 400, 20),
-    "mlp": Workload(lambda: networks.mlp(MNIST, 10, [100]), MNIST, 100, 120, 20),
-    "lenet": Workload(lambda: networks.lenet(MNIST, 10), MNIST, 20, 600, 32),
+    "mlp": Workload(lambda: built_in_network("mlp", MNIST, 10), MNIST, 100, 120, 20),
+    "lenet": Workload(lambda: built_in_network("lenet", MNIST, 10), MNIST, 20, 600, 32),
     "pfl_cnn": Workload(common.pfl_cnn, CIFAR, 50, 50, 10),
-    "vgg11": Workload(lambda: networks.vgg11(CIFAR, 10), CIFAR, 16, 320, 32),
+    "vgg11": Workload(lambda: built_in_network("vgg11", CIFAR, 10), CIFAR, 16, 320, 32),
     "resnet18": Workload(lambda: resnet18(num_classes=10), CIFAR, 16, 320, 32),
 }
 

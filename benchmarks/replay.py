@@ -11,16 +11,19 @@ import sys
 import time
 
 import torch
+from built_in import built_in_network
 from peers import common
 from torch.nn.functional import cross_entropy
 
 import mpifed
-from mpifed.models.networks.layers import vgg11
 
 trace = mpifed.read_trace(sys.argv[1])
 kind, local, workers = trace.config["model"]["kind"], trace.config["local"], common.workers(2)
 shape = {"mlp": (784,), "lenet": (1, 28, 28), "vgg11": (1, 28, 28)}[kind]
-model = torch.nn.Sequential(*vgg11(shape, 10)) if kind == "vgg11" else common.make_model(common.WORKLOADS[kind])
+if kind == "vgg11":
+    model = torch.nn.Sequential(*built_in_network(kind, shape, 10))
+else:
+    model = common.make_model(common.WORKLOADS[kind])
 data = [(torch.randn(count, *shape), torch.randint(10, (count,))) for count in trace.clients.samples]
 state = {key: value.clone().share_memory_() for key, value in model.state_dict().items()}
 sums = [{key: value.clone().share_memory_() for key, value in state.items()} for _ in range(workers)]

@@ -9,11 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from mpifed.experiment.combinations import CONFLICTS
-from mpifed.experiment.model import Lora
 from mpifed.experiment.per_client import DISTRIBUTIONS
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.sections import SECTIONS, classes_of
 from mpifed.experiment.traits import Trait
+from mpifed.models.networks.lora import Lora
 from mpifed.storage.columns import TABLES
 
 MARK = "<!-- The rest of this page is written by docs/generate.py. -->"

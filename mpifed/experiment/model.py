@@ -1,28 +1,22 @@
-"""The `[model]` section."""
+"""The settings that all kinds of `[model]` share. The kinds themselves are in `mpifed.models.networks`."""
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
-from mpifed.experiment.fields import (
-    Count,
-    FilePath,
-    Positive,
-    Reference,
-    Section,
-    UserCode,
-    changed_keys,
-    checked_reference,
-    setting,
-)
+from mpifed.experiment.fields import FilePath, Reference, Section, UserCode, changed_keys, checked_reference, setting
+from mpifed.experiment.registry import PARTS
 from mpifed.experiment.traits import Trait
 
 if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
 
-_SEND = "`all` of the state dict, or with `trainable` no frozen parameter, which is then not checkpointed either"
+Send = Literal["all", "trainable"]
+SEND_DESCRIPTION = (
+    "`all` of the state dict, or with `trainable` no frozen parameter, which is then not checkpointed either"
+)
 
 
 def _checked_loss(loss: str) -> str:
@@ -33,7 +27,9 @@ def _checked_loss(loss: str) -> str:
     return checked_reference(loss)
 
 
-class _Model(Section):
+class ModelSettings(Section):
+    """The keys of every kind of model, and all that other code may ask about the kind."""
+
     loss: Annotated[str, AfterValidator(_checked_loss)] = setting(
         "`cross_entropy`, which stands for the task's own loss, `mse` or a reference", "cross_entropy"
     )
@@ -43,23 +39,36 @@ class _Model(Section):
     )
     metrics: dict[str, Reference] = setting("Names with references; each becomes `metric_NAME`", {})
     init: FilePath | None = setting("A state dict, a checkpoint or a run's folder to start from", None)
-    send: Literal["all", "trainable"] = setting(_SEND, "all")
+    send: Send = setting(SEND_DESCRIPTION, "all")
     personal: list[str] = setting("Patterns of state dict keys, or `batch_norm`: these stay on each client", [])
+    kind: str
+
     traits = (Trait.PERSONAL_LAYERS.where("personal"), Trait.NO_GLOBAL_MODEL.where("personal"))
 
     takes_tokens: ClassVar[bool] = False
+    """Whether the network is made for text, so that whole numbers reach it as tokens and not as floats."""
+    may_keep_state: ClassVar[bool] = False
+    """Whether the network may keep state in plain attributes, which must then be put back after each use."""
 
     @property
     def hub_name(self) -> str | None:
+        """The name or folder of the Hugging Face model, if it is one. Text then takes its tokenizer and its padding."""
         return None
 
     @property
     def is_user_code(self) -> bool:
+        """Whether a factory of the user's builds the module."""
         return isinstance(self, UserCode)
 
     @property
+    def has_users_loss(self) -> bool:
+        return ":" in self.loss
+
+    @property
     def chooses_a_model(self) -> bool:
-        return vars(self)["kind"] != "linear" or bool(set(changed_keys(self)) - {"init"})
+        """Whether any key but `init` is off its default, which data that brings its own model must refuse."""
+        default_kind = next(iter(PARTS["model"]))
+        return self.kind != default_kind or any(key != "init" for key in changed_keys(self))
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
         if self.loss == "mse" and self.task not in (None, "regression"):
@@ -67,55 +76,3 @@ class _Model(Section):
         for name in self.metrics:
             if not re.fullmatch(r"[\w@.+-]+", name):
                 yield f"model.metrics has the name {name!r}. Use letters, digits and underscores."
-
-
-class Linear(_Model):
-    kind: Literal["linear"]
-
-
-class Mlp(_Model):
-    kind: Literal["mlp"]
-    hidden: list[Count] = setting("Widths of the hidden layers", [100])
-
-
-class Convolutional(_Model):
-    kind: Literal["lenet", "cnn", "vgg11"]
-
-
-class Torchvision(_Model):
-    kind: Literal["torchvision"]
-    name: str = setting("A classification model of torchvision, such as `resnet18`")
-    args: dict[str, Any] = setting("Passed to its builder as keywords", {})
-
-
-class Lstm(_Model):
-    kind: Literal["lstm"]
-    takes_tokens = True
-    embedding: Count = setting("Width of a token's embedding", 8)
-    hidden: Annotated[list[Count], Field(min_length=1)] = setting("Widths of the recurrent layers", [256, 256])
-
-
-class Lora(Section):
-    rank: Count = setting("Rank of each adapter", 8)
-    alpha: Positive | None = setting("The adapter counts alpha / rank times; twice the rank if unset", None)
-    targets: list[str] | None = setting("Names of the layers to adapt; peft's choice if unset", None)
-    freeze_a: bool = setting("Keep A at its first draw, so that averaging B is exact (FFA-LoRA)", False)
-
-
-class HuggingFace(_Model):
-    kind: Literal["huggingface"]
-    send: Literal["all", "trainable"] = setting(_SEND, "trainable")
-    name: str = setting("A model's name on the hub, or its folder")
-    lora: Lora | None = setting("Train only low-rank adapters, the head and any new layer", None)
-    takes_tokens = True
-
-    @property
-    def hub_name(self) -> str:
-        return self.name
-
-
-class UserModel(_Model, UserCode):
-    kind: Literal["python"]
-
-
-ModelSettings = Linear | Mlp | Convolutional | Torchvision | Lstm | HuggingFace | UserModel

@@ -1,4 +1,4 @@
-"""BatchNorm on a batch of one, where torch would refuse."""
+"""BatchNorm on a batch of one, which torch refuses and a small client cannot avoid."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,19 +9,22 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 
 def tolerate_single_samples(module: nn.Module) -> None:
-    """A layer that sees one value a channel uses its running statistics, and leaves them as they are."""
+    """Make each BatchNorm that sees one value a channel use its running statistics, and leave them as they are."""
     for layer in module.modules():
         if isinstance(layer, _BatchNorm):
-            layer.forward = partial(_forward, layer, layer.forward)  # type: ignore[method-assign]
+            layer.forward = partial(_tolerant_forward, layer, layer.forward)  # type: ignore[method-assign]
 
 
-def _forward(layer: _BatchNorm, forward: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
-    if input.numel() > input.shape[1]:
+def _tolerant_forward(layer: _BatchNorm, forward: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
+    channels = input.shape[1]
+    if input.numel() > channels:
         return forward(input)
     if layer.running_mean is None:
+        # The sample twice has its own mean and no variance, and torch accepts that.
         return forward(torch.cat([input, input]))[:1]
-    training, layer.training = layer.training, False
+    was_training = layer.training
+    layer.training = False
     try:
         return forward(input)
     finally:
-        layer.training = training
+        layer.training = was_training

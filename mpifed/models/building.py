@@ -1,12 +1,8 @@
-"""Making the experiment's model."""
+"""Making the experiment's model: build its module, give it its starting weights, and try it on real samples."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from functools import partial
-from itertools import chain
-from math import prod
-from typing import Any
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -15,173 +11,172 @@ from torch import nn
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, blamed_on, fitting_in_memory, in_bytes
-from mpifed.experiment.model import Convolutional, HuggingFace, Linear, Lstm, Mlp, ModelSettings, Torchvision, UserModel
+from mpifed.experiment import registry
+from mpifed.experiment.model import ModelSettings
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.models.batch_norm import tolerate_single_samples
-from mpifed.models.caller import Calling
+from mpifed.models.caller import Caller, InputField
+from mpifed.models.layout import Layout
 from mpifed.models.model import BatchSizes, Model
-from mpifed.models.networks import layers as networks
-from mpifed.models.networks import pretrained as huggingface
+from mpifed.models.networks.base import Architecture, NetworkSpec
 from mpifed.models.personal import last_layer, matching
-from mpifed.models.state.frozen import checksums
-from mpifed.models.tasks.base import make_task
-from mpifed.models.trials.causality import has_next_token_targets, refuse_looking_ahead
-from mpifed.models.trials.hidden_state import Untouched, learning_nothing, tried
-from mpifed.models.trials.passes import find_input_dtype
-from mpifed.models.trials.seed_dependence import Draws, built_with_draws, check_same_draws
-from mpifed.models.warm_start.weights import load_starting_weights, starting_file
+from mpifed.models.tasks.base import Task
+from mpifed.models.tasks.choice import make_task
+from mpifed.models.tasks.next_tokens import has_next_token_targets
+from mpifed.models.tasks.quadratics import make_quadratic_task
+from mpifed.models.trials.causality import refuse_looking_ahead
+from mpifed.models.trials.input_dtype import find_input_dtype
+from mpifed.models.trials.rewinding import AttributesAsBuilt, undoing_writes
+from mpifed.models.trials.seed_dependence import SeedDependence, build_with_two_seeds
+from mpifed.models.trials.state import with_state_found
+from mpifed.models.trials.tensors import refuse_shared_memory, refuse_untrainable_tensors
+from mpifed.models.warm_start.weights import load_starting_weights, refuse_other_random_base
 from mpifed.randomness import Purpose, derive, seeded_globally
-from mpifed.user_code.attributes import Snapshot, changed
-from mpifed.user_code.references import resolve
 
 log = logging.getLogger(__name__)
-_MOST_TOKENS = 10**7
 _LONGEST_USUAL_CHUNK = 1024
+"""The most samples that are evaluated at once, unless `run.eval_batch_size` says otherwise."""
 
 
 def build_model(experiment: Experiment, federation: Federation, device: torch.device) -> Model:
-    settings, dtype, task = experiment.model, getattr(torch, experiment.run.dtype), make_task(experiment, federation)
-    calling = Calling(_fields(settings, federation.corpus), dtype)
-    is_users = isinstance(settings, UserModel) or ":" in settings.loss
-    hides_samples = is_users and experiment.privacy.clip_norm is not None
-    build = partial(_module, settings, federation, calling)
+    """Return the model at its starting weights, or raise BadInput if it cannot be trained soundly on this data."""
+    settings = experiment.model
+    dtype = getattr(torch, experiment.run.dtype)
+    task = _make_task(experiment, federation)
+    caller = Caller(_input_fields(settings, federation.corpus), dtype)
+    runs_user_code = settings.is_user_code or settings.has_users_loss
+    hides_samples = runs_user_code and experiment.privacy.clip_norm is not None
+
+    # A lazy layer draws its weights in the first trial, so the seed must cover the trials too.
     with seeded_globally(derive(experiment.seed, Purpose.MODEL)):
-        module, draws = task.own_module(), Draws()
-        if module is None and isinstance(settings, UserModel):
-            module, draws = built_with_draws(build, experiment.seed, settings.send)
-        elif module is None:
-            module = build()
-        _refuse_shared_memory(module)
-        for part in (module, task.loss):
-            if isinstance(part, nn.Module):
-                with fitting_in_memory("The model", "Choose a smaller one in [model], or another run.device."):
-                    part.to(device, dtype)
-        tolerate_single_samples(module)
-        untouched = Untouched(module, task.loss)
-        with learning_nothing(module) if hides_samples else nullcontext():
-            input_dtype = find_input_dtype(module, calling, federation, device)  # it also shapes lazy layers
-        as_built = checksums(module) if settings.init else None
+        module, seed_dependence = _build_module(settings, task, federation, caller, experiment.seed)
+        _prepare(module, task, device, dtype)
+        as_built = AttributesAsBuilt(module, task.loss)
+
+        with _trying(module, hides_samples):
+            input_dtype = find_input_dtype(module, caller, federation, device)
+
+        set_by_init: frozenset[str] = frozenset()
         if settings.init:
-            load_starting_weights(module, settings.init, settings.send)
-            untouched.take_extra_state()
-        _check_tensors(module)
-        personal = matching(module, settings.personal, "model.personal")
-        if not personal and experiment.has(Trait.PERSONAL_LAYERS):
-            personal = last_layer(module)  # the algorithm needs some, and the model names none
+            set_by_init = load_starting_weights(module, settings.init, settings.send)
+            as_built.take_in_extra_state()
+        refuse_untrainable_tensors(module)
+
         model = Model(
             module,
             task,
             dtype,
             input_dtype,
             device,
-            settings.send,
-            personal,
-            calling,
+            send=settings.send,
+            personal=_personal_tensors(experiment, module),
+            caller=caller,
             autocasts=experiment.run.precision == "bfloat16",
             batch_sizes=_batch_sizes(experiment, federation),
-            may_keep_state=is_users or isinstance(settings, HuggingFace),
-            random_frozen=draws.frozen,
-            set_by_init=_frozen_unlike(as_built, module),
+            may_keep_state=settings.may_keep_state or runs_user_code,
+            random_frozen=seed_dependence.frozen,
+            set_by_init=set_by_init,
         )
         if not model.layout.shared_parameters:
             raise BadInput("Every trained layer is personal. Narrow model.personal, or use algorithm.kind = local.")
-        with learning_nothing(module) if hides_samples else nullcontext():
-            model = tried(model, federation, untouched, is_users, draws)
+
+        with _trying(module, hides_samples):
+            model = with_state_found(model, federation, as_built, seed_dependence, runs_user_code)
             refuse_looking_ahead(model, federation, experiment.data.given_classes)
+
     if settings.init:
-        check_same_draws(model, starting_file(settings.init), experiment.seed)
-    if 2 * model.layout.frozen_bytes_sent > model.layout.sent_bytes:
-        log.warning(
-            f"Each transfer is charged {in_bytes(model.layout.sent_bytes)}, of which "
-            f"{in_bytes(model.layout.frozen_bytes_sent)} are frozen parameters. If clients have those from the start, "
-            'set model.send = "trainable".'
-        )
+        refuse_other_random_base(model, settings.init, experiment.seed)
+    _warn_if_mostly_frozen(model.layout)
     return model
 
 
-def _frozen_unlike(others: Snapshot | None, module: nn.Module) -> frozenset[str]:
-    return frozenset() if others is None else frozenset(changed(others, checksums(module)))
+def _make_task(experiment: Experiment, federation: Federation) -> Task:
+    if experiment.task == "quadratic":
+        return make_quadratic_task(federation, experiment.local.weight_decay)
+    return make_task(experiment.model, federation)
+
+
+def _input_fields(settings: ModelSettings, corpus: Corpus) -> Sequence[InputField]:
+    """Return the inputs that the module is called with. With none, it gets each sample as it is stored."""
+    if settings.is_user_code:
+        return corpus.fields
+    if len(corpus.fields) == 1:  # a built-in network takes a single input whatever its name
+        _, shape, kind = corpus.fields[0]
+        return [("0", shape, kind if settings.takes_tokens else "f")]
+    # A network for numbers takes several inputs side by side.
+    return corpus.fields if settings.takes_tokens else ()
+
+
+def _build_module(
+    settings: ModelSettings, task: Task, federation: Federation, caller: Caller, seed: int
+) -> tuple[nn.Module, SeedDependence]:
+    """Return the module, and what of it an export would lack because a user's factory drew it at random."""
+    own_module = task.own_module()
+    if own_module is not None:
+        return own_module, SeedDependence()
+
+    architecture: Architecture = registry.part("model", settings.kind)(settings)
+    spec = _network_spec(settings, federation, caller)
+
+    def build() -> nn.Module:
+        subject = f"Cannot build the model for inputs of shape {spec.input_shape} and {spec.outputs} outputs"
+        with blamed_on(subject, "Check [model]."):
+            return architecture.build(spec)
+
+    if settings.is_user_code:
+        return build_with_two_seeds(build, seed, settings.send)
+    return build(), SeedDependence()
+
+
+def _network_spec(settings: ModelSettings, federation: Federation, caller: Caller) -> NetworkSpec:
+    corpus = federation.corpus
+    if "tokens" in corpus.encoding and not (settings.takes_tokens or settings.is_user_code):
+        raise BadInput(f"The inputs are text, which {settings.kind} cannot read. Use model.kind = lstm or huggingface.")
+    input_shape = caller.input_shape(federation.input_shape)
+    if len(caller.fields) == 1 and not settings.is_user_code:
+        (input_shape,) = input_shape
+    return NetworkSpec(input_shape, corpus.outputs, corpus, caller.dtype, has_next_token_targets(federation))
+
+
+def _prepare(module: nn.Module, task: Task, device: torch.device, dtype: torch.dtype) -> None:
+    """Move the module, and a loss that is one, to the run's device and type, and let it take a batch of one."""
+    refuse_shared_memory(module)  # a move would part such parameters unnoticed
+    with fitting_in_memory("The model", "Choose a smaller one in [model], or another run.device."):
+        module.to(device, dtype)
+        if isinstance(task.loss, nn.Module):
+            task.loss.to(device, dtype)
+    tolerate_single_samples(module)
+
+
+def _trying(module: nn.Module, hides_samples: bool) -> AbstractContextManager[None]:
+    """Return the context of a trial. Under privacy, none of its samples may shape the starting model."""
+    return undoing_writes(module) if hides_samples else nullcontext()
+
+
+def _personal_tensors(experiment: Experiment, module: nn.Module) -> frozenset[str]:
+    personal = matching(module, experiment.model.personal, "model.personal")
+    if not personal and experiment.has(Trait.PERSONAL_LAYERS):
+        return last_layer(module)  # the algorithm needs some, and the model names none
+    return personal
 
 
 def _batch_sizes(experiment: Experiment, federation: Federation) -> BatchSizes:
-    samples = np.unique(federation.train.sizes)
-    batch = experiment.local.batch_size
-    training = {*np.minimum(samples, batch).tolist(), *(samples % batch).tolist()} - {0}
-    if experiment.has(Trait.GROWS_BATCHES):
-        training = set(range(1, int(samples[-1]) + 1))
-    longest = min(experiment.run.eval_batch_size or _LONGEST_USUAL_CHUNK, len(federation.corpus.y))
-    return BatchSizes(sorted(training), range(1, longest + 1))
+    """Return every size of batch that this run can meet."""
+    client_sizes = np.unique(federation.train.sizes)
+    if experiment.work.kind == "scaled_batch":
+        training = set(range(1, int(client_sizes[-1]) + 1))
+    else:
+        full_batches = np.minimum(client_sizes, experiment.local.batch_size)
+        last_batches = client_sizes % experiment.local.batch_size
+        training = {*full_batches.tolist(), *last_batches.tolist()} - {0}
+    longest_chunk = min(experiment.run.eval_batch_size or _LONGEST_USUAL_CHUNK, len(federation.corpus.y))
+    return BatchSizes(sorted(training), range(1, longest_chunk + 1))
 
 
-def _fields(settings: ModelSettings, corpus: Corpus) -> Sequence[tuple[str, Sequence[int], str]]:
-    """A built-in model for numbers takes one input whatever its name, and several side by side."""
-    if isinstance(settings, UserModel) or (isinstance(settings, Lstm | HuggingFace) and len(corpus.fields) > 1):
-        return corpus.fields
-    if len(corpus.fields) != 1:
-        return ()
-    (_, shape, kind), takes_tokens = corpus.fields[0], isinstance(settings, Lstm | HuggingFace)
-    return [("0", shape, kind if takes_tokens else "f")]
-
-
-def _module(settings: ModelSettings, federation: Federation, calling: Calling) -> nn.Module:
-    corpus = federation.corpus
-    shape, outputs = calling.input_shape(corpus.x.shape[1:]), corpus.outputs
-    shape = shape[0] if len(calling.fields) == 1 and not isinstance(settings, UserModel) else shape
-    if "tokens" in corpus.encoding and not isinstance(settings, Lstm | HuggingFace | UserModel):
-        raise BadInput(f"The inputs are text, which {settings.kind} cannot read. Use model.kind = lstm or huggingface.")
-    make: Callable[..., Any]
-    match settings:
-        case Linear():
-            return networks.Linear(prod(shape), outputs)
-        case HuggingFace():
-            return huggingface.from_hub(settings, corpus, calling.dtype, has_next_token_targets(federation))
-        case Lstm():
-            return _lstm(settings, corpus)
-        case Mlp():
-            make = partial(networks.mlp, hidden=settings.hidden)
-        case Convolutional():
-            make = getattr(networks, settings.kind)
-        case Torchvision():
-            make = partial(networks.from_torchvision, name=settings.name, args=settings.args)
-        case UserModel():
-            make = partial(resolve(settings.factory), **settings.args)
-    with blamed_on(f"Cannot build the model for inputs of shape {shape} and {outputs} outputs", "Check [model]."):
-        module = make(shape, outputs)
-    if not isinstance(module, nn.Module):
-        raise BadInput(f"The model factory returned a {type(module).__name__}. Return a torch.nn.Module.")
-    return module
-
-
-def _lstm(settings: Lstm, corpus: Corpus) -> nn.Module:
-    least, greatest = corpus.span
-    if not corpus.all_integers or corpus.x.ndim != 2 or not 0 <= least <= greatest < _MOST_TOKENS:
-        raise BadInput(f"lstm needs text, or rows of tokens from 0 to {_MOST_TOKENS:,}. Set data.text.")
-    everywhere = corpus.task == "tokens"
-    tokens = corpus.encoding.get("tokens") or max(int(greatest) + 1, corpus.outputs * everywhere)
-    return networks.Lstm(tokens, [settings.embedding, *settings.hidden], corpus.outputs, corpus.is_padded, everywhere)
-
-
-def _refuse_shared_memory(module: nn.Module) -> None:
-    """Two parameters over the same memory would come untied as soon as a client trains."""
-    names: dict[int, str] = {}
-    for name, parameter in module.named_parameters():
-        if (
-            not nn.parameter.is_lazy(parameter)
-            and parameter.numel()
-            and names.setdefault(parameter.data_ptr(), name) != name
-        ):
-            raise BadInput(
-                f"The model's {name} and {names[parameter.data_ptr()]} are two parameters over the same memory. "
-                "Use one Parameter in both places, as in functional.linear(x, encoder.weight.T)."
-            )
-
-
-def _check_tensors(module: nn.Module) -> None:
-    if not any(parameter.requires_grad for parameter in module.parameters()):
-        raise BadInput("The model has no trainable parameters. Unfreeze some.")
-    for name, tensor in chain(module.named_parameters(), module.named_buffers()):
-        if tensor.is_complex():
-            raise BadInput(f"The model's {name} is complex. Store it with torch.view_as_real.")
-        if tensor.requires_grad and not tensor.isfinite().all():
-            raise BadInput(f"The model's {name} starts with values that are not finite. Check how it is set.")
+def _warn_if_mostly_frozen(layout: Layout) -> None:
+    if 2 * layout.frozen_bytes_sent > layout.sent_bytes:
+        log.warning(
+            f"Each transfer is charged {in_bytes(layout.sent_bytes)}, of which {in_bytes(layout.frozen_bytes_sent)} "
+            'are frozen parameters. If clients have those from the start, set model.send = "trainable".'
+        )

@@ -1,18 +1,21 @@
 """A module's tensors by name: the role of each, and its place in the flat vectors that are trained and averaged."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 
 class Role(Enum):
+    """What becomes of an entry of the state dict."""
+
     SHARED = auto()
-    """It is checkpointed, and travels unless it is personal. The server then keeps its first value."""
+    """It is checkpointed. It also travels, unless it is personal, and then the server keeps its first value."""
     CONSTANT = auto()
     """Everyone has it from the start, so it is only fingerprinted."""
 
@@ -34,17 +37,26 @@ class Slot:
         return torch.empty(self.shape, device="meta").stride()
 
     def of(self, flat: Tensor) -> Tensor:
-        """A view of the tensor in a vector, or in each row of a block."""
-        shape, strides = self.shape, self._strides
+        """Return a view of the tensor in a vector, or in each row of a block."""
+        start = flat.storage_offset() + self.offset
         if flat.ndim == 2:
-            shape, strides = (flat.size(0), *shape), (flat.stride(0), *strides)
-        return flat.as_strided(shape, strides, flat.storage_offset() + self.offset)
+            return flat.as_strided((flat.size(0), *self.shape), (flat.stride(0), *self._strides), start)
+        return flat.as_strided(self.shape, self._strides, start)
+
+
+class VectorSizes(NamedTuple):
+    """A number of values for each of the three flat vectors."""
+
+    parameters: int
+    floats: int
+    integers: int
 
 
 class Layout:
-    """Each vector has the shared tensors first, and the personal ones last.
+    """Packs a module into three vectors: its trainable parameters, its float buffers and its integer buffers.
 
-    `changing` names the buffers and frozen parameters that training changes. Such a parameter counts as a buffer.
+    Each vector has the shared tensors first, and the `personal` ones last. `changing` names the buffers and frozen
+    parameters that training changes. Such a parameter counts as a buffer.
     """
 
     def __init__(
@@ -54,69 +66,98 @@ class Layout:
         personal: frozenset[str] = frozenset(),
         changing: frozenset[str] = frozenset(),
     ) -> None:
-        self.parameters_as_buffers = [name for name, _ in module.named_parameters() if name in changing]
-        parameters, buffers = (
-            sorted(pairs, key=lambda pair: pair[0] in personal)
-            for pairs in (module.named_parameters(), self.buffers_of(module).items())
-        )
-        self.parameters = _packed(pair for pair in parameters if pair[1].requires_grad)
-        """The trainable ones."""
-        self.float_buffers = _packed(pair for pair in buffers if pair[1].is_floating_point())
-        self.integer_buffers = _packed(pair for pair in buffers if not pair[1].is_floating_point())
-        vectors = {"parameters": self.parameters, "floats": self.float_buffers, "integers": self.integer_buffers}
-        sizes = {name: sum(slot.size for slot in slots) for name, slots in vectors.items()}
-        self.size, self.personal = sizes["parameters"], personal
-        self.shared_parameters = [slot for slot in self.parameters if slot.name not in personal]
-        self.shared_sizes = [
-            sum(slot.size for slot in slots if slot.name not in personal) for slots in vectors.values()
-        ]
+        self.personal = personal
+        self._parameters_as_buffers = [name for name, _ in module.named_parameters() if name in changing]
+        parameters = dict(module.named_parameters())
+        buffers = self.buffers_of(module)
 
-        tensors = {key: value for key, value in module.state_dict(keep_vars=True).items() if isinstance(value, Tensor)}
-        still = {id(tensor) for name, tensor in parameters if not (tensor.requires_grad or name in changing)}
-        frozen = {key for key, value in tensors.items() if id(value) in still}
-        self.roles = {key: Role.CONSTANT if send == "trainable" and key in frozen else Role.SHARED for key in tensors}
-        """By the state dict's keys."""
-        first_names = {id(tensor): name for name, tensor in (*parameters, *buffers)}
-        names = {key: first_names.get(id(tensor)) for key, tensor in tensors.items()}
-        places = {slot.name: (name, sizes[name] - slot.offset) for name, slots in vectors.items() for slot in slots}
-        self.offsets_from_end = {key: places[name] for key, name in names.items() if name in places}
-        """By the state dict's keys: the vector, and how far from its end the tensor starts."""
-        travelling = [key for key in self.keys(Role.SHARED) if names[key] not in personal]
-        # A whole state dict holds a tied tensor once for each of its names.
-        sent = {key if send == "all" else id(tensors[key]): key for key in travelling}.values()
-        self.sent_bytes = sum(tensors[key].nbytes for key in sent)
-        once_each = {id(tensors[key]): tensors[key].nbytes for key in travelling}
-        self.repeated_bytes_sent = self.sent_bytes - sum(once_each.values())
-        """Those of tied tensors under their further names."""
-        self.frozen_bytes_sent = sum(tensors[key].nbytes for key in sent if key in frozen)
-        sent_floats = [slot.name for slot in self.float_buffers if slot.name not in personal]
-        self.running_statistics = [name for name in sent_floats if name in changing and _is_running(name)]
-        """Those that clients measure and send. A frozen BatchNorm has none."""
+        # The vectors
+        self.parameters = self._pack(item for item in parameters.items() if item[1].requires_grad)
+        self.float_buffers = self._pack(item for item in buffers.items() if item[1].is_floating_point())
+        self.integer_buffers = self._pack(item for item in buffers.items() if not item[1].is_floating_point())
+        self.size = _total_size(self.parameters)
+        """The number of trainable values, the personal ones included."""
+        self.shared_parameters = self._shared(self.parameters)
+        self.shared_sizes = VectorSizes(
+            parameters=_total_size(self.shared_parameters),
+            floats=_total_size(self._shared(self.float_buffers)),
+            integers=_total_size(self._shared(self.integer_buffers)),
+        )
+        shared_floats = [slot.name for slot in self._shared(self.float_buffers)]
+        self.running_statistics = [name for name in shared_floats if name in changing and _is_running_statistic(name)]
+        """The statistics that clients measure and send. A frozen BatchNorm has none."""
+
+        # The state dict, in which a tied tensor has several keys and is known to the vectors by its first
+        entries = {key: value for key, value in module.state_dict(keep_vars=True).items() if isinstance(value, Tensor)}
+        names_by_id = {id(tensor): name for name, tensor in (parameters | buffers).items()}
+        first_names = {key: names_by_id.get(id(tensor)) for key, tensor in entries.items()}
+        frozen_ids = {
+            id(tensor) for name, tensor in parameters.items() if not (tensor.requires_grad or name in changing)
+        }
+        frozen_keys = {key for key, tensor in entries.items() if id(tensor) in frozen_ids}
+        constant_keys = frozen_keys if send == "trainable" else set()
+        self._roles = {key: Role.CONSTANT if key in constant_keys else Role.SHARED for key in entries}
+        self.offsets_from_end = self._offsets_from_end(first_names)
+        """For each key in a vector: that vector's name, and how far from its end the tensor starts."""
+
+        # A transfer
+        travelling = [key for key in self.keys(Role.SHARED) if first_names[key] not in personal]
+        once_each = {id(entries[key]): key for key in travelling}.values()
+        sent = travelling if send == "all" else once_each  # a whole state dict repeats a tied tensor
+        self.sent_bytes = sum(entries[key].nbytes for key in sent)
+        self.repeated_bytes_sent = self.sent_bytes - sum(entries[key].nbytes for key in once_each)
+        """The bytes of tied tensors under their further keys."""
+        self.frozen_bytes_sent = sum(entries[key].nbytes for key in sent if key in frozen_keys)
 
     def buffers_of(self, module: nn.Module) -> dict[str, Tensor]:
-        parameters = dict(module.named_parameters()) if self.parameters_as_buffers else {}
-        return dict(module.named_buffers()) | {name: parameters[name] for name in self.parameters_as_buffers}
+        """Return the module's buffers, and the frozen parameters that count as such."""
+        buffers = dict(module.named_buffers())
+        if self._parameters_as_buffers:
+            parameters = dict(module.named_parameters())
+            buffers |= {name: parameters[name] for name in self._parameters_as_buffers}
+        return buffers
 
     def views(self, flat: Tensor) -> list[Tensor]:
-        """Of the trainable parameters."""
+        """Return a view of each trainable parameter in a vector, or in each row of a block."""
         return [slot.of(flat) for slot in self.parameters]
 
     def named(self, rows: Tensor) -> dict[str, Tensor]:
-        """Likewise by name, for any leading axes and strides."""
-        lead = rows.shape[:-1]
-        return {slot.name: rows.narrow(-1, slot.offset, slot.size).view(lead + slot.shape) for slot in self.parameters}
+        """Return such views by name. They allow any leading axes and strides, and autograd follows them."""
+        leading = rows.shape[:-1]
+        return {
+            slot.name: rows.narrow(-1, slot.offset, slot.size).view(leading + slot.shape) for slot in self.parameters
+        }
 
     def keys(self, role: Role) -> list[str]:
-        return [key for key, its_role in self.roles.items() if its_role is role]
+        """Return the state dict's keys that have that role."""
+        return [key for key, its_role in self._roles.items() if its_role is role]
+
+    def _pack(self, named_tensors: Iterable[tuple[str, Tensor]]) -> list[Slot]:
+        personal_last = sorted(named_tensors, key=lambda item: item[0] in self.personal)
+        slots = []
+        offset = 0
+        for name, tensor in personal_last:
+            slots.append(Slot(name, offset, tuple(tensor.shape)))
+            offset += tensor.numel()
+        return slots
+
+    def _shared(self, slots: list[Slot]) -> list[Slot]:
+        return [slot for slot in slots if slot.name not in self.personal]
+
+    def _offsets_from_end(self, first_names: Mapping[str, str | None]) -> dict[str, tuple[str, int]]:
+        """Count from the end, so that an offset also holds in a client's state, which has only the personal part."""
+        vectors = {"parameters": self.parameters, "floats": self.float_buffers, "integers": self.integer_buffers}
+        by_name = {}
+        for vector, slots in vectors.items():
+            size = _total_size(slots)
+            for slot in slots:
+                by_name[slot.name] = (vector, size - slot.offset)
+        return {key: by_name[name] for key, name in first_names.items() if name in by_name}
 
 
-def _is_running(name: str) -> bool:
+def _total_size(slots: Iterable[Slot]) -> int:
+    return sum(slot.size for slot in slots)
+
+
+def _is_running_statistic(name: str) -> bool:
     return name.rpartition(".")[2].startswith("running_")
-
-
-def _packed(tensors: Iterable[tuple[str, Tensor]]) -> list[Slot]:
-    slots, offset = [], 0
-    for name, tensor in tensors:
-        slots.append(Slot(name, offset, tuple(tensor.shape)))
-        offset += tensor.numel()
-    return slots

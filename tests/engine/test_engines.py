@@ -19,7 +19,8 @@ from mpifed.engine.choice import choose_engine
 from mpifed.engine.loader import padded_widths
 from mpifed.models.model import Buffers, Model
 from mpifed.models.tasks import loss_functions
-from mpifed.models.tasks.base import Classification, Task
+from mpifed.models.tasks.classification import Classification
+from mpifed.models.tasks.regression import Regression
 from mpifed.parallel.world import World
 from mpifed.rounds.assembly import set_up
 from mpifed.rounds.state import State
@@ -69,7 +70,9 @@ def networks(draw):
 
 
 def model_of(module, loss=loss_functions.cross_entropy, dtype=torch.float32):
-    return Model(module.to(dtype), (Task if loss is loss_functions.mse else Classification)(loss, 0), dtype, dtype)
+    return Model(
+        module.to(dtype), (Regression if loss is loss_functions.mse else Classification)(loss, 0), dtype, dtype
+    )
 
 
 def engine_of(name, model, shape):

@@ -21,10 +21,11 @@ from helpers import SUPPORT, call, require, run_in
 
 import mpifed
 from mpifed.cli.main import main
-from mpifed.experiment.model import Linear, ModelSettings
+from mpifed.experiment.model import ModelSettings
+from mpifed.experiment.registry import PARTS
 
-KINDS = [kind for settings in get_args(ModelSettings) for kind in get_args(settings.model_fields["kind"].annotation)]
-TASKS = get_args(get_args(Linear.model_fields["task"].annotation)[0])
+KINDS = list(PARTS["model"])
+TASKS = get_args(get_args(ModelSettings.model_fields["task"].annotation)[0])
 WHOLE_SAMPLES = ("classification", "regression", "multilabel")
 CLIENTS = 2
 

@@ -12,7 +12,6 @@ from torch import nn
 from users_code import Awkward, Constrained, batch_norm, blobs
 
 from mpifed import BadInput
-from mpifed.models.networks import layers as networks
 
 FULL_BATCH = {
     "rounds": 1,
@@ -20,13 +19,6 @@ FULL_BATCH = {
     "local": {"batch_size": 99},
     "work": {"kind": "steps", "steps": [1, 2, 3, 4, 5]},
 }
-
-
-def test_the_sizes_of_the_published_networks():
-    sizes = [
-        sum(map(torch.numel, net.parameters())) for net in (networks.vgg11((3, 32, 32), 10), networks.lenet((784,), 10))
-    ]
-    assert sizes == [9_750_922, 156 + 2416 + 30_840 + 10_164 + 850]
 
 
 def test_buffers_take_the_plain_average_whatever_the_server_does(run):

@@ -194,22 +194,6 @@ def test_the_same_values_in_another_shape_are_other_data(run):
     assert shapes == [(2, 6), (3, 4)]
 
 
-def test_the_built_in_networks_have_their_papers_sizes(run):
-    images = {"data": {"args": {"shape": [1, 28, 28], "classes": 10}}, "model": {"kind": "cnn"}, "rounds": 1}
-    assert sum(values.size for values in run(BLOBS, images, {"local": {"lr": 1e-3}}).model.values()) == 1_663_370
-    shapes = {
-        key: values.shape for key, values in run(BLOBS, TASKS["tokens"], {"model": {"kind": "lstm"}}).model.items()
-    }
-    assert shapes["embedding.weight"] == (11, 8) and shapes["layers.1.weight_hh_l0"] == (1024, 256)
-
-
-def test_an_lstm_answers_at_each_rows_own_end(run):
-    rows = {"x": [[3, 1], [2, 4, 4, 1], [5]], "y": [0, 1, 0], "x_test": [[3, 1]], "y_test": [1]}
-    settings = (FLOAT64, {"rounds": 1, "partition": {"clients": 1}, "model": {"kind": "lstm", "hidden": [3]}})
-    longer = rows | {"x_validation": [[1] * 9], "y_validation": [0]}
-    assert_close(*(dict(run(*settings, data=lambda it=it: it).rounds[["test_loss"]]) for it in (rows, longer)), 1e-12)
-
-
 @pytest.mark.parametrize(
     ("name", "settings", "reason"),
     [

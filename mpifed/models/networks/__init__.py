@@ -1,1 +1,5 @@
-"""The kinds of `[model]`, a file each. These files import torch only when they build a network."""
+"""The kinds of `[model]`, a file each.
+
+Checking an experiment imports these files, so they import torch only when they build. The subclasses of `nn.Module`
+that they need are in `layers`.
+"""

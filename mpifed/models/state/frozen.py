@@ -9,83 +9,95 @@ from mpifed.user_code import attributes
 
 _MOST_COPIED_BYTES = 2**28
 _BYTES_READ_A_USE = 2**20
+"""What `FrozenGuard` may read for each use of the module, on average."""
 
 
-def frozen_parameters(module: nn.Module, but: Collection[str] = ()) -> dict[str, Tensor]:
-    return {
-        name: parameter
-        for name, parameter in module.named_parameters()
-        if not (parameter.requires_grad or nn.parameter.is_lazy(parameter) or name in but)
-    }
-
-
-def checksums(module: nn.Module, but: Collection[str] = ()) -> attributes.Snapshot:
+def checksums(module: nn.Module, ignored: Collection[str] = ()) -> attributes.Snapshot:
     """Return a checksum of each frozen parameter, by name."""
-    found = frozen_parameters(module, but)
-    return {name: attributes.content(parameter) for name, parameter in found.items() if not parameter.is_meta}
+    frozen = _frozen_parameters(module, ignored)
+    return {name: attributes.content(parameter) for name, parameter in frozen.items() if not parameter.is_meta}
 
 
 class FrozenCopies:
-    """Undoes what a trial does to frozen parameters. The smallest are copied, so that a large base is held once."""
+    """Undoes what a trial does to frozen parameters.
+
+    Only the smallest are copied, so that a large base is held once. The others have checksums, and must not change.
+    """
 
     def __init__(self, module: nn.Module) -> None:
         self._module = module
         self._copies: dict[str, Tensor] = {}
-        self.changed: set[str] = set()
         room = _MOST_COPIED_BYTES
-        for name, parameter in sorted(frozen_parameters(module).items(), key=lambda pair: pair[1].nbytes):
+        for name, parameter in sorted(_frozen_parameters(module).items(), key=lambda item: item[1].nbytes):
             room -= parameter.nbytes
             if room >= 0:
                 self._copies[name] = parameter.detach().clone()
-        self._others = checksums(module, but=self._copies)
+        self._uncopied = checksums(module, ignored=self._copies)
+        self.changed: set[str] = set()
+        """The parameters that `restore` has found changed."""
 
-    def put_back(self) -> None:
+    def restore(self) -> None:
+        """Give each copied parameter its first value again."""
         parameters = dict(self._module.named_parameters())  # a scripted module has no get_parameter
         for name, copy in self._copies.items():
-            parameter = parameters[name]
-            if parameter.shape != copy.shape or not (parameter.equal(copy) or _same_bits(parameter, copy)):
+            if not _are_identical(parameters[name], copy):
                 self.changed.add(name)
-                parameter.data = copy.clone()
+                parameters[name].data = copy.clone()
 
-    def check_the_others(self) -> None:
-        _refuse_changes(self._others, checksums(self._module, but=self._copies))
+    def check_uncopied(self) -> None:
+        """Raise BadInput if a parameter that was too large to copy has changed."""
+        _refuse_changes(self._uncopied, checksums(self._module, ignored=self._copies))
 
 
-class FrozenWatch:
-    """Refuses a change that the trial did not show. A large base is read at only some uses of the module."""
+class FrozenGuard:
+    """Refuses, during the run, a change to a frozen parameter that the trials did not show."""
 
-    def __init__(self, module: nn.Module, but: Collection[str]) -> None:
+    def __init__(self, module: nn.Module, ignored: Collection[str]) -> None:
         self._module = module
-        self._but = but
-        self._bytes = sum(parameter.nbytes for parameter in frozen_parameters(module, but).values())
+        self._ignored = ignored
+        self._bytes = sum(parameter.nbytes for parameter in _frozen_parameters(module, ignored).values())
         self._expected: attributes.Snapshot | None = None
         self._uses = 0
 
-    def start(self) -> None:
+    def arm(self) -> None:
+        """Expect the frozen parameters to stay as they are now, unless the guard is armed already."""
         if self._bytes and self._expected is None:
-            self._expected = checksums(self._module, self._but)
+            self._expected = checksums(self._module, self._ignored)
 
-    def forget(self) -> None:
-        """Accept whatever the frozen parameters hold at the next start."""
+    def disarm(self) -> None:
+        """Accept whatever the frozen parameters hold when the guard is next armed."""
         self._expected = None
 
+    def check(self) -> None:
+        if self._expected is not None:
+            _refuse_changes(self._expected, checksums(self._module, self._ignored))
+
     def check_if_due(self) -> None:
+        """Count a use of the module. A large base is read at only some uses, but always at the 1st, 2nd, 4th, ..."""
         self._uses += 1
         period = 1 + self._bytes // _BYTES_READ_A_USE
         if self._uses % period == 0 or self._uses.bit_count() == 1:
             self.check()
 
-    def check(self) -> None:
-        if self._expected is not None:
-            _refuse_changes(self._expected, checksums(self._module, self._but))
+
+def _frozen_parameters(module: nn.Module, ignored: Collection[str] = ()) -> dict[str, Tensor]:
+    return {
+        name: parameter
+        for name, parameter in module.named_parameters()
+        if not (parameter.requires_grad or nn.parameter.is_lazy(parameter) or name in ignored)
+    }
 
 
-def _same_bits(one: Tensor, other: Tensor) -> bool:
-    return attributes.content(one) == attributes.content(other)  # NaN is equal to NaN here
+def _are_identical(one: Tensor, other: Tensor) -> bool:
+    if one.shape != other.shape:
+        return False
+    # `equal` is the quicker, but only the checksums take NaN as equal to NaN.
+    return one.equal(other) or attributes.content(one) == attributes.content(other)
 
 
 def _refuse_changes(before: attributes.Snapshot, after: attributes.Snapshot) -> None:
-    if names := attributes.changed(before, after):
+    names = attributes.changed(before, after)
+    if names:
         raise BadInput(
             f"The model changes its frozen parameter {abridged(names, 3)}, which would pass from client to client. "
             "Make it a buffer, with register_buffer."

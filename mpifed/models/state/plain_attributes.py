@@ -1,4 +1,7 @@
-"""Putting a module's plain attributes back, so that nothing in them passes from one client to the next."""
+"""Putting a module's plain attributes back, so that nothing in them passes from one client to the next.
+
+An attribute is plain if it is no parameter, buffer or layer. No state dict has it, and no client owns it.
+"""
 
 import random
 import sys
@@ -13,60 +16,92 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-OF_EVERY_MODULE = frozenset(vars(nn.Module()))
-_SCALARS = (bool, int, float, str, type(None))
+TORCH_ATTRIBUTES = frozenset(vars(nn.Module()))
+"""The attributes in which every module keeps its parameters, buffers, layers and hooks."""
 MOST_VALUES = 2**16
 """A larger array or container is taken for a table that is only read. Copying it for each job would be slow."""
+_IMMUTABLE = (bool, int, float, str, type(None))
+
+Undo = Callable[[], object]
 
 
-def layers_of(loss: object) -> list[Any]:
-    return list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
+class SavedAttributes:
+    """What the attributes of some objects hold now, down to the contents of their containers and arrays.
 
-
-def plain_state_of(module: nn.Module, loss: object) -> "PlainState":
-    """No client owns the buffers of a loss, so they are put back too."""
-    buffers = SimpleNamespace(by_layer=[getattr(layer, "_buffers", None) for layer in layers_of(loss)])
-    return PlainState([*module.modules(), *layers_of(loss), buffers])
-
-
-class PlainState:
-    """What the attributes of some objects hold now, down to the contents of their containers and arrays."""
+    Each container and array is restored in place, so that whatever else refers to it sees the old contents too.
+    """
 
     def __init__(self, owners: Iterable[object]) -> None:
-        self._undoings: list[Callable[[], object]] = []
+        self._undos: list[Undo] = []
         self._seen: set[int] = set()
         for owner in owners:
             if hasattr(owner, "__dict__"):
-                self._remember_attributes(owner)
+                self._save_attributes(owner)
 
     def restore(self) -> None:
-        for undo in self._undoings:
+        """Put everything back. This may be done any number of times."""
+        for undo in self._undos:
             undo()
 
-    def _remember_attributes(self, owner: object) -> None:
+    def _save_attributes(self, owner: object) -> None:
         attributes = vars(owner)
-        self._undoings.append(partial(_refill, attributes, dict(attributes)))
-        for name in attributes.keys() - OF_EVERY_MODULE:
-            self._remember(attributes[name])
+        self._undos.append(partial(_refill, attributes, dict(attributes)))
+        for name in attributes.keys() - TORCH_ATTRIBUTES:
+            self._save(attributes[name])
 
-    def _remember(self, value: Any) -> None:
-        if isinstance(value, _SCALARS) or id(value) in self._seen:
+    def _save(self, value: Any) -> None:
+        if isinstance(value, _IMMUTABLE) or id(value) in self._seen:
             return
         self._seen.add(id(value))
         if isinstance(value, dict | list | set | deque | tuple):
-            self._remember_container(value)
-        elif undo := _undoing(value):
-            self._undoings.append(undo)
-        elif is_record(type(value)) and hasattr(value, "__dict__"):  # type: ignore[arg-type]
-            self._remember_attributes(value)
+            self._save_container(value)
+            return
+        undo = _undo_for(value)
+        if undo:
+            self._undos.append(undo)
+        elif is_users_object(value):
+            self._save_attributes(value)
 
-    def _remember_container(self, container: Any) -> None:
+    def _save_container(self, container: Any) -> None:
         if len(container) > MOST_VALUES:
             return
-        if type(container).__module__ in ("builtins", "collections") and not isinstance(container, tuple):
-            self._undoings.append(partial(_refill, container, container.copy()))
-        for item in container.values() if isinstance(container, dict) else container:
-            self._remember(item)
+        # A subclass from elsewhere may not allow refilling.
+        is_standard = type(container).__module__ in ("builtins", "collections")
+        if is_standard and not isinstance(container, tuple):
+            self._undos.append(partial(_refill, container, container.copy()))
+        items = container.values() if isinstance(container, dict) else container
+        for item in items:
+            self._save(item)
+
+
+def save_attributes(module: nn.Module, loss: object) -> SavedAttributes:
+    """Save the plain attributes of a module and of its loss. No client owns a loss's buffers, so those go along."""
+    loss_layers = layers_of(loss)
+    loss_buffers = SimpleNamespace(by_layer=[getattr(layer, "_buffers", None) for layer in loss_layers])
+    return SavedAttributes([*module.modules(), *loss_layers, loss_buffers])
+
+
+def layers_of(loss: object) -> list[Any]:
+    """Return the layers of a loss that is a module, and else the loss alone."""
+    return list(loss.modules()) if isinstance(loss, nn.Module) else [loss]
+
+
+def is_users_object(value: object) -> bool:
+    """Say whether its attributes belong to the model. A library's object, such as a logger, is shared with others."""
+    value_class: type = type(value)
+    return _is_users_class(value_class) and hasattr(value, "__dict__")
+
+
+@cache
+def _is_users_class(value_class: type) -> bool:
+    if value_class is SimpleNamespace:
+        return True
+    package = value_class.__module__.partition(".")[0]
+    if issubclass(value_class, type | nn.Module) or package in sys.stdlib_module_names:
+        return False
+    file = getattr(sys.modules.get(value_class.__module__), "__file__", None) or ""
+    is_installed = "site-packages" in file or file.startswith(sysconfig.get_path("purelib"))
+    return not is_installed
 
 
 def _refill(container: Any, contents: Any) -> None:
@@ -77,14 +112,14 @@ def _refill(container: Any, contents: Any) -> None:
         container.extend(contents)
 
 
-def _undoing(value: object) -> Callable[[], object] | None:
+def _undo_for(value: object) -> Undo | None:
     """Return the call that puts an array or a random generator back as it is now."""
     match value:
         case nn.Parameter():
             return None
-        case Tensor() if value.layout == torch.strided and value.is_contiguous() and value.numel() <= MOST_VALUES:
+        case Tensor() if _is_small_and_writable(value):
             # Autograd does not notice a write to `data`, and a backward pass may still be to come.
-            return None if value.is_inference() else partial(value.data.copy_, value.detach().clone())
+            return partial(value.data.copy_, value.detach().clone())
         case np.ndarray() if value.flags.writeable and value.size <= MOST_VALUES:
             return partial(np.copyto, value, value.copy())
         case torch.Generator() | np.random.RandomState():
@@ -96,12 +131,6 @@ def _undoing(value: object) -> Callable[[], object] | None:
     return None
 
 
-@cache
-def is_record(kind: type) -> bool:
-    """Whether it is a class of the user's own. A library's object, such as a logger, is shared with other code."""
-    if kind is SimpleNamespace:
-        return True
-    if issubclass(kind, type | nn.Module) or kind.__module__.partition(".")[0] in sys.stdlib_module_names:
-        return False
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    return "site-packages" not in file and not file.startswith(sysconfig.get_path("purelib"))
+def _is_small_and_writable(tensor: Tensor) -> bool:
+    is_dense = tensor.layout == torch.strided and tensor.is_contiguous()
+    return is_dense and tensor.numel() <= MOST_VALUES and not tensor.is_inference()

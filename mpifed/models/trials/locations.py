@@ -1,4 +1,4 @@
-"""Where a module and its loss hold values that no state dict has, so that a trial can put others there."""
+"""Where a module and its loss hold values that no state dict has, so that a trial can watch them or swap them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,76 +7,122 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from mpifed.models.state.plain_attributes import MOST_VALUES, OF_EVERY_MODULE, is_record, layers_of
+from mpifed.models.model import Model
+from mpifed.models.state.plain_attributes import MOST_VALUES, TORCH_ATTRIBUTES, is_users_object, layers_of
 from mpifed.user_code import attributes
 
-OF_THE_LOSS = "model.loss."
-Path = tuple[Any, ...]
+LOSS_PREFIX = "model.loss."
+"""What the names of the loss's attributes start with."""
+AttributePath = tuple[Any, ...]
 """An attribute's full name, and the keys that lead to a value within it."""
 
 
-class Place(NamedTuple):
-    holder: Any
+class Location(NamedTuple):
+    """A place that holds a value, as `container[key]`."""
+
+    container: Any
     key: Any
 
     @property
     def value(self) -> Any:
-        return self.holder[self.key]
+        return self.container[self.key]
 
     @property
     def content(self) -> object:
-        """In a form that can be compared. A list's items have places of their own."""
+        """The value in a form that can be compared."""
         if isinstance(self.value, list):
-            return len(self.value)
+            return len(self.value)  # its items have locations of their own
         if isinstance(self.value, nn.Module):
-            return attributes.content([one for one in self.value.state_dict().values() if _is_readable(one)])
+            return attributes.content([entry for entry in self.value.state_dict().values() if _is_readable(entry)])
         return attributes.content(self.value)
 
 
-def places_of(module: nn.Module, loss: object = None) -> dict[Path, Place]:
-    """Those of plain attributes, of buffers that are not persistent, and of all the loss's buffers."""
-    seen = set(map(id, chain(module.modules(), module.parameters(), module.buffers(), layers_of(loss))))
-    found: dict[Path, Place] = {}
-    losses = loss.named_modules() if isinstance(loss, nn.Module) else [("", loss)]
-    for prefix, layers in (("", module.named_modules()), (OF_THE_LOSS, losses)):
-        for layer_name, layer in layers:
-            start = prefix + (layer_name and f"{layer_name}.")
-            plain = getattr(layer, "__dict__", {})
-            for name in sorted(plain.keys() - OF_EVERY_MODULE):
-                found.update(_within((start + name,), Place(plain, name), seen))
-            for name, buffer in plain.get("_buffers", {}).items():
-                if (prefix or name in plain["_non_persistent_buffers_set"]) and _is_readable(buffer):
-                    found[start + name,] = Place(plain["_buffers"], name)
-    return found
+def find_locations(module: nn.Module, loss: object = None) -> dict[AttributePath, Location]:
+    """Return the locations of plain attributes, of buffers that are not persistent, and of all the loss's buffers."""
+    seen = {id(known) for known in chain(module.modules(), module.parameters(), module.buffers(), layers_of(loss))}
+    locations: dict[AttributePath, Location] = {}
+    for prefix, layer in _prefixed_layers(module):
+        locations.update(_locations_in_layer(prefix, layer, seen, with_persistent_buffers=False))
+    for prefix, layer in _prefixed_layers(loss, LOSS_PREFIX):
+        locations.update(_locations_in_layer(prefix, layer, seen, with_persistent_buffers=True))
+    return locations
+
+
+def snapshot_attributes(model: Model) -> attributes.Snapshot:
+    """Return what each plain attribute and each buffer of the loss holds, by name and in a form that compares."""
+    if not model.may_keep_state:
+        return {}
+    loss = model.task.loss
+    snapshot: attributes.Snapshot = {}
+    for prefix, layer in chain(_prefixed_layers(model.module), _prefixed_layers(loss, LOSS_PREFIX)):
+        snapshot |= attributes.snapshot(layer, prefix)
+    if isinstance(loss, nn.Module):
+        snapshot |= {LOSS_PREFIX + name: attributes.content(buffer) for name, buffer in loss.named_buffers()}
+    return snapshot
 
 
 @contextmanager
-def holding(values: Iterable[tuple[Place, Any]]) -> Iterator[None]:
-    """Put those values in their places for a while."""
+def swapped_in(replacements: Iterable[tuple[Location, Any]]) -> Iterator[None]:
+    """Put those values in their locations for a while."""
     originals = []
-    for place, value in values:
-        originals.append((place, place.value))
-        place.holder[place.key] = value
+    for location, value in replacements:
+        originals.append((location, location.value))
+        location.container[location.key] = value
     try:
         yield
     finally:
-        for place, value in reversed(originals):
-            place.holder[place.key] = value
+        for location, value in reversed(originals):
+            location.container[location.key] = value
 
 
-def _within(path: Path, place: Place, seen: set[int]) -> Iterator[tuple[Path, Place]]:
-    value = place.value
+def _prefixed_layers(owner: object, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield each layer with what the names of its attributes start with. A function is its own only layer."""
+    if not isinstance(owner, nn.Module):
+        yield prefix, owner
+        return
+    for name, layer in owner.named_modules():
+        yield (f"{prefix}{name}." if name else prefix), layer
+
+
+def _locations_in_layer(
+    prefix: str, layer: object, seen: set[int], with_persistent_buffers: bool
+) -> Iterator[tuple[AttributePath, Location]]:
+    members = getattr(layer, "__dict__", {})
+    for name in sorted(members.keys() - TORCH_ATTRIBUTES):
+        yield from _locations_within((prefix + name,), Location(members, name), seen)
+    buffers = members.get("_buffers", {})
+    for name, buffer in buffers.items():
+        is_wanted = with_persistent_buffers or name in members["_non_persistent_buffers_set"]
+        if is_wanted and _is_readable(buffer):
+            yield (prefix + name,), Location(buffers, name)
+
+
+def _locations_within(
+    path: AttributePath, location: Location, seen: set[int]
+) -> Iterator[tuple[AttributePath, Location]]:
+    """Yield a value's location. A dict or a user's object gives those of its items instead, and a list gives both."""
+    value = location.value
     if id(value) in seen or not _is_readable(value):
         return
-    is_own_object = is_record(type(value)) and hasattr(value, "__dict__")  # type: ignore[arg-type]
-    if isinstance(value, list) or not (isinstance(value, dict) or is_own_object):
-        yield path, place
-    holder = value if isinstance(value, dict | list) else vars(value) if is_own_object else ()
-    if 0 < len(holder) <= MOST_VALUES:
+    container: Any
+    if isinstance(value, list):
+        yield path, location
+        container = value
+    elif isinstance(value, dict):
+        container = value
+    elif is_users_object(value):
+        container = vars(value)
+    else:
+        yield path, location
+        return
+
+    if 0 < len(container) <= MOST_VALUES:
         seen.add(id(value))
-        for key in holder if isinstance(holder, dict) else range(len(holder)):
-            yield from _within((*path, key), Place(holder, key), seen)
+        keys = range(len(container)) if isinstance(container, list) else container
+        for key in keys:
+            yield from _locations_within((*path, key), Location(container, key), seen)
 
 
 def _is_readable(value: object) -> bool:
+    """Say no for a tensor that has no values yet."""
     return not (isinstance(value, Tensor) and (nn.parameter.is_lazy(value) or value.is_meta))

@@ -1,10 +1,13 @@
-"""A user's loss may weigh its samples or compare them. A sum or a broadcast is a mistake that nothing else shows."""
+"""Refusing a user's loss that sums over the batch, or that broadcasts outputs against targets.
+
+Nothing else would show these two mistakes. A loss may still weigh its samples, or compare them on purpose.
+"""
 
 import contextlib
+import itertools
 import math
 import warnings
-from collections.abc import Callable
-from itertools import count
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,7 @@ from mpifed.randomness import seeded_globally
 
 _FEWEST_SAMPLES = 5
 _ROWS_SEARCHED = 256
-_ELEMENTWISE = {
+_BROADCASTING_FUNCTIONS = {
     *("add", "sub", "rsub", "subtract", "mul", "multiply", "div", "divide", "true_divide", "pow", "xlogy", "where"),
     *("maximum", "minimum", "max", "min", "eq", "ne", "lt", "le", "gt", "ge", "dist", "broadcast_tensors"),
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "kl_div", "poisson_nll_loss"),
@@ -27,103 +30,127 @@ _ELEMENTWISE = {
 
 
 def refuse_summing(task: Task, outputs: Tensor, targets: Tensor) -> None:
+    """Raise BadInput if the batch's loss is the sum of its samples' losses."""
     try:
         with warnings.catch_warnings(action="ignore"):
             whole = float(task.mean_loss(outputs, targets))
             each = np.array([float(task.mean_loss(outputs[[row]], targets[[row]])) for row in range(len(outputs))])
     except Exception:  # it needs several samples
         return
-    if _close(whole, each.sum()) and not _close(whole, each.mean()) and each.all():
+    if _are_close(whole, each.sum()) and not _are_close(whole, each.mean()) and each.all():
         raise BadInput(
             "model.loss sums over the batch, so every loss in the trace would grow with the number of samples. "
             "Return the mean, and raise local.lr to match."
         )
 
 
-def refuse_broadcasting(task: Task, like: Tensor, all_targets: Array, rows: Array) -> None:
-    """The outputs are made up, since a new model may give all samples the same. They have the shape of `like`."""
-    sides = {*like.shape[1:], *all_targets.shape[1:], task.outputs}
-    samples = next(number for number in count(_FEWEST_SAMPLES) if number not in sides)
-    targets = torch.as_tensor(_unlike(all_targets, rows, samples), device=like.device)
+def refuse_broadcasting(task: Task, real_outputs: Tensor, all_targets: Array, rows: Array) -> None:
+    """Raise BadInput if the loss pairs each output with every sample's target, and not on purpose.
+
+    It is tried on outputs that are made up like `real_outputs`, since a new model may give all samples the same.
+    """
+    sample_shape = real_outputs.shape[1:]
+    # The batch axis can be known by its length only if no other axis has that length.
+    other_lengths = {*sample_shape, *all_targets.shape[1:], task.outputs}
+    samples = next(number for number in itertools.count(_FEWEST_SAMPLES) if number not in other_lengths)
+    targets = torch.as_tensor(_varied_targets(all_targets, rows, samples), device=real_outputs.device)
+
     is_broadcast = False
     with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"), seeded_globally(0):
-        outputs = like.new_empty(samples, *like.shape[1:]).uniform_(0.1, 0.9)
-        given = task.paired(outputs, targets)
-        with _Pairings(*given) as pairings:
-            task.loss(*given)
-        is_broadcast = pairings.by_accident or (not pairings.among_outputs and _ignores_order(task, outputs, targets))
+        outputs = real_outputs.new_empty(samples, *sample_shape).uniform_(0.1, 0.9)
+        given_outputs, given_targets = task.paired(outputs, targets)
+        with _BroadcastWatcher(given_outputs, given_targets) as watcher:
+            task.loss(given_outputs, given_targets)
+        if watcher.saw_missing_axis:
+            is_broadcast = True
+        elif not watcher.saw_outputs_paired:  # a loss that compares outputs with each other means to take all pairs
+            is_broadcast = _ignores_order(task, outputs, targets)
+
     if is_broadcast:
         raise BadInput(
-            f"model.loss pairs each output with every sample's target. It gets outputs of shape {tuple(given[0].shape)}"
-            f" and targets of {tuple(given[1].shape)}: keep the two from broadcasting. If it should compare all "
-            "pairs, give both sides the same number of axes."
+            "model.loss pairs each output with every sample's target. It gets outputs of shape "
+            f"{tuple(given_outputs.shape)} and targets of {tuple(given_targets.shape)}: keep the two from "
+            "broadcasting. If it should compare all pairs, give both sides the same number of axes."
         )
 
 
-def _unlike(all_targets: Array, rows: Array, samples: int) -> Array:
-    """That many targets from all over the data, as many of them different as can be found."""
+def _varied_targets(all_targets: Array, rows: Array, samples: int) -> Array:
+    """Return the targets of that many samples, as many of them different as can be found."""
     searched = rows[np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_SEARCHED)).astype(int)]
-    different = list({all_targets[[row]].tobytes(): row for row in searched}.values())
-    return np.asarray(all_targets[np.resize(different, samples)])
+    row_by_target = {all_targets[[row]].tobytes(): row for row in searched}
+    chosen_rows = np.resize(list(row_by_target.values()), samples)
+    return np.asarray(all_targets[chosen_rows])
 
 
 def _ignores_order(task: Task, outputs: Tensor, targets: Tensor) -> bool:
-    """Whether it pairs all outputs with all targets, and cannot tell which belong together."""
+    """Say whether the loss pairs all outputs with all targets, and cannot tell which belong together."""
     if (targets == targets[0]).all():
         return False
-    given = task.paired(outputs, targets)
-    with _Pairings(*given) as pairings:
-        whole = float(task.loss(*given))
-    shifted = (float(task.mean_loss(outputs, targets.roll(shift, 0))) for shift in range(1, len(targets)))
-    if not all(_close(whole, loss) for loss in shifted):
-        return False
-    if pairings.across:
+    arguments = task.paired(outputs, targets)
+    with _BroadcastWatcher(*arguments) as watcher:
+        whole = float(task.loss(*arguments))
+    for shift in range(1, len(targets)):
+        shifted = float(task.mean_loss(outputs, targets.roll(shift, 0)))
+        if not _are_close(whole, shifted):
+            return False
+    if watcher.saw_targets_paired:
         return True
-    # A scripted loss cannot be watched.
-    pairs = np.array([[float(task.mean_loss(one[None], its[None])) for its in targets] for one in outputs])
-    return _close(whole, pairs.mean()) and not _close(whole, pairs.diagonal().mean())
+    # A scripted loss cannot be watched, but it may be the mean over all pairs.
+    by_pair = np.array(
+        [[float(task.mean_loss(output[None], target[None])) for target in targets] for output in outputs]
+    )
+    return _are_close(whole, by_pair.mean()) and not _are_close(whole, by_pair.diagonal().mean())
 
 
-class _Pairings(TorchFunctionMode):
-    """Notices each step of a loss that broadcasts two tensors with a batch axis into one with two."""
+class _BroadcastWatcher(TorchFunctionMode):
+    """Notices each step of a loss that broadcasts two tensors with one batch axis each into a tensor with two."""
 
     def __init__(self, outputs: Tensor, targets: Tensor) -> None:
         super().__init__()
         self._samples = len(outputs)
+        # The tensors are held, so that no other can get one of their ids.
         self._made_of_outputs = {id(outputs): outputs}
         self._made_of_targets = {id(targets): targets}
-        self.among_outputs = False
-        self.across = False
-        """Between outputs and targets."""
-        self.by_accident = False
-        """Across, where one side lacks an axis, as between shapes [n] and [n, 1]."""
+        self.saw_outputs_paired = False
+        """Whether each output met every other output."""
+        self.saw_targets_paired = False
+        """Whether each output met every target."""
+        self.saw_missing_axis = False
+        """Whether it met them because one side lacked an axis, as between the shapes [n] and [n, 1]."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        tensors = _tensors([*args, *(kwargs or {}).values()])
-        if getattr(func, "__name__", "").strip("_") in _ELEMENTWISE and len(tensors) > 1:
-            self._note(*tensors[:2])
-        for made in (self._made_of_outputs, self._made_of_targets):
-            if any(id(tensor) in made for tensor in tensors):
-                made.update({id(tensor): tensor for tensor in _tensors([result])})
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        operands = _tensors_among([*args, *kwargs.values()])
+        name = getattr(func, "__name__", "").strip("_")
+        if name in _BROADCASTING_FUNCTIONS and len(operands) > 1:
+            self._note(operands[0], operands[1])
+        for descendants in (self._made_of_outputs, self._made_of_targets):
+            if any(id(operand) in descendants for operand in operands):
+                descendants.update({id(tensor): tensor for tensor in _tensors_among([result])})
         return result
 
     def _note(self, one: Tensor, other: Tensor) -> None:
         shapes = (one.shape, other.shape, torch.broadcast_shapes(one.shape, other.shape))
-        if [shape.count(self._samples) for shape in shapes] != [1, 1, 2]:
+        batch_axes = [shape.count(self._samples) for shape in shapes]
+        if batch_axes != [1, 1, 2]:
             return
-        others = [tensor for tensor in (one, other) if id(tensor) not in self._made_of_outputs]
-        if not others:
-            self.among_outputs = True
-        elif len(others) == 1 and id(others[0]) in self._made_of_targets:
-            self.across = True
-            self.by_accident |= one.ndim != other.ndim
+        not_of_outputs = [tensor for tensor in (one, other) if id(tensor) not in self._made_of_outputs]
+        if not not_of_outputs:
+            self.saw_outputs_paired = True
+        elif len(not_of_outputs) == 1 and id(not_of_outputs[0]) in self._made_of_targets:
+            self.saw_targets_paired = True
+            self.saw_missing_axis |= one.ndim != other.ndim
 
 
-def _tensors(values: list[Any]) -> list[Tensor]:
-    parts = (value if isinstance(value, list | tuple) else [value] for value in values)
-    return [item for part in parts for item in part if isinstance(item, Tensor)]
+def _tensors_among(values: Iterable[Any]) -> list[Tensor]:
+    """Return the values that are tensors, and the tensors in those that are lists or tuples."""
+    tensors = []
+    for value in values:
+        items = value if isinstance(value, list | tuple) else [value]
+        tensors += [item for item in items if isinstance(item, Tensor)]
+    return tensors
 
 
-def _close(one: float, other: float) -> bool:
+def _are_close(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=1e-5)

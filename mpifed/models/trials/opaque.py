@@ -1,4 +1,4 @@
-"""Telling a counter that a module acts on from one that it only keeps."""
+"""Stand-ins for a running value, which tell a counter that a module acts on from one that it only updates."""
 
 from collections import deque
 from numbers import Number
@@ -8,25 +8,32 @@ import numpy as np
 from torch import Tensor
 
 _LONG_RUN = 2**12
+"""How many entries a log gains."""
 _OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_REFLECTED_OPERATORS = tuple(f"r{operator}" for operator in _OPERATORS)
 _OTHER_METHODS = ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "round", "getitem", "setitem", "call")
 
 
-def can_run_on(value: object) -> bool:
+def has_stand_in(value: object) -> bool:
+    """Say whether the value is a number, an array or a log."""
     return isinstance(value, Number | np.generic | Tensor | np.ndarray | list | deque)
 
 
 def stand_in(value: Any) -> Any:
-    """What shows whether a running value is read: a log as after a long run, or a number that nothing can look at."""
+    """Return a log as it would be after a long run, or a number that nothing can look at.
+
+    A module that only updates the value gives the same results with its stand-in. One that reads it does not, or fails.
+    """
     if not isinstance(value, list | deque):
-        return _Sealed(value)
+        return _Opaque(value)
+    last_entries = list(value)[-1:]
     longer = value.copy()
-    longer.extend(list(value)[-1:] * _LONG_RUN)
+    longer.extend(last_entries * _LONG_RUN)
     return longer
 
 
-class _Sealed:
-    """Whatever is computed from it is sealed too. A branch on it raises, and so does a result that is made of it."""
+class _Opaque:
+    """A value that cannot be read. Whatever is computed from it is opaque too, and a branch on it raises."""
 
     __array_ufunc__ = None  # NumPy then leaves arithmetic to this class
 
@@ -34,7 +41,7 @@ class _Sealed:
         for name in ("shape", "dtype", "device", "ndim"):
             setattr(self, name, getattr(value, name, None))
 
-    def _itself(self, *_: object, **__: object) -> "_Sealed":
+    def _itself(self, *_: object, **__: object) -> "_Opaque":
         return self
 
     def _refuse(self, *_: object) -> NoReturn:
@@ -42,16 +49,16 @@ class _Sealed:
 
     __bool__ = __hash__ = __iter__ = _refuse
 
-    def __getattr__(self, name: str) -> "_Sealed":
+    def __getattr__(self, name: str) -> "_Opaque":
         if name.startswith("_"):
             raise AttributeError(name)
         return self
 
     def __format__(self, _: str) -> str:
-        return "?"
+        return "?"  # printing a counter is not acting on it
 
     @classmethod
-    def __torch_function__(cls, function: Any, _: object, args: Any = (), kwargs: Any = None) -> "_Sealed":
+    def __torch_function__(cls, function: Any, _: object, args: Any = (), kwargs: Any = None) -> "_Opaque":
         name = function.__name__
         is_in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
         if is_in_place:
@@ -59,5 +66,6 @@ class _Sealed:
         return cls(args[0] if args else None)
 
 
-for _name in (*_OPERATORS, *(f"r{operator}" for operator in _OPERATORS), *_OTHER_METHODS):
-    setattr(_Sealed, f"__{_name}__", _Sealed._itself)
+# Python looks operators up on the class, so `__getattr__` does not cover them.
+for _name in (*_OPERATORS, *_REFLECTED_OPERATORS, *_OTHER_METHODS):
+    setattr(_Opaque, f"__{_name}__", _Opaque._itself)

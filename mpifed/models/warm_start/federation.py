@@ -1,183 +1,112 @@
-"""What `model.init` was trained on. The run's data is arranged as that was, and tests on nothing that it has seen."""
+"""Spreading a run's data over its clients, arranged as the data that `model.init` was trained on.
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+Saved weights are right only for the same order of columns and classes, the same vocabulary and the same scaling.
+"""
 
-import h5py
-import numpy as np
+from dataclasses import replace
 
 from mpifed.data import cache
 from mpifed.data.alignment import with_classes_of, with_columns_of
 from mpifed.data.corpus import Corpus, open_corpus
-from mpifed.data.federation import TRAINED, Federation, federate
-from mpifed.data.leaks.identity import is_beyond_chance, paired_off, same_inputs
+from mpifed.data.federation import Federation, federate
 from mpifed.data.recipe import Learned, Recipe
-from mpifed.errors import BadInput, abridged, reading_file
+from mpifed.errors import BadInput, abridged
 from mpifed.experiment.schema import Experiment
 from mpifed.formats.sheet import column_key
+from mpifed.models.warm_start.leaks import refuse_other_split, refuse_seen_samples, with_trained_before
+from mpifed.models.warm_start.provenance import Provenance, provenance_of, read_provenance
 from mpifed.models.warm_start.weights import starting_file
-from mpifed.ragged import Array
-from mpifed.storage.checkpoint import Checkpoint, read_checkpoint
-
-_STRAY_COPIES = 0.02
-"""Unrelated data sets may share a few samples, such as a blank image or a stock phrase."""
-
-
-@dataclass(frozen=True)
-class Lineage:
-    classes: list[Any] | None = None
-    encoding: Mapping[str, Any] = field(default_factory=dict)
-    fingerprints: Mapping[str, str | None] = field(default_factory=dict)
-    trained: Array | None = None
-    """The identities of its training samples. An export has none, since they would tell who took part."""
-    digests: Mapping[str, str] | None = None
-    """As `Federation.sample_digests` gives them."""
-    targets: list[str] | str | None = None
-    """A table's columns of labels."""
-    scale: float | None = None
-    standardization: tuple[Array, Array] | None = None
+from mpifed.storage.checkpoint import Checkpoint
 
 
 def federation_for(experiment: Experiment, corpus: Corpus, own: Checkpoint | None = None) -> Federation:
-    """A run that has its `own` checkpoint keeps the vocabulary and the scaling that are in it."""
-    kept = _of_checkpoint(own) if own else Lineage()
+    """Return the run's federation. A run that has its `own` checkpoint keeps the vocabulary and the scaling in it."""
+    resumed = provenance_of(own) if own else Provenance()
     if not experiment.model.init:
-        return federate(experiment, corpus, kept.encoding.get("vocabulary"))
-    lineage = _lineage_of(starting_file(experiment.model.init))
-    _check_alike(experiment, corpus, lineage)
-    encoded_like = kept if own else lineage
-    vocabulary = encoded_like.encoding.get("vocabulary")
-    corpus = _knowing(vocabulary, experiment, _in_order(lineage.encoding.get("inputs"), experiment, corpus))
+        return federate(experiment, corpus, resumed.encoding.get("vocabulary"))
+
+    init = read_provenance(starting_file(experiment.model.init))
+    _refuse_other_tokenizer(corpus, init)
+    _refuse_other_target_order(experiment.data.label_columns, init)
+
+    latest = resumed if own else init
+    vocabulary = latest.encoding.get("vocabulary")
+    corpus = _with_column_order(experiment, corpus, init.encoding.get("inputs"))
+    corpus = _with_known_words(experiment, corpus, vocabulary)
     federation = federate(experiment, corpus, vocabulary)
-    if lineage.trained is None:
-        _check_split(experiment, federation, lineage)
-    else:
-        federation = replace(federation, trained_before=_trained_only_before(federation, lineage.trained))
-        is_same_data = (lineage.digests or {}).get("all") == federation.sample_digests()["all"]
-        _check_held_out(federation, lineage.trained, is_same_data)
-    corpus = with_columns_of(federation.corpus, lineage.encoding)
-    are_listed = isinstance(experiment.data.given_classes, list)
-    federation = replace(federation, corpus=with_classes_of(corpus, lineage.classes, are_listed))
-    return _scaled_like(encoded_like, federation)
+
+    if init.trained is not None:
+        federation = with_trained_before(federation, init.trained)
+        refuse_seen_samples(federation, init.trained, init.sample_digests)
+    elif experiment.partition.holds_out:
+        refuse_other_split(federation, init, experiment.data.is_generated)
+
+    corpus = with_columns_of(federation.corpus, init.encoding)
+    are_classes_listed = isinstance(experiment.data.given_classes, list)
+    corpus = with_classes_of(corpus, init.classes, are_classes_listed)
+    return _with_standardization(replace(federation, corpus=corpus), latest)
 
 
-def _lineage_of(file: Path) -> Lineage:
-    """A state dict has one only if `mpifed export` wrote it, in the file beside it."""
-    if h5py.is_hdf5(file):
-        return _of_checkpoint(read_checkpoint(file, "Name a run's folder, or its checkpoint.h5."))
-    if not (beside := file.with_name(f"{file.stem}.inputs.json")).is_file():
-        return Lineage()
-    with reading_file(beside, f"Cannot read {beside}", "Export the model again."):
-        inputs = json.loads(beside.read_bytes())
-        return Lineage(
-            classes=inputs["labels"],
-            encoding=inputs,
-            fingerprints=inputs.get("fingerprints", {}),
-            digests=inputs.get("digests"),
-            scale=inputs["input_scale"],
-            standardization=(np.array(inputs["input_mean"]), np.array(inputs["input_deviation"])),
-        )
+def _refuse_other_tokenizer(corpus: Corpus, init: Provenance) -> None:
+    if "vocabulary" not in init.encoding:
+        return
+    tokenizer = init.encoding["tokenizer"]
+    if corpus.encoding.get("tokenizer") not in (None, tokenizer):
+        raise BadInput(f'model.init reads {tokenizer}. Set data.tokenizer = "{tokenizer}".')
 
 
-def _of_checkpoint(checkpoint: Checkpoint) -> Lineage:
-    def stored(name: str) -> Any:
-        return json.loads(checkpoint.attributes[name])
-
-    return Lineage(
-        classes=stored("labels"),
-        encoding=stored("encoding"),
-        fingerprints=stored("fingerprints"),
-        trained=checkpoint.arrays.get(TRAINED),
-        digests=stored("samples").get("digests"),
-        targets=stored("config")["data"].get("label"),
-        scale=float(checkpoint.attributes["input_scale"]),
-        standardization=(checkpoint.arrays["input_mean"], checkpoint.arrays["input_deviation"]),
-    )
+def _refuse_other_target_order(label_columns: list[str], init: Provenance) -> None:
+    theirs = init.label_columns
+    if isinstance(theirs, list) and label_columns != theirs and set(label_columns) == set(theirs):
+        raise BadInput(f"model.init predicts its targets in another order. Set data.label to {theirs}.")
 
 
-def _in_order(inputs: list[str] | None, experiment: Experiment, corpus: Corpus) -> Corpus:
-    """Read again if the table has the model's columns in another order."""
-    if inputs is None or "inputs" not in corpus.encoding:
+def _with_column_order(experiment: Experiment, corpus: Corpus, model_columns: list[str] | None) -> Corpus:
+    """Read a table again if it has the model's columns in another order."""
+    if model_columns is None or "inputs" not in corpus.encoding:
         return corpus
-    names = corpus.encoding["inputs"]
-    ours = list(map(column_key, names))
-    theirs = list(map(column_key, inputs))
-    if set(ours) != set(theirs):
+    data_columns = corpus.encoding["inputs"]
+    data_keys = [column_key(name) for name in data_columns]
+    model_keys = [column_key(name) for name in model_columns]
+    if data_keys == model_keys:
+        return corpus
+    if set(data_keys) != set(model_keys):
         raise BadInput(
-            f"model.init takes the columns {abridged(inputs)}, and this data has {abridged(names)}. "
+            f"model.init takes the columns {abridged(model_columns)}, and this data has {abridged(data_columns)}. "
             "Name them alike, or choose them with data.features."
         )
-    if ours == theirs:
-        return corpus
-    recipe = replace(Recipe.of(experiment), data=experiment.data.with_inputs(inputs))
+    recipe = replace(Recipe.of(experiment), data=experiment.data.with_inputs(model_columns))
     return open_corpus(cache.prepare(recipe))
 
 
-def _knowing(vocabulary: list[str] | None, experiment: Experiment, corpus: Corpus) -> Corpus:
-    """Read again if the model knows words that this data's training split lacks, and so has made unknown."""
-    if not vocabulary or set(vocabulary) <= set(corpus.encoding.get("vocabulary", vocabulary)):
+def _with_known_words(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | None) -> Corpus:
+    """Read text again if the model knows words that this data's training split lacks, and so has made unknown."""
+    if not vocabulary or "vocabulary" not in corpus.encoding or set(vocabulary) <= set(corpus.encoding["vocabulary"]):
         return corpus
     classes = len(vocabulary) if corpus.encoding["predicts_next"] else corpus.classes
-    entry = cache.prepare(Recipe.of(experiment, Learned(classes or experiment.data.given_classes, vocabulary)))
+    learned = Learned(classes or experiment.data.given_classes, vocabulary)
+    entry = cache.prepare(Recipe.of(experiment, learned))
     return replace(open_corpus(entry), digest=corpus.digest)
 
 
-def _scaled_like(lineage: Lineage, federation: Federation) -> Federation:
-    """Weights are right only for inputs that are standardized as their own were."""
-    if lineage.standardization is None or lineage.scale != federation.corpus.scale:
+def _with_standardization(federation: Federation, provenance: Provenance) -> Federation:
+    """Give the federation the model's own mean and deviation, if those suit its inputs."""
+    if provenance.standardization is None or provenance.scale != federation.corpus.scale:
         return federation
-    mean, deviation = lineage.standardization
+    mean, deviation = provenance.standardization
     was_standardized = bool(mean.any() or (deviation != 1).any())
-    if was_standardized != (federation.normalize != "none"):
+    is_standardized = federation.normalize != "none"
+    if was_standardized != is_standardized:
         raise BadInput(
             f"model.init was trained on inputs that were {'' if was_standardized else 'not '}standardized. "
             "Set data.normalize as it was there."
         )
-    shape = federation.input_shape
-    fits = mean.ndim == len(shape) and all(side in (1, own) for side, own in zip(mean.shape, shape, strict=True))
-    return replace(federation, given_standardization=lineage.standardization) if fits else federation
+    if not _broadcasts_over(mean.shape, federation.input_shape):
+        return federation
+    return replace(federation, given_standardization=provenance.standardization)
 
 
-def _check_alike(experiment: Experiment, corpus: Corpus, lineage: Lineage) -> None:
-    ours, theirs = corpus.encoding, lineage.encoding
-    if "vocabulary" in theirs and ours.get("tokenizer") not in (None, theirs["tokenizer"]):
-        raise BadInput(f'model.init reads {theirs["tokenizer"]}. Set data.tokenizer = "{theirs["tokenizer"]}".')
-    targets, before = experiment.data.label_columns, lineage.targets
-    if isinstance(before, list) and targets != before and set(targets) == set(before):
-        raise BadInput(f"model.init predicts its targets in another order. Set data.label to {before}.")
-
-
-def _trained_only_before(federation: Federation, trained: Array) -> Array:
-    return np.asarray(trained[~paired_off(trained, federation.corpus.identity[federation.train.rows])])
-
-
-def _check_held_out(federation: Federation, trained: Array, is_same_data: bool) -> None:
-    """A held-out sample may equal one that trains in both runs. Then the data repeats itself, and that is no leak."""
-    rows = np.r_[federation.test.rows, federation.common_test, federation.validation_rows, federation.unseen.rows]
-    held_out = federation.corpus.identity[rows]
-    seen = int(same_inputs(held_out, federation.trained_before).sum())
-    is_clear = seen > _STRAY_COPIES * len(rows) and is_beyond_chance(seen, len(rows), trained)
-    if is_clear or (seen and is_same_data):
-        raise BadInput(
-            f"model.init was trained on {seen:,} of the {len(rows):,} samples that this run holds out. Give both runs "
-            "the same [partition], with partition.seed set to that run's seed, or one test split of the data's own."
-        )
-
-
-def _check_split(experiment: Experiment, federation: Federation, lineage: Lineage) -> None:
-    ours: Mapping[str, str | None]
-    theirs: Mapping[str, str | None]
-    if lineage.digests:
-        ours, theirs, data, split = federation.sample_digests(), lineage.digests, "all", "trained"
-    else:  # of version 1.0.0
-        data, split = "the data", "the data's split"
-        digest = None if experiment.data.is_generated else federation.corpus.digest
-        ours, theirs = {data: digest, split: federation.split_digest()}, lineage.fingerprints
-    if experiment.partition.holds_out and theirs.get(data, "") == ours[data] and theirs[split] != ours[split]:
-        raise BadInput(
-            "model.init was trained on this data with other samples held out. Give both runs the same [partition], "
-            "with partition.seed set to that run's seed, or one test split of the data's own."
-        )
+def _broadcasts_over(shape: tuple[int, ...], sample_shape: tuple[int, ...]) -> bool:
+    if len(shape) != len(sample_shape):
+        return False
+    return all(side in (1, sample_side) for side, sample_side in zip(shape, sample_shape, strict=True))

@@ -1,0 +1,52 @@
+"""The built-in networks: their published sizes, and what their files may import."""
+
+import sys
+
+import pytest
+import torch
+from cases import BLOBS, FLOAT64, TASKS
+from helpers import assert_close, call
+
+from mpifed.experiment import registry
+from mpifed.models.networks.base import NetworkSpec
+
+
+@pytest.mark.parametrize(
+    ("kind", "input_shape", "parameters"),
+    [
+        ("lenet", (784,), 156 + 2416 + 30_840 + 10_164 + 850),
+        ("cnn", (1, 28, 28), 1_663_370),
+        ("vgg11", (3, 32, 32), 9_750_922),
+    ],
+)
+def test_a_network_for_images_has_its_papers_size(kind, input_shape, parameters):
+    architecture = registry.part("model", kind)
+    spec = NetworkSpec(input_shape, 10, corpus=None, dtype=torch.float32, predicts_next_token=False)
+    module = architecture(architecture.Settings(kind=kind)).build(spec)
+    assert sum(values.numel() for values in module.state_dict().values()) == parameters
+    assert module(torch.zeros(2, *input_shape)).shape == (2, 10)
+
+
+def test_the_lstm_has_leafs_sizes(run):
+    model = run(BLOBS, TASKS["tokens"], {"model": {"kind": "lstm"}}).model
+    assert model["embedding.weight"].shape == (11, 8)
+    assert model["layers.1.weight_hh_l0"].shape == (1024, 256)
+
+
+def test_an_lstm_answers_at_each_rows_own_end(run):
+    settings = {"rounds": 1, "partition": {"clients": 1}, "model": {"kind": "lstm", "hidden": [3]}}
+
+    def test_losses(data):
+        return dict(run(FLOAT64, settings, data=lambda: data).rounds[["test_loss"]])
+
+    short = {"x": [[3, 1], [2, 4, 4, 1], [5]], "y": [0, 1, 0], "x_test": [[3, 1]], "y_test": [1]}
+    padded_further = short | {"x_validation": [[1] * 9], "y_validation": [0]}
+    assert_close(test_losses(short), test_losses(padded_further), 1e-12)
+
+
+def test_the_settings_of_every_kind_load_without_torch():
+    code = (
+        "import sys; from mpifed.experiment.registry import Kinds; dict(Kinds('model')); "
+        "assert not {'torch', 'h5py', 'pandas', 'transformers'} & set(sys.modules)"
+    )
+    call([sys.executable, "-c", code])
