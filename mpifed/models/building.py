@@ -164,7 +164,7 @@ def _personal_tensors(experiment: Experiment, module: nn.Module) -> frozenset[st
 def _batch_sizes(experiment: Experiment, federation: Federation) -> BatchSizes:
     """Return every size of batch that this run can meet."""
     client_sizes = np.unique(federation.train.sizes)
-    if experiment.work.kind == "scaled_batch":
+    if experiment.has(Trait.GROWS_BATCHES):
         training = set(range(1, int(client_sizes[-1]) + 1))
     else:
         full_batches = np.minimum(client_sizes, experiment.local.batch_size)
