@@ -57,7 +57,7 @@ class Trace:
             >>> model.load_state_dict(mpifed.run({"rounds": 2}, model=model, out="runs/own").state_dict())
             <All keys matched successfully>
         """
-        from mpifed.saved_models.exporting import saved_state
+        from mpifed.saved_models.saved_state import saved_state
 
         self._read_again({})  # it raises if the checkpoint is no longer this trace's
         return saved_state(checkpoint_in(self._file.parent, best))

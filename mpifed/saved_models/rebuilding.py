@@ -1,9 +1,7 @@
-"""Setting a saved run up again, for the parts of an export that only its code can make."""
+"""Setting a saved run up again, for the tensors of an export that only its code can make."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -11,8 +9,6 @@ from torch import Tensor
 
 from mpifed.algorithms.weighting import normalizers
 from mpifed.errors import BadInput, abridged
-from mpifed.experiment.loading import Draft
-from mpifed.experiment.sections import with_defaults
 from mpifed.models.layout import Role
 from mpifed.models.model import Weights
 from mpifed.parallel.world import World
@@ -24,62 +20,63 @@ from mpifed.rounds.reproducibility import reproducibly
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
+from mpifed.saved_models.stored_run import DATA, MODEL, SPLIT, refuse_changed_inputs, stored_experiment
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.storage.folder import TRACE
-from mpifed.storage.reading import read_columns
+from mpifed.storage.header import Header
+from mpifed.storage.reading import read_header
 from mpifed.user_code.attributes import changed
-
-_OF_THE_MODEL = ("the model's layout", "the model's frozen part")
 
 
 def frozen_part(checkpoint: Checkpoint, keys: Sequence[str]) -> dict[str, Tensor]:
-    with _set_up_again(checkpoint, "The frozen weights that the factory drew", _OF_THE_MODEL) as setup:
+    """Return those entries of the state dict, as the model's factory draws them with the run's seed."""
+    with _set_up_again(checkpoint, "The frozen weights that the factory drew", unchanged=MODEL) as setup:
         constants = setup.model.tensors(setup.initial, Role.CONSTANT)
         return {key: constants[key].cpu() for key in keys}
 
 
 @torch.no_grad()
 def personal_model(checkpoint: Checkpoint, client: int) -> dict[str, Tensor]:
-    """The model that the client was last scored with."""
-    with _set_up_again(checkpoint, "Personal models", (*_OF_THE_MODEL, "the data", "the data's split")) as setup:
-        setup = _as_it_ran(setup, checkpoint)
-        state = State.from_checkpoint(checkpoint, setup)
-        clients = np.array([client])
-        kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(clients)}
-        weights = state.weights
-        if setup.federation.train.sizes[client] and (kept or setup.runner.adapts):
-            jobs = setup.schedule.workload.personal_jobs(checkpoint.round, clients)
-            found = normalizers(setup.experiment, setup.runner.algorithm, jobs)
-            blocks = Worker(setup, World()).blocks(state, jobs, found, np.arange(1), lambda _: kept)
-            ((block, models),) = setup.runner.personalize(blocks)
-            weights = Weights(models[0].clone(), block.personal_buffers().row(0))
-        return {key: tensor.cpu().clone() for key, tensor in setup.model.tensors(weights, Role.SHARED).items()}
+    """Return the model that the client was last scored with, by running the algorithm's personalization again."""
+    with _set_up_again(checkpoint, "Personal models", unchanged=(*MODEL, DATA, SPLIT)) as setup:
+        header = read_header(checkpoint.path.with_name(TRACE))
+        _refuse_changed_code(setup, header)
+        setup = with_previous_engine(setup, header)
+        tensors = setup.model.tensors(_personal_weights(setup, checkpoint, client), Role.SHARED)
+        return {key: tensor.cpu().clone() for key, tensor in tensors.items()}
+
+
+def _personal_weights(setup: Setup, checkpoint: Checkpoint, client: int) -> Weights:
+    state = State.from_checkpoint(checkpoint, setup)
+    clients = np.array([client])
+    kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(clients)}
+    has_samples = setup.federation.train.sizes[client] > 0
+    if not (has_samples and (kept or setup.runner.adapts)):
+        return state.weights
+    jobs = setup.schedule.workload.personal_jobs(checkpoint.round, clients)
+    job_normalizers = normalizers(setup.experiment, setup.runner.algorithm, jobs)
+    blocks = Worker(setup, World()).blocks(state, jobs, job_normalizers, np.arange(1), lambda _: kept)
+    ((block, models),) = setup.runner.personalize(blocks)
+    return Weights(models[0].clone(), block.personal_buffers().row(0))
 
 
 @contextmanager
 def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]) -> Iterator[Setup]:
-    draft = Draft()
-    draft.apply(with_defaults(json.loads(checkpoint.attributes["config"])), Path.cwd())
-    draft.apply({"run": {"device": "auto", "cuda_aware": False}}, Path.cwd())
-    experiment = draft.finish()
+    """Yield the run's setup, if the fingerprints `unchanged` are still its own. `subject` says what it is for."""
+    experiment = stored_experiment(checkpoint)
     with reproducibly(experiment, World()):
         try:
             with silenced():
                 setup = set_up(experiment, World(), own=checkpoint)
         except BadInput as error:
             raise BadInput(f"{subject} are not in the checkpoint, and must be made again. {error}") from error
-        stored = json.loads(checkpoint.attributes["fingerprints"])
-        now = take_fingerprints(setup).inputs
-        for name in unchanged:
-            if stored.get(name, now[name]) != now[name]:
-                raise BadInput(f"Since {checkpoint.path} was written, {name} has changed. Restore it.")
+        refuse_changed_inputs(setup, checkpoint, unchanged)
         yield setup
 
 
-def _as_it_ran(setup: Setup, checkpoint: Checkpoint) -> Setup:
-    """With the run's engine. Other code would make other models than the run has scored."""
-    header = read_columns(checkpoint.path.with_name(TRACE), {})[0]
+def _refuse_changed_code(setup: Setup, header: Header) -> None:
+    """Other code would make other models than the run has scored."""
     now = take_fingerprints(setup).code
-    if edited := changed(header.launches[-1].get("code", now), dict(now)):
+    stored = header.launches[-1].get("code", now)
+    if edited := changed(stored, dict(now)):
         raise BadInput(f"Your code has changed since the run, in {abridged(edited, 5)}. Restore it.")
-    return with_previous_engine(setup, header)

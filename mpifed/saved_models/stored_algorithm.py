@@ -1,6 +1,5 @@
 """What a checkpoint says of its run's algorithm. No code of the user's is loaded to find out."""
 
-import json
 from typing import Any
 
 from mpifed.algorithms.factory import make_runner
@@ -14,20 +13,21 @@ _WHEN_UNRECORDED = {"personalizes": True, "adapts": True, "personal_state": None
 """Early releases recorded nothing of a user's algorithm. Running its code again is right for any."""
 
 
+def export_facts(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return what the run recorded for exports. Early releases recorded nothing."""
+    return dict(checkpoint.decoded("exports")) if "exports" in checkpoint.attributes else {}
+
+
 def algorithm_has(checkpoint: Checkpoint, trait: Trait) -> bool:
     """Return whether the run's algorithm has the trait."""
-    config = json.loads(checkpoint.attributes["config"])
-    return stored_run_has(trait, config, _recorded(checkpoint).get("algorithm_traits", ()))
+    config = checkpoint.decoded("config")
+    return stored_run_has(trait, config, export_facts(checkpoint).get("algorithm_traits", ()))
 
 
 def personal_model_facts(checkpoint: Checkpoint) -> dict[str, Any]:
     """Return the run's `Runner.export_facts`. A built-in algorithm is asked anew, since old checkpoints lack some."""
-    config = json.loads(checkpoint.attributes["config"])
+    config = checkpoint.decoded("config")
     settings = checked_section("algorithm", config["algorithm"])
     if isinstance(settings, UserCode):
-        return _WHEN_UNRECORDED | _recorded(checkpoint)
+        return _WHEN_UNRECORDED | export_facts(checkpoint)
     return make_runner(settings, config["seed"]).export_facts()
-
-
-def _recorded(checkpoint: Checkpoint) -> dict[str, Any]:
-    return dict(json.loads(checkpoint.attributes.get("exports", "{}")))

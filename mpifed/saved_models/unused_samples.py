@@ -1,9 +1,8 @@
-"""Of other data that a saved model is scored on, the samples that its run has not used."""
+"""Finding the samples of other data that a saved model's run has not used, so that no score is of training samples."""
 
-import contextlib
-import json
 import logging
-from contextlib import nullcontext
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,45 +12,64 @@ from mpifed.data.leaks.identity import copies_among
 from mpifed.data.splits import TEST, TRAIN, VALIDATION
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
-from mpifed.experiment.sections import with_defaults
-from mpifed.parallel.world import World
 from mpifed.quiet import silenced
 from mpifed.ragged import Array
-from mpifed.rounds.shared_data import shared_corpus
+from mpifed.saved_models.stored_run import DATA, load_corpus, stored_config
 from mpifed.storage.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
 
 def unused_samples(corpus: Corpus, checkpoint: Checkpoint) -> tuple[Array, Array]:
-    """The rows to score as validation and as test samples."""
-    train, validation, test = (np.flatnonzero(corpus.split == split) for split in (TRAIN, VALIDATION, TEST))
-    if len(train):
-        log.info("Only the test and validation samples are scored." if len(test) else "All samples are scored.")
-    test = test if len(test) else train
-    if not (count := len(validation) + len(test)):
+    """Return the rows to score as validation samples, and those to score as test samples."""
+    validation, test = _held_out_rows(corpus)
+    count = len(validation) + len(test)
+    if not count:
         raise BadInput("No sample of this data has a label. Give labelled ones.")
-    used = checkpoint.arrays if TRAINED in checkpoint.arrays else _from_the_runs_data(checkpoint)
+    used = _identities_used(checkpoint)
     if used is None:
         log.warning(f"The data of {checkpoint.path} is gone or has changed, so its training samples cannot be told.")
         return validation, test
 
-    validation, test = (rows[~copies_among(corpus.identity[rows], used[TRAINED])] for rows in (validation, test))
-    if not (left := len(validation) + len(test)):
+    validation = validation[~copies_among(corpus.identity[validation], used[TRAINED])]
+    test = test[~copies_among(corpus.identity[test], used[TRAINED])]
+    trained_on = count - len(validation) - len(test)
+    if trained_on == count:
         raise BadInput("The run has trained on every one of these samples. Name other data in data.path.")
-    if left < count:
-        log.warning(f"The run has trained on {count - left:,} of these {count:,} samples. They are left out.")
-    if (has_chosen := copies_among(corpus.identity[test], used[VALIDATED])).any():
-        log.warning(f"{has_chosen.sum():,} are the run's validation samples, and are scored as such.")
-    return np.r_[validation, test[has_chosen]], test[~has_chosen]
+    if trained_on:
+        log.warning(f"The run has trained on {trained_on:,} of these {count:,} samples. They are left out.")
+
+    # The run may have chosen its model by its validation samples, so they cannot test it.
+    was_validated = copies_among(corpus.identity[test], used[VALIDATED])
+    if was_validated.any():
+        log.warning(f"{was_validated.sum():,} are the run's validation samples, and are scored as such.")
+    return np.concatenate([validation, test[was_validated]]), test[~was_validated]
 
 
-def _from_the_runs_data(checkpoint: Checkpoint) -> dict[str, Array] | None:
-    """The checkpoints of version 1.0.0 hold no identities."""
-    config = with_defaults(json.loads(checkpoint.attributes["config"]))
+def _held_out_rows(corpus: Corpus) -> tuple[Array, Array]:
+    """Return the validation rows and the test rows. In data without a test split, the training split is that."""
+    train = np.flatnonzero(corpus.split == TRAIN)
+    validation = np.flatnonzero(corpus.split == VALIDATION)
+    test = np.flatnonzero(corpus.split == TEST)
+    if not len(train):
+        return validation, test
+    if len(test):
+        log.info("Only the test and validation samples are scored.")
+        return validation, test
+    log.info("All samples are scored.")
+    return validation, train
+
+
+def _identities_used(checkpoint: Checkpoint) -> Mapping[str, Array] | None:
+    """Return the identities of the run's training and validation samples, or None if they cannot be found."""
+    if TRAINED in checkpoint.arrays:
+        return checkpoint.arrays
+    # The checkpoints of version 1.0.0 hold none, so their data is split again as that version split it.
+    config = stored_config(checkpoint)
     config["partition"]["hold_out"] = "random"
-    with contextlib.suppress(BadInput), silenced():
-        corpus = shared_corpus(experiment := Experiment(**config), World(), nullcontext, {})[1]
-        if json.loads(checkpoint.attributes["fingerprints"])["the data"] in (corpus.digest, None):
+    with suppress(BadInput), silenced():
+        experiment = Experiment(**config)
+        corpus = load_corpus(experiment)
+        if checkpoint.decoded("fingerprints")[DATA] in (corpus.digest, None):
             return federate(experiment, corpus).used_samples()
     return None

@@ -102,19 +102,19 @@ def test_evaluate_gives_the_traces_last_row(run, evaluate, name):
 def patients(count, seed):
     random = np.random.default_rng(seed)
     table = pd.DataFrame({"age": random.normal(50 + 9 * seed, 9, count), "dose": random.normal(size=count)})
-    table["ward"], table["label"] = (
-        random.choice(["east", "north", "west"], count),
-        random.choice(["ill", "well", "worse"], count),
-    )
+    table["ward"] = random.choice(["east", "north", "west"], count)
+    table["label"] = random.choice(["ill", "well", "worse"], count)
     return table
 
 
 @pytest.mark.parametrize("encodes", [False, True])
 def test_other_data_gets_the_runs_scaling_columns_and_labels(run, evaluate, encodes):
-    old, new = patients(80, 0), patients(40, 1).query("label != 'ill' and ward != 'east'")
+    old = patients(80, 0)
+    new = patients(40, 1).query("label != 'ill' and ward != 'east'")
     keys = {"categorical": ["ward"], "missing": "mean"} if encodes else {"exclude": ["ward"]}
     if encodes:
-        new.loc[new.index[0], "age"], new.loc[new.index[1], "ward"] = np.nan, "south"
+        new.loc[new.index[0], "age"] = np.nan
+        new.loc[new.index[1], "ward"] = "south"
     old.to_csv("old.csv", index=False)
     new[["label", "ward", "dose", "age"]].rename(columns=str.upper).to_csv("new.csv", index=False)
     result = run(FLOAT64, {"rounds": 3, "data": {"kind": "csv", "path": "old.csv", "normalize": "feature", **keys}})
@@ -123,10 +123,8 @@ def test_other_data_gets_the_runs_scaling_columns_and_labels(run, evaluate, enco
         wards = [table.ward == ward for ward in ("east", "north", "west") if encodes]
         return np.c_[table.age.fillna(old.age.mean()), table.dose, *wards].astype(float)
 
-    x, y = (
-        (inputs(new) - inputs(old).mean(0)) / inputs(old).std(0),
-        torch.tensor(new.label.map({"well": 1, "worse": 2}).to_numpy()),
-    )
+    x = (inputs(new) - inputs(old).mean(0)) / inputs(old).std(0)
+    y = torch.tensor(new.label.map({"well": 1, "worse": 2}).to_numpy())
     outputs = torch.tensor(x @ result.model["weight"].T + result.model["bias"])
     expected = {
         "round": 3,
@@ -178,13 +176,17 @@ def test_unseen_clients_and_each_clients_loss(run, loss):
         "run": {"dtype": "float64", "eval_batch_size": 5},
     }
     trace = mpifed.run(settings, data=data, out="out")
-    unseen, model = trace.clients.index[trace.clients.unseen], trace.state_dict()
-    assert len(unseen) == 2 and not trace.updates.client.isin(unseen).any() and not trace.clients.weight[unseen].any()
+    unseen = trace.clients.index[trace.clients.unseen]
+    model = trace.state_dict()
+    assert len(unseen) == 2
+    assert not trace.updates.client.isin(unseen).any()
+    assert not trace.clients.weight[unseen].any()
     x, y, client = (np.concatenate([data[name], data[f"{name}_test"]]) for name in ("x", "y", "client"))
     losses = functional.cross_entropy(
         torch.tensor(x) @ model["weight"].T + model["bias"], torch.tensor(y), reduction="none"
     ).numpy()
-    is_unseen, is_test = np.isin(client, unseen), np.arange(len(y)) >= len(data["y"])
+    is_unseen = np.isin(client, unseen)
+    is_test = np.arange(len(y)) >= len(data["y"])
     assert trace.rounds.unseen_loss.iloc[-1] == pytest.approx(losses[is_unseen].mean(), rel=1e-12)
     assert trace.rounds.test_loss.iloc[-1] == pytest.approx(losses[is_test & ~is_unseen].mean(), rel=1e-12)
     by_client = pd.Series(losses[is_test & ~is_unseen]).groupby(client[is_test & ~is_unseen]).mean()

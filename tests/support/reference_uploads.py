@@ -13,19 +13,25 @@ from mpifed.randomness import Purpose, derive, generator
 class UploadsReference(Reference):
     def __init__(self, config, data, module):
         super().__init__(config, data, module)
-        self.size, self.is_nova = len(self.x), self.rule["kind"] == "fednova"
-        self.errors, self.centre = defaultdict(float), np.zeros(self.size)
-        self.clip_norm, self.clip_norms = config["privacy"]["clip_norm"], []
+        self.size = len(self.x)
+        self.is_nova = self.rule["kind"] == "fednova"
+        self.errors = defaultdict(float)
+        self.centre = np.zeros(self.size)
+        self.clip_norm = config["privacy"]["clip_norm"]
+        self.clip_norms = []
 
     def replay(self, trace):
-        self.liars, labels = set(np.flatnonzero(trace.clients.byzantine)), self.data["y"]
+        self.liars = set(np.flatnonzero(trace.clients.byzantine))
+        labels = self.data["y"]
         if self.config["byzantine"]["kind"] == "label_flip":
             flips = np.isin(self.data["client"], list(self.liars))
             self.data = self.data | {"y": np.where(flips, labels.max() - labels, labels)}
         updates = trace.updates.assign(started=trace.updates["round"] - trace.updates.staleness)
-        updates, models = updates.assign(earlier=updates.groupby(["started", "client"]).cumcount()), {}
+        updates = updates.assign(earlier=updates.groupby(["started", "client"]).cumcount())
+        models = {}
         for number in range(1, self.config["rounds"] + 1):
-            models[number], jobs = self.x, updates[(updates["round"] == number) & (updates.status == 0)]
+            models[number] = self.x
+            jobs = updates[(updates["round"] == number) & (updates.status == 0)]
             if len(jobs) or self.clip_norm:
                 update = torch.tensor(self.round(number, jobs, models))
                 self.x = self.x + self.server_step(update, self.rate(number))
@@ -72,8 +78,10 @@ class UploadsReference(Reference):
         return u
 
     def compress(self, v, random):
-        settings, d = self.config["compression"], self.size
-        k, feedback = max(1, int(settings.get("share", 0) * d + 1e-9)), settings["error_feedback"]
+        settings = self.config["compression"]
+        d = self.size
+        k = max(1, int(settings.get("share", 0) * d + 1e-9))
+        feedback = settings["error_feedback"]
         match settings["kind"]:
             case "top_k":
                 return v * np.isin(range(d), np.argsort(-abs(v), kind="stable")[:k])
@@ -82,16 +90,20 @@ class UploadsReference(Reference):
             case "sign":
                 return abs(v).mean() * np.where(v >= 0, 1, -1)
             case "qsgd":
-                s, size, sent = 2 ** (settings["bits"] - 1) - 1, settings["bucket_size"], np.zeros(d)
+                s = 2 ** (settings["bits"] - 1) - 1
+                size = settings["bucket_size"]
+                sent = np.zeros(d)
                 for j, draw in enumerate(random.random_sample(d)):
                     if norm := np.linalg.norm(v[j // size * size :][:size]):
                         level = s * abs(v[j]) / norm
                         sent[j] = (math.floor(level) + (draw < level % 1)) * np.sign(v[j]) * norm / s
                 return sent / (1 + feedback * min(size / (4 * s * s), size**0.5 / s))
             case "low_rank":
-                pieces, rank = [], settings["rank"]
+                pieces = []
+                rank = settings["rank"]
                 for parameter in self.module.parameters():
-                    matrix, v = v[: parameter.numel()].reshape(len(parameter), -1), v[parameter.numel() :]
+                    matrix = v[: parameter.numel()].reshape(len(parameter), -1)
+                    v = v[parameter.numel() :]
                     if rank * sum(matrix.shape) < matrix.size:
                         span = matrix @ random.standard_normal((matrix.shape[1], rank))
                         matrix = span @ np.linalg.lstsq(span, matrix)[0]
@@ -100,11 +112,16 @@ class UploadsReference(Reference):
         return v
 
     def private_mean(self, number, u, counts):
-        settings, cohort, clip_norm = self.config["privacy"], self.config["cohort"], self.clip_norm
+        settings = self.config["privacy"]
+        cohort = self.config["cohort"]
+        clip_norm = self.clip_norm
         divisor = cohort.get("keep") or cohort.get("size") or cohort.get("buffer") or cohort["rate"] * len(self.shares)
-        z, s, smaller = settings["noise_multiplier"], divisor / 20, 1
+        z = settings["noise_multiplier"]
+        s = divisor / 20
+        smaller = 1
         if imagined := settings["noise_cohort"]:
-            s, smaller = imagined / 20, divisor / imagined
+            s = imagined / 20
+            smaller = divisor / imagined
 
         def draw(number, use, size):
             return generator(derive(self.config["seed"], Purpose.NOISE, number, use)).standard_normal(size) * (
@@ -117,17 +134,20 @@ class UploadsReference(Reference):
         self.clip_norms.append(clip_norm)
         if quantile := settings["clip_quantile"]:
             share = 0.5 + (counts @ ((norms <= clip_norm) - 0.5) + smaller * s * draw(number, 1, 1)[0]) / divisor
-            self.clip_norm, z = clip_norm * math.exp(-0.2 * (share - quantile)), (z**-2 - (2 * s) ** -2) ** -0.5
+            self.clip_norm = clip_norm * math.exp(-0.2 * (share - quantile))
+            z = (z**-2 - (2 * s) ** -2) ** -0.5
         noise = draw(number, 0, self.size) - settings["correlation"] * draw(number - 1, 0, self.size)
         return (total + smaller * z * clip_norm * noise) / divisor
 
     def robust_rule(self, number, u):
-        settings, f = self.config["aggregator"], self.config["aggregator"]["tolerate"] or 0
+        settings = self.config["aggregator"]
+        f = settings["tolerate"] or 0
         if size := settings["bucketing"]:
             shuffled = u[np.argsort(derive(self.config["seed"], Purpose.RULE, number, np.arange(len(u))))]
             u = np.array([shuffled[first : first + size].mean(0) for first in range(0, len(u), size)])
         n = len(u)
-        cut, rejected = min(f, (n - 1) // 2), max(0, min(f, (n - 3) // 2))
+        cut = min(f, (n - 1) // 2)
+        rejected = max(0, min(f, (n - 3) // 2))
         if settings["mixing"]:
             u = np.array([u[np.argsort(((u - row) ** 2).sum(1), kind="stable")[: n - cut]].mean(0) for row in u])
         match settings["kind"]:
