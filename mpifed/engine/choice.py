@@ -32,6 +32,10 @@ class EngineChoice:
     """What may take long, and is better done before the first round."""
     adder: Callable[[Tensor, Tensor, Tensor], None] | None = None
     """A faster `exact_sum.add_truncated`, with the same result."""
+    kernel_bytes: int = 0
+    """The memory that its compiled kernels take, as measured."""
+    uses_autograd: bool = False
+    """If so, torch holds a batch's activations, and the engine does not count them."""
 
 
 def choose_engine(wanted: str, model: Model, input_shape: Sequence[int], for_gpu: bool = False) -> EngineChoice:
@@ -56,12 +60,19 @@ def choose_engine(wanted: str, model: Model, input_shape: Sequence[int], for_gpu
 
 
 def _single(model: Model, reason: str) -> EngineChoice:
-    return EngineChoice("single", reason, partial(SingleEngine, model))
+    return EngineChoice("single", reason, partial(SingleEngine, model), uses_autograd=True)
 
 
 def _compiled(calls: Sequence[Call], model: Model) -> EngineChoice:
     start = partial(CompiledEngine, translate(calls, model), model)
-    return EngineChoice("compiled", "every layer has a kernel", start, partial(load_kernels, model.dtype), add_compiled)
+    return EngineChoice(
+        "compiled",
+        "every layer has a kernel",
+        start,
+        partial(load_kernels, model.dtype),
+        add_compiled,
+        kernel_bytes=110 * 10**6,
+    )
 
 
 def _stacked(calls: Sequence[Call], model: Model, on_cpu: bool, is_asked_for: bool) -> EngineChoice:

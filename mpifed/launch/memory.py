@@ -17,7 +17,6 @@ from mpifed.rounds.worker import Worker
 log = logging.getLogger(__name__)
 
 # These sizes are measured.
-_KERNELS_BYTES = 110 * 10**6
 _TRACE_BYTES_PER_UPDATE = 500
 _INDEX_BYTES_PER_SAMPLE = 50
 _INDEX_BYTES_PER_CLIENT = 150
@@ -115,11 +114,9 @@ def _with_engine_for_gpu(worker: Worker) -> Worker:
 def _bookkeeping_bytes(setup: Setup, load: ScheduleLoad) -> int:
     """Return what a rank holds on the host besides tensors: indexes, rows for the trace, and compiled kernels."""
     federation = setup.federation
-    total = _INDEX_BYTES_PER_SAMPLE * len(federation.corpus.y) + _INDEX_BYTES_PER_CLIENT * len(federation.names)
-    total += _TRACE_BYTES_PER_UPDATE * min(load.updates, MOST_UPDATES_HELD)
-    if setup.engine.name == "compiled":
-        total += _KERNELS_BYTES
-    return total
+    indexes = _INDEX_BYTES_PER_SAMPLE * len(federation.corpus.y) + _INDEX_BYTES_PER_CLIENT * len(federation.names)
+    rows = _TRACE_BYTES_PER_UPDATE * min(load.updates, MOST_UPDATES_HELD)
+    return indexes + rows + setup.engine.kernel_bytes
 
 
 def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int) -> float:
@@ -133,7 +130,7 @@ def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int) -> float:
     batch_width = int(padded_widths(most_samples, setup.experiment.local.batch_size)[0])
     block_clients = min(worker.block_size(batch_width), math.ceil(load.most_updates_a_round / ranks))
     block_bytes: float = block_clients * worker.client_bytes(batch_width)
-    if setup.engine.name == "single":
+    if setup.engine.uses_autograd:
         block_bytes += batch_width * saved_for_backward(setup.model, setup.federation)
     return float(frozen_bytes + server_bytes + block_bytes)
 
