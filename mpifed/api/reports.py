@@ -10,7 +10,7 @@ from mpifed.api import Place
 from mpifed.api.messages import showing_messages
 from mpifed.errors import BadInput
 from mpifed.parallel.launcher import launched
-from mpifed.reporting.report import Request, compared, write_files
+from mpifed.reporting.report import ReportRequest, compare_runs, write_files
 
 
 def report(
@@ -40,12 +40,12 @@ def report(
         >>> mpifed.report("runs/pair", table="table.tex")[["series", "seeds"]].to_numpy().tolist()
         [['fedavg', 2], ['fednova', 2]]
     """
-    request = Request(_flattened(folders), _path(out), target, _path(figures), _path(table), tuned)
+    request = ReportRequest(_flattened(folders), _path(out), target, _path(figures), _path(table), tuned)
     if not request.folders:
         raise BadInput("report needs a folder of runs. Name one.")
     _, rank = launched()
     with showing_messages(rank):
-        comparison, faults = compared(request)
+        comparison, faults = compare_runs(request)
         if rank == 0:
             write_files(comparison, faults, request)
     return comparison.frame()

@@ -1,1 +1,1 @@
-"""The command line."""
+"""The `mpifed` command line."""

@@ -1,4 +1,4 @@
-"""A bar on a terminal, and plain periodic lines in a batch log."""
+"""Showing a run's progress: a bar on a terminal, and plain periodic lines in a batch log."""
 
 import contextlib
 import math
@@ -27,98 +27,111 @@ _SHOWN = (
     "personal_perplexity",
     "distance",
 )
-_OWN = ("metric_", "personal_metric_", "validation_metric_", "algorithm_")
+_USERS_PREFIXES = ("metric_", "personal_metric_", "validation_metric_", "algorithm_")
 _LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "prterun", "orterun")
 _SECONDS_BETWEEN_LINES = 10
 
 
 @contextlib.contextmanager
 def progress(experiment: Experiment) -> Iterator[Callable[[Row], None]]:
-    with (_bar if _on_a_terminal() else _lines)(experiment.rounds) as show:
-        yield lambda row: show(int(row["round"]), _measured(row, experiment))
+    """Give a function that shows each finished round's row."""
+    display = _Bar(experiment.rounds) if _is_on_a_terminal() else _LogLines(experiment.rounds)
+    with display:
+        yield lambda row: display.show(int(row["round"]), _values_to_show(row, experiment))
 
 
-def _measured(row: Row, experiment: Experiment) -> Row:
-    """What is shown of one round."""
+class _LogLines:
+    """Prints the latest round now and then. The latest evaluation gets a line of its own if it has had none."""
+
+    def __init__(self, rounds: int) -> None:
+        self._rounds = rounds
+        self._next_line_at = 0.0
+        self._unsaid: dict[int, Row] = {}
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None:
+            self._say_the_unsaid()
+
+    def show(self, number: int, values: Row) -> None:
+        if _evaluation_in(values):
+            self._unsaid = {}
+        else:
+            self._unsaid = {earlier: row for earlier, row in self._unsaid.items() if _evaluation_in(row)}
+        self._unsaid[number] = values
+        if time.monotonic() >= self._next_line_at:
+            self._next_line_at = time.monotonic() + _SECONDS_BETWEEN_LINES
+            self._say_the_unsaid()
+
+    def _say_the_unsaid(self) -> None:
+        for number, values in self._unsaid.items():
+            say(f"round {number}/{self._rounds}  {_worded(values)}", sys.stdout)
+        self._unsaid.clear()
+
+
+class _Bar:
+    """Redraws one line with the latest round, and the latest evaluation. It appears with the first round."""
+
+    def __init__(self, rounds: int) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+        self._bar = Progress(
+            MofNCompleteColumn(),
+            BarColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            "{task.description}",
+            console=Console(force_terminal=True, soft_wrap=True),
+            refresh_per_second=4,
+        )
+        self._task = self._bar.add_task("", total=rounds)
+        self._last_evaluation = ""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def show(self, number: int, values: Row) -> None:
+        description = _worded(values)
+        evaluation = _evaluation_in(values)
+        if evaluation:
+            self._last_evaluation = f"  (round {number}: {_worded(evaluation)})"
+        else:
+            description += self._last_evaluation
+        self._bar.update(self._task, completed=number, description=description)
+        self._bar.start()
+
+
+def _values_to_show(row: Row, experiment: Experiment) -> Row:
     values = dict(row)
     for samples in ("test", "validation", "personal"):
         column = cross_entropy_column(dict(experiment.model), samples)
         if column in row:
             values[f"{samples}_perplexity"] = float(perplexity(row[column]))
-    shown = [*_SHOWN, *(name for name in row if name.startswith(_OWN))]
-    return {name: values[name] for name in shown if not math.isnan(values.get(name, math.nan))}
+    names = [*_SHOWN, *(name for name in row if name.startswith(_USERS_PREFIXES))]
+    return {name: values[name] for name in names if name in values and not math.isnan(values[name])}
 
 
-def _scores(values: Row) -> Row:
-    """Those that only an evaluated round has."""
+def _evaluation_in(values: Row) -> Row:
+    """Return the values that only an evaluated round has."""
     return {name: value for name, value in values.items() if not name.startswith(("train_", "algorithm_"))}
 
 
-def _described(values: Row) -> str:
+def _worded(values: Row) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in values.items())
 
 
-@contextlib.contextmanager
-def _lines(rounds: int) -> Iterator[Callable[[int, Row], None]]:
-    """A line has one round's values. The latest evaluation gets a line of its own if it has had none."""
-    due = 0.0
-    unsaid: dict[int, Row] = {}
-
-    def say_the_rest() -> None:
-        for number, values in unsaid.items():
-            say(f"round {number}/{rounds}  {_described(values)}", sys.stdout)
-        unsaid.clear()
-
-    def show(number: int, values: Row) -> None:
-        nonlocal due, unsaid
-        unsaid = {} if _scores(values) else {earlier: its for earlier, its in unsaid.items() if _scores(its)}
-        unsaid[number] = values
-        if time.monotonic() >= due:
-            due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            say_the_rest()
-
-    yield show
-    say_the_rest()
-
-
-@contextlib.contextmanager
-def _bar(rounds: int) -> Iterator[Callable[[int, Row], None]]:
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = (
-        bars.MofNCompleteColumn(),
-        bars.BarColumn(),
-        bars.TimeRemainingColumn(elapsed_when_finished=True),
-        "{task.description}",
-    )
-    bar = bars.Progress(*columns, console=Console(force_terminal=True, soft_wrap=True), refresh_per_second=4)
-    task = bar.add_task("", total=rounds)
-
-    evaluation = ""
-
-    def show(number: int, values: Row) -> None:
-        nonlocal evaluation
-        description = _described(values)
-        if scores := _scores(values):
-            evaluation = f"  (round {number}: {_described(scores)})"
-        else:
-            description += evaluation
-        bar.update(task, completed=number, description=description)
-        bar.start()
-
-    try:
-        yield show
-    finally:
-        if bar.live.is_started:
-            bar.stop()
-
-
-def _on_a_terminal() -> bool:
+def _is_on_a_terminal() -> bool:
     """A launcher gives its ranks a pipe or a terminal of its own, so it is the launcher's output that counts."""
     with contextlib.suppress(OSError, ValueError, psutil.Error):
         if sys.stdout.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
             for parent in psutil.Process().parents()[:2]:
                 if parent.name() in _LAUNCHERS:
-                    return str(Path(f"/proc/{parent.pid}/fd/1").readlink()).startswith(("/dev/pts/", "/dev/tty"))
+                    launchers_output = Path(f"/proc/{parent.pid}/fd/1").readlink()
+                    return str(launchers_output).startswith(("/dev/pts/", "/dev/tty"))
     return sys.stdout.isatty() and "SLURM_STEP_ID" not in os.environ

@@ -10,15 +10,21 @@ from typing import TextIO
 from mpifed.parallel.launcher import launched
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_FOR_THE_FIRST_TO_SPEAK = 0.5
+
+
+def is_first_process() -> bool:
+    """Return whether this is the one process that speaks, of those a launcher started. It needs no MPI."""
+    return launched().rank == 0
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
+    """Escape control characters. Names come from users' files, and must not steer the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(line: str, stream: TextIO) -> None:
-    """A closed pipe or a full log is no reason to end a run."""
+    """Print a line if that is possible. A closed pipe or a full log is no reason to end a run."""
     try:
         print(printable(line), file=stream, flush=True)
     except OSError:
@@ -26,6 +32,7 @@ def say(line: str, stream: TextIO) -> None:
 
 
 def discard(stream: TextIO) -> None:
+    """Send the stream's further output nowhere, so that Python's last flush does not fail too."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -34,25 +41,29 @@ def complain(message: str) -> None:
 
 
 def refuse(message: str) -> None:
-    """For a failure that every process meets alike, while they cannot talk to each other."""
-    if launched()[1] == 0:
+    """Report a failure that every process meets alike, while they cannot talk to each other."""
+    if is_first_process():
         complain(message)
     else:
-        time.sleep(0.5)  # a launcher kills the rest when one exits, perhaps before the first has spoken
+        time.sleep(_SECONDS_FOR_THE_FIRST_TO_SPEAK)  # a launcher kills the rest when one exits
 
 
 def start_logging(quiet: bool) -> None:
+    """Show the package's log on standard error, or if `quiet` only its warnings."""
     logger = logging.getLogger("mpifed")
-    logger.handlers, logger.propagate = [_Handler()], False
+    logger.handlers = [_StandardErrorHandler()]
+    logger.propagate = False
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
 
 
 def fall_silent() -> None:
+    """Stop this rank's log, since another rank says the same."""
     logging.getLogger("mpifed").setLevel(logging.CRITICAL)
 
 
-class _Handler(logging.Handler):
+class _StandardErrorHandler(logging.Handler):
+    """Looks the stream up for each record, since a progress bar swaps it."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since a progress bar swaps the stream.
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         say(prefix + record.getMessage(), sys.stderr)

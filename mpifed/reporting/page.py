@@ -5,37 +5,42 @@ import io
 import warnings
 from collections.abc import Sequence
 from importlib import resources
+from itertools import chain
 from pathlib import Path
 
 import jinja2
 import matplotlib
 
-from mpifed.reporting.curves import curve_exhibits
-from mpifed.reporting.details import detail_exhibits
-from mpifed.reporting.style import SETTINGS, Exhibit
-from mpifed.reporting.table import Table
+from mpifed.reporting.figures.curves import curve_exhibits
+from mpifed.reporting.figures.details import detail_exhibits
+from mpifed.reporting.figures.style import MATPLOTLIB_SETTINGS, Exhibit
+from mpifed.reporting.table import ResultsTable
 
 
-def write_page(table: Table, faults: Sequence[str], page: Path, figures: Path | None) -> None:
-    template = jinja2.Template(
-        resources.files("mpifed.reporting").joinpath("page.html").read_text("utf-8"), autoescape=True
-    )
-    with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
+def write_page(table: ResultsTable, faults: Sequence[str], page: Path, figure_folder: Path | None) -> None:
+    """Write the page with its figures inside it, and also save them in the folder if there is one."""
+    exhibits = []
+    with matplotlib.rc_context(MATPLOTLIB_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
-        exhibits = [
-            (exhibit, _saved(exhibit, figures))
-            for draw in (curve_exhibits, detail_exhibits)
-            for exhibit in draw(table.comparison)
-        ]
+        for exhibit in chain(curve_exhibits(table.comparison), detail_exhibits(table.comparison)):
+            png = _as_png(exhibit)
+            if figure_folder:
+                _save(exhibit, png, figure_folder)
+            exhibits.append((exhibit, base64.b64encode(png).decode()))
+
+    source = resources.files("mpifed.reporting").joinpath("page.html").read_text("utf-8")
+    html = jinja2.Template(source, autoescape=True).render(table=table, exhibits=exhibits, faults=faults)
     page.parent.mkdir(parents=True, exist_ok=True)
-    page.write_text(template.render(table=table, exhibits=exhibits, faults=faults), "utf-8", "replace")
+    page.write_text(html, "utf-8", "replace")
 
 
-def _saved(exhibit: Exhibit, folder: Path | None) -> str:
-    """The PNG, in base 64."""
-    exhibit.figure.savefig(png := io.BytesIO(), format="png")
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f"{exhibit.name}.png").write_bytes(png.getvalue())
-        exhibit.figure.savefig(folder / f"{exhibit.name}.pdf")
-    return base64.b64encode(png.getvalue()).decode()
+def _as_png(exhibit: Exhibit) -> bytes:
+    png = io.BytesIO()
+    exhibit.figure.savefig(png, format="png")
+    return png.getvalue()
+
+
+def _save(exhibit: Exhibit, png: bytes, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{exhibit.name}.png").write_bytes(png)
+    exhibit.figure.savefig(folder / f"{exhibit.name}.pdf")

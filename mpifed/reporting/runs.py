@@ -1,8 +1,7 @@
-"""Runs as a report needs them, grouped into series that differ only in their seed."""
+"""What a report needs of one run, summed up from its trace."""
 
-import json
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,139 +9,104 @@ from typing import Any
 import h5py
 import numpy as np
 
-from mpifed.experiment.keys import differing_keys
 from mpifed.experiment.scores import cross_entropy_column, has_imagined_epsilon, perplexity
 from mpifed.ragged import Array
 from mpifed.storage.header import Header, header_of
-from mpifed.storage.reading import columns_in_chunks, columns_of, read_each, read_from_trace
-from mpifed.storage.variants import Origin, comparable_settings, variants
+from mpifed.storage.reading import columns_in_chunks, columns_of, read_columns, read_from_trace
+from mpifed.storage.variants import Origin
 
-_UPDATE_COLUMNS = ("round", "client", "normalizer", "coefficient", "bytes_up", "bytes_down", "joules")
-_BY_CLIENT = ("test_accuracy", "personal_accuracy", "test_loss", "personal_loss")
+_COSTS = ("bytes_up", "bytes_down", "joules")
+_SCORES_BY_CLIENT = ("test_accuracy", "personal_accuracy", "test_loss", "personal_loss")
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSummary:
+    """A run without its table of updates, which may not fit in memory."""
+
     path: Path
     header: Header
     rounds: Mapping[str, Array]
+    """The columns of /rounds, and also the perplexities, and the `joules` and `bytes_up` spent so far."""
     traffic: Array
-    """Bytes sent both ways up to each round."""
-    intended: Array
-    effective: Array
-    """Each client's share of sum c A over all rounds."""
+    """The bytes sent both ways up to each round."""
+    intended_weights: Array
+    """Each client's share P of the objective."""
+    effective_weights: Array
+    """Each client's share of the sum of c A, coefficient times normalizer, over all rounds."""
     worst_tenth: Mapping[str, float]
-    """By the column of /clients: its mean over the tenth of the clients that do worst."""
+    """For each score of /clients, its mean over the tenth of the clients that do worst."""
     origin: Origin
 
     @property
     def weight_gap(self) -> float:
-        return float(np.abs(self.intended - self.effective).sum() / 2)
+        """The total variation distance between the intended and the effective weights."""
+        return float(np.abs(self.intended_weights - self.effective_weights).sum() / 2)
 
     def has(self, column: str) -> bool:
+        """Return whether some round has a value in that column."""
         return column in self.rounds and bool(np.isfinite(self.rounds[column]).any())
 
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    runs: Sequence[Run]
-    settings: Mapping[str, Any]
-
-    @property
-    def family(self) -> str:
-        """Series of one family are settings of one method."""
-        header = self.runs[0].header
-        return header.case or str(header.config["algorithm"]["kind"])
+    def read_clients(self, *columns: str, rows: slice = slice(None)) -> dict[str, Array]:
+        """Read those columns of /clients from the trace."""
+        _, tables = read_columns(self.path, {"clients": columns}, rows)
+        return tables["clients"]
 
 
-def load_series(places: Sequence[Path]) -> tuple[list[Series], list[str]]:
-    """And what was wrong with the places that could not be read."""
-    found, faults = read_each(places, _load)
-    origins = [run.origin for run in found.values()]
-    settings = comparable_settings(origins)
-    flat = dict(zip(found, settings, strict=True))
-    variant = dict(zip(found, variants(origins, settings), strict=True))
-    groups: dict[tuple[str, int], list[Run]] = {}
-    repeats: Counter[tuple[str, int]] = Counter()
-    for run in found.values():
-        same = json.dumps([run.header.case, flat[run.path], variant[run.path]], sort_keys=True)
-        seeded = (same, run.header.config["seed"])
-        repeats[seeded] += 1  # a copy of a run is not another seed
-        groups.setdefault((same, repeats[seeded]), []).append(run)
-    members = [sorted(runs, key=lambda run: run.header.config["seed"]) for runs in groups.values()]
-    firsts = [runs[0] for runs in members]
-    names = _names(firsts, [flat[run.path] for run in firsts], [variant[run.path] for run in firsts])
-    return [Series(name, runs, flat[runs[0].path]) for name, runs in zip(names, members, strict=True)], faults
+def summarize_run(path: Path) -> RunSummary:
+    """Read the trace at that path."""
+    return read_from_trace(path, lambda file: _summarize(path, file))
 
 
-def _load(path: Path) -> Run:
-    return read_from_trace(path, lambda file: _summed_up(path, file))
+def _summarize(path: Path, file: h5py.File) -> RunSummary:
+    header = header_of(file)
+    rounds = columns_of(file["rounds"])
+    clients = columns_of(file["clients"], ["weight", *_SCORES_BY_CLIENT])
+    intended_weights = clients.pop("weight")
+    costs, influence = _sum_updates(file["updates"], len(rounds["round"]), len(intended_weights))
 
-
-def _summed_up(path: Path, file: h5py.File) -> Run:
-    header, rounds, clients = (
-        header_of(file),
-        columns_of(file["rounds"]),
-        columns_of(file["clients"], ["weight", *_BY_CLIENT]),
-    )
-    totals = {name: np.zeros(len(rounds["round"])) for name in ("bytes_up", "bytes_down", "joules")}
-    intended, influence = clients.pop("weight"), np.zeros(file["clients/weight"].shape)
-    for updates in columns_in_chunks(file["updates"], _UPDATE_COLUMNS):
-        np.add.at(influence, updates["client"], updates["coefficient"] * updates["normalizer"])
-        for name, total in totals.items():
-            np.add.at(total, updates["round"], np.asarray(updates.get(name, np.nan), np.float64))
-    has_joules = len(file["updates/round"]) and np.isfinite(totals["joules"]).all()
-    rounds["joules"] = totals["joules"].cumsum() + (0 if has_joules else np.nan)
-    rounds["bytes_up"] = totals["bytes_up"].cumsum()
-    for samples in ("test", "validation", "personal", "personal_validation"):
-        column = cross_entropy_column(header.config["model"], samples)
-        if column in rounds:
-            rounds[f"{samples}_perplexity"] = perplexity(rounds[column])
+    has_energy = len(file["updates/round"]) > 0 and np.isfinite(costs["joules"]).all()
+    rounds["joules"] = costs["joules"].cumsum() if has_energy else np.full(len(rounds["round"]), np.nan)
+    rounds["bytes_up"] = costs["bytes_up"].cumsum()
+    rounds |= _perplexities(rounds, header.config["model"])
     if "epsilon" in rounds and has_imagined_epsilon(header.config):
         rounds["imagined_epsilon"] = rounds.pop("epsilon")
-    worst = {name: _worst_tenth(values, name.endswith("loss")) for name, values in clients.items()}
-    traffic, effective = rounds["bytes_up"] + totals["bytes_down"].cumsum(), influence / (influence.sum() or np.nan)
-    return Run(path, header, rounds, traffic, intended, effective, worst, Origin.of(header, file))
+
+    return RunSummary(
+        path=path,
+        header=header,
+        rounds=rounds,
+        traffic=rounds["bytes_up"] + costs["bytes_down"].cumsum(),
+        intended_weights=intended_weights,
+        effective_weights=influence / (influence.sum() or np.nan),
+        worst_tenth={column: _worst_tenth(column, scores) for column, scores in clients.items()},
+        origin=Origin.of(header, file),
+    )
 
 
-def _worst_tenth(values: Array, highest_is_worst: bool) -> float:
-    ordered = np.sort(values[~np.isnan(values)])[:: -1 if highest_is_worst else 1]
-    return float(ordered[: -(-len(ordered) // 10)].mean()) if len(ordered) else np.nan
+def _sum_updates(table: h5py.Group, rounds: int, clients: int) -> tuple[dict[str, Array], Array]:
+    """Return each cost by round, and the sum of c A by client. A cost that the trace lacks is NaN."""
+    costs = {name: np.zeros(rounds) for name in _COSTS}
+    influence = np.zeros(clients)
+    for updates in columns_in_chunks(table, ("round", "client", "normalizer", "coefficient", *_COSTS)):
+        np.add.at(influence, updates["client"], updates["coefficient"] * updates["normalizer"])
+        for name, by_round in costs.items():
+            np.add.at(by_round, updates["round"], np.asarray(updates.get(name, np.nan), np.float64))
+    return costs, influence
 
 
-def _names(runs: Sequence[Run], settings: Sequence[Mapping[str, Any]], variant_words: Sequence[str]) -> list[str]:
-    cases, words = [run.header.case for run in runs], {}
-    for case in set(cases):
-        words[case] = _telling_keys([flat for flat, its in zip(settings, cases, strict=True) if its == case])
-    names = []
-    for case, flat, variant in zip(cases, settings, variant_words, strict=True):
-        told = [_worded(word, flat[key]) for key, word in words[case].items() if flat.get(key) not in (None, {})]
-        name = ", ".join([case] * bool(case) + told) or flat["algorithm.kind"]
-        names.append(f"{name}, {variant}" if variant else name)
-    counts = Counter(names)
-    return [
-        name if counts[name] == 1 else f"{name} ({'/'.join(run.path.absolute().parts[-3:-1])})"
-        for name, run in zip(names, runs, strict=True)
-    ]
+def _perplexities(rounds: Mapping[str, Array], model_settings: Mapping[str, Any]) -> dict[str, Array]:
+    columns = {}
+    for samples in ("test", "validation", "personal", "personal_validation"):
+        cross_entropy = cross_entropy_column(model_settings, samples)
+        if cross_entropy in rounds:
+            columns[f"{samples}_perplexity"] = perplexity(rounds[cross_entropy])
+    return columns
 
 
-def _telling_keys(settings: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """The keys that tell the settings apart, each with its shortest clear name."""
-    keys = differing_keys(settings)
-
-    def follows_from_kind(key: str) -> bool:
-        holders = [{key: flat[key]} for flat in settings if key in flat]
-        return f"{key.partition('.')[0]}.kind" in set(keys) - {key} and not differing_keys(holders)
-
-    telling = [key for key in keys if not follows_from_kind(key)]
-    short = {key: key.removesuffix(".kind").rpartition(".")[2] for key in telling}
-    counts = Counter(short.values())
-    return {key: word if counts[word] == 1 and key != "server.lr" else key for key, word in short.items()}
-
-
-def _worded(word: str, value: Any) -> str:
-    if word == "algorithm":
-        return str(value)
-    text = f"{value:.12g}" if isinstance(value, float) else str(value)
-    return f"{word}={text if len(text) <= 40 else '…' + text[-39:]}"
+def _worst_tenth(column: str, scores: Array) -> float:
+    worst_first = np.sort(scores[~np.isnan(scores)])
+    if not len(worst_first):
+        return math.nan
+    if column.endswith("loss"):
+        worst_first = worst_first[::-1]
+    return float(worst_first[: math.ceil(len(worst_first) / 10)].mean())

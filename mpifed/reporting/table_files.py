@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from mpifed.reporting.export import without_formulas
-from mpifed.reporting.table import Table
+from mpifed.reporting.csv_export import without_formulas
+from mpifed.reporting.table import ResultsTable
 
 _IN_LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -21,39 +21,77 @@ _IN_LATEX = {
     '"': r'\texttt{"}',
 }
 _ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u0327")
+"""The combining marks that pdflatex sets without further packages."""
+_SPECIAL_IN_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$]")
 
 
-def _latex(table: Table) -> str:
-    """A tabular for booktabs, to go into a table of the user's. The notes are comments."""
-    header, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (table.header(), *table.cells()))
-    start = rf"\begin{{tabular}}{{l{'r' * (len(table.header()) - 1)}}}"
-    notes = [f"% {' '.join(note.split())}" for note in table.notes()]
-    return "\n".join([*notes, start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
+def _latex(table: ResultsTable) -> str:
+    """Return a tabular for booktabs, to go into a table of the user's. The notes are comments."""
+    header = table.header()
+    alignment = "l" + "r" * (len(header) - 1)
+    lines = [
+        *(f"% {_on_one_line(note)}" for note in table.notes()),
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        _latex_row(header),
+        r"\midrule",
+        *map(_latex_row, table.cells()),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_row(cells: Sequence[str]) -> str:
+    return " & ".join(map(_latex_cell, cells)) + r" \\"
 
 
 def _latex_cell(text: str) -> str:
-    def typeset(character: str) -> str:
-        letter, *accents = list(unicodedata.normalize("NFD", character))
-        is_known = letter.isascii() and letter.isprintable() and _ACCENTS.issuperset(accents) and ord(character) < 256
-        # pdflatex stops at a character that its fonts lack.
-        return _IN_LATEX.get(character) or (character if is_known or character == "ß" else f"U+{ord(character):04X}")
-
-    cell = "".join(map(typeset, " ".join(unicodedata.normalize("NFC", text).split())))
+    characters = _on_one_line(unicodedata.normalize("NFC", text))
+    cell = "".join(map(_latex_character, characters))
     cell = re.sub(r"^-(?=\d)", "$-$", cell)
-    return f"{{{cell}}}" if cell.startswith(("[", "*")) else cell  # or the line break before would take it
+    if cell.startswith(("[", "*")):  # the line break before it would take that as its own argument
+        return f"{{{cell}}}"
+    return cell
 
 
-def _markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.split()))
+def _latex_character(character: str) -> str:
+    """Escape a character. One that pdflatex's fonts lack would stop it, and is written as its code point."""
+    if character in _IN_LATEX:
+        return _IN_LATEX[character]
+    letter, *accents = list(unicodedata.normalize("NFD", character))
+    is_latin = ord(character) < 256 and letter.isascii() and letter.isprintable() and _ACCENTS.issuperset(accents)
+    return character if is_latin or character == "ß" else f"U+{ord(character):04X}"
 
-    header, *rows = ([*map(escaped, row)] for row in (table.header(), *table.cells()))
-    lines = ["| " + " | ".join(row) + " |" for row in (header, ["---", *["---:"] * (len(header) - 1)], *rows)]
-    return "\n".join([*lines, "", escaped(" ".join(table.notes())), ""])
+
+def _markdown(table: ResultsTable) -> str:
+    header = table.header()
+    alignment = ["---"] + ["---:"] * (len(header) - 1)
+    lines = [
+        _markdown_row(header),
+        _markdown_row(alignment),
+        *map(_markdown_row, table.cells()),
+        "",
+        _markdown_text(" ".join(table.notes())),
+    ]
+    return "\n".join(lines) + "\n"
 
 
-def _csv(table: Table) -> str:
+def _markdown_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(map(_markdown_text, cells)) + " |"
+
+
+def _markdown_text(text: str) -> str:
+    return _SPECIAL_IN_MARKDOWN.sub(r"\\\g<0>", _on_one_line(text))
+
+
+def _csv(table: ResultsTable) -> str:
     return without_formulas(table.frame()).to_csv(index=False, lineterminator="\n", float_format="%.6g")
 
 
-FORMATS: dict[str, Callable[[Table], str]] = {".tex": _latex, ".csv": _csv, ".md": _markdown}
+def _on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+FORMATS: dict[str, Callable[[ResultsTable], str]] = {".tex": _latex, ".csv": _csv, ".md": _markdown}
+"""The function that writes a table, by the file's ending."""

@@ -13,7 +13,7 @@ from helpers import TESTS, assert_close, checkpointed, datasets
 from stored_runs import SAMPLES, settings_of
 
 import mpifed
-from mpifed.reporting.runs import load_series
+from mpifed.reporting.series import load_series
 
 RELEASE = TESTS / "release_1_0"
 SCHEDULE = {

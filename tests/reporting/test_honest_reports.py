@@ -13,14 +13,14 @@ from users_code import blobs
 
 import mpifed
 from mpifed.cli.main import main
-from mpifed.reporting.report import Request, compared
+from mpifed.reporting.report import ReportRequest
 from mpifed.reporting.table_files import FORMATS
 
 VALIDATED = {"partition": {"validation_fraction": 0.3}}
 
 
 def table_of(*folders, target=None):
-    return compared(Request([Path(folder) for folder in folders], None, target, None, None, False))[0]
+    return compare_runs(ReportRequest([Path(folder) for folder in folders], None, target, None, None, False))[0]
 
 
 def rewrite(folder, **columns):

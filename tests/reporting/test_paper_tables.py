@@ -14,7 +14,7 @@ from users_code import blobs
 import mpifed
 from mpifed import BadInput
 from mpifed.cli.main import main
-from mpifed.reporting.table import rounded
+from mpifed.reporting.rounding import rounded
 
 AWKWARD = ["50%_a&b", "=1+1", "[x] {y}|<z> #$^~\\ é 数"]
 
@@ -60,10 +60,10 @@ def test_the_tables_figures_are_those_of_the_traces(swept):
 
 def test_the_table_compiles_and_its_names_stay_text(swept):
     require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex with booktabs, and pdftotext")
-    from mpifed.reporting.report import Request, compared
+    from mpifed.reporting.report import ReportRequest
     from mpifed.reporting.table_files import FORMATS
 
-    table, _ = compared(Request([swept], None, 0.5, None, None, False))
+    table, _ = compare_runs(ReportRequest([swept], None, 0.5, None, None, False))
     Path("table.tex").write_text(FORMATS[".tex"](table))
     preamble = r"\documentclass{article}\usepackage{booktabs}\pdfpagewidth=60cm"
     Path("paper.tex").write_text(preamble + r"\begin{document}\input{table}\end{document}")
@@ -90,7 +90,7 @@ def test_numbers_are_rounded_as_a_person_would():
 
 
 def test_a_moved_data_folder_splits_no_series_and_other_data_does(run):
-    from mpifed.reporting.runs import load_series
+    from mpifed.reporting.series import load_series
 
     for seed, (file, scale) in enumerate({"here.npz": 1.0, "there.npz": 1.0, "other.npz": 2.0}.items()):
         np.savez(file, **blobs(scale=scale))

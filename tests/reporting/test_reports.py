@@ -20,8 +20,8 @@ from users_code import blobs
 import mpifed
 from mpifed.cli.main import main
 from mpifed.reporting.comparison import Comparison
-from mpifed.reporting.runs import load_series
-from mpifed.reporting.table import Table
+from mpifed.reporting.series import load_series
+from mpifed.reporting.table import ResultsTable
 
 pytestmark = pytest.mark.xdist_group("reports")
 NAMES = np.array(["=1+1", "<script>alert(1)</script>", "$\\frac$", "-7", "名前"])
@@ -51,7 +51,7 @@ def runs(tmp_path_factory):
 
 
 def test_the_table_equals_the_files(runs):
-    comparison, merits = Table(Comparison(load_series([runs])[0], target=0.6)), {}
+    comparison, merits = ResultsTable(Comparison(load_series([runs])[0], target=0.6)), {}
     table = {row[0].removesuffix(" *"): row for row in comparison.cells()}
     for lr in (0.02, 0.5):
         found = []
@@ -87,13 +87,16 @@ def test_the_table_equals_the_files(runs):
 
 def test_the_table_says_how_old_a_stopped_runs_value_is():
     assert main(["run", "rounds=7", "run.eval_every=3", "--stop-after", "4"]) == 75
-    assert any("as early as round 3" in note for note in Table(Comparison(load_series([Path("runs")])[0])).notes())
+    assert any(
+        "as early as round 3" in note for note in ResultsTable(Comparison(load_series([Path("runs")])[0])).notes()
+    )
 
 
 def test_personal_regression_is_chosen_on_validation_samples(run):
     result = run(BLOBS, MODELS["regression"], ALGORITHMS["local"], {"partition": {"validation_fraction": 0.2}})
     assert (
-        "The best round was chosen on validation samples." in Table(Comparison(load_series([result.folder])[0])).notes()
+        "The best round was chosen on validation samples."
+        in ResultsTable(Comparison(load_series([result.folder])[0])).notes()
     )
 
 

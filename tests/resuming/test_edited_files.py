@@ -13,7 +13,7 @@ import mpifed
 from mpifed import BadInput
 from mpifed.cli.main import main
 from mpifed.experiment.keys import _REFERENCE_KEYS
-from mpifed.reporting.runs import load_series
+from mpifed.reporting.series import load_series
 
 
 @pytest.fixture(autouse=True)

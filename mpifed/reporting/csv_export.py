@@ -10,13 +10,18 @@ from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import as_frame, check_table, read_columns, read_runs
 
 _FORMULA = re.compile(r"\s*(?!-[0-9.]+$)[=+@-]|[\t\r]")
+"""How a formula may begin. A plain negative number is none."""
 
 
 def write_csv(folder: Path, table: str, stream: TextIO) -> None:
-    """Of one run, or of all runs under `folder`. A 2-D column becomes one column for each of its own."""
+    """Write a table of one run, or of all runs under `folder`. The label counts get a column for each class."""
     check_table(table)
     is_one_run = not folder.is_dir() or (folder / TRACE).exists()
-    frame = as_frame(read_columns(folder, {table: None})[1][table]) if is_one_run else read_runs(folder, table)
+    if is_one_run:
+        _, tables = read_columns(folder, {table: None})
+        frame = as_frame(tables[table])
+    else:
+        frame = read_runs(folder, table)
     if "label_counts" in frame:
         counts = pd.DataFrame(frame.pop("label_counts").tolist(), dtype="Int64")
         frame = pd.concat([frame, counts.add_prefix("label_counts_")], axis=1)
@@ -24,6 +29,7 @@ def write_csv(folder: Path, table: str, stream: TextIO) -> None:
 
 
 def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+    """Mark the frame's cells of text that a spreadsheet would run as formulas, in place, and return it."""
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         frame[name] = frame[name].map(_as_text)
     return frame

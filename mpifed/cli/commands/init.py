@@ -7,6 +7,7 @@ from mpifed.errors import BadInput
 
 
 def init(arguments: Namespace) -> int:
+    """Write a commented experiment file, but never over an existing one."""
     template = resources.files("mpifed.experiment").joinpath("template.toml").read_text()
     try:
         with arguments.file.open("x") as file:

@@ -6,16 +6,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000", "#999999")  # Okabe and Ito's
+from mpifed.ragged import Array
+
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+BLACK = "#000000"
+GREY = "#999999"
+COLOURS = (BLUE, "#D55E00", "#009E73", ORANGE, "#CC79A7", "#56B4E9", BLACK, GREY)  # Okabe and Ito's
 _DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 MOST_LINES = len(COLOURS) * len(_DASHES)
-_WIDTH_INCHES, _CHARACTERS_ACROSS = 7.2, 112
+_WIDTH_INCHES = 7.2
+_CHARACTERS_ACROSS = 112
+_LEGEND_LINE_INCHES = 0.18
+_HANDLE_CHARACTERS = 13
 
-SETTINGS: dict[Any, Any] = {
+MATPLOTLIB_SETTINGS: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
     "axes.spines.top": False,
@@ -31,6 +41,8 @@ SETTINGS: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Exhibit:
+    """A figure with its words. `name` is the stem of its files."""
+
     name: str
     title: str
     caption: str
@@ -38,15 +50,23 @@ class Exhibit:
 
 
 def line_style(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % len(COLOURS)], "linestyle": _DASHES[number // len(COLOURS) % len(_DASHES)]}
+    """Return the look of the line with that number. The dashes change when the colours are used up."""
+    dash, colour = divmod(number, len(COLOURS))
+    return {"color": COLOURS[colour], "linestyle": _DASHES[dash % len(_DASHES)]}
+
+
+def spread_evenly(count: int, most: int) -> Array:
+    """Return at most `most` of the places 0 to count - 1, with the first and the last among them."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def as_text(name: str, width: int) -> str:
-    """Wrapped, and safe from being read as mathematics."""
+    """Wrap a user's name, and keep matplotlib from reading it as mathematics."""
     return textwrap.fill(name, width, max_lines=3, placeholder=" …").replace("$", r"\$")
 
 
 def panels(titles: Sequence[str], across: int, height: float = 2.5) -> tuple[Figure, list[Axes]]:
+    """Return a figure of the page's width with a panel for each title, `across` of them in a row."""
     across = min(across, len(titles))
     rows = math.ceil(len(titles) / across)
     figure = Figure(figsize=(_WIDTH_INCHES, height * rows), layout="constrained")
@@ -57,10 +77,11 @@ def panels(titles: Sequence[str], across: int, height: float = 2.5) -> tuple[Fig
 
 
 def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    """Below the panels, which keep their size however long it is."""
+    """Put a legend below the panels. The figure grows, so that they keep their size."""
     texts = [as_text(label, _CHARACTERS_ACROSS - 25) for label in labels]
     longest = max(len(line) for text in texts for line in text.splitlines() or [""])
-    columns = max(min(_CHARACTERS_ACROSS // (longest + 13), len(texts)), 1)
+    fitting = _CHARACTERS_ACROSS // (longest + _HANDLE_CHARACTERS)
+    columns = max(min(fitting, len(texts)), 1)
     lines = sum(text.count("\n") + 1 for text in texts)
-    figure.set_figheight(figure.get_figheight() + 0.18 * math.ceil(lines / columns) + 0.1)
+    figure.set_figheight(figure.get_figheight() + _LEGEND_LINE_INCHES * math.ceil(lines / columns) + 0.1)
     figure.legend(handles, texts, loc="outside lower center", ncols=columns, handlelength=3)

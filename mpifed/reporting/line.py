@@ -1,0 +1,137 @@
+"""One series as one of its models scores: a line of the table, and of each figure of curves."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mpifed.reporting.runs import RunSummary
+from mpifed.reporting.series import Series
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """A score by which series are compared."""
+
+    name: str
+    column: str
+    validation_column: str | None = None
+    """The same score on validation samples. None for a score that is of no test set, and so may choose for itself."""
+    is_personal: bool = False
+
+
+CRITERIA = (
+    Criterion("accuracy", "test_accuracy", "validation_accuracy"),
+    Criterion("accuracy", "personal_accuracy", "personal_validation_accuracy", is_personal=True),
+    Criterion("loss", "test_loss", "validation_loss"),
+    Criterion("loss", "personal_loss", "personal_validation_loss", is_personal=True),
+    Criterion("validation accuracy", "validation_accuracy", "validation_accuracy"),
+    Criterion("validation loss", "validation_loss", "validation_loss"),
+    Criterion("distance", "distance"),
+    Criterion("training loss", "train_loss"),
+)
+"""A report goes by the first name that any of its runs has measured."""
+
+
+class CostToTarget(NamedTuple):
+    """What a run had spent when it first reached the target."""
+
+    rounds: float
+    seconds: float
+    traffic: float
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A series under one criterion. A series with personal models has two lines."""
+
+    series: Series
+    criterion: Criterion
+    runs: Sequence[RunSummary]
+    """The runs that count: those that measured the criterion and did not diverge."""
+
+    @classmethod
+    def of(cls, series: Series, criterion: Criterion) -> "Line":
+        runs = [run for run in series.runs if run.header.status != "diverged" and run.has(criterion.column)]
+        return cls(series, criterion, runs)
+
+    @property
+    def label(self) -> str:
+        return f"{self.series.name} (personal)" if self.criterion.is_personal else self.series.name
+
+    @property
+    def family(self) -> tuple[str, bool]:
+        """Lines of one family are rivals: settings of one method, scored alike."""
+        return self.series.family, self.criterion.is_personal
+
+    @property
+    def is_validated(self) -> bool:
+        column = self.criterion.validation_column
+        return column is not None and self.all_have(column)
+
+    @property
+    def judges(self) -> list[str]:
+        """The columns that may choose the best round, the most fitting first. None of them is of the test set."""
+        validation = self.criterion.validation_column
+        if validation is None:
+            return [self.criterion.column]
+        if not self.is_validated:
+            return []
+        perplexity = validation.rpartition("_")[0] + "_perplexity"
+        return [perplexity, validation] if self.all_have(perplexity) else [validation]
+
+    @property
+    def is_judged_by_perplexity(self) -> bool:
+        return any(judge.endswith("perplexity") for judge in self.judges)
+
+    def all_have(self, column: str) -> bool:
+        """Return whether every run has the column. A mean over only some seeds would pass for that of all."""
+        return all(run.has(column) for run in self.runs)
+
+    def last_evaluated(self, run: RunSummary) -> int:
+        """Return the last round in which the run measured the criterion."""
+        return int(np.flatnonzero(~np.isnan(run.rounds[self.criterion.column]))[-1])
+
+    def finals(self, column: str) -> list[float]:
+        """Return each run's value at its last evaluation, or nothing if some run lacks the column."""
+        if not self.all_have(column):
+            return []
+        return [float(run.rounds[column][self.last_evaluated(run)]) for run in self.runs]
+
+    def at_best_round(self, column: str, judge: str | None = None) -> list[float]:
+        """Return each run's value in the round that the judge finds best, or nothing if there is no judge."""
+        if not self.judges or not self.all_have(column):
+            return []
+        judge = judge or self.judges[0]
+        values = []
+        for run in self.runs:
+            best_round = np.nanargmax(_sign(judge) * run.rounds[judge])
+            values.append(float(run.rounds[column][best_round]))
+        return values
+
+    def merit(self, by_perplexity: bool) -> float:
+        """Return the mean of the judge's best values, signed so that more is better. One lost seed is the worst."""
+        if len(self.runs) < len(self.series.runs):
+            return -math.inf
+        judge = self.judges[0] if by_perplexity else self.judges[-1]
+        return _sign(judge) * float(np.mean(self.at_best_round(judge, judge)))
+
+    def costs_to_target(self, target: float) -> list[CostToTarget]:
+        """Return the costs of each of the series' runs that reaches the target, even if it diverged later."""
+        column = self.criterion.column
+        costs = []
+        for run in self.series.runs:
+            if not run.has(column):
+                continue
+            reaching = np.flatnonzero(_sign(column) * (run.rounds[column] - target) >= 0)
+            if len(reaching):
+                first = reaching[0]
+                costs.append(CostToTarget(float(first), run.rounds["sim_time"][first], run.traffic[first]))
+        return costs
+
+
+def _sign(column: str) -> int:
+    """Return the factor that makes the column's larger values the better ones."""
+    return 1 if column.endswith("accuracy") else -1
