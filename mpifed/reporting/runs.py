@@ -98,7 +98,7 @@ def _perplexities(rounds: Mapping[str, Array], model_settings: Mapping[str, Any]
     columns = {}
     for samples in ("test", "validation", "personal", "personal_validation"):
         cross_entropy = cross_entropy_column(model_settings, samples)
-        if cross_entropy in rounds:
+        if cross_entropy is not None and cross_entropy in rounds:
             columns[f"{samples}_perplexity"] = perplexity(rounds[cross_entropy])
     return columns
 

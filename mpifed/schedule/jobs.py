@@ -108,4 +108,5 @@ class RoundPlan:
     @cached_property
     def used(self) -> Array:
         """The jobs whose updates the server uses."""
-        return self.jobs.compress(self.jobs["status"] == USED)
+        is_used = self.jobs["status"] == USED
+        return self.jobs if is_used.all() else self.jobs.compress(is_used)

@@ -73,7 +73,9 @@ class SynchronousPolicy(Policy):
         length = self.workload.rule.round_seconds or length
 
         # Whoever is still at work when the round ends is late, even if it would have vanished afterwards.
-        is_at_work = seconds.round(_DIGITS) > np.round(length, _DIGITS)
-        is_late |= is_at_work & (jobs["status"] == DROPPED)
-        cut_short(jobs, np.where(is_late, length, np.inf), LATE)
+        if len(arrivals) < len(jobs):
+            is_at_work = seconds.round(_DIGITS) > np.round(length, _DIGITS)
+            is_late |= is_at_work & (jobs["status"] == DROPPED)
+        if is_late.any():
+            cut_short(jobs, np.where(is_late, length, np.inf), LATE)
         return length

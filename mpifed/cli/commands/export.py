@@ -3,7 +3,6 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from pathlib import Path
 
 from mpifed.errors import BadInput
@@ -11,7 +10,7 @@ from mpifed.reporting.csv_export import write_csv
 from mpifed.storage.checkpoint import checkpoint_in
 from mpifed.storage.protection import inputs_of, refuse_to_replace
 
-Inputs = Sequence[tuple[str, Path]]
+Inputs = list[tuple[str, Path]]
 """The files that a run reads, each with its key."""
 
 
