@@ -21,7 +21,7 @@ JOB = np.dtype(
         ("started", np.int64),  # its source: it trains from the model with which that round began
         ("key", np.uint64),  # of all its randomness
         ("draws", np.int64),  # how many times the cohort drew the client
-        ("status", np.int8),  # USED, LATE or DROPPED
+        ("status", np.int64),  # USED, LATE or DROPPED. One byte would leave the fields unaligned, and slow
         ("steps", np.int64),
         ("batch_size", np.int64),
         ("gradients", np.float64),

@@ -1,7 +1,6 @@
 """The events of one asynchronous round, for a policy to step through."""
 
 import heapq
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -51,7 +50,7 @@ class Timeline:
         self._busy_flags[after.in_flight["client"]] = True
         self._busy_flags[after.resting_clients] = True
         self._ledger = _Ledger(after.in_flight)
-        self._starts_by_client: Counter[int] = Counter()
+        self._starts_by_client: dict[int, int] = {}
         self._events = _first_events(after.in_flight, most_arrivals)
         self._due: list[tuple[int, int, bool]] = []
         """The events that are due now, without their times. The next one is the last."""
@@ -67,7 +66,8 @@ class Timeline:
 
     def start(self, client: int, steps: int | None = None) -> None:
         """Start an idle client now, from the current model. Without `steps`, it takes those that `[work]` gives."""
-        jobs = self._workload.assign(self.round, np.array([client]), self._starts_by_client[client], steps)
+        earlier_starts = self._starts_by_client.get(client, 0)
+        jobs = self._workload.assign(self.round, np.array([client]), earlier_starts, steps)
         self._population.availability.drop_leavers(jobs, self.now)
         (job,) = self._ledger.enter(jobs)
         self._launch(job)
@@ -80,7 +80,7 @@ class Timeline:
         """Do what `start` does for that job's client."""
         client = job[0]
         # It was prepared as the client's first job of the round, and as if the client stayed online.
-        if self._starts_by_client[client] or not self._population.availability.is_always_online:
+        if client in self._starts_by_client or not self._population.availability.is_always_online:
             self.start(client)
         else:
             self._launch(job)
@@ -120,7 +120,7 @@ class Timeline:
     def _launch(self, job: PreparedJob) -> None:
         client, row, seconds, arrives = job
         self._ledger.start_times[row] = self.now
-        self._starts_by_client[client] += 1
+        self._starts_by_client[client] = self._starts_by_client.get(client, 0) + 1
         self.is_busy[client] = True
         self.jobs_in_flight += 1
         self.jobs_started += 1

@@ -13,7 +13,7 @@ from users_code import blobs
 
 import mpifed
 from mpifed.cli.main import main
-from mpifed.reporting.report import ReportRequest
+from mpifed.reporting.report import ReportRequest, compare_runs
 from mpifed.reporting.table_files import FORMATS
 
 VALIDATED = {"partition": {"validation_fraction": 0.3}}

@@ -60,7 +60,7 @@ def test_the_tables_figures_are_those_of_the_traces(swept):
 
 def test_the_table_compiles_and_its_names_stay_text(swept):
     require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex with booktabs, and pdftotext")
-    from mpifed.reporting.report import ReportRequest
+    from mpifed.reporting.report import ReportRequest, compare_runs
     from mpifed.reporting.table_files import FORMATS
 
     table, _ = compare_runs(ReportRequest([swept], None, 0.5, None, None, False))
