@@ -197,7 +197,8 @@ class Block:
 
     def personal_buffers(self) -> Buffers:
         """Return the buffers that each client keeps for itself, or else a copy of the block's."""
-        return self.buffers._make(map(self.state, OWN_BUFFERS, self.buffers))
+        floats, integers = map(self.state, OWN_BUFFERS, self.buffers)
+        return self.buffers._replace(floats=floats, integers=integers)
 
     def mean_losses(self) -> Array:
         """Return each client's mean loss over the block's first descent. Each step counts with its first gradient."""

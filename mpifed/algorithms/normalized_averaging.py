@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from mpifed.algorithms.base import Algorithm, Cohort
 from mpifed.experiment.algorithm import AlgorithmSettings, UpdateNormalization
 from mpifed.experiment.fields import setting
-from mpifed.experiment.traits import Trait
+from mpifed.experiment.traits import Trait, Traits
 
 if TYPE_CHECKING:
     from mpifed.ragged import Array
@@ -41,7 +41,7 @@ class StepNormalizedSettings(AlgorithmSettings):
     """The settings of an algorithm whose steps are not the solver's own, so that only their count can normalize."""
 
     normalize_by: Literal["steps"] | None = setting("`steps` applies FedNova's rule", None)
-    traits = (Trait.SCALES_BY_COHORT.where("normalize_by"),)
+    traits: ClassVar[Traits] = (Trait.SCALES_BY_COHORT.where("normalize_by"),)
 
     @property
     def normalization(self) -> UpdateNormalization | None:

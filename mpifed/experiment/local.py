@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from pydantic import Field
 
 from mpifed.experiment.fields import Count, Fraction, NonNegative, Positive, Section, setting
-from mpifed.experiment.traits import Trait
+from mpifed.experiment.traits import Trait, Traits
 
 if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
@@ -26,7 +26,7 @@ class _Solver(Section):
     decay_rounds: list[Count] | None = setting("Multiply `lr` by `decay_factor` after these rounds", None)
     decay_factor: _Factor | None = setting("Goes with `decay_rounds`", None)
     cosine_rounds: Count | None = setting("Lower `lr` along half a cosine over this many rounds", None)
-    traits = (Trait.PROXIMAL.where("mu"),)
+    traits: ClassVar[Traits] = (Trait.PROXIMAL.where("mu"),)
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
         if self.decay_rounds and self.decay_factor is None:

@@ -47,7 +47,8 @@ def trees_of(file: str, code: CodeType) -> list[ast.AST]:
 def _name_and_line(node: ast.AST) -> tuple[str, int] | None:
     """Return what a function's code object would hold. Its first line is that of its first decorator."""
     if isinstance(node, ast.FunctionDef):
-        return node.name, min(line.lineno for line in (node, *node.decorator_list))
+        first = node.decorator_list[0] if node.decorator_list else node
+        return node.name, first.lineno
     if isinstance(node, ast.Lambda):
         return "<lambda>", node.lineno
     return None

@@ -116,7 +116,9 @@ def test_a_copy_without_a_global_model_scores_no_other_data(run, capsys):
     assert "belong to its own clients" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("algorithm", [Ditto(Ditto.Settings(lam=0.4)), partial(Ditto, lam=0.4)])
+@pytest.mark.parametrize(
+    "algorithm", [Ditto(Ditto.Settings(lam=0.4)), partial(Ditto, lam=0.4), partial(Ditto, Ditto.Settings(lam=0.4))]
+)
 def test_a_class_with_settings_may_be_passed_from_python(run, algorithm):
     assert_same_bits(run(BLOBS, algorithm=algorithm).folder, run(BLOBS, built_in("ditto")).folder)
     with pytest.raises(BadInput, match="Ditto has no place for a proximal term"):

@@ -76,8 +76,9 @@ class UserAlgorithm:
     def _call_factory(self) -> object:
         settings = self._settings
         factory = resolve(settings.factory)
-        # The keywords of a partial are in `args` too.
-        maker: Any = factory.func if isinstance(factory, partial) else factory
+        maker: Any = factory
+        if isinstance(factory, partial) and not factory.args:
+            maker = factory.func  # its keywords are in `args` too
         settings_class = _settings_class(maker)
         if settings_class is None:
             return factory(**settings.args)
