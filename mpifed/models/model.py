@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from mpifed.errors import BadInput
+from mpifed.front_end import option
 from mpifed.models.caller import Caller
 from mpifed.models.layout import Layout, Role, Slot
 from mpifed.models.state.frozen import FrozenGuard
@@ -167,7 +168,7 @@ class Model:
             if slots and len(flat) < slots[-1].offset + slots[-1].size:
                 raise BadInput(
                     "The checkpoint holds fewer buffers than the model, in which a frozen parameter that changes is a "
-                    "buffer too. Start again with --overwrite."
+                    f"buffer too. Start again with {option('--overwrite')}."
                 )
             for slot in slots:
                 buffer = own[slot.name]
