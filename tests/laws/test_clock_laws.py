@@ -70,13 +70,14 @@ def before(moment, plans):
     return [(plan.end.time, plan.jobs.tolist(), plan.idle_seconds.tolist()) for plan in plans if plan.end.time < moment]
 
 
-def stays_with_a_future(moment, future):
+def stays_with_a_future(moment, future_seed):
     """All futures share one past, in which the clients come and go. At `moment` each one's own future begins."""
-    past, future = np.random.default_rng(0), np.random.default_rng(future)
+    past = np.random.default_rng(0)
+    future = np.random.default_rng(future_seed)
     for client in range(len(SAMPLES)):
         changes = np.cumsum(past.uniform(1, [3, 25] * 20))
         changes = np.r_[changes[changes < moment], moment + np.cumsum(future.uniform(0, 6, 4))]
-        changes = np.r_[changes, [1e6] * (len(changes) % 2)] if len(changes) % 2 else np.r_[changes[:-1], 1e6]
+        changes = np.r_[changes, 1e6] if len(changes) % 2 else np.r_[changes[:-1], 1e6]
         yield from ((client, start, end) for start, end in changes.reshape(-1, 2))
 
 
@@ -96,7 +97,8 @@ def test_who_is_online_later_changes_no_schedule_before(policy):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_a_random_dropout_changes_nothing_before_it_happens(policy):
-    chance, compared = 0.15, 0
+    chance = 0.15
+    compared = 0
     for seed in range(8):
         steady = planned(POLICIES[policy], {"seed": seed})
         jobs = np.concatenate([*(plan.jobs for plan in steady), steady[-1].end.in_flight])
@@ -116,7 +118,8 @@ def test_what_happens_later_changes_nothing_that_was_learned_before(run, kind):
     stayed = run(*layers, online((client, 0, 1e6) for client in range(5)))
     used = stayed.updates.query("round == 2 and status == 0")
     arrivals = used.start_time + used.compute_seconds
-    leaver, moment = used.client[arrivals.idxmax()], arrivals.max() - 1e-3
+    leaver = used.client[arrivals.idxmax()]
+    moment = arrivals.max() - 1e-3
     left = run(*layers, online((client, 0, moment if client == leaver else 1e6) for client in range(5)))
     assert (left.updates.status == 2).any()
     assert left.rounds[left.rounds.sim_time < moment].equals(stayed.rounds[:2])
@@ -151,7 +154,8 @@ def test_the_clock_charges_for_each_backward_pass(run, kind):
 
 @pytest.mark.parametrize("kind", ALGORITHMS)
 def test_the_clock_charges_for_each_vector_that_clients_get(run, monkeypatch, kind):
-    read, make_block = set(), Block.__init__
+    read = set()
+    make_block = Block.__init__
 
     class Noting(dict):
         def __getitem__(self, name):

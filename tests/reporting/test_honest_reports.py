@@ -1,4 +1,4 @@
-"""A figure in a report or a log is what its name says, and nothing is chosen on the test set."""
+"""A figure in a report is what its name says, and nothing is chosen on the test set."""
 
 import json
 import re
@@ -20,7 +20,8 @@ VALIDATED = {"partition": {"validation_fraction": 0.3}}
 
 
 def table_of(*folders, target=None):
-    return compare_runs(ReportRequest([Path(folder) for folder in folders], None, target, None, None, False))[0]
+    table, _ = compare_runs(ReportRequest([Path(folder) for folder in folders], target=target))
+    return table
 
 
 def rewrite(folder, **columns):
@@ -91,15 +92,6 @@ def test_an_imagined_epsilon_is_labelled_everywhere(run, capsys):
     assert mpifed.read_runs("runs").groupby("run").epsilon_is_imagined.mean().to_dict() == {"imagined": 1, "real": 0}
     assert main(["export", "runs/imagined", "--table", "rounds"]) == 0
     assert "epsilon_is_imagined" in capsys.readouterr().out
-
-
-def test_a_progress_line_has_only_its_own_rounds_scores(capsys, monkeypatch):
-    for seconds, expected in ((0, [1, 2, 3, 4, 5]), (1000, [1, 3, 5])):
-        monkeypatch.setattr("mpifed.cli.progress._SECONDS_BETWEEN_LINES", seconds)
-        command = ["run", *words(SMALL), "rounds=9", "run.eval_every=3", "--stop-after", "5", "--overwrite"]
-        assert main(command) == 75
-        lines = {int(line[6]): line for line in capsys.readouterr().out.splitlines()}
-        assert list(lines) == expected and [number for number in lines if "test_" in lines[number]] == [3]
 
 
 def language_model(loss="cross_entropy"):

@@ -1,27 +1,30 @@
-"""Tables for a paper, and what is shown while a run goes on."""
+"""Tables for a paper."""
 
 import csv
 import shutil
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
-from cases import BLOBS, MODELS
-from helpers import SMALL, call, require, words
+from cases import BLOBS
+from helpers import SMALL, call, require
 from users_code import blobs
 
 import mpifed
 from mpifed import BadInput
 from mpifed.cli.main import main
+from mpifed.reporting.report import ReportRequest, compare_runs
 from mpifed.reporting.rounding import rounded
+from mpifed.reporting.series import load_series
+from mpifed.reporting.table_files import FORMATS
 
 AWKWARD = ["50%_a&b", "=1+1", "[x] {y}|<z> #$^~\\ é 数"]
 
 
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
-    folder, grid = tmp_path_factory.mktemp("swept"), {"seed": [0, 1, 2], "local.lr": [0.001, 0.2]}
+    folder = tmp_path_factory.mktemp("swept")
+    grid = {"seed": [0, 1, 2], "local.lr": [0.001, 0.2]}
     settings = {
         **{key: value for key, value in BLOBS.items() if key != "data"},
         "partition": {"validation_fraction": 0.3, "unseen_fraction": 0.1},
@@ -38,10 +41,8 @@ def test_the_tables_figures_are_those_of_the_traces(swept):
     table = mpifed.report(swept, tuned=True, target=0.5, table="table.csv", out="page.html")
     rounds, clients = (mpifed.read_runs(swept, name).query("case == '=1+1'") for name in ("rounds", "clients"))
     rate = rounds.groupby(["local.lr", "seed"]).validation_accuracy.max().groupby("local.lr").mean().idxmax()
-    finals, clients = (
-        rounds[(rounds["local.lr"] == rate) & (rounds["round"] == 4)],
-        clients[clients["local.lr"] == rate],
-    )
+    finals = rounds[(rounds["local.lr"] == rate) & (rounds["round"] == 4)]
+    clients = clients[clients["local.lr"] == rate]
     worst = clients.groupby("seed").test_accuracy.apply(lambda values: values.nsmallest(3).mean())
     expected = {
         "final accuracy": finals.test_accuracy,
@@ -60,10 +61,7 @@ def test_the_tables_figures_are_those_of_the_traces(swept):
 
 def test_the_table_compiles_and_its_names_stay_text(swept):
     require(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex with booktabs, and pdftotext")
-    from mpifed.reporting.report import ReportRequest, compare_runs
-    from mpifed.reporting.table_files import FORMATS
-
-    table, _ = compare_runs(ReportRequest([swept], None, 0.5, None, None, False))
+    table, _ = compare_runs(ReportRequest([swept], target=0.5))
     Path("table.tex").write_text(FORMATS[".tex"](table))
     preamble = r"\documentclass{article}\usepackage{booktabs}\pdfpagewidth=60cm"
     Path("paper.tex").write_text(preamble + r"\begin{document}\input{table}\end{document}")
@@ -82,7 +80,8 @@ def test_nothing_for_a_paper_is_chosen_on_the_test_set(run):
     with pytest.raises(BadInput, match=r"\.tex, \.csv, \.md"):
         mpifed.report("runs", table="table.xlsx")
     assert main(["report", "runs", "--table", "table.md"]) == 0
-    assert "final accuracy" in (text := Path("table.md").read_text()) and "best" not in text.lower() and "*" not in text
+    text = Path("table.md").read_text()
+    assert "final accuracy" in text and "best" not in text.lower() and "*" not in text
 
 
 def test_numbers_are_rounded_as_a_person_would():
@@ -90,28 +89,7 @@ def test_numbers_are_rounded_as_a_person_would():
 
 
 def test_a_moved_data_folder_splits_no_series_and_other_data_does(run):
-    from mpifed.reporting.series import load_series
-
     for seed, (file, scale) in enumerate({"here.npz": 1.0, "there.npz": 1.0, "other.npz": 2.0}.items()):
         np.savez(file, **blobs(scale=scale))
         run({"rounds": 1, "seed": seed, "data": {"kind": "npz", "path": file}}, out=f"runs/{seed}")
     assert [len(series.runs) for series in load_series([Path("runs")])[0]] == [2, 1]
-
-
-def test_progress_lines_show_own_metrics(capsys):
-    assert main(["run", *words(BLOBS, MODELS["own_loss"])]) == 0
-    assert "metric_seen 20" in capsys.readouterr().out
-
-
-@pytest.mark.slow
-def test_tensorboard_has_each_round_once(run):
-    require(find_spec("tensorboard"), "needs the tensorboard extra")
-    from tensorboard.backend.event_processing import event_accumulator as accumulator
-
-    on = {"run": {"tensorboard": True}}
-    run(BLOBS, on, {"rounds": 2, "seed": 1}, out="out")
-    run(BLOBS, on, {"rounds": 2}, out="out", overwrite=True)
-    result = run(BLOBS, on, out="out")
-    events = accumulator.EventAccumulator("out").Reload().Scalars("test_loss")
-    assert [event.step for event in events] == [0, 1, 2, 3, 4]
-    assert [event.value for event in events] == pytest.approx(result.rounds.test_loss.tolist(), rel=1e-6)

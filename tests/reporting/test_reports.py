@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from cases import ALGORITHMS, BLOBS, MODELS
+from cases import ALGORITHMS, BLOBS, MODELS, NINE, UPLOADS
 from helpers import call, run_in
 from users_code import blobs
 
@@ -29,7 +29,8 @@ NAMES = np.array(["=1+1", "<script>alert(1)</script>", "$\\frac$", "-7", "名前
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    folder, data = tmp_path_factory.mktemp("reports"), blobs(sizes=(30, 50, 20, 90, 40))
+    folder = tmp_path_factory.mktemp("reports")
+    data = blobs(sizes=(30, 50, 20, 90, 40))
     np.savez(
         folder / "data.npz", **{name: NAMES[values] if "client" in name else values for name, values in data.items()}
     )
@@ -50,54 +51,59 @@ def runs(tmp_path_factory):
     return folder / "runs"
 
 
+def table_of(folder, target=None):
+    series, _ = load_series([Path(folder)])
+    return ResultsTable(Comparison(series, target))
+
+
+def figures_in(trace, target):
+    """Work one seed's cells out from its file."""
+    with h5py.File(trace) as file:
+        test = file["rounds/test_accuracy"][:]
+        validation = file["rounds/validation_accuracy"][:]
+        first = np.append(np.flatnonzero(test >= target), -1)[0]
+        traffic = file["updates/bytes_up"][:] + file["updates/bytes_down"][:]
+        return {
+            "final": 100 * test[-1],
+            "best": 100 * test[validation.argmax()],
+            "merit": validation.max(),
+            "rounds": first,
+            "seconds": file["rounds/sim_time"][first],
+            "traffic": traffic[file["updates/round"][:] <= first].sum(),
+        }
+
+
 def test_the_table_equals_the_files(runs):
-    comparison, merits = ResultsTable(Comparison(load_series([runs])[0], target=0.6)), {}
-    table = {row[0].removesuffix(" *"): row for row in comparison.cells()}
+    table = table_of(runs, target=0.6)
+    rows = {row[0].removesuffix(" *"): row for row in table.cells()}
+    merits = {}
     for lr in (0.02, 0.5):
-        found = []
-        for seed in range(3):
-            with h5py.File(runs / f"fedavg-{lr}-{seed}/trace.h5") as file:
-                test, validation = file["rounds/test_accuracy"][:], file["rounds/validation_accuracy"][:]
-                first = np.append(np.flatnonzero(test >= 0.6), -1)[0]
-                sent = (file["updates/bytes_up"][:] + file["updates/bytes_down"][:])[
-                    file["updates/round"][:] <= first
-                ].sum()
-                found.append(
-                    (
-                        100 * test[-1],
-                        100 * test[validation.argmax()],
-                        validation.max(),
-                        first,
-                        file["rounds/sim_time"][first],
-                        sent,
-                    )
-                )
-        final, best, merits[lr], *costs = np.transpose(found)
-        row = table[f"fedavg, lr={lr}"]
-        assert row[1:4] == ["3", *(f"{values.mean():.2f}% ± {values.std(ddof=1):.2f}" for values in (final, best))]
+        seeds = pd.DataFrame(figures_in(runs / f"fedavg-{lr}-{seed}/trace.h5", 0.6) for seed in range(3))
+        means = seeds.mean()
+        merits[lr] = means.merit
+        row = rows[f"fedavg, lr={lr}"]
+        assert row[1:4] == ["3", *(f"{means[name]:.2f}% ± {seeds[name].std():.2f}" for name in ("final", "best"))]
         if lr == 0.5:
-            assert [float(cell.split()[0]) for cell in row[-3:-1]] == [
-                float(f"{cost.mean():.3g}") for cost in costs[:2]
-            ]
-            assert row[-1] == f"{costs[2].mean():.3g} B" or row[-1] == f"{costs[2].mean() / 1000:.3g} kB"
-    assert table[f"fedavg, lr={max(merits, key=lambda lr: merits[lr].mean())}"][0].endswith("*")
-    assert table["fednova, lr=1e+30"][1:3] == ["0 (1 diverged)", "-"] and "ditto, lr=0.01 (personal)" in table
-    assert "The best round was chosen on validation samples." in comparison.notes()
+            rounds, seconds, traffic = row[-3:]
+            assert float(rounds) == float(f"{means.rounds:.3g}")
+            assert float(seconds.removesuffix(" s")) == float(f"{means.seconds:.3g}")
+            assert traffic in (f"{means.traffic:.3g} B", f"{means.traffic / 1000:.3g} kB")
+    assert rows[f"fedavg, lr={max(merits, key=merits.get)}"][0].endswith("*")
+    assert rows["fednova, lr=1e+30"][1:3] == ["0 (1 diverged)", "-"]
+    assert "ditto, lr=0.01 (personal)" in rows
+    assert "The best round was chosen on validation samples." in table.notes()
 
 
 def test_the_table_says_how_old_a_stopped_runs_value_is():
     assert main(["run", "rounds=7", "run.eval_every=3", "--stop-after", "4"]) == 75
-    assert any(
-        "as early as round 3" in note for note in ResultsTable(Comparison(load_series([Path("runs")])[0])).notes()
-    )
+    assert any("as early as round 3" in note for note in table_of("runs").notes())
 
 
 def test_personal_regression_is_chosen_on_validation_samples(run):
-    result = run(BLOBS, MODELS["regression"], ALGORITHMS["local"], {"partition": {"validation_fraction": 0.2}})
-    assert (
-        "The best round was chosen on validation samples."
-        in ResultsTable(Comparison(load_series([result.folder])[0])).notes()
+    result = run(
+        BLOBS, MODELS, NINE, UPLOADS["regression"], ALGORITHMS["local"], {"partition": {"validation_fraction": 0.2}}
     )
+    assert "The best round was chosen on validation samples." in table_of(result.folder).notes()
 
 
 @pytest.mark.slow
@@ -105,6 +111,16 @@ def test_own_metrics_are_drawn_beside_runs_that_lack_them(run):
     folders = [str(run(BLOBS, layer).folder) for layer in (MODELS["own_loss"], {})]
     assert main(["report", *folders, "--figures", "figures"]) == 0
     assert Path("figures/metric_seen.pdf").exists()
+
+
+@pytest.mark.slow
+def test_a_report_draws_the_costs_that_runs_have(run):
+    run(BLOBS, NINE, out="runs/plain")
+    assert main(["report", "runs", "--figures", "without"]) == 0 and not Path("without/costs.png").exists()
+    run(BLOBS, NINE, UPLOADS["private_top_k_fednova"], {"clock": {"compute_watts": 2}}, out="runs/costly")
+    run(BLOBS, NINE, UPLOADS["clipping_fedavg"], out="runs/clipped")
+    assert main(["report", "runs", "--figures", "with"]) == 0 and Path("with/costs.png").exists()
+    assert "Epsilon is at delta 1e-05. Energy counts" in Path("runs/report.html").read_text()
 
 
 def test_an_untrained_global_model_is_not_exported(run, capsys):
@@ -122,7 +138,8 @@ def test_bad_places_are_named_and_the_rest_is_reported(runs, capsys):
         main(["report", "runs", "empty", "runs/diverged/checkpoint.h5", "--out", "page.html", "--figures", "figures"])
         == 0
     )
-    printed, page = capsys.readouterr(), Path("page.html").read_text()
+    printed = capsys.readouterr()
+    page = Path("page.html").read_text()
     assert len(printed.err.splitlines()) == 3 and all(
         name in printed.err for name in ("<i>cut", "empty", "checkpoint.h5")
     )
@@ -188,7 +205,8 @@ def test_exported_tables_are_exact_and_hold_no_formulas(runs, capsys):
         assert main(["export", str(runs / "ditto"), "--table", table]) == 0
         return pd.read_csv(io.StringIO(capsys.readouterr().out), converters={"test_loss": float})
 
-    rounds, stored = exported("rounds"), mpifed.read_trace(runs / "ditto").rounds
+    rounds = exported("rounds")
+    stored = mpifed.read_trace(runs / "ditto").rounds
     pd.testing.assert_frame_equal(rounds, stored)
     assert rounds.test_loss.equals(stored.test_loss)
     clients = exported("clients")
@@ -198,11 +216,9 @@ def test_exported_tables_are_exact_and_hold_no_formulas(runs, capsys):
 
 def test_the_exported_model_reproduces_the_test_accuracy(runs):
     assert main(["export", str(runs / "ditto"), "--model", "model.pt"]) == 0
-    module, inputs, data = (
-        torch.nn.Linear(5, 3),
-        json.loads(Path("model.inputs.json").read_text()),
-        np.load(runs.parent / "data.npz"),
-    )
+    inputs = json.loads(Path("model.inputs.json").read_text())
+    data = np.load(runs.parent / "data.npz")
+    module = torch.nn.Linear(5, 3)
     module.load_state_dict(torch.load("model.pt"))
     x = (data["x_test"] * inputs["input_scale"] - inputs["input_mean"]) / inputs["input_deviation"]
     predicted = np.array(inputs["labels"])[module(torch.tensor(x).float()).argmax(1)]

@@ -43,22 +43,18 @@ STAYS = st.none() | st.lists(st.tuples(st.integers(0, 9), st.integers(20, 30)), 
 
 
 @given(POLICIES, CLOCKS, STAYS, st.integers(0, 99))
-def test_laws(policy, clock, stays, seed):
+def test_time_goes_on_and_a_client_has_one_job_at_a_time_while_online(policy, clock, stays, seed):
+    cohort, work = policy
     if stays:
         Path("online.csv").write_text(
             "client,start,end,period\n"
             + "".join(f"{client},{start},{end},40\n" for client, (start, end) in enumerate(stays))
         )
         clock = clock | {"availability": "online.csv"}
-    experiment = layered({"seed": seed, "cohort": policy[0], "work": policy[1], "clock": clock})
-    plans = list(
-        planned_rounds(
-            make_schedule(
-                experiment, SAMPLES, SAMPLES / SAMPLES.sum(), Costs(1, 100, 100), Devices.read(experiment, len(SAMPLES))
-            ),
-            16,
-        )
-    )
+    experiment = layered({"seed": seed, "cohort": cohort, "work": work, "clock": clock})
+    devices = Devices.read(experiment, len(SAMPLES))
+    schedule = make_schedule(experiment, SAMPLES, SAMPLES / SAMPLES.sum(), Costs(1, 100, 100), devices)
+    plans = list(planned_rounds(schedule, 16))
 
     times = [0, *(plan.end.time for plan in plans)]
     assert times == sorted(times) and times[-1] > times[8] > 0, "time goes on, also when all times are equal"
@@ -69,10 +65,13 @@ def test_laws(policy, clock, stays, seed):
         assert all(one["start_time"] + durations(one) <= other["start_time"] + 1e-9 for one, other in pairwise(own))
     for plan in plans:
         assert (plan.jobs["start_time"] + durations(plan.jobs) <= plan.end.time + 1e-9).all()
-        assert (durations(plan.used) <= policy[1].get("seconds", np.inf) + 1e-9).all()
+        assert (durations(plan.used) <= work.get("seconds", np.inf) + 1e-9).all()
         assert (plan.used["steps"] > 0).all()
-        for job in plan.used if stays else ():
-            start, (first, last) = (job["start_time"] + 1e-9) % 40, stays[job["client"]]
+        if not stays:
+            continue
+        for job in plan.used:
+            start = (job["start_time"] + 1e-9) % 40
+            first, last = stays[job["client"]]
             assert first <= start and start + durations(job) <= last + 1e-6, "it was online throughout"
 
 
@@ -117,8 +116,10 @@ def test_the_schedule_does_not_depend_on_what_is_learned(run, cohort):
 def test_plan_agrees_with_the_run(run, capsys, cohort):
     layers = (SMALL, ROUGH, cohort, {"algorithm": {"kind": "fedavg"}, "local": {"momentum": 0.5}})
     assert main(["plan", *words(*layers), "--json"]) == 0
-    plan, trace = json.loads(capsys.readouterr().out), run(*layers)
-    updates, samples = trace.updates, trace.clients.samples
+    plan = json.loads(capsys.readouterr().out)
+    trace = run(*layers)
+    updates = trace.updates
+    samples = trace.clients.samples
     influence = np.bincount(updates.client, updates.coefficient * updates.normalizer, len(samples))
     expected = {
         "sim_time": trace.rounds.sim_time.iloc[-1],
@@ -137,6 +138,7 @@ def test_plan_agrees_with_the_run(run, capsys, cohort):
 @pytest.mark.parametrize("command", ["plan", "run"])
 def test_a_large_step_scale_is_warned_of(capsys, command):
     settings = [command, "rounds=1", "data.kind=quadratic", "data.optima=[[0],[1]]", "work.kind=steps"]
+    flags = ["--overwrite"] if command == "run" else []
     for steps, warns in (("[1,50]", True), ("[1,2]", False)):
-        main([*settings, f"work.steps={steps}", *["--overwrite"] * (command == "run")])
+        main([*settings, f"work.steps={steps}", *flags])
         assert ('"harmonic"' in capsys.readouterr().err) == warns

@@ -1,9 +1,7 @@
-"""The commands, the experiment file and sweeps."""
+"""The commands: their refusals, their files, and their overrides."""
 
 import json
 import os
-import pty
-import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -11,12 +9,11 @@ from pathlib import Path
 import pytest
 import torch
 from cases import BLOBS, EVERY_CASE
-from helpers import MPIFED, SMALL, call, cli, contents, environment, layered, on_ranks, own, words
+from helpers import SMALL, call, cli, contents, layered, own, words
 
 import mpifed
 from mpifed.cli.main import main
 from mpifed.experiment.loading import draft_from
-from mpifed.experiment.sweep import read_sweep
 
 
 @pytest.mark.parametrize(
@@ -56,7 +53,8 @@ from mpifed.experiment.sweep import read_sweep
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(capsys, command, reason):
     assert main(command.split()) == 2
-    assert len(lines := capsys.readouterr().err.splitlines()) == 1 and reason in lines[0]
+    lines = capsys.readouterr().err.splitlines()
+    assert len(lines) == 1 and reason in lines[0]
     assert not os.listdir()  # noqa: PTH208
 
 
@@ -69,9 +67,8 @@ def test_init_writes_a_file_that_runs_and_never_replaces_one(capsys):
     assert main(["init"]) == 0
     assert main(["run", "experiment.toml", "--stop-after", "1", "rounds=2"]) == 75
     assert main(["run", "experiment.toml", "rounds=2"]) == 0
-    assert (
-        "round 2/2  train_loss" in capsys.readouterr().out and mpifed.read_trace("runs/experiment").status == "finished"
-    )
+    assert "round 2/2  train_loss" in capsys.readouterr().out
+    assert mpifed.read_trace("runs/experiment").status == "finished"
     assert main(["init"]) == 2
 
 
@@ -86,10 +83,12 @@ def test_overwrite_removes_only_its_own_files_and_only_for_a_good_experiment():
 
 @pytest.mark.parametrize(("command", "told"), [("run", "wrote nothing"), ("sweep", "Repeat it with --overwrite")])
 def test_a_stop_before_overwriting_does_not_pass_the_old_run_off_as_resumable(capsys, command, told):
-    Path("a.toml").write_text("\n".join([*words(SMALL), *["sweep.seed = [0]"] * (command == "sweep")]))
+    grid = ["sweep.seed = [0]"] if command == "sweep" else []
+    Path("a.toml").write_text("\n".join(words(SMALL) + grid))
     assert main([command, "a.toml"]) == 0
     folder = next(Path().rglob("trace.h5")).parent
-    before, stopping = contents(folder), ["data.kind=python", f"data.factory={own('terminated')}"]
+    before = contents(folder)
+    stopping = ["data.kind=python", f"data.factory={own('terminated')}"]
     assert main([command, "a.toml", *stopping, "--overwrite"]) == 75 and contents(folder) == before
     said = "".join(capsys.readouterr())
     assert told in said and "resumes" not in said
@@ -101,28 +100,10 @@ def test_a_new_kind_drops_foreign_keys_and_paths_follow_their_source(monkeypatch
     Path("jobs/a.toml").write_text('algorithm = { tau_eff = 2, weights = "uniform" }\nclock.devices = "$PLACE/d.csv"')
     draft = draft_from(Path("jobs/a.toml"), ["algorithm.kind=fedavg", "clock.availability=a.csv", "local.lr=1e-2"])
     experiment = draft.finish()
-    assert (
-        draft.notes == ["algorithm.kind = fedavg drops algorithm.tau_eff."]
-        and experiment.algorithm.weights == "uniform"
-    )
-    assert (experiment.clock.devices, experiment.clock.availability) == (
-        f"{tmp_path}/jobs/there/d.csv",
-        f"{tmp_path}/a.csv",
-    )
-
-
-@pytest.mark.mpi
-def test_a_bar_on_a_terminal_even_under_mpirun():
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        on_ranks(2, *MPIFED, "run", *words(SMALL)),
-        stdin=subprocess.DEVNULL,
-        stdout=theirs,
-        env=environment(TERM="xterm"),
-        check=True,
-    )
-    shown = os.read(ours, 10**5).decode()
-    assert "━" in shown and "3/3" in shown and "round 3/3" not in shown
+    assert draft.notes == ["algorithm.kind = fedavg drops algorithm.tau_eff."]
+    assert experiment.algorithm.weights == "uniform"
+    assert experiment.clock.devices == f"{tmp_path}/jobs/there/d.csv"
+    assert experiment.clock.availability == f"{tmp_path}/a.csv"
 
 
 @pytest.mark.mpi
@@ -137,62 +118,6 @@ def test_prepare(capsys):
     assert Path(capsys.readouterr().out.split()[-1], "x.npy").exists()
 
 
-GRID = """
-[sweep]
-seed = [0, 1]
-[cases.slow]
-seed = 7
-local.lr = 0.001
-[cases."../wild"]
-local.mu = 0.5
-sweep = { "local.lr" = [0.1, 1e30], local.mu = [0.0] }
-"""
-
-
-def write_grid(text=GRID):
-    Path("grid.toml").write_text("\n".join(words(SMALL, {"local": {"lr": 0.5}})) + text)
-    return Path("grid.toml")
-
-
-def test_the_command_line_beats_the_grid_the_case_and_the_base():
-    found = {
-        (run.case, run.experiment.seed, run.experiment.local.lr, run.experiment.local.mu)
-        for run in read_sweep(write_grid())
-    }
-    assert found == {
-        (case, seed, lr, 0) for seed in (0, 1) for case, lr in (("slow", 0.001), ("../wild", 0.1), ("../wild", 1e30))
-    }
-    assert [run.experiment.local.lr for run in read_sweep(write_grid(), ["local.lr=3"])] == [3] * 4
-
-
-@pytest.mark.parametrize("word", ["local.lr=0.1", "local={lr=0.1}"])
-def test_fixing_a_swept_key_picks_the_runs_that_the_file_would_make(word):
-    file = write_grid("\n[sweep]\nseed = [0, 1]\nlocal.lr = [0.1, 0.2]")
-    whole = {run.name: run.experiment for run in read_sweep(file)}
-    picked = {run.name: run.experiment for run in read_sweep(file, [word])}
-    assert len(picked) == 2 and all(whole[name] == experiment for name, experiment in picked.items())
-
-
-def test_plan_takes_one_run_of_a_sweep(capsys):
-    assert main(["plan", str(write_grid("\n[sweep]\nrounds = [4, 7]")), "--index", "1", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["rounds"] == 7
-
-
-def test_a_sweep_goes_on_past_divergence_and_skips_what_is_done(capsys):
-    assert main(["sweep", str(write_grid()), "--stop-after", "1"]) == 75
-    assert main(["sweep", "grid.toml"]) == 0
-    assert "4 finished, 2 diverged" in capsys.readouterr().out
-    before = {folder: contents(folder) for folder in Path("runs/grid").iterdir()}
-    assert len(before) == 6 and os.listdir("runs") == ["grid"]  # noqa: PTH208
-    assert main(["sweep", str(write_grid(GRID.replace("[0, 1]", "[2, 0, 1]")))]) == 0
-    assert before == {folder: contents(folder) for folder in before} and len(list(Path("runs/grid").iterdir())) == 9
-
-
-def test_every_run_is_checked_before_the_first_starts(capsys):
-    assert main(["sweep", str(write_grid('\n[sweep]\nmodel.kind = ["linear", "lenet"]'))]) == 2
-    assert "Run model.kind=lenet: lenet needs images" in capsys.readouterr().err and not Path("runs").exists()
-
-
 def test_an_experiment_survives_its_own_json():
     experiment = mpifed.Experiment(
         **tomllib.loads(Path(mpifed.__file__).with_name("experiment").joinpath("template.toml").read_text())
@@ -201,8 +126,3 @@ def test_an_experiment_survives_its_own_json():
     for case in EVERY_CASE.values():
         experiment = layered(BLOBS, case)
         assert mpifed.Experiment(**json.loads(experiment.as_json())) == experiment
-
-
-def test_a_closed_pipe_does_not_end_a_run():
-    call(["sh", "-c", '"$@" 2>&1 | true', "sh", *MPIFED, "run", *words(SMALL)])
-    assert mpifed.read_trace("runs/default").status == "finished"

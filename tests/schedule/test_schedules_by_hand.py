@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mpifed import BadInput
+from mpifed import Algorithm, BadInput
 
-# Three clients and a model of 125 float64 values: 1,000 bytes, so 1 s at 0.008 Mbps.
 THREE = {
     "rounds": 2,
     "data": {"kind": "quadratic", "clients": 3, "dimension": 125},
@@ -60,6 +59,14 @@ def test_deadline(run):
     assert result.rounds.sim_time.tolist() == [0, 4.5, 9]
     assert first_round(run(THREE, timed("deadline", 10, max_steps=4)), "steps") == [[4, 4, 2]]
     assert first_round(run(THREE, timed("deadline", 0.3), {"clock": {"step_seconds": 0.1}}), "steps") == [[3, 3, 3]]
+
+
+def test_a_deadline_charges_for_a_fraction_of_an_extra_step_exactly(run):
+    class Warming(Algorithm):
+        extra_steps = 0.5
+
+    result = run(THREE, timed("deadline", 5.6), algorithm=Warming())
+    assert first_round(result, "steps", "status", "compute_seconds") == [[5, 2, 0], [0, 0, 1], [5.5, 5, 0]]
 
 
 def test_slowest_and_scaled_batch(run):
@@ -136,10 +143,8 @@ def test_dropout(run):
 
 def test_buffered(run):
     """Jobs last 2, 4 and 10 s. At 4 s client 0 closes a buffer, and client 1 opens the next."""
-    result = run(
-        THREE,
-        {"rounds": 4, "algorithm": {"kind": "fedavg"}, "cohort": {"kind": "buffered", "concurrency": 3, "buffer": 2}},
-    )
+    cohort = {"kind": "buffered", "concurrency": 3, "buffer": 2}
+    result = run(THREE, {"rounds": 4, "algorithm": {"kind": "fedavg"}, "cohort": cohort})
     assert result.rounds.sim_time.tolist() == [0, 4, 6, 8, 10]
     jobs = result.updates[["round", "client", "start_time", "staleness"]].to_numpy().tolist()
     assert jobs == [
@@ -156,7 +161,8 @@ def test_buffered(run):
 
 
 def test_real_time_is_waited_out_and_changes_nothing(run):
-    waited, plain = run(THREE, {"clock": {"real_time": 0.01}}), run(THREE)
+    waited = run(THREE, {"clock": {"real_time": 0.01}})
+    plain = run(THREE)
     assert (waited.timings.train_seconds >= 0.1).all()
     assert waited.updates.equals(plain.updates) and waited.rounds.equals(plain.rounds)
 
@@ -175,7 +181,8 @@ def test_real_time_is_waited_out_and_changes_nothing(run):
         ({"cohort": {"kind": "buffered", "concurrency": 1, "buffer": 1}}, "0,0,1,5", "never fills"),
     ],
 )
-def test_impossible_schedules_are_refused_before_training(run, settings, rows, reason):
+def test_impossible_schedules_are_refused_before_training(run, monkeypatch, settings, rows, reason):
+    monkeypatch.setattr("mpifed.schedule.cohorts.buffered._MAX_DROPS_IN_A_ROW", 100)
     with pytest.raises(BadInput, match=reason):
         run(THREE, settings, online(f"client,start,end,period\n{rows}") if rows else {}, out="refused")
     assert not Path("refused").exists()
