@@ -100,9 +100,7 @@ def test_the_table_says_how_old_a_stopped_runs_value_is():
 
 
 def test_personal_regression_is_chosen_on_validation_samples(run):
-    result = run(
-        BLOBS, MODELS, NINE, UPLOADS["regression"], ALGORITHMS["local"], {"partition": {"validation_fraction": 0.2}}
-    )
+    result = run(BLOBS, MODELS["regression"], ALGORITHMS["local"], {"partition": {"validation_fraction": 0.2}})
     assert "The best round was chosen on validation samples." in table_of(result.folder).notes()
 
 
