@@ -17,7 +17,9 @@ class Reader(nn.Module):
 
     def __init__(self, mix):
         super().__init__()
-        self.embedding, self.head, self.mix = nn.Embedding(9, 8), nn.Linear(8, 9), mix
+        self.embedding = nn.Embedding(9, 8)
+        self.head = nn.Linear(8, 9)
+        self.mix = mix
         self.both_ways = nn.LSTM(8, 4, batch_first=True, bidirectional=True)
         self.attention = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
         self.gate = nn.Parameter(torch.zeros(()))

@@ -68,17 +68,21 @@ def sst2(real_data):
 @pytest.mark.slow
 @pytest.mark.parametrize("job", [shakespeare, sst2])
 def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
-    (transformers, peft), (texts, layers) = libraries, job(real_data)
+    transformers, peft = libraries
+    texts, layers = job(real_data)
     layers = (*layers, {"local": {"kind": "sgd", "lr": 0.05}})
     cli("prepare", *words(*layers))
     cli("run", *words(*layers, {"rounds": 1}), "--out", "out", ranks=2, HF_HUB_OFFLINE="1")
     assert main(["export", "out", "--adapter", "first"]) == 0
     held = [live_bytes()]
-    trace = mpifed.run(experiment := layered(*layers), out="out", on_round=lambda row: held.append(live_bytes()))
+    experiment = layered(*layers)
+    trace = mpifed.run(experiment, out="out", on_round=lambda row: held.append(live_bytes()))
     assert main(["export", "out", "--adapter", "second"]) == 0
 
-    setup, is_causal = set_up(experiment, World()), job is shakespeare
-    federation, tokenizer = setup.federation, transformers.AutoTokenizer.from_pretrained(experiment.model.name)
+    setup = set_up(experiment, World())
+    is_causal = job is shakespeare
+    federation = setup.federation
+    tokenizer = transformers.AutoTokenizer.from_pretrained(experiment.model.name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     kind = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForSequenceClassification
 
@@ -93,7 +97,8 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
             max_length=experiment.data.max_length,
             return_tensors="pt",
         )
-        ids, mask = given["input_ids"], given["attention_mask"]
+        ids = given["input_ids"]
+        mask = given["attention_mask"]
         if not is_causal:
             return model(input_ids=ids, attention_mask=mask, labels=torch.tensor(federation.corpus.y[rows])).loss
         logits = model(input_ids=ids[:, :-1], attention_mask=mask[:, 1:]).logits
@@ -103,14 +108,17 @@ def test_the_jobs_match_a_loop_with_peft(libraries, real_data, job):
 
     model = loaded("first").train()
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    start, total = torch.nn.utils.parameters_to_vector(trained).detach(), 0
+    start = torch.nn.utils.parameters_to_vector(trained).detach()
+    total = 0
     for update in trace.updates.query("round == 2").itertuples():
         torch.nn.utils.vector_to_parameters(start.clone(), trained)
-        key, rows = derive(0, Purpose.JOB, 2, 0, update.client), federation.train.rows_of(np.array([update.client]))
+        key = derive(0, Purpose.JOB, 2, 0, update.client)
+        rows = federation.train.rows_of(np.array([update.client]))
         orders = (
             shuffles(np.array([derive(key, Purpose.SHUFFLE, n)], np.uint64), np.array([len(rows)])) for n in range(3)
         )
-        size, optimizer = experiment.local.batch_size, torch.optim.SGD(trained, 0.05)
+        size = experiment.local.batch_size
+        optimizer = torch.optim.SGD(trained, 0.05)
         batches = (rows[order[first:][:size]] for order in orders for first in range(0, len(rows), size))
         for number, batch in enumerate(itertools.islice(batches, 3)):
             torch.manual_seed(derive(key, Purpose.BATCH, number))
@@ -167,7 +175,7 @@ def test_private_lora_with_a_frozen_a(run, tiny, libraries):
 
 
 @pytest.mark.slow
-def test_refusals(run, tiny, libraries):
+def test_what_does_not_suit_the_base_is_refused(run, tiny, libraries):
     Path("wide.jsonl").write_text(
         "\n".join(json.dumps({"text": text}) for text in ["abcdefghijklm", "nopqrstuvwxyz"] * 9)
     )

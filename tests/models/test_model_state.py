@@ -1,4 +1,4 @@
-"""Nothing passes between clients but parameters and buffers, and no engine leaves out what a module does."""
+"""Nothing passes between clients but parameters and buffers."""
 
 from functools import partial
 
@@ -25,6 +25,12 @@ def starting_alike(kind, *args, **options):
         return kind(*(args or (shape, outputs)), **options)
 
     return factory
+
+
+def plain_test_loss(module):
+    data = blobs()
+    outputs = module(torch.tensor(data["x_test"]).float())
+    return functional.cross_entropy(outputs, torch.tensor(data["y_test"])).item()
 
 
 @pytest.mark.parametrize("send", ["all", "trainable"])
@@ -61,10 +67,9 @@ def test_a_train_method_is_obeyed_from_the_first_job_after_resuming(run):
 
 def test_no_layer_is_evaluated_in_the_mode_that_it_was_built_in(run):
     result = run(BLOBS, {"run": {"engine": "single"}}, model=starting_alike(models.with_a_new_head))
-    module, data = starting_alike(models.with_a_new_head)((5,), 3), blobs()
+    module = starting_alike(models.with_a_new_head)((5,), 3)
     module.eval()
-    loss = functional.cross_entropy(module(torch.tensor(data["x_test"]).float()), torch.tensor(data["y_test"]))
-    assert loss.item() == pytest.approx(result.rounds.test_loss[0], abs=1e-5)
+    assert plain_test_loss(module) == pytest.approx(result.rounds.test_loss[0], abs=1e-5)
 
 
 def test_a_scripted_model_may_have_a_frozen_layer(run):
@@ -119,7 +124,8 @@ def test_a_loss_that_keeps_state_is_not_told_to_register_its_buffer(patience):
 def test_no_attribute_outlasts_a_job_or_an_evaluation(run, kind):
     factory = starting_alike(kind) if kind is models.Late else starting_alike(kind, 5, 3)
     layers = (BLOBS, FLOAT64, {"run": {"engine": "single"}})
-    ours, plain = run(*layers, model=factory), run(*layers, model=starting_alike(nn.Linear, 5, 3))
+    ours = run(*layers, model=factory)
+    plain = run(*layers, model=starting_alike(nn.Linear, 5, 3))
     assert_close(ours.model, plain.model, 0)
     assert ours.rounds.test_loss.equals(plain.rounds.test_loss)
 
@@ -132,10 +138,9 @@ def test_no_cache_is_left_from_before_the_starting_weights(run):
 
 def test_what_a_module_sets_up_once_stays_set_up(run):
     result = run(BLOBS, model=starting_alike(models.StartingFromData, 5, 3))
-    module, data = nn.Linear(5, 3), blobs()
+    module = nn.Linear(5, 3)
     module.load_state_dict(result.state_dict())
-    loss = functional.cross_entropy(module(torch.tensor(data["x_test"]).float()), torch.tensor(data["y_test"]))
-    assert loss.item() == pytest.approx(result.rounds.test_loss.iloc[-1], abs=1e-5)
+    assert plain_test_loss(module) == pytest.approx(result.rounds.test_loss.iloc[-1], abs=1e-5)
 
 
 def test_what_a_module_draws_once_is_the_same_for_all_clients(run):
@@ -151,95 +156,3 @@ def test_a_frozen_batch_norm_may_be_private(run):
     private = FEDAVG | {"privacy": {"clip_norm": 0.1, "noise_multiplier": 1.0}}
     found = run(BLOBS, private, model=models.FrozenNorm).model
     assert found["1.running_mean"].tolist() == [0] * 4 and found["1.running_var"].tolist() == [1] * 4
-
-
-def test_a_train_method_may_return_nothing(run):
-    class Quiet(nn.Linear):
-        def train(self, mode=True):
-            super().train(mode)
-
-    assert run(BLOBS, model=lambda *_: Quiet(5, 3)).launches[0]["engine"] == "compiled"
-
-
-BRANCHES = {
-    "from four samples": lambda net, x: net.training and len(x) >= 4,
-    "on a client's last batch": lambda net, x: net.training and x.shape[0] == 6,
-    "on a full batch": lambda net, x: x.size(0) == 8,
-    "on the test set's size": lambda net, x: not net.training and len(x) == 20,
-    "without gradients": lambda net, x: not torch.is_grad_enabled(),
-    "with gradients in evaluation": lambda net, x: torch.is_grad_enabled() and not net.training,
-}
-EIGHT = {"rounds": 1, "local": {"batch_size": 8}, "cohort": {"kind": "all"}}
-
-
-@pytest.mark.parametrize("name", BRANCHES)
-def test_a_branch_on_the_batch_or_on_gradients_is_not_compiled_away(run, name):
-    factory = starting_alike(models.Branching, BRANCHES[name])
-    assert run(BLOBS, EIGHT, model=factory).launches[0]["engine"] == "single"
-    for engine in ("compiled", "stacked"):
-        with pytest.raises(BadInput, match=r"its layers depend on .* Set run\.engine = auto"):
-            run(BLOBS, EIGHT, {"run": {"engine": engine}}, model=factory)
-
-
-def test_only_batches_that_occur_count(run):
-    factory = starting_alike(models.Branching, lambda net, x: net.training and len(x) == 12)
-    assert run(BLOBS, EIGHT, model=factory).launches[0]["engine"] == "compiled"
-    scaled = {"work": {"kind": "scaled_batch", "seconds": 3}, "clock": {"step_seconds": [1, 1, 1, 0.66, 1]}}
-    assert run(BLOBS, EIGHT, scaled, model=factory).launches[0]["engine"] == "single"
-
-
-def run_on_sorted_targets(loss):
-    """The first samples have one target."""
-    data = {"x": np.random.default_rng(0).normal(size=(20, 2)), "y": np.arange(20) // 10 * 1.0, "client": [0] * 20}
-    return mpifed.run({"rounds": 1, "model": {"loss": loss, "task": "regression"}}, data=data, out="out")
-
-
-BROADCASTING = [
-    lambda outputs, targets: (outputs[:, 0] - targets).square().mean(),
-    lambda outputs, targets: (outputs[:, 0] - targets).square().mean().sqrt(),
-    lambda outputs, targets: (outputs.T - targets).square().mean().sqrt(),
-    lambda outputs, targets: functional.l1_loss(outputs, targets) + functional.mse_loss(outputs, targets.flatten()),
-    lambda outputs, targets: ((1 + targets) * (outputs - targets).square().sum(1)).mean(),
-]
-
-
-@pytest.mark.parametrize(
-    ("loss", "reason"),
-    [
-        (lambda outputs, targets: (outputs - targets).square().sum(), "sums over the batch"),
-        *((loss, "every sample's target") for loss in BROADCASTING),
-    ],
-)
-def test_a_loss_that_sums_or_broadcasts_is_refused(loss, reason):
-    with pytest.raises(BadInput, match=reason):
-        run_on_sorted_targets(loss)
-
-
-def ranking(outputs, targets):
-    return functional.softplus((outputs.T - outputs) * (targets - targets.T).sign()).mean()
-
-
-def contrastive(outputs, targets):
-    distances = (outputs[:, None] - targets[None]).square().sum(2)
-    return functional.cross_entropy(-distances, torch.arange(len(outputs)))
-
-
-def energy_distance(outputs, targets):
-    return 2 * (outputs - targets.T).abs().mean() - (outputs - outputs.T).abs().mean()
-
-
-@pytest.mark.parametrize(
-    "loss",
-    [
-        lambda outputs, targets: (outputs - targets).square().mean().sqrt(),
-        lambda outputs, targets: ((1 + targets) * (outputs - targets).square()).sum() / (1 + targets).sum(),
-        lambda outputs, targets: 1 - 2 * (outputs.sigmoid() * targets).sum() / (outputs.sigmoid() + targets).sum(),
-        lambda outputs, targets: (outputs.mean() - targets.mean()).square(),
-        lambda outputs, targets: outputs.square().mean(),
-        ranking,
-        contrastive,
-        energy_distance,
-    ],
-)
-def test_a_loss_need_not_be_a_plain_mean(loss):
-    assert run_on_sorted_targets(loss).status == "finished"

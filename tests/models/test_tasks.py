@@ -66,17 +66,19 @@ PLAIN = {
 @pytest.mark.parametrize("name", PLAIN)
 def test_a_task_matches_a_plain_step_and_torchs_scores(run, name):
     make_data, make_module, score = PLAIN[name]
-    data, module = make_data(), make_module().double()
-    torch.save(start := {key: value.clone() for key, value in module.state_dict().items()}, "start.pt")
+    data = make_data()
+    module = make_module().double()
+    start = {key: value.clone() for key, value in module.state_dict().items()}
+    torch.save(start, "start.pt")
     result = run(BLOBS, TASKS[name], FLOAT64, ONE_FULL_STEP, {"model": {"init": "start.pt"}})
 
     def scored(suffix, client=None):
-        x, rows = data[f"x{suffix}"], slice(None) if client is None else data[f"client{suffix}"] == client
-        found = (
-            module(**{key: tensors(it)[rows] for key, it in x.items()})
-            if isinstance(x, dict)
-            else module(tensors(x)[rows])
-        )
+        x = data[f"x{suffix}"]
+        rows = slice(None) if client is None else data[f"client{suffix}"] == client
+        if isinstance(x, dict):
+            found = module(**{key: tensors(values)[rows] for key, values in x.items()})
+        else:
+            found = module(tensors(x)[rows])
         return score(getattr(found, "logits", found), tensors(data[f"y{suffix}"], -100)[rows])
 
     for client, count in enumerate(np.bincount(data["client"])):
@@ -95,9 +97,8 @@ def test_a_task_matches_a_plain_step_and_torchs_scores(run, name):
 
 
 def test_a_loss_of_ones_own_gives_the_true_perplexity(run):
-    usual, own_loss = (
-        run(BLOBS, TASKS["tokens"], FLOAT64, more) for more in ({}, {"model": {"loss": own("by_token")}})
-    )
+    usual = run(BLOBS, TASKS["tokens"], FLOAT64)
+    own_loss = run(BLOBS, TASKS["tokens"], FLOAT64, {"model": {"loss": own("by_token")}})
     assert_close(dict(usual.rounds, test_cross_entropy=usual.rounds.test_loss), dict(own_loss.rounds), unmeasured=True)
 
 
@@ -134,7 +135,8 @@ def test_evaluation_takes_the_same_memory_for_ten_times_the_samples():
 
 @pytest.mark.parametrize("form", ["arrays", "pairs", "mappings"])
 def test_several_inputs_come_in_the_form_that_they_were_given(run, form):
-    data, seen = users_code.named_inputs(), []
+    data = users_code.named_inputs()
+    seen = []
     rows = list(zip(*data["x"].values(), strict=True))
     made = {
         "arrays": {"x": tuple(data["x"].values()), "y": data["y"]},
@@ -156,7 +158,8 @@ def test_several_inputs_come_in_the_form_that_they_were_given(run, form):
 
 
 def test_fixed_classes_keep_their_numbers(run):
-    x, y = np.eye(4), np.array([0, 2, 5, 9])
+    x = np.eye(4)
+    y = np.array([0, 2, 5, 9])
     one = {"rounds": 1, "partition": {"clients": 1}, "data": {"kind": "python", "factory": "given:below"}}
     counted = run(one, {"data": {"classes": 10}}, data=lambda: {"x": x, "y": y}, model=lambda *_: nn.Linear(4, 10))
     assert counted.clients.label_counts[0].nonzero()[0].tolist() == y.tolist()
@@ -176,15 +179,14 @@ def test_validation_samples_of_the_datas_own(run):
 
 
 @pytest.mark.parametrize("name", ["multilabel", "segmentation"])
-def test_a_skewed_partition(run, name):
-    assert (
-        run(BLOBS, TASKS[name], {"partition": {"kind": "dirichlet", "alpha": 0.5, "clients": 3}}).clients.samples.sum()
-        == 55
-    )
+def test_a_skewed_partition_keeps_every_sample(run, name):
+    result = run(BLOBS, TASKS[name], {"partition": {"kind": "dirichlet", "alpha": 0.5, "clients": 3}})
+    assert result.clients.samples.sum() == 55
 
 
 def test_the_same_values_in_another_shape_are_other_data(run):
-    values, shapes = np.arange(48.0) / 48, []
+    values = np.arange(48.0) / 48
+    shapes = []
     for shape in ((4, 2, 6), (4, 3, 4)):
         run(
             {"rounds": 1, "partition": {"clients": 1}},
@@ -210,7 +212,7 @@ def test_the_same_values_in_another_shape_are_other_data(run):
         ("named_inputs", {"data": {"normalize": "feature"}}, "one input of numbers"),
     ],
 )
-def test_refusals(run, name, settings, reason):
+def test_what_does_not_suit_the_task_is_refused(run, name, settings, reason):
     with pytest.raises(BadInput, match=reason):
         run(BLOBS, TASKS[name], settings, out="out")
     assert not Path("out").exists()

@@ -12,6 +12,9 @@ from mpifed.models.trials.locations import AttributePath, Location, find_locatio
 from mpifed.randomness import Purpose, derive, seeded_globally
 from mpifed.user_code import attributes
 
+_MAY_HOLD_DRAWS = (Tensor, np.ndarray, list, nn.Module)
+"""A module with none of these outside its state dict is not built a second time."""
+
 
 @dataclass(frozen=True)
 class SeedDependence:
@@ -28,8 +31,7 @@ def build_with_two_seeds(build: Callable[[], nn.Module], seed: int, send: str) -
     if send == "all":
         module = build()
         locations = find_locations(module)
-        may_hold_draws = Tensor | np.ndarray | list | nn.Module
-        if not any(isinstance(location.value, may_hold_draws) for location in locations.values()):
+        if not any(isinstance(location.value, _MAY_HOLD_DRAWS) for location in locations.values()):
             return module, SeedDependence()
         _, other_locations = _build_with_other_seed(build, seed)
         return module, SeedDependence(other_values=_differing_values(locations, other_locations))

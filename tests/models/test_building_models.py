@@ -22,13 +22,15 @@ FULL_BATCH = {
 
 
 def test_buffers_take_the_plain_average_whatever_the_server_does(run):
-    start, data = batch_norm((5,), 3).double(), blobs()
+    start = batch_norm((5,), 3).double()
+    data = blobs()
     result = run(
         BLOBS, FLOAT64, FULL_BATCH, {"server": {"kind": "adam", "lr": 5.0}}, model=lambda *_, **__: copy.deepcopy(start)
     )
     expected = {"1.running_mean": 0, "1.running_var": 0}
     for client in range(5):
-        module, mine = copy.deepcopy(start), data["client"] == client
+        module = copy.deepcopy(start)
+        mine = data["client"] == client
         module[1].train(bool(mine.sum() > 1))  # a single sample meets the running statistics
         optimizer = torch.optim.SGD(module.parameters(), 0.05)
         for _ in range(client + 1):
@@ -141,7 +143,8 @@ def test_two_parameters_over_one_memory_are_refused(run):
 
 
 def test_arguments_reach_the_factory_unchanged_and_tell_runs_apart(run):
-    seen, args = [], {"table": {0: 1.0, "a.b": (2,)}, "empty": {}, "layer": nn.ReLU}
+    seen = []
+    args = {"table": {0: 1.0, "a.b": (2,)}, "empty": {}, "layer": nn.ReLU}
 
     def factory(shape, outputs, **given):
         seen.append(given)
