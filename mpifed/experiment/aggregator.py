@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
 from mpifed.experiment.fields import Clients, Section, WholeNumber, setting
-from mpifed.experiment.traits import Trait
+from mpifed.experiment.traits import Trait, Traits
 
 if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
@@ -23,7 +23,7 @@ class AggregatorSettings(Section):
     needs_tolerate: ClassVar[bool] = False
     """Whether the rule has no meaning without f."""
 
-    traits = (
+    traits: ClassVar[Traits] = (
         Trait.ROBUST.where("mixing"),
         Trait.ROBUST.where("bucketing"),
         Trait.CHANGES_UPLOADS.where("mixing"),

@@ -225,7 +225,7 @@ def test_without_dp_accounting(run, plan, monkeypatch, caplog):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"algorithm": {"kind": "fednova"}}, "Set it to a number"),
+        ({"algorithm": {"kind": "fednova"}}, "tau_eff, set it to a number"),
         ({"algorithm": {"kind": "perfedavg", "inner_lr": 0.1, "normalize_by": "steps"}}, "who takes part"),
         ({"algorithm": {"kind": "scaffold"}}, "second vector"),
         (
@@ -244,8 +244,8 @@ def test_without_dp_accounting(run, plan, monkeypatch, caplog):
         ({"privacy": {"noise_cohort": 5, "noise_population": 9, "correlation": 0.5}}, "counts on amplification"),
         ({"privacy": {"noise_multiplier": 0}, "stop": {"epsilon": 1}}, "needs noise"),
         (POISSON | {"stop": {"sim_seconds": 9}}, "would show who was drawn"),
-        ({"byzantine": {"kind": "alie", "count": 1}}, "counts several times"),
-        ({"stop": {"patience": 1}}, "would depend on the data"),
+        ({"byzantine": {"kind": "alie", "count": 1}}, "would count several times"),
+        ({"stop": {"patience": 1}}, "stop.patience chooses a round by the clients' data"),
     ],
 )
 def test_what_has_no_guarantee_is_refused(run, settings, reason):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from mpifed.experiment.byzantine import ByzantineSettings
-from mpifed.experiment.traits import Trait
+from mpifed.experiment.traits import Trait, Traits
 from mpifed.ragged import Array
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Attack:
     """What all attacks have in common."""
 
     class Settings(ByzantineSettings):
-        traits = (Trait.ATTACKS, Trait.CHANGES_UPLOADS)
+        traits: ClassVar[Traits] = (Trait.ATTACKS, Trait.CHANGES_UPLOADS)
 
         def problems(self, experiment: Sections) -> Iterator[str]:
             if (self.count is None) == (self.clients is None):
@@ -41,7 +41,7 @@ class LabelAttack(Attack, ABC):
     """The attackers train as everyone does, but on false labels."""
 
     class Settings(Attack.Settings):
-        traits = (Trait.POISONS_LABELS,)
+        traits: ClassVar[Traits] = (Trait.POISONS_LABELS,)
 
     @abstractmethod
     def relabel(self, labels: Array, classes: int) -> Array:
@@ -52,7 +52,7 @@ class UpdateAttack(Attack, ABC):
     """Each attacker trains honestly, and then forges its update by itself."""
 
     class Settings(Attack.Settings):
-        traits = (Trait.FORGES_UPDATES,)
+        traits: ClassVar[Traits] = (Trait.FORGES_UPDATES,)
 
     @abstractmethod
     def forge(self, updates: Tensor, keys: Array) -> Tensor:
@@ -63,7 +63,7 @@ class CollusionAttack(Attack, ABC):
     """The attackers see the round's honest updates first, and then all send the same vector."""
 
     class Settings(Attack.Settings):
-        traits = (Trait.COPIES_UPDATES,)
+        traits: ClassVar[Traits] = (Trait.COPIES_UPDATES,)
 
     @abstractmethod
     def forge(self, mean: Tensor, deviation: Tensor) -> Tensor:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from mpifed.experiment.compression import CompressionSettings
-from mpifed.experiment.traits import Trait
+from mpifed.experiment.traits import Trait, Traits
 from mpifed.ragged import Array
 
 if TYPE_CHECKING:
@@ -28,7 +28,11 @@ class Compressor(ABC):
     """A way to send a vector in fewer bytes. It works on NumPy arrays, for one client at a time."""
 
     class Settings(CompressionSettings):
-        traits = (Trait.COMPRESSES, Trait.CHANGES_UPLOADS, Trait.NEEDS_SYNCHRONY.where("error_feedback"))
+        traits: ClassVar[Traits] = (
+            Trait.COMPRESSES,
+            Trait.CHANGES_UPLOADS,
+            Trait.NEEDS_SYNCHRONY.where("error_feedback"),
+        )
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         self.settings = settings

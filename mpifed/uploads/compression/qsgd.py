@@ -46,7 +46,7 @@ class Qsgd(Compressor):
         sent: Array = np.copysign((level_below + rounds_up) * spacing, vector)
         if not self.settings.error_feedback:
             return sent
-        omega = min(bucket_size / (4 * levels**2), math.sqrt(bucket_size) / levels)
+        omega: float = min(bucket_size / (4 * levels**2), math.sqrt(bucket_size) / levels)
         return sent / (1 + omega)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from mpifed.experiment.aggregator import AggregatorSettings
-from mpifed.experiment.traits import Trait
+from mpifed.experiment.traits import Trait, Traits
 from mpifed.ragged import Array
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ class AggregationRule(ABC):
     """Makes one vector of a round's updates, which all have the same weight."""
 
     class Settings(AggregatorSettings):
-        traits = (Trait.ROBUST, Trait.CHANGES_UPLOADS)
+        traits: ClassVar[Traits] = (Trait.ROBUST, Trait.CHANGES_UPLOADS)
 
     def __init__(self, settings: AggregatorSettings) -> None:
         self.settings = settings
