@@ -5,7 +5,7 @@ import pandas as pd
 from common import band, evaluated, main, plt, verdict
 
 import mpifed
-from mpifed.data.readers.generated import quadratic
+from mpifed.data.readers.quadratic import Quadratic
 
 TITLES = {"equal": "30 steps each", "fixed": "Fixed steps in 1..96", "redrawn": "Steps redrawn each round"}
 
@@ -13,7 +13,7 @@ TITLES = {"equal": "30 steps each", "fixed": "Fixed steps in 1..96", "redrawn": 
 def limit(trace, rates):
     """How far sum c K e / sum c K is from the optimum, at each rate."""
     experiment, first = mpifed.Experiment(**trace.config), trace.updates.query("round == 1")
-    optima, stiffness = next(quadratic(experiment.data, experiment.seed)).x, 1 + experiment.local.mu
+    optima, stiffness = Quadratic(experiment.data).optima(experiment.seed), 1 + experiment.local.mu
     pull = first.coefficient.to_numpy() * (1 - (1 - np.c_[rates] * stiffness) ** first.steps.to_numpy())
     return np.linalg.norm(pull @ optima / pull.sum(1, keepdims=True) - optima.mean(0), axis=1)
 

@@ -4,43 +4,57 @@ import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpifed.data.leaks.windows import Windows
 from mpifed.errors import reading_file
 from mpifed.ragged import Array
 
 log = logging.getLogger(__name__)
+
 NOBODY = -1
+"""The owner of a sample that belongs to no client."""
+
+
+class Windows(NamedTuple):
+    """Where samples lie in the series that they were cut from. Two overlap if at most `reach` places apart."""
+
+    places: Array
+    reach: int
+    """It is 0 if the samples are no sliding windows."""
 
 
 @dataclass(frozen=True)
 class Corpus:
     """All samples of a data set, before any partition."""
 
+    # The arrays, each in a file of its name
     x: Array
     y: Array
     split: Array
     owner: Array
+    """Each sample's place among `names`, or `NOBODY`."""
     names: Array
-    """The data's own clients, as UTF-8. Empty if it has none."""
+    """The data's own clients, as UTF-8. It is empty if the data has none."""
     identity: Array
-    """Of each sample's content."""
+    """A hash of each sample's content, as `leaks.identity` defines it."""
     window_places: Array
-    window_reach: int
-    classes: list[Any] | None
-    """The label of each class number. None unless the task is classification."""
+
+    # The targets
     task: str
     outputs: int
-    """Classes, labels or targets."""
+    """The number of classes, labels or targets."""
+    classes: list[Any] | None
+    """The label of each class number, if the task is classification."""
     target_shape: list[int]
-    """As it was given. Regression's `y` is flat."""
+    """The shape of a sample's targets as they were given. Under regression, `y` has them flat."""
     targets_are_padded: bool
-    """Under regression, where the padding is NaN."""
+    """Whether regression's targets are padded with NaN."""
+
+    # The inputs
     fields: list[tuple[str, list[int], str]]
-    """If a sample has several inputs, which lie side by side: each one's name, shape and NumPy kind."""
+    """If a sample has several inputs, which lie side by side in its row: each one's name, shape and NumPy kind."""
     is_padded: bool
     encoding: dict[str, Any]
     """How text or a table became the inputs."""
@@ -48,19 +62,24 @@ class Corpus:
     all_integers: bool
     """Whether the inputs could be tokens."""
     extreme_rows: list[int]
-    """Those with the least and the greatest value."""
+    """The rows that hold the least and the greatest value."""
+    window_reach: int
+
     digest: str
     notes: list[str]
     warnings: list[str]
 
     @property
     def shapes(self) -> dict[str, list[int | None]]:
-        """Of a sample's inputs and of its targets. A length that varies is None."""
-        found: dict[str, list[Any]] = {f"input {name}": list(shape) for name, shape, _ in self.fields}
-        found = found or {"inputs": list(self.x.shape[1:])}
-        varies = self.is_padded or "tokens" in self.encoding
-        found = {name: [None, *shape[1:]] if varies and len(shape) < 3 else shape for name, shape in found.items()}
-        return found | ({} if self.task in ("classification", "tokens") else {"targets": list(self.y.shape[1:])})
+        """The shapes of a sample's inputs and targets, by their names in messages. A length that varies is None."""
+        shapes: dict[str, list[Any]] = {f"input {name}": list(shape) for name, shape, _ in self.fields}
+        if not shapes:
+            shapes["inputs"] = list(self.x.shape[1:])
+        if self.is_padded or "tokens" in self.encoding:
+            shapes = {name: [None, *shape[1:]] if len(shape) < 3 else shape for name, shape in shapes.items()}
+        if self.task not in ("classification", "tokens"):
+            shapes["targets"] = list(self.y.shape[1:])
+        return shapes
 
     @property
     def windows(self) -> Windows:
@@ -68,19 +87,22 @@ class Corpus:
 
     @property
     def span(self) -> tuple[float, float]:
-        return self.x[self.extreme_rows[0]].min(), self.x[self.extreme_rows[1]].max()
+        """The least and the greatest input value."""
+        lowest, highest = self.extreme_rows
+        return self.x[lowest].min(), self.x[highest].max()
 
     def log_notes(self) -> None:
-        """At each launch, since the one that converted the data may have been another's."""
+        """Say how the data was read. Each launch does, since the one that converted it may have been someone else's."""
         for note in self.notes:
             log.info(note)
         for warning in self.warnings:
             log.warning(warning)
 
 
-def open_corpus(folder: Path) -> Corpus:
-    with reading_file(folder, f"Cannot open the cached data in {folder}", "Run the same command again."):
-        facts = json.loads((folder / "facts.json").read_text())
+def open_corpus(entry: Path) -> Corpus:
+    """Map a cache entry into memory."""
+    with reading_file(entry, f"Cannot open the cached data in {entry}", "Run the same command again."):
+        facts = json.loads((entry / "facts.json").read_text())
         # The kernel would set memory aside for a writable map, and refuse one that is larger than all it has.
-        arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in folder.glob("*.npy")}
+        arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in entry.glob("*.npy")}
         return Corpus(**(facts | arrays))

@@ -1,4 +1,4 @@
-"""Samples as a reader hands them over, some at a time, so that no data set has to fit in memory."""
+"""Samples as a reader hands them over: a portion at a time, so that no data set has to fit in memory."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,61 +7,89 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.splits import TEST, TRAIN, VALIDATION
-from mpifed.errors import BadInput, abridged
+from mpifed.data.splits import TRAIN
+from mpifed.errors import BadInput
 from mpifed.ragged import Array
 
 UNLABELLED = -100
-SUFFIXES = {TRAIN: "", VALIDATION: "_validation", TEST: "_test"}
-_ARRAY_NAMES = tuple(name + suffix for suffix in SUFFIXES.values() for name in ("x", "y", "client"))
+"""The class number of a sample or a position that has no label, as in torch's losses."""
 
 
 @dataclass(frozen=True)
 class Samples:
+    """One portion of a data set, with what is needed to point at any of its samples in a message."""
+
     origin: str
-    """The file, and the place in it, for messages."""
+    """The file, and the place in it."""
     x: Array
-    """With named fields if a sample has several inputs. Those of a tuple are named by their places."""
+    """The inputs, with named fields if a sample has several. Those of a tuple are named by their places."""
     y: Array
     client: Array | None = None
-    part: int | Array = TRAIN
-    lines: Array | None = None
+    """Each sample's client id, or one id for all."""
+    split: int | Array = TRAIN
+
+    # For messages
+    places: Array | None = None
+    """Where each sample stands in its file. If unset, the samples are counted from `first_row`."""
+    place_unit: str = "line"
     first_row: int = 0
-    word: str = "line"
-    """What `lines` count."""
     notes: Sequence[str] = ()
     """What the user should be told about how the file was read."""
     warnings: Sequence[str] = ()
+
+    # What the conversion must allow for
     may_be_grey: bool = False
     """Whether these are decoded images, so that one channel can stand for three."""
     may_pad: bool = False
-    """Whether other samples' rows may be longer."""
+    """Whether another portion's rows may be longer."""
     is_padded: bool = False
-    labels_are_padded: bool = False
     label_lengths: Array | None = None
     """If the labels are padded, each row's length before that."""
     may_have_gaps: bool = False
-    usual_tokenizer: str = ""
-    """Set if `x` is text."""
-    has_labels: bool = True
-    label_goes_on: bool = False
-    """Whether the label is the text's next character."""
     encoding: Mapping[str, Any] = field(default_factory=dict)
-    """How the inputs were made: the same for all samples."""
+    """How the inputs were made. It is the same in all portions."""
 
-    def only(self, chosen: Array) -> "Samples":
-        def cut(values: Any) -> Any:
-            return values[chosen] if np.ndim(values) else values
+    # For text
+    usual_tokenizer: str = ""
+    """The tokenizer to use if the experiment names none. It is set only if `x` is text."""
+    has_labels: bool = True
+    label_is_next_character: bool = False
+    text_hashes: Array | None = None
+    """Once the texts are tokenized, a hash of each."""
+    text_bytes: Array | None = None
+    """Once they are tokenized, the rows of `text.byte_rows`, if there are any."""
 
-        lines, word = (
-            (self.first_row + np.arange(len(self.y)), "sample") if self.lines is None else (self.lines, self.word)
+    @property
+    def labels_are_padded(self) -> bool:
+        return self.label_lengths is not None
+
+    def select(self, rows: Array) -> "Samples":
+        """Return some of the samples, each still with its place in the file."""
+
+        def selected(values: Any) -> Any:
+            return values[rows] if np.ndim(values) else values
+
+        if self.places is None:
+            counted = self.first_row + np.arange(len(self.y))
+            return replace(self, places=counted, place_unit="sample").select(rows)
+        return replace(
+            self,
+            x=selected(self.x),
+            y=selected(self.y),
+            client=selected(self.client),
+            split=selected(self.split),
+            places=selected(self.places),
+            label_lengths=selected(self.label_lengths),
+            text_hashes=selected(self.text_hashes),
+            text_bytes=selected(self.text_bytes),
         )
-        arrays = {"x": self.x, "y": self.y, "client": self.client, "part": self.part, "lines": lines}
-        arrays["label_lengths"] = self.label_lengths
-        return replace(self, word=word, **{name: cut(values) for name, values in arrays.items()})
+
+    def with_notes(self, notes: Iterable[str]) -> "Samples":
+        return replace(self, notes=[*self.notes, *notes])
 
     def about(self, row: int, problem: str) -> str:
-        place = f"sample {self.first_row + row}" if self.lines is None else f"{self.word} {self.lines[row]}"
+        """Return a message that says where the sample is, and then its problem."""
+        place = f"sample {self.first_row + row}" if self.places is None else f"{self.place_unit} {self.places[row]}"
         return f"{self.origin}, {place}: {problem}"
 
     def error(self, row: int, problem: str) -> BadInput:
@@ -70,108 +98,17 @@ class Samples:
 
 @dataclass(frozen=True)
 class Source:
+    """A data set that has been found but not yet read. It tells the cache whether reading is needed at all."""
+
     read: Callable[[], Iterable[Samples]]
-    files: Sequence[Path] = field(default_factory=list)
+    files: Sequence[Path] = ()
     """A change in any of these makes the cached copy stale."""
     notes: Sequence[str] = ()
     scale: float = 1.0
-    """Multiplies the inputs when they are used, so that images can be stored as bytes."""
+    """It multiplies the inputs when they are used, so that images can be stored as bytes."""
     classes: list[int] | None = None
     """Set if the labels are class numbers already, of which some may not occur."""
-
-
-def as_array(values: Any, origin: str) -> Array:
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        if values.is_floating_point() and values.itemsize < 4:  # NumPy has no bfloat16
-            values = values.float()
-    try:
-        array = np.asarray(values)
-        return np.asarray(array.tolist()) if array.dtype == object else array
-    except (TypeError, RuntimeError):  # a list of tensors that NumPy cannot take as they are
-        return as_array([as_array(row, origin) for row in values], origin)
-    except ValueError:
-        lengths = [len(row) if hasattr(row, "__len__") else None for row in values]
-        odd = next((row for row, length in enumerate(lengths) if length != lengths[0]), None)
-        place = "" if odd is None else f", sample {odd}"
-        raise BadInput(f"{origin}{place}: the rows differ in length. Pad them to one shape.") from None
-
-
-def as_fields(fields: Mapping[str, Array]) -> Array:
-    joined = np.empty(len(next(iter(fields.values()))), [(name, x.dtype, x.shape[1:]) for name, x in fields.items()])
-    for name, values in fields.items():
-        joined[name] = values
-    return joined
-
-
-def fields_of(x: Array) -> dict[str, Array]:
-    """A plain array is one field without a name."""
-    return {name: x[name] for name in x.dtype.names} if x.dtype.names else {"": x}
-
-
-def padded_to(rows: Array, length: int, filler: int) -> Array:
-    widths = [(0, 0), (0, length - rows.shape[1]), *[(0, 0)] * (rows.ndim - 2)]
-    return np.pad(rows, widths, constant_values=filler) if length > rows.shape[1] else rows
-
-
-def padded_rows(rows: Sequence[Any], filler: int) -> Array:
-    """At least one place long."""
-    arrays = [np.asarray(row) for row in rows if len(row)] or [np.zeros(1, np.int64)]
-    kind = np.result_type(*{row.dtype for row in arrays}, np.min_scalar_type(filler))
-    joined = np.full((len(rows), max(map(len, arrays)), *arrays[0].shape[1:]), filler, kind)
-    for target, row in zip(joined, rows, strict=True):
-        target[: len(row)] = row if len(row) else filler
-    return joined
-
-
-def as_rows(values: Any, origin: str, filler: int) -> tuple[Array, bool]:
-    """And whether they differed in length. Sequences of numbers or of vectors are padded, and images are not."""
-    try:
-        return as_array(values, origin), False
-    except BadInput:
-        rows = [as_array(row, origin) for row in values]
-        is_sequence = all(row.ndim in (1, 2) and row.dtype.kind in "biuf" for row in rows)
-        if not is_sequence or len({row.shape[1:] for row in rows if len(row)}) > 1:
-            raise
-    return padded_rows(rows, filler), True
-
-
-def given_samples(origin: str, x: Any, y: Any, part: int) -> Samples:
-    """From a user's own objects. `x` is one input of all samples, or a mapping of several."""
-    labels, labels_differ = as_rows(y, f"{origin}'s labels", UNLABELLED)
-    given = x if isinstance(x, Mapping) else {"": x}
-    if not given or not all(isinstance(name, str) for name in given):
-        raise BadInput(f"{origin} needs inputs that are named by words. Give it some.")
-    found = {name: as_rows(values, f"{origin} {name}".strip(), 0) for name, values in given.items()}
-    if len({values.shape[:1] for values, _ in found.values()}) > 1 or not all(
-        values.ndim for values, _ in found.values()
-    ):
-        raise BadInput(f"{origin}: each of the inputs {abridged(found)} needs one row a sample. Give them as many.")
-    inputs = as_fields({name: values for name, (values, _) in found.items()}) if given is x else found[""][0]
-    is_padded = any(differ for _, differ in found.values())
-    return Samples(
-        origin,
-        inputs,
-        labels,
-        part=part,
-        is_padded=is_padded,
-        labels_are_padded=labels_differ,
-        label_lengths=np.array([len(row) for row in y]) if labels_differ else None,
-    )
-
-
-def samples_of_arrays(arrays: Mapping[str, Any], origin: str) -> Iterable[Samples]:
-    """The samples in a mapping with the names of an npz file."""
-    strays = [name for name in arrays if name not in _ARRAY_NAMES]
-    notes = [f"{origin} also holds {abridged(strays)}, left out as none of {abridged(_ARRAY_NAMES)}."] if strays else []
-    for part, suffix in SUFFIXES.items():
-        names = [name + suffix for name in ("x", "y", "client")]
-        if part != TRAIN and not any(name in arrays for name in names):
-            continue
-        if missing := [name for name in names[:2] if name not in arrays]:
-            raise BadInput(f"{origin} lacks {abridged(missing)}. Add it; found {abridged(arrays) or 'nothing'}.")
-        x, y = arrays[names[0]], arrays[names[1]]
-        if isinstance(x, tuple) and len(x) != len(y):  # otherwise it holds the rows of one input
-            x = {str(place): values for place, values in enumerate(x)}
-        client = as_array(arrays[names[2]], f"{origin}, {names[2]}") if names[2] in arrays else None
-        yield replace(given_samples(f"{origin}, {names[0]}", x, y, part), client=client, notes=notes)
+    may_hold_windows: bool = True
+    """False spares the search for sliding windows."""
+    is_opaque: bool = False
+    """Whether only the samples themselves tell if the data has changed, so that every launch must read them."""

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed.data.samples import padded_to
+from mpifed.data.arrays import padded_to
 from mpifed.evaluation.chunks import Chunks
 from mpifed.ragged import Array
 

@@ -13,11 +13,12 @@ from mpifed.experiment.clock import Clock
 from mpifed.experiment.cohort import CohortSettings
 from mpifed.experiment.combinations import refuse_conflicts
 from mpifed.experiment.compression import CompressionSettings
-from mpifed.experiment.data import DataSettings, Partition
+from mpifed.experiment.data import DataSettings
 from mpifed.experiment.fields import Count, Section, Seed, setting
 from mpifed.experiment.local import Local
 from mpifed.experiment.mistakes import checked_kind, checked_table
 from mpifed.experiment.model import ModelSettings
+from mpifed.experiment.partition import PartitionSettings
 from mpifed.experiment.privacy import PrivacySettings
 from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.run import Run
@@ -31,7 +32,7 @@ class Sections(Section):
     rounds: Count = setting("Number of rounds", 100)
     seed: Seed = setting("Seed of the partition, the model, the clock and the batches", 0)
     data: SerializeAsAny[DataSettings]
-    partition: SerializeAsAny[Partition]
+    partition: SerializeAsAny[PartitionSettings]
     model: SerializeAsAny[ModelSettings]
     algorithm: SerializeAsAny[AlgorithmSettings]
     local: SerializeAsAny[Local]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from mpifed import BadInput
-from mpifed.data.partitions.base import deal
-from mpifed.experiment.data import Dirichlet
+from mpifed.data.partitions.base import make_partition
+from mpifed.data.partitions.dirichlet import Dirichlet
 from mpifed.parallel.world import World
 from mpifed.randomness import derive, generator, shuffles
 from mpifed.rounds.assembly import set_up
@@ -24,7 +24,7 @@ ALPHAS = st.sampled_from([0.001, 0.01, 0.1, 1.0, 1000.0])
 
 def dealt(seed, **partition):
     """Samples by client and label."""
-    owner = deal(layered({"partition": partition}).partition, LABELS, 10, generator(seed))
+    owner = make_partition(layered({"partition": partition}).partition).deal(LABELS, 10, generator(seed))
     assert owner.shape == LABELS.shape and owner.min() >= 0 and owner.max() < partition["clients"]
     return np.bincount(owner * 10 + LABELS, minlength=10 * partition["clients"]).reshape(-1, 10)
 
@@ -180,9 +180,9 @@ def test_a_capped_client_gets_nothing_once_it_has_its_even_share(alpha):
     labels = np.arange(5000) % 10
 
     def taken_when_full(capped):
-        rule = Dirichlet(kind="dirichlet", clients=16, alpha=alpha, min_samples=0, capped=capped)
+        rule = Dirichlet(Dirichlet.Settings(kind="dirichlet", clients=16, alpha=alpha, min_samples=0, capped=capped))
         counts = np.zeros((16, 10))
-        np.add.at(counts, (deal(rule, labels, 10, np.random.RandomState(0)), labels), 1)
+        np.add.at(counts, (rule.deal(labels, 10, np.random.RandomState(0)), labels), 1)
         assert (counts.sum(axis=0) == 500).all()
         return counts[counts.cumsum(axis=1) - counts >= 5000 / 16].sum()
 

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mpifed import BadInput
-from mpifed.data.readers.images import read_idx
+from mpifed.data.readers.mnist import read_idx
 from mpifed.experiment.clock import Clock
 from mpifed.experiment.loading import draft_from
 from mpifed.experiment.sweep import read_sweep

@@ -4,7 +4,7 @@ import filecmp
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,11 @@ _COPY = re.compile(
 )
 _NUMBERED = re.compile(r" ?\(\d+\)$| \d$")
 
-_Records = Sequence[Mapping[str, Any]]
+_Record = dict[str, Any]
 
 
 def is_copy(path: Path) -> bool:
-    """Whether it is named after its neighbour, as `visits - Copy.csv` is, and its content bears that out."""
+    """Tell whether a path is named after its neighbour, as `visits - Copy.csv` is, and its content bears that out."""
     if original := _named_after(path, _COPY):
         if path.is_dir():
             inside = [file.relative_to(path) for file in path.rglob("*")]
@@ -37,6 +37,7 @@ def is_copy(path: Path) -> bool:
 
 
 def _named_after(path: Path, mark: re.Pattern[str]) -> Path | None:
+    """Return the neighbour that has the path's name without the mark, if there is one."""
     stem = mark.sub("", path.stem)
     if stem in ("", path.stem):
         return None
@@ -45,24 +46,32 @@ def _named_after(path: Path, mark: re.Pattern[str]) -> Path | None:
 
 
 def _repeats(file: Path, original: Path) -> bool | None:
-    """Whether half the rows of one are in the other, which may have been edited since. None if they have no rows."""
+    """Tell whether half the rows of one file are in the other, which may have been edited since.
+
+    Return None if they differ and have no rows to compare.
+    """
     if not (file.is_file() and original.is_file()):
         return None
     if filecmp.cmp(file, original, shallow=False):
         return True
     try:
-        tables = [_records(file), _records(original)]
+        records = _records(file)
+        original_records = _records(original)
     except (BadInput, ImportError, OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
-    if not all(tables):
+    if not records or not original_records:
         return None
-    shared = sorted(set(tables[0][0]) & set(tables[1][0]))
-    ours, theirs = ({tuple(_plain(row.get(name)) for name in shared) for row in table} for table in tables)
+    shared_columns = sorted(set(records[0]) & set(original_records[0]))
     # Different tables may well share their labels, and no other column.
-    return len(shared) >= min(2, len(tables[0][0])) and 2 * len(ours & theirs) >= min(len(ours), len(theirs))
+    if len(shared_columns) < min(2, len(records[0])):
+        return False
+    rows = _distinct_rows(records, shared_columns)
+    original_rows = _distinct_rows(original_records, shared_columns)
+    return 2 * len(rows & original_rows) >= min(len(rows), len(original_rows))
 
 
-def _records(file: Path) -> _Records:
+def _records(file: Path) -> list[_Record]:
+    """Return a file's rows by the keys of their columns, or none if it is no table that is known here."""
     match file.suffix.lower():
         case ".csv" | ".tsv":
             sheet = Sheet(file, required=())
@@ -79,16 +88,21 @@ def _records(file: Path) -> _Records:
     return [{column_key(name): cell for name, cell in record.items()} for record in records]
 
 
-def _json_records(text: str) -> list[dict[str, Any]]:
-    if '"user_data"' in text:  # LEAF's
+def _json_records(text: str) -> list[_Record]:
+    if '"user_data"' in text:  # It is one of LEAF's files.
         users = json.loads(text)["user_data"].values()
         return [{"x": x, "y": y} for user in users for x, y in zip(user["x"], user["y"], strict=True)]
     return [json.loads(line) for line in text.split("\n") if line.strip()]
 
 
+def _distinct_rows(records: Iterable[_Record], columns: Sequence[str]) -> set[tuple[str, ...]]:
+    return {tuple(_plain(record.get(name)) for name in columns) for record in records}
+
+
 def _plain(cell: Any) -> str:
-    """A spreadsheet prints numbers and gaps in its own way when it saves a file again."""
+    """Print a cell in one way, since a spreadsheet prints numbers and gaps in its own when it saves a file again."""
     text = str(cell)
-    if not math.isnan(number := as_number(text)):
-        return f"{number:.0f}" if number.is_integer() else f"{number:.6g}"
-    return "" if marks_a_gap(text) else text.casefold()
+    number = as_number(text)
+    if math.isnan(number):
+        return "" if marks_a_gap(text) else text.casefold()
+    return f"{number:.0f}" if number.is_integer() else f"{number:.6g}"

@@ -19,14 +19,16 @@ _FEW_FILES = 3
 
 @dataclass(frozen=True)
 class Listing:
+    """What a folder holds."""
+
     root: Path
     files: list[Path]
-    """Sorted, and without the hidden ones."""
+    """The files that may be data, sorted."""
     hidden: list[Path]
     """Hidden files and folders, backups and copies."""
 
     def notes(self, accounted_for: Collection[Path]) -> list[str]:
-        """Names whatever is not among `accounted_for`."""
+        """Return notes that name whatever is not among `accounted_for`."""
         used = set(accounted_for)
         unused = [file for file in self.files if file not in used]
         notes = []
@@ -37,19 +39,24 @@ class Listing:
         return notes
 
     def _named(self, paths: Sequence[Path], used: Iterable[Path]) -> str:
-        """A folder from which nothing is used stands for its files, unless they are few."""
-        in_use = {folder for parent in {file.parent for file in used} for folder in (parent, *parent.parents)}
-        in_use |= {self.root, *self.root.parents}
-        tops = [next((folder for folder in reversed(path.parents) if folder not in in_use), path) for path in paths]
+        """List the paths. A folder from which nothing is used stands for its files, unless they are few."""
+        folders_in_use = set[Path]()
+        for folder in {self.root, *(file.parent for file in used)}:
+            folders_in_use.update([folder, *folder.parents])
+
+        def outermost_unused(path: Path) -> Path:
+            return next((folder for folder in reversed(path.parents) if folder not in folders_in_use), path)
+
+        tops = [outermost_unused(path) for path in paths]
         counts = Counter(tops)
         names = [top if counts[top] > _FEW_FILES else path for path, top in zip(paths, tops, strict=True)]
         return abridged(name.relative_to(self.root) for name in dict.fromkeys(names))
 
 
 def list_folder(root: Path, deep: bool = True) -> Listing:
-    """Links are followed. Only names below `root` count, so `root` itself may lie in a hidden folder.
+    """List a folder, following links. Unless `deep`, a folder within it is listed like a file.
 
-    Unless `deep`, a folder within `root` is listed like a file.
+    Only names below `root` count, so `root` itself may lie in a hidden folder.
     """
     files: list[Path] = []
     hidden: list[Path] = []
@@ -57,7 +64,8 @@ def list_folder(root: Path, deep: bool = True) -> Listing:
     folders = [root]
     links: list[Path] = []
     while folders or links:
-        folder = (folders or links).pop()  # links come last, so that a folder is found under its own name
+        # Links come last, so that a folder is found under its own name.
+        folder = folders.pop() if folders else links.pop()
         if folder.resolve() in visited:
             hidden.append(folder)
             continue
@@ -68,6 +76,8 @@ def list_folder(root: Path, deep: bool = True) -> Listing:
                     hidden.append(entry)
                 elif not (deep and entry.is_dir()):
                     files.append(entry)
+                elif entry.is_symlink():
+                    links.append(entry)
                 else:
-                    (links if entry.is_symlink() else folders).append(entry)
+                    folders.append(entry)
     return Listing(root, sorted(files), sorted(hidden))

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from mpifed.data.labels.classes import encode_labels, given_classes
+from mpifed.data.arrays import as_text, first_row, holds_text
+from mpifed.data.complaints import Complaints
+from mpifed.data.labels.classes import FOR_REGRESSION, find_classes
+from mpifed.data.labels.fixed_classes import FixedClasses
 from mpifed.data.samples import UNLABELLED
-from mpifed.data.spelling import Complaints
+from mpifed.formats.numbers import NumberReader, marks_a_gap
 from mpifed.ragged import Array
 
-Classes = int | list[int] | list[str] | None
-"""As `data.classes` fixes them."""
-_MOST_CLASSES = 10**6
+_MAX_CLASSES_BY_POSITION = 10**6
 
 
 @dataclass(frozen=True)
 class Targets:
+    """The labels as a loss takes them."""
+
     y: Array
     task: str
     outputs: int
@@ -24,54 +27,118 @@ class Targets:
     """The label of each class number, under classification."""
 
 
-def encode_targets(y: Array, trains: Array, task: str | None, fixed: Classes, complaints: Complaints) -> Targets:
+def encode_targets(
+    y: Array, is_training: Array, task: str | None, fixed: FixedClasses | None, complaints: Complaints
+) -> Targets:
+    """Return the targets of a task. Without one, fractions or several numbers mean regression, and the rest classes."""
     if task in ("tokens", "segmentation"):
-        return _by_position(y, task, fixed, complaints)
+        return _classes_by_position(y, task, fixed, complaints)
     if task == "multilabel":
-        return _multilabel(y, fixed, complaints)
+        return _flags(y, fixed, complaints)
+
+    is_regression = task not in (None, "classification")
     if fixed:
-        if task not in (None, "classification") or y.size != len(y):
+        if is_regression or y.size != len(y):
             raise complaints.error(0, "data.classes is set, but the label is not one class. Set model.task.")
-        numbers, classes = given_classes(y.ravel(), fixed, complaints)
-        return Targets(numbers, "classification", len(classes), classes)
-    y, found = encode_labels(y, trains, task, complaints)
-    return Targets(y, "regression", y.shape[1]) if found is None else Targets(y, "classification", len(found), found)
+        return Targets(fixed.numbers_of(y.ravel(), complaints), "classification", fixed.count, fixed.labels)
+
+    y = _as_matrix(y, is_regression, complaints)
+    look_like_amounts = not holds_text(y) and (_fractions(y).any() or y.shape[1] > 1)
+    if is_regression or (task is None and look_like_amounts):
+        return Targets(y.astype(np.float64), "regression", y.shape[1])
+    return _one_class_each(y, is_training, complaints)
 
 
-def _by_position(y: Array, task: str, fixed: Classes, complaints: Complaints) -> Targets:
-    form = "[samples, positions]" if task == "tokens" else "[samples, height, width]"
-    y = y[:, 0] if task == "segmentation" and y.ndim == 4 and y.shape[1] == 1 else y
-    if y.ndim != 2 + (task == "segmentation"):
-        raise complaints.error(0, f"the labels have shape {y.shape}, and model.task = {task} needs {form}.")
-    if isinstance(fixed, list):
-        by_value = Complaints(lambda place, problem: complaints.about(place // y[0].size, problem))
-        return Targets(given_classes(y.ravel(), fixed, by_value)[0].reshape(y.shape), task, len(fixed))
-    limit = fixed or _MOST_CLASSES
-    if y.dtype.kind in "US":
+def renumbered(y: Array, new_numbers: Array) -> Array:
+    """Return the class numbers `y` in a new numbering. What has no label stays so."""
+    return np.where(y < 0, y, new_numbers[y.clip(min=0)])
+
+
+def _one_class_each(y: Array, is_training: Array, complaints: Complaints) -> Targets:
+    if y.shape[1] != 1:
+        raise complaints.error(0, _why_not_one_class(y))
+    is_fraction = _fractions(y)
+    if is_fraction.any():
+        row = first_row(is_fraction)
+        raise complaints.error(row, f"the label {y[row, 0]:g} is no class. {FOR_REGRESSION}")
+    numbers, classes = find_classes(y[:, 0], is_training, complaints)
+    return Targets(numbers, "classification", len(classes), classes)
+
+
+def _why_not_one_class(y: Array) -> str:
+    if holds_text(y) or not np.isin(y, (0, 1)).all():
+        return f"the label has {y.shape[1]} values. Give one class a sample, or set model.task. {FOR_REGRESSION}"
+    if (y.sum(axis=1) == 1).all():
+        return "the labels are one-hot. Give each sample's class instead, as y.argmax(1) does."
+    return 'a sample may have several labels here. Give one class a sample, or set model.task = "multilabel".'
+
+
+def _classes_by_position(y: Array, task: str, fixed: FixedClasses | None, complaints: Complaints) -> Targets:
+    """Return a class for each token or pixel."""
+    axes = ["samples", "positions"] if task == "tokens" else ["samples", "height", "width"]
+    if task == "segmentation" and y.ndim == 4 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim != len(axes):
+        raise complaints.error(
+            0, f"the labels have shape {y.shape}, and model.task = {task} needs [{', '.join(axes)}]."
+        )
+
+    if fixed and isinstance(fixed.given, list):
+        # Their warnings are dropped, since a position without a label leaves no sample out.
+        by_position = Complaints(lambda position, problem: complaints.about(position // y[0].size, problem))
+        return Targets(fixed.numbers_of(y.ravel(), by_position).reshape(y.shape), task, fixed.count)
+
+    if holds_text(y):
         raise complaints.error(0, "the labels are text. List them in data.classes, or number them from 0.")
+    limit = fixed.count if fixed else _MAX_CLASSES_BY_POSITION
     with np.errstate(invalid="ignore"):
         numbers = y.astype(np.int64)
-    if (wrong := (numbers != y) | (numbers >= limit) | ((numbers < 0) & (numbers != UNLABELLED))).any():
-        raise complaints.error(
-            int(np.argwhere(wrong)[0, 0]),
-            f"the label {y[wrong][0]} is no class. Use 0 to {limit - 1:,}, and {UNLABELLED} for what does not count.",
-        )
-    return Targets(numbers, task, fixed or int(numbers.max()) + 1)
+    is_wrong = (numbers != y) | (numbers >= limit) | ((numbers < 0) & (numbers != UNLABELLED))
+    if is_wrong.any():
+        cure = f"Use 0 to {limit - 1:,}, and {UNLABELLED} for what does not count."
+        raise complaints.error(first_row(is_wrong), f"the label {y[is_wrong][0]} is no class. {cure}")
+    return Targets(numbers, task, fixed.count if fixed else int(numbers.max()) + 1)
 
 
-def _multilabel(y: Array, fixed: Classes, complaints: Complaints) -> Targets:
-    flags, _ = encode_labels(y, np.ones(len(y), bool), "regression", complaints)
-    if (wrong := ~np.isin(flags, (0, 1, UNLABELLED))).any():
-        row = int(wrong.any(axis=1).argmax())
-        raise complaints.error(row, f"the label {flags[wrong][0]:g} is neither 0 nor 1. Give a flag for each label.")
-    if fixed and (count := fixed if isinstance(fixed, int) else len(fixed)) != flags.shape[1]:
-        raise complaints.error(0, f"there are {flags.shape[1]} labels, and data.classes has {count}. Remove it.")
-    return Targets(flags, "multilabel", flags.shape[1])
+def _flags(y: Array, fixed: FixedClasses | None, complaints: Complaints) -> Targets:
+    """Return a 0 or a 1 for each of a sample's labels."""
+    flags = _as_matrix(y, needs_numbers=True, complaints=complaints).astype(np.float64)
+    is_wrong = ~np.isin(flags, (0, 1, UNLABELLED))
+    if is_wrong.any():
+        problem = f"the label {flags[is_wrong][0]:g} is neither 0 nor 1. Give a flag for each label."
+        raise complaints.error(first_row(is_wrong), problem)
+    count = flags.shape[1]
+    if fixed and fixed.count != count:
+        raise complaints.error(0, f"there are {count} labels, and data.classes has {fixed.count}. Remove it.")
+    return Targets(flags, "multilabel", count)
 
 
-def leading_classes(y: Array, task: str) -> Array:
-    """One class a sample, for partitions by class: its rarest label, or the class that most of its positions have."""
-    if task == "multilabel":
-        holders = (y == 1).sum(axis=0)
-        return np.asarray(np.where(y == 1, holders, len(y) + 1).argmin(axis=1))
-    return np.array([np.bincount(row[row >= 0], minlength=1).argmax() for row in y])
+def _as_matrix(y: Array, needs_numbers: bool, complaints: Complaints) -> Array:
+    """Return a row of labels for each sample: finite numbers if all are numbers, and else text."""
+    y = y.reshape(len(y), -1)
+    if holds_text(y):
+        return _numbers_if_all_are(as_text(y), needs_numbers, complaints)
+    if not np.isfinite(y).all():
+        problem = "the label is not a finite number. Fix or remove the sample."
+        raise complaints.error(first_row(~np.isfinite(y)), problem)
+    return y
+
+
+def _numbers_if_all_are(y: Array, needs_numbers: bool, complaints: Complaints) -> Array:
+    words, firsts, places = np.unique(y, return_index=True, return_inverse=True)
+    places = places.reshape(y.shape)
+    reader = NumberReader(complaints.error)
+    values = reader.read(words[:, None], firsts // y.shape[1])[:, 0]
+    is_word = np.isnan(values)
+    if not is_word.any():
+        reader.check_decimal_marks()
+        return np.asarray(values[places])
+    if needs_numbers or all(map(marks_a_gap, words[is_word].tolist())):
+        is_wrong = is_word[places]
+        problem = f"the label {str(y[is_wrong][0])[:40]!r} is not a number. Fix or remove the sample."
+        raise complaints.error(first_row(is_wrong), problem)
+    return y
+
+
+def _fractions(y: Array) -> Array:
+    return np.asarray(y % 1 != 0) if y.dtype.kind == "f" else np.zeros(y.shape, bool)

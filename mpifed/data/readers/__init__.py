@@ -1,1 +1,1 @@
-"""One reader for each kind of data. Each yields portions of samples, and checks only its own format."""
+"""One file for each kind of `[data]`, and the bases that they share. A reader checks only its own format."""

@@ -1,16 +1,17 @@
-"""Files with one JSON object a line."""
+"""JSON Lines."""
 
-import dataclasses
 import json
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from mpifed.data.readers.table import TableReader
 from mpifed.data.samples import Samples
-from mpifed.data.tables.cells import summaries_among, typed_rows
+from mpifed.data.tables.cells import Record, summaries_among, typed_rows
 from mpifed.data.tables.files import TableFile
-from mpifed.data.tables.roles import Columns
+from mpifed.data.tables.roles import ColumnRoles
 from mpifed.data.tables.rows import Rows, summary_notes
 from mpifed.errors import BadInput, blamed_on
 from mpifed.formats.sheet import column_key
@@ -19,28 +20,42 @@ from mpifed.formats.text import read_text
 _CURE = "Write one JSON object on each line."
 
 
-def jsonl_rows(table: TableFile, columns: Columns, blank: Samples) -> Iterator[Rows]:
-    file = table.path
-    records: dict[int, dict[str, Any]] = {}
+class JsonLines(TableReader):
+    """A table with one JSON object a line. A key that a line lacks is a gap."""
+
+    suffixes = (".jsonl", ".ndjson", ".json")
+
+    def rows(self, file: TableFile, roles: ColumnRoles, blank: Samples) -> Iterator[Rows]:
+        records, names = _records(file.path)
+        wanted = roles.columns_to_read(file, list(names.values()))
+        lines = list(records)
+        summary_lines = [lines[row] for row in summaries_among(list(records.values()), list(names), roles.labels)]
+        for line in summary_lines:
+            del records[line]
+
+        keys = {name: column_key(name) for name in wanted}
+        columns = {name: [record.get(key) for record in records.values()] for name, key in keys.items()}
+        blank = replace(blank, places=np.array(list(records)), notes=summary_notes(blank.origin, "line", summary_lines))
+        yield typed_rows(roles, blank, len(records), columns)
+
+
+def _records(file: Path) -> tuple[dict[int, Record], dict[str, str]]:
+    """Return the objects by their line numbers, with `column_key` for keys, and the first spelling of each key."""
+    records: dict[int, Record] = {}
     names: dict[str, str] = {}
     for number, line in enumerate(read_text(file).split("\n"), 1):
-        if line.strip():
-            with blamed_on(f"{file}, line {number}, is no JSON object", _CURE):
-                record = json.loads(line).items()
-            keys = [column_key(name) for name, _ in record]
-            records[number] = {key: value for key, (_, value) in zip(keys, record, strict=True)}
-            if len(records[number]) < len(keys):
+        if not line.strip():
+            continue
+        with blamed_on(f"{file}, line {number}, is no JSON object", _CURE):
+            members = json.loads(line).items()
+        record = {}
+        for name, value in members:
+            key = column_key(name)
+            if key in record:
                 raise BadInput(f"{file}, line {number}: two keys differ only in case or spacing. Rename one.")
-            names.update((key, name) for key, (name, _) in zip(keys, record, strict=True) if key not in names)
+            record[key] = value
+            names.setdefault(key, name)
+        records[number] = record
     if not records:
         raise BadInput(f"{file} is empty. {_CURE}")
-    stored = columns.meet(table, list(names.values()))
-    lines = list(records)
-    summaries = [lines[row] for row in summaries_among(list(records.values()), list(names), columns.labels)]
-    for line_number in summaries:
-        del records[line_number]
-    wanted = {name: column_key(name) for name in stored}
-    cells = {name: [record.get(key) for record in records.values()] for name, key in wanted.items()}
-    notes = summary_notes(blank.origin, "line", summaries)
-    blank = dataclasses.replace(blank, lines=np.array(list(records)), notes=notes)
-    yield typed_rows(columns, blank, len(records), cells)
+    return records, names

@@ -22,7 +22,8 @@ _MONTH = (
     r"(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|ju(ne?|ly?|[nl]i)|aug(ust)?|sep(t|tember)?|oct(ober)?"
     r"|(nov|dec)(ember)?)\.?"
 )
-_TO_12, _TO_31 = r"(0?[1-9]|1[0-2])", r"(0?[1-9]|[12]\d|3[01])"
+_TO_12 = r"(0?[1-9]|1[0-2])"
+_TO_31 = r"(0?[1-9]|[12]\d|3[01])"
 _DATE = re.compile(
     r"((1[6-9]|2[01])\d\d([-/.]\d\d?[-/.]\d\d?|[-/](0[1-9]|1[0-2])|年.*)"
     rf"|({_TO_12}[-/]{_TO_31}|{_TO_31}[-/]{_TO_12})[-/](\d\d){{1,2}}"
@@ -33,36 +34,50 @@ _DATE = re.compile(
 )
 _SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 _TEXTS_TO_JUDGE_BY = 1000
+_UNIX_TIME_OF_1990 = 6.3e8
+_UNIX_TIME_OF_2040 = 2.2e9
+_TICKS_IN_A_SECOND = (1, 1e3, 1e6, 1e9)
 
 
 def holds_dates(portions: Sequence[Array]) -> bool:
-    """Whether most of the column's different texts are dates."""
-    texts = (portion.ravel().tolist() for portion in portions if portion.dtype.kind == "U")
-    cells = islice(dict.fromkeys(chain.from_iterable(texts)), _TEXTS_TO_JUDGE_BY)
-    known = [cell.strip() for cell in cells if not marks_a_gap(cell)]
-    dates = list(filter(_DATE.fullmatch, known))
+    """Tell whether most of a column's different texts are dates."""
+    texts = chain.from_iterable(portion.ravel().tolist() for portion in portions if portion.dtype.kind == "U")
+    distinct = islice(dict.fromkeys(texts), _TEXTS_TO_JUDGE_BY)
+    known = [cell.strip() for cell in distinct if not marks_a_gap(cell)]
+    dates = [cell for cell in known if _DATE.fullmatch(cell)]
     return 2 * len(dates) > len(known) and not all(map(_is_season, dates))
 
 
 def holds_numbered_dates(name: str, portions: Sequence[Array]) -> bool:
-    """Whether a column that is named for a time holds numbers like 20200131, or Unix time in any of its units."""
+    """Tell whether a column that is named for a time holds numbers like 20200131, or Unix time in any of its units."""
     words = " ".join(words_of(name))
     if not (_TIME.fullmatch(words) or _DAY.fullmatch(words)) or any(portion.ndim > 1 for portion in portions):
         return False
     values = known_values(portions)
     if values.dtype.kind != "f" or not len(values):
         return False
-    year, month, day = values // 10_000, values // 100 % 100, values % 100
-    if ((year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all():
+    if _are_calendar_days(values):
         return True
     # Any large quantity could be Unix time, so here the name counts for more.
-    if not _SURE_TIME.fullmatch(words) and (_QUANTITY.fullmatch(words) or not _TIME.fullmatch(words)):
-        return False
-    from_1990_to_2040 = [(values > 6.3e8 * unit) & (values < 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
-    return any(found.all() for found in from_1990_to_2040)
+    is_named_for_a_moment = _SURE_TIME.fullmatch(words) or (_TIME.fullmatch(words) and not _QUANTITY.fullmatch(words))
+    return bool(is_named_for_a_moment) and _are_unix_times(values)
 
 
 def _is_season(cell: str) -> bool:
-    """As in 2009-10, for a school year."""
+    """Tell whether a cell names two years that follow each other, as 2009-10 does for a school year."""
     years = _SEASON.fullmatch(cell)
     return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
+
+
+def _are_calendar_days(values: Array) -> bool:
+    year = values // 10_000
+    month = values // 100 % 100
+    day = values % 100
+    return bool(((year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())
+
+
+def _are_unix_times(values: Array) -> bool:
+    return any(
+        _UNIX_TIME_OF_1990 * ticks < values.min() and values.max() < _UNIX_TIME_OF_2040 * ticks
+        for ticks in _TICKS_IN_A_SECOND
+    )

@@ -1,28 +1,26 @@
-"""Tables with one row a sample: what CSV, JSON Lines and Parquet share."""
+"""Rows as a table's reader hands them over, and the samples that their columns' roles make of them."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
-from mpifed.data.samples import Samples, Source, as_fields
-from mpifed.data.splits import parts_named
-from mpifed.data.tables.encoding import encoded
-from mpifed.data.tables.files import TableFile, table_files
-from mpifed.data.tables.roles import Columns
+from mpifed.data.arrays import as_fields, first_row, holds_numbers
+from mpifed.data.samples import Samples
+from mpifed.data.splits import splits_in_column
+from mpifed.data.tables.files import TableFile
+from mpifed.data.tables.roles import ColumnRoles
 from mpifed.errors import BadInput, abridged
-from mpifed.experiment.data import Tabular
+from mpifed.experiment.data import GivenClasses
 from mpifed.formats.numbers import as_number, marks_no_answer
 from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 
-NO_INPUT = (
+FOR_NON_NUMBERS = (
     "If that column is no input, name it as data.client or data.split, or in data.exclude. "
     "data.categorical, data.missing and data.text take words and gaps."
 )
-_ROWS_TO_JUDGE_BY = 20_000
 
 
 @dataclass(frozen=True)
@@ -30,112 +28,81 @@ class Rows:
     """Some rows of a file, by column."""
 
     blank: Samples
-    """Says where they come from."""
+    """Samples without values, which say where the rows come from and carry the notes on them."""
     count: int
     values: dict[str, Array]
-    """Text of very unequal length comes as Python's strings."""
+    """Each column that has a role. Texts of very unequal length come as Python's strings."""
     matrix: Array | None = None
-    """The stored inputs side by side, if the reader has them so already."""
+    """The inputs side by side, if the reader has them so already."""
 
 
-Reader = Callable[[TableFile, Columns, Samples], Iterable[Rows]]
-"""Gets a file, and blank samples with the split and the client that its path gives."""
+def summary_notes(origin: str, place_unit: str, places: Sequence[int]) -> list[str]:
+    """Return a note on the rows that were left out as totals, if there are any."""
+    if not places:
+        return []
+    return [f"Left out of {origin}, as a total or an average of other rows: {place_unit} {abridged(places)}."]
 
 
-def table_source(settings: Tabular, predicts_next: bool, reader: Reader) -> Source:
-    files, notes = table_files(settings)
-
-    def read() -> Iterator[Samples]:
-        columns = Columns(settings, predicts_next)
-        rest = _rows_of(files, columns, reader)
-        first = _first_rows(rest)
-        if columns.settle([rows.values for rows in first]):
-            first = []
-            rest = _rows_of(files, columns, reader)
-        common_notes = columns.notes()
-        named = set[str]()
-        for rows in chain(first, rest):
-            unused = [name for name in columns.unused() if name not in named]
-            named.update(unused)
-            unused_notes = [f"Left out of {settings.path}: the column {abridged(unused)}."] * bool(unused)
-            samples = _samples(rows, columns)
-            yield replace(samples, notes=[*common_notes, *unused_notes, *samples.notes])
-
-    source = Source(read, [file.path for file in files], notes)
-    return encoded(source, settings) if settings.encodes else source
+def with_folder_values(rows: Rows, file: TableFile, roles: ColumnRoles) -> Rows:
+    """Return the rows with the columns that the file leaves to its `key=value` folders."""
+    by_key = {column_key(name): text for name, text in file.folder_values.items()}
+    added = {}
+    for name in roles.used:
+        if name not in rows.values:
+            text = by_key[column_key(name)]
+            number = as_number(text)
+            needs_a_number = name in roles.inputs and not roles.settings.encodes_columns
+            added[name] = np.full(rows.count, number if needs_a_number and not math.isnan(number) else text)
+    return replace(rows, values=rows.values | added, matrix=None) if added else rows
 
 
-def summary_notes(origin: str, word: str, places: Sequence[int]) -> list[str]:
-    """Names the rows that were found to be totals."""
-    return [f"Left out of {origin}, as a total or an average of other rows: {word} {abridged(places)}."] * bool(places)
-
-
-def _rows_of(files: Sequence[TableFile], columns: Columns, reader: Reader) -> Iterator[Rows]:
-    for file in files:
-        client = None if file.client is None else np.array(file.client)
-        blank = Samples(str(file.path), np.zeros(0), np.zeros(0), client, file.part)
-        for rows in reader(file, columns, blank):
-            yield _with_folder_values(rows, file, columns)
-
-
-def _first_rows(portions: Iterator[Rows]) -> list[Rows]:
-    first = []
-    count = 0
-    for rows in portions:
-        first.append(rows)
-        count += rows.count
-        if count >= _ROWS_TO_JUDGE_BY:
-            break
-    return first
-
-
-def _with_folder_values(rows: Rows, file: TableFile, columns: Columns) -> Rows:
-    by_key = {column_key(key): value for key, value in file.folder_values.items()}
-    for name in (*columns.roles, *columns.inputs):
-        if name in rows.values:
-            continue
-        text = by_key[column_key(name)]
-        needs_a_number = name in columns.inputs and not columns.settings.encodes
-        value = as_number(text) if needs_a_number and not math.isnan(as_number(text)) else text
-        rows = replace(rows, values=rows.values | {name: np.full(rows.count, value)}, matrix=None)
-    return rows
-
-
-def _samples(rows: Rows, columns: Columns) -> Samples:
-    settings, values, blank = columns.settings, rows.values, rows.blank
-    for name in (*columns.roles, *columns.inputs):
+def as_samples(rows: Rows, roles: ColumnRoles) -> Samples:
+    settings = roles.settings
+    for name in roles.used:
         if name != settings.text:
-            _refuse_long_text(name, values[name], blank)
-    labels = [values[name] for name in columns.labels] or [np.zeros(rows.count)]
-    samples = replace(
-        blank,
-        x=_inputs(rows, columns),
-        y=np.stack(labels, axis=1) if len(labels) > 1 else labels[0],
-        client=values[settings.client] if settings.client else blank.client,
-        part=parts_named(values[settings.split], blank.error) if settings.split else blank.part,
-        usual_tokenizer="words" if settings.text else "",
-        encoding={} if settings.text else {"inputs": columns.inputs},
-    )
-    return _without_gaps_among_numbers(samples, settings)
+            _refuse_long_text(name, rows)
 
-
-def _inputs(rows: Rows, columns: Columns) -> Array:
-    settings, origin = columns.settings, rows.blank.origin
-    inputs = {name: rows.values[name] for name in columns.inputs}
+    samples = replace(rows.blank, x=_inputs(rows, roles), y=_labels(rows, roles))
+    if settings.client:
+        samples = replace(samples, client=rows.values[settings.client])
+    if settings.split:
+        samples = replace(samples, split=splits_in_column(rows.values[settings.split], samples.error))
     if settings.text:
-        if not _is_text(inputs[settings.text]):
+        samples = replace(samples, usual_tokenizer="words")
+    else:
+        samples = replace(samples, encoding={"inputs": roles.inputs})
+    return _without_gaps_among_numbers(samples, settings.classes)
+
+
+def _inputs(rows: Rows, roles: ColumnRoles) -> Array:
+    settings = roles.settings
+    origin = rows.blank.origin
+    if settings.text:
+        texts = rows.values[settings.text]
+        if not _is_text(texts):
             raise BadInput(f"{origin}: {settings.text} holds no text. Name another data.text.")
-        return inputs[settings.text]
-    unreadable = [name for name, column in inputs.items() if column.dtype.kind not in "biuf" + "U" * settings.encodes]
-    if unreadable:
-        raise BadInput(f"{origin}: {abridged(unreadable)} is not numeric. {NO_INPUT}")
-    if settings.encodes:
+        return texts
+
+    def is_readable(column: Array) -> bool:
+        return holds_numbers(column) or (settings.encodes_columns and column.dtype.kind == "U")
+
+    inputs = {name: rows.values[name] for name in roles.inputs}
+    if unreadable := [name for name, column in inputs.items() if not is_readable(column)]:
+        raise BadInput(f"{origin}: {abridged(unreadable)} is not numeric. {FOR_NON_NUMBERS}")
+    if settings.encodes_columns:
         return as_fields(inputs)
     if rows.matrix is not None:
         return rows.matrix
-    if len(inputs) == 1:
-        return inputs[columns.inputs[0]]
+    if len(inputs) == 1:  # A lone input keeps its shape, as an image must.
+        return inputs[roles.inputs[0]]
     return np.concatenate([column.reshape(len(column), -1) for column in inputs.values()], axis=1)
+
+
+def _labels(rows: Rows, roles: ColumnRoles) -> Array:
+    columns = [rows.values[name] for name in roles.labels]
+    if not columns:  # The targets will be the texts' next tokens.
+        return np.zeros(rows.count)
+    return np.stack(columns, axis=1) if len(columns) > 1 else columns[0]
 
 
 def _is_text(column: Array) -> bool:
@@ -143,24 +110,26 @@ def _is_text(column: Array) -> bool:
     return column.ndim == 1 and (column.dtype.kind == "U" or are_strings)
 
 
-def _refuse_long_text(name: str, column: Array, blank: Samples) -> None:
+def _refuse_long_text(name: str, rows: Rows) -> None:
+    column = rows.values[name]
     if column.dtype == object and len(column) and _is_text(column):
         lengths = np.array([len(cell) for cell in column.tolist()])
-        raise blank.error(
+        raise rows.blank.error(
             int(lengths.argmax()),
             f"{name} has a text of {lengths.max():,} characters. Name that column as data.text, or in data.exclude.",
         )
 
 
-def _without_gaps_among_numbers(samples: Samples, settings: Tabular) -> Samples:
-    """Leaves out the rows with a word such as NA where the other labels are numbers."""
+def _without_gaps_among_numbers(samples: Samples, classes: GivenClasses) -> Samples:
+    """Leave out the rows whose label is a word such as NA, if all the other labels are numbers."""
     if samples.y.dtype.kind != "U" or samples.y.ndim > 1:
         return samples
     words = [word for word in np.unique(samples.y).tolist() if math.isnan(as_number(word))]
-    classes = settings.classes if isinstance(settings.classes, list) else []
-    if not words or any(word in classes or not marks_no_answer(word) for word in words):
+    listed = classes if isinstance(classes, list) else []
+    if not words or any(word in listed or not marks_no_answer(word) for word in words):
         return samples
     is_gap = np.isin(samples.y, words)
-    row = int(is_gap.argmax())
-    problem = f"{str(samples.y[row])!r} means that there is no label, so this sample is left out, and {is_gap.sum():,} "
-    return replace(samples.only(~is_gap), warnings=[samples.about(row, f"{problem}in all.")])
+    row = first_row(is_gap)
+    marker = str(samples.y[row])
+    problem = f"{marker!r} means that there is no label, so this sample is left out, and {is_gap.sum():,} in all."
+    return replace(samples.select(~is_gap), warnings=[samples.about(row, problem)])

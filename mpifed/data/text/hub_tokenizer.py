@@ -3,50 +3,73 @@
 import hashlib
 import json
 import re
-from typing import Any
+from dataclasses import replace
 
 from mpifed import hub
+from mpifed.data.text.tokenizer import MAX_TOKENS, Framing, Tokenizer
 
 
-class HubTokenizer:
-    def __init__(self, name: str) -> None:
-        self._tokenizer = tokenizer = hub.load_tokenizer(name)
-        self.size: int = len(tokenizer)
-        self.longest: int = tokenizer.model_max_length
-        marked = tokenizer("a", return_special_tokens_mask=True)
-        is_added, ids = marked["special_tokens_mask"], marked["input_ids"]
-        self._opening = ids[:1] if is_added[0] else []
-        self._closing = ids[-1:] if is_added[-1] else []
+class HubTokenizer(Tokenizer):
+    """A tokenizer of transformers, by its name or its folder."""
 
-    def digest(self) -> str:
-        """Of all that decides a text's ids."""
-        tokenizer = self._tokenizer
-        backend: Any = getattr(tokenizer, "backend_tokenizer", None)
-        rules = backend.to_str() if backend else sorted(tokenizer.get_vocab().items())
-        return hashlib.sha256(json.dumps([rules, tokenizer.eos_token_id, self.longest]).encode()).hexdigest()
+    needs_attention_mask = True
 
-    def encode(self, texts: list[str], ends: bool) -> list[list[int]]:
-        """With `ends`, each has the token that teaches a language model to stop."""
+    def __init__(self, name: str, framing: Framing) -> None:
+        self._tokenizer = hub.load_tokenizer(name)
+        self.encoding = {"tokens": len(self._tokenizer)}
+        own_limit = self._tokenizer.model_max_length  # It is huge if the tokenizer has none.
+        if not framing.limit and own_limit <= MAX_TOKENS:
+            framing = replace(framing, limit=own_limit)
+        self.framing = framing
+
+        # The tokens that it puts before and after every text: one or none of each.
+        probe = self._tokenizer("a", return_special_tokens_mask=True)
+        is_added = probe["special_tokens_mask"]
+        self._opening: list[int] = probe["input_ids"][:1] if is_added[0] else []
+        self._closing: list[int] = probe["input_ids"][-1:] if is_added[-1] else []
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        """Return each text's ids. A whole text for a language model ends with the token that teaches it to stop."""
         eos = self._tokenizer.eos_token
-        if ends and eos:
-            # A chat template leaves a line break after its own.
-            texts = [re.sub(rf"(?<={re.escape(eos)})\s+\Z", "", text) for text in texts]
-        rows = [self._without_doubles(row) for row in self._tokenizer(texts, truncation=False)["input_ids"]]
-        for row, text in zip(rows, texts, strict=True) if ends and eos else ():
-            if text.strip() and row[-1:] != [self._tokenizer.eos_token_id]:
-                row.append(self._tokenizer.eos_token_id)
+        teaches_to_stop = self.framing.predicts_next and not self.framing.keeps_end
+        if not (teaches_to_stop and eos):
+            return self._ids(texts)
+        # A chat template leaves a line break after its own EOS.
+        texts = [re.sub(rf"(?<={re.escape(eos)})\s+\Z", "", text) for text in texts]
+        rows = self._ids(texts)
+        eos_id = self._tokenizer.eos_token_id
+        for row, text in zip(rows, texts, strict=True):
+            if text.strip() and row[-1:] != [eos_id]:
+                row.append(eos_id)
         return rows
 
-    def cut(self, row: list[int], limit: int, keeps_end: bool, ends: bool) -> list[int]:
-        """It keeps what the tokenizer adds. But a text that is cut short does not end there, so it has no EOS."""
-        if keeps_end:
-            return self._opening + row[len(self._opening) - limit :]
-        return row[:limit] if ends else row[: limit - len(self._closing)] + self._closing
+    def cut(self, tokens: list[int]) -> list[int]:
+        """Keep what the tokenizer adds. But a text that is cut short does not end there, so it has no EOS."""
+        limit = self.framing.limit
+        if not limit or len(tokens) <= limit:
+            return tokens
+        if self.framing.keeps_end:
+            return self._opening + tokens[len(self._opening) - limit :]
+        if self.framing.predicts_next:
+            return tokens[:limit]
+        return tokens[: limit - len(self._closing)] + self._closing
+
+    def _ids(self, texts: list[str]) -> list[list[int]]:
+        return [self._without_doubles(row) for row in self._tokenizer(texts, truncation=False)["input_ids"]]
 
     def _without_doubles(self, row: list[int]) -> list[int]:
-        """Templated text has them already when the tokenizer adds its own."""
+        """Templated text has the special tokens already when the tokenizer adds its own."""
         if self._opening and row[:2] == 2 * self._opening:
             row = row[1:]
         if self._closing and row[-2:] == 2 * self._closing:
             row = row[:-1]
         return row
+
+
+def digest_of_rules(name: str) -> str:
+    """Return a digest of all that decides a text's ids."""
+    tokenizer = hub.load_tokenizer(name)
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    rules = backend.to_str() if backend else sorted(tokenizer.get_vocab().items())
+    described = json.dumps([rules, tokenizer.eos_token_id, tokenizer.model_max_length])
+    return hashlib.sha256(described.encode()).hexdigest()

@@ -1,121 +1,139 @@
-"""From text to tokens: by characters, by words or by a Hugging Face tokenizer."""
+"""Turning the texts of a source into tokens and, for a language model, into next-token targets."""
 
-import dataclasses
-import re
+import contextlib
 import unicodedata
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from mpifed.data.leaks.identity import of_texts
+from mpifed.data.arrays import as_fields, padded_rows
+from mpifed.data.leaks.identity import hash_texts
 from mpifed.data.recipe import Recipe
-from mpifed.data.samples import UNLABELLED, Samples, Source, as_fields, padded_rows
+from mpifed.data.samples import UNLABELLED, Samples, Source
 from mpifed.data.splits import TRAIN
-from mpifed.data.text.hub_tokenizer import HubTokenizer
-from mpifed.data.text.spellings import TextSamples, spellings
-from mpifed.data.text.vocabulary import MOST_WORDS, UNKNOWN, commonest
+from mpifed.data.text.byte_rows import byte_rows
+from mpifed.data.text.hub_tokenizer import HubTokenizer, digest_of_rules
+from mpifed.data.text.tokenizer import MAX_TOKENS, SPLITTERS, Framing, SplittingTokenizer, Tokenizer, count_tokens
+from mpifed.data.text.vocabulary import MAX_VOCABULARY, commonest
 from mpifed.errors import BadInput
 from mpifed.ragged import Array
 
-_LONGEST = 4096
-_WORD = re.compile(r"\w+(?:['\N{RIGHT SINGLE QUOTATION MARK}]\w+)*|[^\w\s]")
-SPLITTERS: dict[str, Callable[[str], list[str]]] = {
-    "characters": list,
-    "words": lambda text: _WORD.findall(text.casefold()),
-}
 
-
-def tokenized(source: Source, recipe: Recipe, vocabulary: list[str] | None = None) -> Source:
-    """Samples that hold no text pass as they are. Without `vocabulary`, the training split gives it."""
+def tokenized(source: Source, recipe: Recipe) -> Source:
+    """Return the source with tokens in place of its texts. Samples that hold no text pass as they are."""
 
     def read() -> Iterator[Samples]:
-        texts = []
+        text_portions = []  # They wait, since the vocabulary comes from all of them.
         for samples in source.read():
-            if samples.usual_tokenizer or (recipe.tokenizer and samples.x.dtype.kind == "U" and samples.x.ndim == 1):
-                texts.append(samples)
+            if _are_texts(samples, recipe):
+                text_portions.append(samples)
             elif recipe.tokenizer and not recipe.is_for_transformers and len(samples.y):
                 raise BadInput(
                     f"data.tokenizer is set, but {samples.origin} holds no text. Set data.text, or remove it."
                 )
             else:
                 yield samples
-        if texts:
-            tokenizer = _Tokenizer(recipe, texts, vocabulary)
-            spelling = spellings([text for samples in texts for text in samples.x.tolist()])
-            for samples, end in zip(texts, accumulate(len(samples.y) for samples in texts), strict=True):
-                yield tokenizer.encoded(samples, None if spelling is None else spelling[end - len(samples.y) : end])
+        if text_portions:
+            yield from _tokenize_all(text_portions, recipe)
 
-    return dataclasses.replace(source, read=read)
+    files = list(source.files)
+    if recipe.tokenizer and Path(recipe.tokenizer).is_dir():
+        files += sorted(Path(recipe.tokenizer).glob("*.json"))
+    return replace(source, read=read, files=files)
 
 
-class _Tokenizer:
-    def __init__(self, recipe: Recipe, portions: Sequence[Samples], vocabulary: list[str] | None) -> None:
-        self._name, self._predicts = recipe.tokenizer or portions[0].usual_tokenizer, recipe.task == "tokens"
-        self._limit: int | None = getattr(recipe.data, "max_length", None)
-        if not self._predicts and not portions[0].has_labels:
-            raise BadInput(f'{portions[0].origin} has text without labels. Set model.task = "tokens".')
-        # The next character follows a text's end, so that is the part to keep.
-        self._goes_on = any(samples.label_goes_on for samples in portions)
-        self._hub = None if self._name in SPLITTERS else HubTokenizer(self._name)
-        if self._hub:
-            self._limit = self._limit or (self._hub.longest if self._hub.longest <= _LONGEST else None)
-            self._encoding: dict[str, Any] = {"tokens": self._hub.size}
-        else:
-            # With a hold-out, the samples that are left choose among all of them later.
-            most = None if recipe.defers_vocabulary else MOST_WORDS
-            vocabulary = vocabulary or commonest(self._training_counts(portions), most)
-            self._numbers = {token: number for number, token in enumerate(vocabulary)}
-            self._encoding = {"vocabulary": vocabulary, "tokens": len(vocabulary)}
-        self._encoding |= {"tokenizer": self._name, "predicts_next": self._predicts}
+def tokenizer_digest(recipe: Recipe) -> str | None:
+    """Return a digest of a Hugging Face tokenizer for the cache's key, as its name may come to stand for another."""
+    if recipe.tokenizer and recipe.tokenizer not in SPLITTERS and recipe.data.may_hold_text:
+        with contextlib.suppress(BadInput):  # If it is needed, the conversion says so.
+            return digest_of_rules(recipe.tokenizer)
+    return None
 
-    def encoded(self, samples: Samples, spelling: Array | None) -> TextSamples:
-        contents = of_texts(unicodedata.normalize("NFC", text) for text in samples.x.tolist())
-        whole = self._rows(self._texts(samples)) if len(samples.y) else []
-        rows = [self._cut(row) for row in whole]
-        lengths = np.array([len(row) for row in rows], np.int64)
-        if lengths.max(initial=0) > (self._limit or _LONGEST):
-            raise samples.error(int(lengths.argmax()), f"the text has {lengths.max():,} tokens. Set data.max_length.")
-        notes = list(samples.notes)
-        if lengths.sum() < sum(map(len, whole)):
-            notes.append(f"Texts are cut {'to their last' if self._goes_on else 'after'} {self._limit} tokens.")
-        if self._predicts:
-            if short := int((lengths < 2).sum()):
-                notes.append(
-                    f"{samples.origin}: {short:,} texts are left out, as they have no second token to predict."
-                )
-            samples, rows = samples.only(lengths > 1), [row for row in rows if len(row) > 1]
-            samples = dataclasses.replace(samples, y=padded_rows([row[1:] for row in rows], UNLABELLED))
-            rows = [row[:-1] for row in rows]
-            contents, spelling = contents[lengths > 1], None if spelling is None else spelling[lengths > 1]
-        x = padded_rows(rows, 0).astype(np.int32)
-        if self._hub:
-            x = as_fields({"input_ids": x, "attention_mask": padded_rows([[1] * len(row) for row in rows], 0)})
-        samples = dataclasses.replace(samples, x=x, may_pad=True, is_padded=True, encoding=self._encoding, notes=notes)
-        return TextSamples(**vars(samples), contents=contents, spelling=spelling)
 
-    def _texts(self, samples: Samples) -> list[str]:
-        texts = samples.x + samples.y if self._predicts and samples.label_goes_on else samples.x
-        return [unicodedata.normalize("NFC", text) for text in texts.tolist()]
+def _are_texts(samples: Samples, recipe: Recipe) -> bool:
+    are_strings = samples.x.dtype.kind == "U" and samples.x.ndim == 1
+    return bool(samples.usual_tokenizer or (recipe.tokenizer and are_strings))
 
-    def _rows(self, texts: list[str]) -> list[list[int]]:
-        if self._hub:
-            return self._hub.encode(texts, ends=self._predicts and not self._goes_on)
-        split = SPLITTERS[self._name]
-        return [[self._numbers.get(token, UNKNOWN) for token in split(text)] for text in texts]
 
-    def _cut(self, row: list[Any]) -> list[Any]:
-        if not self._limit or len(row) <= self._limit:
-            return row
-        if self._hub:
-            return self._hub.cut(row, self._limit, keeps_end=self._goes_on, ends=self._predicts)
-        return row[-self._limit :] if self._goes_on else row[: self._limit]
+def _tokenize_all(portions: Sequence[Samples], recipe: Recipe) -> Iterator[Samples]:
+    name = recipe.tokenizer or portions[0].usual_tokenizer
+    tokenizer = _make_tokenizer(name, portions, recipe)
+    encoding = tokenizer.encoding | {"tokenizer": name, "predicts_next": tokenizer.framing.predicts_next}
+    all_bytes = byte_rows([text for samples in portions for text in samples.x.tolist()])
+    first = 0
+    for samples in portions:
+        end = first + len(samples.y)
+        described = replace(
+            samples,
+            encoding=encoding,
+            text_hashes=hash_texts(_normalized(samples.x)),
+            text_bytes=None if all_bytes is None else all_bytes[first:end],
+        )
+        yield _tokenize(described, tokenizer)
+        first = end
 
-    def _training_counts(self, portions: Sequence[Samples]) -> Counter[str]:
-        split, counts = SPLITTERS[self._name], Counter[str]()
-        for samples in portions:
-            for text in self._texts(samples.only(np.broadcast_to(samples.part == TRAIN, len(samples.y)))):
-                counts.update(self._cut(split(text)))
-        return counts
+
+def _make_tokenizer(name: str, portions: Sequence[Samples], recipe: Recipe) -> Tokenizer:
+    framing = Framing(
+        predicts_next=recipe.task == "tokens",
+        keeps_end=any(samples.label_is_next_character for samples in portions),
+        limit=recipe.data.token_limit,
+    )
+    if not framing.predicts_next and not portions[0].has_labels:
+        raise BadInput(f'{portions[0].origin} has text without labels. Set model.task = "tokens".')
+    if name not in SPLITTERS:
+        return HubTokenizer(name, framing)
+    if recipe.learned and recipe.learned.vocabulary:
+        return SplittingTokenizer(name, recipe.learned.vocabulary, framing)
+    counts = count_tokens(name, _training_texts(portions, framing), framing)
+    most = None if recipe.defers_vocabulary else MAX_VOCABULARY
+    return SplittingTokenizer(name, commonest(counts, most), framing)
+
+
+def _tokenize(samples: Samples, tokenizer: Tokenizer) -> Samples:
+    framing = tokenizer.framing
+    whole_rows = tokenizer.encode(_texts(samples, framing)) if len(samples.y) else []
+    rows = [tokenizer.cut(row) for row in whole_rows]
+    lengths = np.array([len(row) for row in rows], np.int64)
+    if lengths.max(initial=0) > (framing.limit or MAX_TOKENS):
+        raise samples.error(int(lengths.argmax()), f"the text has {lengths.max():,} tokens. Set data.max_length.")
+    if lengths.sum() < sum(map(len, whole_rows)):
+        where = "to their last" if framing.keeps_end else "after"
+        samples = samples.with_notes([f"Texts are cut {where} {framing.limit} tokens."])
+    if framing.predicts_next:
+        samples, rows = _with_next_token_targets(samples, rows)
+
+    x = padded_rows(rows, 0).astype(np.int32)
+    if tokenizer.needs_attention_mask:
+        mask = padded_rows([[1] * len(row) for row in rows], 0)
+        x = as_fields({"input_ids": x, "attention_mask": mask})
+    return replace(samples, x=x, may_pad=True, is_padded=True)
+
+
+def _with_next_token_targets(samples: Samples, rows: list[list[int]]) -> tuple[Samples, list[list[int]]]:
+    """Return the samples with each token's successor as its label, and the rows without their last token."""
+    has_target = np.array([len(row) > 1 for row in rows], bool)
+    if too_short := int((~has_target).sum()):
+        note = f"{samples.origin}: {too_short:,} texts are left out, as they have no second token to predict."
+        samples = samples.with_notes([note])
+    rows = [row for row in rows if len(row) > 1]
+    targets = padded_rows([row[1:] for row in rows], UNLABELLED)
+    return replace(samples.select(has_target), y=targets), [row[:-1] for row in rows]
+
+
+def _training_texts(portions: Sequence[Samples], framing: Framing) -> Iterator[str]:
+    for samples in portions:
+        is_training = np.broadcast_to(samples.split == TRAIN, len(samples.y))
+        yield from _texts(samples.select(is_training), framing)
+
+
+def _texts(samples: Samples, framing: Framing) -> list[str]:
+    """Return the texts to tokenize. For a language model, a label that is the next character is part of its text."""
+    includes_label = framing.predicts_next and samples.label_is_next_character
+    return _normalized(samples.x + samples.y if includes_label else samples.x)
+
+
+def _normalized(texts: Array) -> list[str]:
+    return [unicodedata.normalize("NFC", text) for text in texts.tolist()]

@@ -1,46 +1,60 @@
 """The vocabulary of `characters` and `words`. Only the samples that train give it."""
 
-import dataclasses
+import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from mpifed.data.corpus import Corpus
+from mpifed.data.labels.targets import renumbered
 from mpifed.ragged import Array
 
-SPECIAL = ("<padding>", "<unknown>")
-UNKNOWN = 1
-MOST_WORDS = 50_000
+SPECIAL_TOKENS = ("<padding>", "<unknown>")
+UNKNOWN = SPECIAL_TOKENS.index("<unknown>")
+MAX_VOCABULARY = 50_000
+
 _ROWS_AT_ONCE = 2**14
 
 
-def commonest(counts: Mapping[str, int], most: int | None = MOST_WORDS) -> list[str]:
+def commonest(counts: Mapping[str, int], most: int | None = MAX_VOCABULARY) -> list[str]:
+    """Return a vocabulary: the special tokens, and then the commonest others in alphabetical order."""
     by_count = sorted(counts, key=lambda token: (-counts[token], token))
-    return [*SPECIAL, *sorted(by_count[:most])]
+    return [*SPECIAL_TOKENS, *sorted(by_count[:most])]
 
 
 def vocabulary_of(corpus: Corpus, rows: Array) -> list[str]:
+    """Return the vocabulary that these rows alone would give."""
     tokens = corpus.encoding["vocabulary"]
     counts = np.zeros(len(tokens), np.int64)
-    for piece in np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE)):
-        # Next-token targets hold all of a text but its first token.
-        x, y = corpus.x[piece], corpus.y[piece]
-        used = np.r_[x[:, 0], y[y >= 0]] if corpus.encoding["predicts_next"] else x.ravel()
-        counts += np.bincount(used, minlength=len(tokens))
-    counts[: len(SPECIAL)] = 0
+    for piece in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
+        counts += np.bincount(_tokens_in(corpus, piece), minlength=len(tokens))
+    counts[: len(SPECIAL_TOKENS)] = 0
     return commonest({token: count for token, count in zip(tokens, counts.tolist(), strict=True) if count})
 
 
 def in_vocabulary(corpus: Corpus, vocabulary: list[str]) -> Corpus:
-    """With its tokens numbered as there."""
-    if vocabulary == corpus.encoding["vocabulary"]:
+    """Return the corpus with its tokens numbered as in `vocabulary`."""
+    old_vocabulary = corpus.encoding["vocabulary"]
+    if vocabulary == old_vocabulary:
         return corpus
     numbers = {token: number for number, token in enumerate(vocabulary)}
-    renumbered = np.array([numbers.get(token, UNKNOWN) for token in corpus.encoding["vocabulary"]], corpus.x.dtype)
-    x, encoding = renumbered[corpus.x], corpus.encoding | {"vocabulary": vocabulary, "tokens": len(vocabulary)}
-    extreme_rows = [int(place) // x.shape[1] for place in (x.argmin(), x.argmax())]
-    corpus = dataclasses.replace(corpus, x=x, encoding=encoding, extreme_rows=extreme_rows)
-    if not encoding["predicts_next"]:
+    new_numbers = np.array([numbers.get(token, UNKNOWN) for token in old_vocabulary], corpus.x.dtype)
+    x = new_numbers[corpus.x]
+    corpus = replace(
+        corpus,
+        x=x,
+        encoding=corpus.encoding | {"vocabulary": vocabulary, "tokens": len(vocabulary)},
+        extreme_rows=[int(place) // x.shape[1] for place in (x.argmin(), x.argmax())],
+    )
+    if not corpus.encoding["predicts_next"]:
         return corpus
-    y = np.where(corpus.y < 0, corpus.y, renumbered[corpus.y.clip(min=0)])
-    return dataclasses.replace(corpus, y=y, outputs=len(vocabulary))
+    return replace(corpus, y=renumbered(corpus.y, new_numbers), outputs=len(vocabulary))
+
+
+def _tokens_in(corpus: Corpus, rows: Array) -> Array:
+    if not corpus.encoding["predicts_next"]:
+        return corpus.x[rows].ravel()
+    # Next-token targets hold all of a text but its first token.
+    targets = corpus.y[rows]
+    return np.concatenate([corpus.x[rows, 0], targets[targets >= 0]])
