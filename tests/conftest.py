@@ -1,3 +1,4 @@
+import gc
 import itertools
 import logging
 import os
@@ -18,6 +19,11 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the libraries and the test cases, which it would search again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

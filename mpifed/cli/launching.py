@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from mpifed.cli.terminal import complain
@@ -29,6 +32,21 @@ def on_all_ranks(command: Callable[[Namespace, World], int], arguments: Namespac
                 complain(str(failure))
         world.any(False)  # a barrier, since a launcher may kill all ranks when the first one exits
     return status
+
+
+def load_libraries() -> None:
+    """Import what training needs, and hide it from the garbage collector.
+
+    These objects live as long as the process. Searching them for garbage would slow both its start and its exit.
+    """
+    if "torch" in sys.modules:
+        return
+    gc.disable()
+    try:
+        import_module("mpifed.launch.execution")
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def launch_options(arguments: Namespace, on_round: RowListener | None = None) -> LaunchOptions:

@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 from contextlib import nullcontext
 
-from mpifed.cli.launching import check_progress, describe, launch_options, on_all_ranks
+from mpifed.cli.launching import check_progress, describe, launch_options, load_libraries, on_all_ranks
 from mpifed.cli.progress import progress
 from mpifed.cli.terminal import complain, fall_silent
 from mpifed.errors import EXIT_STATUS
@@ -28,6 +28,7 @@ def _run(arguments: Namespace, world: World) -> int:
     for note in draft.notes:
         log.info(note)
 
+    load_libraries()
     from mpifed.launch.execution import execute
 
     out = arguments.out or default_folder(arguments.file)

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from mpifed.cli.launching import check_progress, describe, launch_options, on_all_ranks
+from mpifed.cli.launching import check_progress, describe, launch_options, load_libraries, on_all_ranks
 from mpifed.cli.terminal import fall_silent, is_first_process, say
 from mpifed.errors import EXIT_STATUS, BadInput
 from mpifed.experiment.loading import default_folder
@@ -37,6 +37,7 @@ def _sweep(arguments: Namespace, world: World) -> int:
         for note in distinct_notes:
             log.info(note)
 
+    load_libraries()
     from mpifed.launch.sweeping import group_of, run_sweep
 
     group = group_of(world, arguments.ranks_per_run)
