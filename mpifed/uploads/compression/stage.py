@@ -38,8 +38,8 @@ class CompressionStage(Stage):
         self.client_state = (_ERROR,) if self._keeps_error else ()
 
         # A plain upload repeats a tied tensor, as a state dict does. A compressed one holds it once.
-        plain_bytes: int = parameters.nbytes + layout.repeated_bytes_sent
-        self._bytes_saved = plain_bytes - self._compressor.upload_bytes(len(parameters), parameters.itemsize)
+        plain_bytes = parameters.nbytes + layout.repeated_bytes_sent
+        self._bytes_saved: int = plain_bytes - self._compressor.upload_bytes(len(parameters), parameters.itemsize)
 
     def upload_bytes(self, before: int) -> int:
         return before - self._bytes_saved
