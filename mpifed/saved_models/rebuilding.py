@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mpifed.algorithms.weighting import normalizers
 from mpifed.errors import BadInput, abridged
+from mpifed.evaluation.personal_models import personal_models
 from mpifed.models.layout import Role
 from mpifed.models.model import Weights
 from mpifed.parallel.world import World
@@ -53,10 +53,7 @@ def _personal_weights(setup: Setup, checkpoint: Checkpoint, client: int) -> Weig
     has_samples = setup.federation.train.sizes[client] > 0
     if not (has_samples and (kept or setup.runner.adapts)):
         return state.weights
-    jobs = setup.schedule.workload.personal_jobs(checkpoint.round, clients)
-    job_normalizers = normalizers(setup.experiment, setup.runner.algorithm, jobs)
-    blocks = Worker(setup, World()).blocks(state, jobs, job_normalizers, np.arange(1), lambda _: kept)
-    ((block, models),) = setup.runner.personalize(blocks)
+    ((block, models),) = personal_models(Worker(setup, World()), state, clients, np.arange(1), lambda _: kept)
     return Weights(models[0].clone(), block.personal_buffers().row(0))
 
 

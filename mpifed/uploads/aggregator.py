@@ -1,4 +1,4 @@
-"""What every aggregator offers, and the plain one."""
+"""How the server combines a round's updates: the interface, and the weighted sum that is its plain form."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,53 +21,66 @@ class RoundContext:
     plan: RoundPlan
     weighting: Weighting
     parameters: Tensor
+    """The shared parameters of the model that the updates are for."""
     server: Mapping[str, Tensor]
+    """The server's state after the round before."""
     adder: Adder
 
     def exact_sum(self, size: int) -> ExactSum:
-        """With a term for each update."""
+        """Return an empty sum of vectors of that size, with room for a term from each update."""
         return ExactSum(size, len(self.plan.used), self.parameters.device, self.adder)
 
 
 class Aggregation(Protocol):
-    """One round's, on one rank."""
+    """One round's work of an aggregator on one rank. It takes that rank's updates, and gives all ranks one result."""
 
     sums: Sequence[ExactSum]
-    """Added up over the ranks in the round's Allreduce, before `result`."""
+    """The round's Allreduce adds these up over the ranks, before `result` is called."""
     weighting: Weighting
-    """For the trace. `result` may revise it."""
+    """The weighting that the trace records. `result` may revise it."""
 
     def add(self, places: Array, rows: Tensor) -> Array:
-        """Take those of the round's updates, and return their norms. Infinity ends the run as diverged."""
+        """Take the updates at those places among the round's, and return their norms. Infinity ends the run."""
 
     def result(self, reducer: Reducer, server: dict[str, Tensor]) -> Tensor | None:
-        """On all ranks together. `server` may be changed. With None, the server takes no step."""
+        """Return the round's update, or None if the server takes no step.
+
+        All ranks call this together. It may change the server's state in `server`.
+        """
 
 
 class Aggregator(Part):
-    """The sum of c Delta. Subclasses override what differs."""
+    """Combines the updates as U = sum_i c_i Delta_i, with the algorithm's coefficients. Subclasses do otherwise."""
 
     merges_buffers = True
+    """Whether the clients' buffers reach the global model."""
     copies_of_each_update = 0.0
-    """That the ranks hold between them, at most."""
+    """The most copies of an update that the ranks hold between them, for the estimate of a run's memory."""
 
     def __init__(self, weigher: Weigher) -> None:
-        self.weigher, self.experiment = weigher, weigher.experiment
+        self.weigher = weigher
+        self.experiment = weigher.experiment
 
     def weigh(self, plan: RoundPlan) -> Weighting:
+        """Return how much each update counts. It must not depend on training, since `mpifed plan` asks too."""
         return self.weigher.weigh(plan, self.weigher.policy.shares(plan))
 
     def begin(self, context: RoundContext) -> Aggregation:
+        """Return an empty aggregation for a round."""
         return _WeightedSum(context)
 
 
 class _WeightedSum:
     def __init__(self, context: RoundContext) -> None:
-        self.weighting, self._dtype = context.weighting, context.parameters.dtype
-        self.sums: Sequence[ExactSum] = [context.exact_sum(len(context.parameters))]
+        self._total = context.exact_sum(len(context.parameters))
+        self._dtype = context.parameters.dtype
+        self.sums: Sequence[ExactSum] = [self._total]
+        self.weighting = context.weighting
 
     def add(self, places: Array, rows: Tensor) -> Array:
-        return self.sums[0].add(rows, self.weighting.coefficients[places])
+        return self._total.add(rows, self.weighting.coefficients[places])
 
     def result(self, reducer: Reducer, server: dict[str, Tensor]) -> Tensor | None:
-        return self.sums[0].value().to(self._dtype) if len(self.weighting.coefficients) else None
+        if not len(self.weighting.coefficients):
+            return None
+        return self._total.value().to(self._dtype)

@@ -1,4 +1,4 @@
-"""What every stage offers."""
+"""The stages that an update passes through on its client, between training and the upload."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +13,18 @@ from mpifed.ragged import Array
 
 
 class Stage(Part):
-    """Passes everything on as it is. Subclasses override what differs."""
+    """A stage that passes everything on as it is. Subclasses override what differs."""
 
     has_masks = False
     """Whether its clients hold only some coordinates, which `masks` flags."""
+
+    def client(self, update: Update, block: Block) -> Update:
+        """Return what a block's clients pass on in place of `update`."""
+        return update
+
+    def upload_bytes(self, before: int) -> int:
+        """Return an upload's size after this stage. It is asked before training, since a deadline must allow for it."""
+        return before
 
     def masks(self, block: Block) -> Tensor:
         """Return a row of flags for each client: the shared coordinates that its update holds.
@@ -25,24 +33,30 @@ class Stage(Part):
         """
         raise NotImplementedError
 
-    def upload_bytes(self, before: int) -> int:
-        """Known before training, since a deadline leaves time for the upload."""
-        return before
-
-    def client(self, update: Update, block: Block) -> Update:
-        return update
-
     def waves(self, clients: Array, places: Array, reducer: Reducer) -> Iterator[Array]:
-        """This rank's `places` among the round's `clients`, in parts that train one after another.
+        """Yield this rank's `places` among the round's `clients`, in waves that train one after another.
 
-        Every rank must give as many parts. Between two, the ranks may communicate.
+        Every rank must yield as many waves. Between two, the ranks may communicate: that is how colluding attackers
+        learn what the honest clients have sent.
         """
         yield places
 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """Some stages in their order. Each method applies all of theirs."""
+
     stages: Sequence[Stage] = ()
+
+    def client(self, update: Update, block: Block) -> Update:
+        for stage in self.stages:
+            update = stage.client(update, block)
+        return update
+
+    def upload_bytes(self, size: int) -> int:
+        for stage in self.stages:
+            size = stage.upload_bytes(size)
+        return size
 
     @property
     def has_masks(self) -> bool:
@@ -56,19 +70,10 @@ class Pipeline:
                 masks = stage.masks(block) if masks is None else masks & stage.masks(block)
         return masks
 
-    def upload_bytes(self, size: int) -> int:
-        for stage in self.stages:
-            size = stage.upload_bytes(size)
-        return size
-
-    def client(self, update: Update, block: Block) -> Update:
-        for stage in self.stages:
-            update = stage.client(update, block)
-        return update
-
     def waves(self, clients: Array, places: Array, reducer: Reducer, first: int = 0) -> Iterator[Array]:
+        """Yield the waves of the stage number `first`, each cut further by the stages after it."""
         if first == len(self.stages):
             yield places
-        else:
-            for part in self.stages[first].waves(clients, places, reducer):
-                yield from self.waves(clients, part, reducer, first + 1)
+            return
+        for wave in self.stages[first].waves(clients, places, reducer):
+            yield from self.waves(clients, wave, reducer, first + 1)

@@ -6,7 +6,7 @@ from cases import BLOBS, NINE
 from known_updates import FEDAVG, KNOWN, close, sending  # noqa: F401
 
 from mpifed import BadInput
-from mpifed.parallel.slices import Slices
+from mpifed.parallel.column_shards import ColumnShards
 from mpifed.parallel.world import World
 from mpifed.uploads.robust.preaggregation import average_buckets, mix_with_nearest
 from mpifed.uploads.robust.updates import ShardedUpdates
@@ -19,7 +19,7 @@ CLIPPED_BY_ROUND = list(ROBUST["centered_clipping"].values())[1:]
 
 def sharded():
     shards = list(U.T[:, :, None])
-    return ShardedUpdates(Slices(3, World()), shards, len(U), previous=np.zeros(3), tolerate=ROBUST["f"], key=0)
+    return ShardedUpdates(ColumnShards(3, World()), shards, len(U), previous=np.zeros(3), tolerate=ROBUST["f"], key=0)
 
 
 def rows_of(updates):

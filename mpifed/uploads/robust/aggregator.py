@@ -10,9 +10,9 @@ from torch import Tensor
 from mpifed.algorithms.weighting import Weigher, Weighting, divisors
 from mpifed.errors import Diverged
 from mpifed.experiment import registry
+from mpifed.parallel.column_shards import ColumnShards
 from mpifed.parallel.exact_sum import ExactSum
 from mpifed.parallel.reducer import Reducer
-from mpifed.parallel.slices import Slices
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
@@ -41,10 +41,10 @@ class RobustAggregator(Aggregator):
         super().__init__(weigher)
         settings = self.experiment.aggregator
         self.rule: AggregationRule = registry.part("aggregator", settings.kind)(settings)
-        self.slices = Slices(size, world)
+        self.sharding = ColumnShards(size, world)
 
     def initial_server_state(self, parameters: Tensor) -> dict[str, Tensor]:
-        return {_PREVIOUS: parameters.new_zeros(self.slices.width)}
+        return {_PREVIOUS: parameters.new_zeros(self.sharding.width)}
 
     def weigh(self, plan: RoundPlan) -> Weighting:
         return self.weigher.weigh(plan, np.ones(len(plan.used)))
@@ -62,7 +62,7 @@ class _RobustAggregation:
         self.weighting = context.weighting
         self._context = context
         self._rule = aggregator.rule
-        self._slices = aggregator.slices
+        self._sharding = aggregator.sharding
         self._round = context.plan.end.round
         self._key = derive(aggregator.experiment.seed, Purpose.RULE, self._round)
         self._divisors = divisors(aggregator.experiment, context.weighting.cohort.normalizers)
@@ -75,7 +75,7 @@ class _RobustAggregation:
         updates = rows * torch.from_numpy(scales[:, None]).to(rows)
         if not (norms * scales < _LARGEST_USABLE).all():
             updates.nan_to_num_(_OUTLIER).clamp_(-_OUTLIER, _OUTLIER)
-        self._parcels.append((places, self._slices.parcels(updates.cpu().numpy())))
+        self._parcels.append((places, self._sharding.parcels(updates.cpu().numpy())))
         # An infinite norm would end the run before the rule could reject that update.
         return np.where(np.isfinite(norms), norms, np.nan)
 
@@ -101,6 +101,6 @@ class _RobustAggregation:
 
     def _exchange(self, previous: Array) -> ShardedUpdates:
         """On all ranks together, trade whole updates of some clients for some columns of all updates."""
-        shards = self._slices.exchanged(self._parcels, self._count, previous.dtype)
+        shards = self._sharding.exchanged(self._parcels, self._count, previous.dtype)
         tolerate = self._rule.settings.tolerate or 0
-        return ShardedUpdates(self._slices, shards, self._count, previous.astype(np.float64), tolerate, self._key)
+        return ShardedUpdates(self._sharding, shards, self._count, previous.astype(np.float64), tolerate, self._key)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from mpifed.errors import BadInput, blamed_on
-from mpifed.parallel.slices import Slices
+from mpifed.parallel.column_shards import ColumnShards
 from mpifed.ragged import Array
 from mpifed.randomness import derive, seed_globals, streams_set_aside
 
@@ -24,14 +24,14 @@ class ShardedUpdates:
     """
 
     def __init__(
-        self, slices: Slices, shards: list[Array], count: int, previous: Array, tolerate: int, key: int
+        self, sharding: ColumnShards, shards: list[Array], count: int, previous: Array, tolerate: int, key: int
     ) -> None:
-        """`shards` has a matrix of `count` rows for each of this rank's slices."""
+        """`shards` has a matrix of `count` rows for each shard of this rank."""
         self.previous = previous
         self.tolerate = tolerate
         self.key = key
         self.recorded_weights: Array | None = None
-        self._slices = slices
+        self._sharding = sharding
         self._shards = shards
         self._count = count
         self._call_key = derive(key, count)
@@ -45,11 +45,11 @@ class ShardedUpdates:
         self._call_key = derive(self._call_key, 0)
         pieces = []
         with (
-            self._slices.world.together(),
+            self._sharding.world.together(),
             blamed_on("The function given to by_coordinate failed", "Fix it."),
             streams_set_aside(),
         ):
-            for columns, shard in zip(self._slices.columns, self._shards, strict=True):
+            for columns, shard in zip(self._sharding.columns, self._shards, strict=True):
                 # The draws are keyed by the columns, so it does not matter which rank holds them.
                 seed_globals(derive(self._call_key, columns.start))
                 piece = np.asarray(function(shard.copy()), np.float64)
@@ -58,22 +58,22 @@ class ShardedUpdates:
                         "The function given to by_coordinate should give a number a column. Reduce over axis 0."
                     )
                 pieces.append(piece)
-        return self._slices.joined(pieces)
+        return self._sharding.joined(pieces)
 
     def weighted_sum(self, weights: Array) -> Array:
         """Return the sum of the rows, each times its weight."""
         column = self._as_column(weights)
-        return self._slices.joined([(column * shard).sum(axis=0) for shard in self._shards])
+        return self._sharding.joined([(column * shard).sum(axis=0) for shard in self._shards])
 
     def distances_to(self, vector: Array | float) -> Array:
         """Return each row's Euclidean distance to the vector. A number stands for a vector that is full of it."""
-        point = np.broadcast_to(np.asarray(vector, np.float64), self._slices.width)
+        point = np.broadcast_to(np.asarray(vector, np.float64), self._sharding.width)
 
         def squares_in_shard(number: int) -> Array:
-            differences = self._shards[number] - point[self._slices.columns[number]]
+            differences = self._shards[number] - point[self._sharding.columns[number]]
             return np.asarray(np.square(differences).sum(axis=1))
 
-        return np.sqrt(self._slices.total(squares_in_shard, self._count))
+        return np.sqrt(self._sharding.total(squares_in_shard, self._count))
 
     def squared_distances(self) -> Array:
         """Return the n x n squared distances between the rows.
@@ -87,7 +87,7 @@ class ShardedUpdates:
 
         rows, columns = np.triu_indices(self._count, 1)
         upper_triangle = np.zeros((self._count, self._count))
-        upper_triangle[rows, columns] = self._slices.total(squares_in_shard, len(rows))
+        upper_triangle[rows, columns] = self._sharding.total(squares_in_shard, len(rows))
         return np.asarray(upper_triangle + upper_triangle.T)
 
     def replace_by_means(self, members: Array) -> None:

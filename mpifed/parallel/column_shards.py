@@ -10,39 +10,39 @@ from mpifed.parallel.world import World
 from mpifed.ragged import Array
 
 _USUAL_WIDTH = 1024
-_FEWEST_SLICES = 8
-_MOST_SLICES = 1024
+_FEWEST_SHARDS = 8
+_MOST_SHARDS = 1024
 _NOTHING = np.zeros(0)
 
 
-class Slices:
+class ColumnShards:
     """Runs of columns, of which each rank owns some consecutive ones.
 
-    Their bounds depend on the matrix's width alone, so what is computed on a slice is the same on any number of ranks.
+    Their bounds depend on the matrix's width alone, so what is computed on a shard is the same on any number of ranks.
     """
 
     def __init__(self, width: int, world: World) -> None:
         self.width = width
         self.world = world
-        count = min(width, max(_FEWEST_SLICES, min(width // _USUAL_WIDTH, _MOST_SLICES)))
+        count = min(width, max(_FEWEST_SHARDS, min(width // _USUAL_WIDTH, _MOST_SHARDS)))
         self._bounds = (np.arange(count + 1) * width // count).tolist()
         self._owners = (np.arange(count) * world.size // count).tolist()
         self._first_of_rank = np.searchsorted(self._owners, np.arange(world.size + 1)).tolist()
         self._mine = range(self._first_of_rank[world.rank], self._first_of_rank[world.rank + 1])
         self.columns = [slice(self._bounds[number], self._bounds[number + 1]) for number in self._mine]
-        """The columns of each of this rank's slices."""
+        """The columns of each of this rank's shards."""
 
     def parcels(self, rows: Array) -> list[Array]:
         """Return each rank's part of some whole rows. They are copies, so that each can be freed by itself."""
         return [rows[:, self._bounds[first] : self._bounds[end]].copy() for first, end in pairwise(self._first_of_rank)]
 
     def exchanged(self, parcels: list[tuple[Array, list[Array]]], rows: int, dtype: np.dtype[Any]) -> list[Array]:
-        """Return this rank's slices of all rows, from everyone's (row numbers, parcels). All ranks call this together.
+        """Return this rank's shards of all rows, from everyone's (row numbers, parcels). All ranks call this together.
 
         It is an all-to-all with one partner at a time, which frees the parcels as they go.
         """
         world = self.world
-        slices = [np.zeros((rows, columns.stop - columns.start), dtype) for columns in self.columns]
+        shards = [np.zeros((rows, columns.stop - columns.start), dtype) for columns in self.columns]
         for distance in range(world.size):
             receiver = (world.rank + distance) % world.size
             sender = (world.rank - distance) % world.size
@@ -51,11 +51,11 @@ class Slices:
                 by_rank[receiver] = _NOTHING
             for incoming in world.exchange({receiver: outgoing}, [sender]):
                 for row_numbers, parcel in incoming:
-                    self._unpack(parcel, row_numbers, slices)
-        return slices
+                    self._unpack(parcel, row_numbers, shards)
+        return shards
 
     def joined(self, pieces: Sequence[Array]) -> Array:
-        """Return the whole vector, from a piece for each of this rank's slices. All ranks call this together."""
+        """Return the whole vector, from a piece for each of this rank's shards. All ranks call this together."""
         vector = np.zeros(self.width)
         for columns, piece in zip(self.columns, pieces, strict=True):
             vector[columns] = piece
@@ -63,15 +63,15 @@ class Slices:
         return vector
 
     def total(self, term: Callable[[int], Array], size: int) -> Array:
-        """Return the sum of a vector of `size` values for every slice. All ranks call this together.
+        """Return the sum of a vector of `size` values for every shard. All ranks call this together.
 
-        `term(k)` gives that of this rank's k-th slice. The terms are added along one binary tree over the slices, so
+        `term(k)` gives that of this rank's k-th shard. The terms are added along one binary tree over the shards, so
         the number of ranks changes no bit.
         """
         world = self.world
 
         def subtotal(first: int, end: int) -> Array:
-            """Return the sum over those slices. It is valid only on the owner of the first."""
+            """Return the sum over those shards. It is valid only on the owner of the first."""
             if end <= self._mine.start or first >= self._mine.stop:
                 return _NOTHING
             if end - first == 1:
@@ -93,7 +93,7 @@ class Slices:
         world.allreduce(total.view(np.int64))  # a broadcast from rank 0
         return total
 
-    def _unpack(self, parcel: Array, row_numbers: Array, slices: Sequence[Array]) -> None:
-        for columns, values in zip(self.columns, slices, strict=True):
+    def _unpack(self, parcel: Array, row_numbers: Array, shards: Sequence[Array]) -> None:
+        for columns, values in zip(self.columns, shards, strict=True):
             first = columns.start - self.columns[0].start
             values[row_numbers] = parcel[:, first : first + values.shape[1]]
