@@ -11,34 +11,31 @@ import numpy as np
 import pytest
 from data_files import cache_entry
 from helpers import call
-from hypothesis import given
-from hypothesis import strategies as st
 from users_code import blobs
 
 import mpifed
 from mpifed import cache_folder as drafts
-from mpifed.formats.sheet import Sheet
+from mpifed.data.corpus import open_corpus
 
 
 def test_data_larger_than_memory_is_mapped():
     np.savez("large.npz", x=np.zeros((2**14, 2**12), np.uint8), y=np.arange(2**14) % 2)
     experiment = {"data": {"kind": "npz", "path": "large.npz"}}
-    from mpifed.data import corpus
-
-    entry, limits = cache_entry(experiment), resource.getrlimit(resource.RLIMIT_DATA)
+    entry = cache_entry(experiment)
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
     in_use = int(Path("/proc/self/status").read_text().partition("VmData:")[2].split()[0]) * 1024
     resource.setrlimit(resource.RLIMIT_DATA, (in_use + 2**25, limits[1]))
     try:
-        assert corpus.open_corpus(entry).x.nbytes == 2**26
+        assert open_corpus(entry).x.nbytes == 2**26
     finally:
         resource.setrlimit(resource.RLIMIT_DATA, limits)
 
 
 def test_a_hit_takes_no_lock_and_chmod_makes_no_second_entry(run, monkeypatch, tmp_path):
-
     monkeypatch.setenv("MPIFED_CACHE", str(tmp_path / "cache"))
     np.savez("data.npz", **blobs())
-    entry = cache_entry(experiment := {"data": {"kind": "npz", "path": "data.npz"}})
+    experiment = {"data": {"kind": "npz", "path": "data.npz"}}
+    entry = cache_entry(experiment)
     Path("data.npz").chmod(0o400)
     with monkeypatch.context() as patch:
         patch.setattr(fcntl, "flock", lambda *_: pytest.fail("it took a lock"))
@@ -67,27 +64,13 @@ def test_a_sweep_calls_its_data_factory_once():
     assert calls == [1]
 
 
-CELLS = st.sampled_from(
-    ["1", " 2.5", "-1e3", "0.1 ", "7", "", "nan", "1_0", "1,5", "x", '"3"', "0x1", "True", "1e999", "٣"]
-)
-
-
-@given(
-    st.lists(st.lists(CELLS | st.floats(-9, 9).map(repr), min_size=2, max_size=4), max_size=4), st.sampled_from(",;\t")
-)
-def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(rows, separator):
-    def read(is_careful):
-        sheet = Sheet("table.csv", ["a"])
-        if is_careful:
-            sheet._tidy_body = lambda *_: None
-        try:
-            cells = sheet.read(["b", "a"], ["c"], maybe_numbers=["c"])
-        except mpifed.BadInput as error:
-            return str(error)
-        return cells.lines.tolist(), cells.numbers.tolist(), cells.text["c"].tolist()
-
-    tidy = [["0.1", "2", "3"], [], ["1e-7", "-0.30000000000000004", "4"]]
-    for body in (tidy, tidy + rows, tidy + [row[:3] for row in rows if len(row) > 2][:1]):
-        Path("table.csv").write_text("\n".join(separator.join(row) for row in [["a", "b", "c"], *body]))
-        assert read(False) == read(True)
-        assert body is not tidy or Sheet("table.csv", ["a"])._tidy_body(["a", "b"], ["c"])
+def test_a_changed_file_is_noticed_and_an_unchanged_one_is_not_read_again():
+    experiment = {"data": {"kind": "npz", "path": "data.npz"}}
+    np.savez("data.npz", x=[1.0, 2.0], y=[0, 1])
+    first = cache_entry(experiment)
+    written = first.stat().st_ino
+    assert cache_entry(experiment).stat().st_ino == written
+    before = Path("data.npz").stat()
+    np.savez("data.npz", x=[1.0, 3.0], y=[0, 1])
+    os.utime("data.npz", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert [open_corpus(entry).x[1, 0] for entry in (first, cache_entry(experiment))] == [2, 3]

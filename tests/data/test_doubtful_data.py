@@ -6,6 +6,7 @@ import json
 import logging
 import pickle
 import sys
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -186,7 +187,8 @@ def images_as_parquet(folder, shards):
     for shard, images in enumerate(shards):
         rows = []
         for label, image in enumerate(images):
-            image.save(encoded := io.BytesIO(), "png")
+            encoded = io.BytesIO()
+            image.save(encoded, "png")
             rows.append({"image": {"bytes": encoded.getvalue()}, "label": label})
         pd.DataFrame(rows).to_parquet(f"{folder}/train-{shard}.parquet")
     return ONE | {"data": {"kind": "parquet", "path": folder, "normalize": "channel"}, "partition": {"clients": 2}}
@@ -213,7 +215,11 @@ def test_one_hot_labels_are_named_as_such(run):
 
 
 def test_an_npz_beyond_memory_is_not_called_damaged():
-    np.savez_compressed("data.npz", x=np.zeros((2, 2**29), np.int8), y=[0, 1])
+    # This is numpy.savez_compressed at its quickest level.
+    with zipfile.ZipFile("data.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, values in {"x": np.zeros((2, 2**29), np.int8), "y": np.arange(2)}.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, values)
     script = (
         "import resource, sys, psutil, mpifed.api.running; from mpifed.cli.main import main;"
         "resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, -1));"

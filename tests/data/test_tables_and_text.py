@@ -43,7 +43,8 @@ def saved(frame, kind, path="table"):
         "parquet": frame.to_parquet,
         "jsonl": partial(frame.to_json, orient="records", lines=True),
     }
-    writers[kind](path := f"{path}.{kind}", index=False)
+    path = f"{path}.{kind}"
+    writers[kind](path, index=False)
     return {"kind": kind, "path": path}
 
 
@@ -147,7 +148,8 @@ def test_leafs_and_tffs_text(run):
         Path("leaf.json").write_text(json.dumps({"users": ["a"], "user_data": {"a": {"x": x, "y": y}}}))
         return {"kind": "leaf", "path": "leaf.json"}
 
-    plays = federation_of(data := leaf(["to b", "o be"], ["e", " "])).corpus
+    data = leaf(["to b", "o be"], ["e", " "])
+    plays = federation_of(data).corpus
     assert decoded(plays, plays.x) == [[*"to b"], [*"o be"]] and plays.classes == [" ", "e"]
     run({"rounds": 1, "data": data, "model": {"kind": "lstm"}})
     with pytest.raises(BadInput, match="text, which linear cannot read"):
@@ -158,8 +160,10 @@ def test_leafs_and_tffs_text(run):
     assert decoded(tweets, tweets.x) == [["so", "glad"], ["sad"]]
 
     with h5py.File("plays_train.h5", "w") as file:
-        file["examples/LEAR/snippets"], file["examples/FOOL/snippets"] = [b"Howl", b""], [b"No"]
-    plays = federation_of(data := {"kind": "tff", "path": "plays_train.h5"}, {"model": {"task": "tokens"}}).corpus
+        file["examples/LEAR/snippets"] = [b"Howl", b""]
+        file["examples/FOOL/snippets"] = [b"No"]
+    data = {"kind": "tff", "path": "plays_train.h5"}
+    plays = federation_of(data, {"model": {"task": "tokens"}}).corpus
     assert decoded(plays, plays.y) == [["o"], [*"owl"]]
     with pytest.raises(BadInput, match="text without labels"):
         federation_of(data)

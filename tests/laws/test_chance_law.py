@@ -43,17 +43,13 @@ REQUIRED = {
 FACTORIES = {"cohort": own("LeastSeen"), "algorithm": own("Noisy"), "model": own("Awkward")}
 
 
-def kinds(section):
-    return classes_of(section)
-
-
 def choices(section, key):
     annotation = next(iter(classes_of(section).values())).model_fields[key].annotation
     return [choice for part in get_args(annotation) for choice in get_args(part) or [part] if isinstance(choice, str)]
 
 
 def of_kind(section, kind):
-    needed = [key for key, field in kinds(section)[kind].model_fields.items() if field.is_required()]
+    needed = [key for key, field in classes_of(section)[kind].model_fields.items() if field.is_required()]
     values = REQUIRED | {"kind": kind, "factory": FACTORIES.get(section)}
     return {section: {key: values[key] for key in needed}}
 
@@ -70,14 +66,14 @@ def assert_learned_only_by_heart(result, chance=1 / CLASSES):
     assert_chance(scores.max(skipna=False), result.clients.test_samples.sum(), chance)
 
 
-@pytest.mark.parametrize("kind", [kind for kind, section in kinds("data").items() if not section.is_generated])
+@pytest.mark.parametrize("kind", [kind for kind, section in classes_of("data").items() if not section.is_generated])
 def test_every_way_of_reading(run, kind):
     data = {"kind": kind, "normalize": "feature"} | WRITERS[kind](kind)
     assert_learned_only_by_heart(run(BY_HEART, {"data": data}))
 
 
 @pytest.mark.parametrize("hold_out", choices("partition", "hold_out"))
-@pytest.mark.parametrize("kind", kinds("partition"))
+@pytest.mark.parametrize("kind", classes_of("partition"))
 def test_every_way_of_splitting(run, kind, hold_out):
     shares = {"clients": 2, "test_fraction": 0.4, "validation_fraction": 0.2, "hold_out": hold_out}
     result = run(BY_HEART, of_kind("partition", kind), {"partition": shares})
@@ -91,7 +87,7 @@ def test_unseen_clients(run):
     assert_chance(result.rounds.unseen_accuracy.iloc[-1], 100)
 
 
-@pytest.mark.parametrize("kind", kinds("partition"))
+@pytest.mark.parametrize("kind", classes_of("partition"))
 def test_windows_under_every_partition(run, kind):
     data = {"factory": "chance_data:windows"}
     result = run(
@@ -126,7 +122,7 @@ def test_every_task(run, task):
 
 
 @pytest.mark.parametrize(
-    ("section", "kind"), [(name, kind) for name in ("cohort", "algorithm") for kind in kinds(name)]
+    ("section", "kind"), [(name, kind) for name in ("cohort", "algorithm") for kind in classes_of(name)]
 )
 def test_every_cohort_and_algorithm(run, section, kind):
     layers = {"model": {"kind": "mlp", "hidden": [32]}, "rounds": 30}
@@ -134,6 +130,7 @@ def test_every_cohort_and_algorithm(run, section, kind):
     assert_learned_only_by_heart(run(BY_HEART, layers, of_kind(section, kind)))
 
 
+SLOW_MODELS = ("huggingface", "vgg11")
 MODELS = {
     "torchvision": {"name": "squeezenet1_1"},
     "python": {"factory": "chance_data:by_heart", "args": {"task": "classification"}},
@@ -144,7 +141,7 @@ MODELS = {
 
 @pytest.mark.parametrize(
     "kind",
-    [pytest.param(kind, marks=[pytest.mark.slow] * (kind in ("huggingface", "vgg11"))) for kind in kinds("model")],
+    [pytest.param(kind, marks=pytest.mark.slow) if kind in SLOW_MODELS else kind for kind in classes_of("model")],
 )
 def test_no_model_depends_on_what_is_held_out(run, kind):
     """Large models take too long to learn noise by heart, so here the held-out samples are changed instead."""
@@ -160,7 +157,8 @@ def test_no_model_depends_on_what_is_held_out(run, kind):
     layers = (*layers, {"local": {"lr": 0.01}, "run": {"engine": "single"}})
     made["x"][:, 0] = 255  # so that the largest token is not only among those held out
     np.savez("noise.npz", **made)
-    first, held_out = run(*layers), set_up(layered(*layers), World()).federation.test.rows
+    first = run(*layers)
+    held_out = set_up(layered(*layers), World()).federation.test.rows
     made["x"][held_out] //= 2
     made["y"][held_out] = 0
     np.savez("noise.npz", **made)

@@ -1,7 +1,7 @@
 """The law that every file, row and column that the user brought is used, or named as left out.
 
-Each kind of data writes a set with clutter in it. Every part of that set is then changed in turn. If the samples
-stay the same, the part is not used, and the run must have named it. A new kind fails here until it has a writer.
+Each kind of data writes a set with clutter in it. Every piece of that set is then changed in turn. If the samples
+stay the same, the piece is not used, and the run must have named it. A new kind fails here until it has a writer.
 """
 
 import gzip
@@ -32,6 +32,8 @@ CLUTTER = ["README.md", ".cache/state", "extra/scan.pdf"]
 
 @dataclass
 class Brought:
+    """What a writer has written."""
+
     data: dict
     """The [data] section. Its files are in the folder `data`."""
     rows: int
@@ -57,9 +59,8 @@ def table(kind: str, column: Column) -> Brought:
     save("train", pd.concat([frame, total]).infer_objects())
     save("val", frame.assign(late=column("late"), label=["?", *frame.label[1:]]))
     save("unsupervised", frame[:5])
-    total_row, first_row = {"csv": ("line 14", "line 2"), "jsonl": ("line 13", "line 1")}.get(
-        kind, ("sample 12", "sample 0")
-    )
+    places = {"csv": ("line 14", "line 2"), "jsonl": ("line 13", "line 1")}
+    total_row, first_row = places.get(kind, ("sample 12", "sample 0"))
     return Brought({"path": "data", "exclude": ["remark"]}, 2 * ROWS + 1, (total_row, f"val.{kind}, {first_row}"))
 
 
@@ -129,7 +130,7 @@ WRITERS = {
 
 
 def brought(kind, changed=None):
-    """Writes the set anew, with other values in the column `changed`. Also returns the names of its columns."""
+    """Write the set anew, with other values in the column `changed`. Return it, and the names of its columns."""
     names = set()
 
     def column(name):

@@ -79,9 +79,8 @@ def _classes_by_position(y: Array, task: str, fixed: FixedClasses | None, compla
     if task == "segmentation" and y.ndim == 4 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim != len(axes):
-        raise complaints.error(
-            0, f"the labels have shape {y.shape}, and model.task = {task} needs [{', '.join(axes)}]."
-        )
+        needed = ", ".join(axes)
+        raise complaints.error(0, f"the labels have shape {y.shape}, and model.task = {task} needs [{needed}].")
 
     if fixed and isinstance(fixed.given, list):
         # Their warnings are dropped, since a position without a label leaves no sample out.

@@ -20,14 +20,14 @@ class Csv(TableReader):
     def rows(self, file: TableFile, roles: ColumnRoles, blank: Samples) -> Iterator[Rows]:
         sheet = Sheet(file.path, required=roles.required_in(file))
         columns = roles.columns_to_read(file, sheet.columns)
-        labels = [name for name in roles.labels if name in columns]
-        inputs = [name for name in roles.inputs if name in columns]
+        labels = _among(roles.labels, columns)
+        inputs = _among(roles.inputs, columns)
         notes = _leave_out_other_lines(sheet, labels, blank.origin)
 
         inputs_may_be_words = self.settings.text or self.settings.encodes_columns
-        numbers = [] if inputs_may_be_words else [name for name in inputs if name not in roles.suspects]
-        texts = [name for name in columns if name not in numbers]
-        may_be_empty = [name for name in inputs if name not in numbers]
+        numbers = [] if inputs_may_be_words else _without(inputs, roles.suspects)
+        texts = _without(columns, numbers)
+        may_be_empty = _without(inputs, numbers)
         cells = sheet.read(numbers, texts, labels, may_be_empty, cure=f"{PLAIN_NUMBER} {FOR_NON_NUMBERS}")
         values = cells.text | dict(zip(numbers, cells.numbers.T, strict=True))
         yield Rows(replace(blank, places=cells.lines, notes=notes), len(cells.lines), values, cells.numbers)
@@ -43,3 +43,13 @@ def _leave_out_other_lines(sheet: Sheet, labels: Sequence[str], origin: str) -> 
     if sheet.has_row_names:
         notes.append("Left out: the first column, which has no name, as row numbers have none.")
     return notes
+
+
+def _among(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    wanted = set(others)  # A table may have many thousands of columns.
+    return [name for name in names if name in wanted]
+
+
+def _without(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    unwanted = set(others)
+    return [name for name in names if name not in unwanted]

@@ -25,9 +25,8 @@ class PictureDecoder:
 
         cure = "Store each image's encoded bytes, or remove it."
         with blamed_on(f"{origin} is no image", cure), Image.open(file) as opened:
-            if (
-                getattr(opened, "is_animated", False) and opened.format != "MPO"
-            ):  # A camera's second frame is a preview.
+            # The second frame of a camera's MPO file is only a preview.
+            if getattr(opened, "is_animated", False) and opened.format != "MPO":
                 self._animated.append(origin)
             ImageOps.exif_transpose(opened, in_place=True)
             image: Image.Image = opened

@@ -79,11 +79,10 @@ class ColumnRoles:
             if self._chooses_inputs:
                 self._choose_inputs(header, from_folders, index)
 
-        used = self.used
-        named_exactly = _keys(name for name in used if name in names)
-        self._namesakes |= {name for name in names if name not in used and column_key(name) in named_exactly}
+        named_exactly = _keys(set(names).intersection(self.used))
+        self._namesakes |= {name for name in set(names).difference(self.used) if column_key(name) in named_exactly}
         self._all_names |= dict.fromkeys(names)
-        return [name for name in used if column_key(name) in stored]
+        return [name for name in self.used if column_key(name) in stored]
 
     def judge_values(self, portions: Sequence[Mapping[str, Array]]) -> bool:
         """Refuse dates and leave out ids, judged by the table's first rows. Return whether to read those again."""

@@ -74,7 +74,8 @@ def test_the_end_of_a_text_counts_though_it_is_also_the_padding(run, base):
 
 def test_labels_as_transformers_takes_them_are_shifted(run, base):
     ids = np.random.default_rng(0).integers(3, 6, size=(8, 7))
-    ids[:4, 5:], mask = 2, np.ones_like(ids)
+    ids[:4, 5:] = 2
+    mask = np.ones_like(ids)
     mask[:4, 5:] = 0
     labels = np.where(np.arange(7) < 2, -100, ids)
     inputs = {"input_ids": ids, "attention_mask": mask}
@@ -95,8 +96,10 @@ def test_a_name_that_stands_for_another_vocabulary_is_converted_again(monkeypatc
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(Path("hub").absolute()))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     Path("hub/models--lab--words/refs").mkdir(parents=True)
-    Path("hub/models--lab--words/refs/main").write_text(revision := "0" * 40)
-    base.config.save_pretrained(snapshot := f"hub/models--lab--words/snapshots/{revision}")
+    revision = "0" * 40
+    snapshot = f"hub/models--lab--words/snapshots/{revision}"
+    Path("hub/models--lab--words/refs/main").write_text(revision)
+    base.config.save_pretrained(snapshot)
     settings = {"data": {"tokenizer": "lab/words"}, "model": {"kind": "lstm", "task": "tokens"}}
     for words, expected in ((WORDS, [3, 4, 2]), (WORDS[:3] + WORDS[:2:-1], [5, 4, 2])):
         save_tokenizer("$A", words, snapshot)

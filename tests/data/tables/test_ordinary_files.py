@@ -35,7 +35,8 @@ def test_a_quoted_text_whose_lines_have_a_separator_each_is_one_cell(separator, 
 
 def test_two_lone_quotes_do_not_swallow_the_clients_between_them():
     lines = [f"{site}\t{row % 2}\tfine {row}" for site in "abc" for row in range(10)]
-    lines[9], lines[20] = 'a\t1\t"so it began', 'c\t0\tthe end"'
+    lines[9] = 'a\t1\t"so it began'
+    lines[20] = 'c\t0\tthe end"'
     corpus = read(write("\n".join(["site\tlabel\ttext", *lines])), text="text", client="site")
     assert np.bincount(corpus.owner).tolist() == [10, 10, 10]
 

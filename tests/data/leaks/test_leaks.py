@@ -250,7 +250,8 @@ def test_new_samples_that_match_by_chance_are_scored(run, capsys):
         pd.DataFrame(bits, columns=["a", "b", "c", "label"]).to_csv(file, index=False)
     layers = (SITES, {"rounds": 1, "data": {"categorical": []}, "model": {"kind": "linear"}}, FLOAT64)
     first = run(*layers, out="first")
-    rows, (bias, weight) = pd.read_csv("b.csv").to_numpy(), (first.model[key] for key in sorted(first.model))
+    rows = pd.read_csv("b.csv").to_numpy()
+    bias, weight = (first.model[key] for key in sorted(first.model))
     right = (rows[:, :3] @ weight.T + bias).argmax(axis=1) == rows[:, 3]
     assert evaluate(capsys, "first", "data.path=b.csv")["test_accuracy"] == right.mean()
     run(*layers, {"data": {"path": "b.csv"}, "model": {"init": "first"}})
@@ -260,7 +261,8 @@ def test_new_samples_that_match_by_chance_are_scored(run, capsys):
 
 def test_a_stored_run_knows_its_training_samples_from_its_data(run, capsys):
     shutil.copytree(STORED_FILES / "table_held_out", "old")
-    pd.read_csv(visits := STORED_FILES / "visits.csv").sort_values("age").to_csv("sorted.csv", index=False)
+    visits = STORED_FILES / "visits.csv"
+    pd.read_csv(visits).sort_values("age").to_csv("sorted.csv", index=False)
     with pytest.raises(BadInput, match=r"partition\.seed"):
         run(*SINCE_THE_FIRST_RELEASE["table_held_out"], FLOAT64, {"seed": 1, "model": {"init": "old"}})
     own = evaluate(capsys, "old", f"data.path={visits}")
