@@ -1,1 +1,5 @@
-"""Batches, gradients and predictions for a block of clients."""
+"""Local steps, gradients and predictions for a block of clients.
+
+`base` says what an engine offers, and `choice` picks one of the three: `compiled` for a chain of known layers on a CPU,
+`stacked` for a chain on a GPU, and `single` for any other module.
+"""

@@ -1,4 +1,4 @@
-"""What every engine offers. A block is a matrix with one client's flat parameters in each row."""
+"""What every engine offers. A block, `y`, is a matrix with one client's flat parameters in each row."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -13,66 +13,78 @@ from mpifed.ragged import Array
 
 
 class StepLosses:
-    """Where the clients' losses of one step are added. A step may take several gradients, and its first counts."""
+    """Where the clients' losses of one step are added. A step may take several gradients, and only its first counts."""
 
     def __init__(self, totals: Tensor | None = None) -> None:
         self._totals = totals
 
     def claim(self) -> Tensor | None:
-        totals, self._totals = self._totals, None
+        """Return the totals to the first caller, and None to later ones."""
+        totals = self._totals
+        self._totals = None
         return totals
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One batch for each of the block's first clients, padded to one width with repeats."""
+    """One batch for each of the block's first clients, padded to one width with repeats of its last sample."""
 
     inputs: Tensor
+    """[clients, width, ...], as the targets are."""
     targets: Tensor
     weights: Tensor
-    """1 / count for a client's samples, and 0 for its padding."""
+    """[clients, width]: 1 / count for a client's samples, and 0 for its padding."""
     counts: Array
+    """The number of each client's real samples."""
     keys: Array | None
-    """Of each client's randomness in training. None in evaluation."""
+    """The key of each client's randomness in training. It is None in evaluation."""
     losses: StepLosses
 
     def unpadded(self, values: Tensor) -> Tensor:
-        """From [clients, width, ...] to the real samples of one client after another."""
+        """Return the real samples of `values`, which is [clients, width, ...], one client after another."""
         if len(self.counts) == 1:
             return values[0, : self.counts[0]]
-        places = torch.from_numpy(ragged.owners(self.counts) * values.shape[1] + ragged.positions(self.counts))
+        width = values.shape[1]
+        places = torch.from_numpy(ragged.owners(self.counts) * width + ragged.positions(self.counts))
         return values.flatten(0, 1).index_select(0, places.to(values.device, non_blocking=True))
 
 
 @dataclass(frozen=True)
 class Descent:
-    """Local steps for a block, along clipped loss gradient + weight decay + pull (y - anchor) + correction."""
+    """All local steps of a block, as data. In each step, the solver follows
+
+    g = clip(the gradient of the batch's mean loss) + weight_decay y + pull (y - anchor) + correction.
+    """
 
     jobs: Array
-    """Whose samples, in how many batches of which size. The longest is first."""
+    """Each client's job, which gives its samples, its steps and its batch size. The longest job is first."""
     solver: Local
     rate: float
+    """The learning rate."""
     pull: float
     anchor: Tensor
     correction: Tensor | None
     losses: Tensor | None
-    """Each step's loss is added to these."""
+    """One total for each client, to which the loss of each step is added."""
 
 
 class Engine(Protocol):
-    """`buffers` has a row for each client. Training changes them in place, and evaluation does not."""
+    """A way to train and run a model for a block of clients. A client's result never depends on the other rows.
+
+    `buffers` has a row for each client. Training changes them in place, and evaluation does not.
+    """
 
     activations: int
-    """Values that a block holds for each sample."""
+    """The number of values that a block holds for each sample."""
 
     def block_size(self, width: int) -> int:
-        """How many clients to take at once, at that batch width."""
+        """Return how many clients to take at once, with batches of that width."""
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
         """Move `y`, which comes from `empty_block`, to where the descent ends."""
 
     def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
-        """Of each client's mean loss. With `solver`, it is clipped and has weight decay as that says."""
+        """Return the gradient of each client's mean loss, clipped and with weight decay if `solver` says so."""
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
-        """The outputs for the real samples of one client after another."""
+        """Return the model's outputs for the real samples of one client after another."""

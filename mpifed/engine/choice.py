@@ -1,4 +1,4 @@
-"""Choosing the engine by a rule, never by timing: the choice changes the last bits."""
+"""Choosing the engine by a rule and never by timing, since the choice changes the last bits of a run."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,23 +13,25 @@ from mpifed.engine.compiled.translation import translate
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.recognition import recognize
 from mpifed.engine.single import SingleEngine
-from mpifed.engine.stacked.chain import stack
 from mpifed.engine.stacked.engine import StackedEngine
-from mpifed.engine.tracing import Call, NotAChain
+from mpifed.engine.stacked.translation import stack
+from mpifed.engine.tracing import LayerCall, NotAChain
 from mpifed.errors import BadInput
 from mpifed.models.model import Model
 
-_MOST_STACKED_VALUES = 150_000
-"""Values held for a sample. Past this, torch's own convolutions are as fast."""
+_MOST_STACKED_ACTIVATIONS = 150_000
+"""With more values than this for a sample, torch's own convolutions are as fast as the stacked ones."""
 
 
 @dataclass(frozen=True)
 class EngineChoice:
+    """The engine that a run will use, and why. Choosing allocates and compiles nothing."""
+
     name: str
     reason: str
     start: Callable[[BatchLoader], Engine]
     prepare: Callable[[], object] = lambda: None
-    """What may take long, and is better done before the first round."""
+    """Does what may take long, and is better done before the first round."""
     adder: Callable[[Tensor, Tensor, Tensor], None] | None = None
     """A faster `exact_sum.add_truncated`, with the same result."""
     kernel_bytes: int = 0
@@ -39,7 +41,7 @@ class EngineChoice:
 
 
 def choose_engine(wanted: str, model: Model, input_shape: Sequence[int], for_gpu: bool = False) -> EngineChoice:
-    """`for_gpu` is for planning on a machine without one."""
+    """Return the engine for `run.engine = wanted`. With `for_gpu`, a machine without a GPU chooses as if it had one."""
     on_cpu = model.device.type == "cpu" and not for_gpu
     if wanted == "single":
         return _single(model, "run.engine asks for it")
@@ -49,7 +51,7 @@ def choose_engine(wanted: str, model: Model, input_shape: Sequence[int], for_gpu
         raise BadInput("run.engine is compiled, which is for CPUs. Set run.engine = auto, or run.device = cpu.")
     try:
         calls = recognize(model, input_shape)
-        if wanted == "compiled" or (wanted == "auto" and on_cpu):
+        if on_cpu and wanted != "stacked":
             return _compiled(calls, model)
         return _stacked(calls, model, on_cpu, is_asked_for=wanted == "stacked")
     except NotAChain as obstacle:
@@ -60,23 +62,24 @@ def choose_engine(wanted: str, model: Model, input_shape: Sequence[int], for_gpu
 
 
 def _single(model: Model, reason: str) -> EngineChoice:
-    return EngineChoice("single", reason, partial(SingleEngine, model), uses_autograd=True)
+    return EngineChoice("single", reason, start=partial(SingleEngine, model), uses_autograd=True)
 
 
-def _compiled(calls: Sequence[Call], model: Model) -> EngineChoice:
-    start = partial(CompiledEngine, translate(calls, model), model)
+def _compiled(calls: Sequence[LayerCall], model: Model) -> EngineChoice:
     return EngineChoice(
         "compiled",
         "every layer has a kernel",
-        start,
-        partial(load_kernels, model.dtype),
-        add_compiled,
+        start=partial(CompiledEngine, translate(calls, model), model),
+        prepare=partial(load_kernels, model.dtype),
+        adder=add_compiled,
         kernel_bytes=110 * 10**6,
     )
 
 
-def _stacked(calls: Sequence[Call], model: Model, on_cpu: bool, is_asked_for: bool) -> EngineChoice:
-    chain, convolves = stack(calls), any(call.name == "conv2d" for call in calls)
-    if convolves and chain.activations > _MOST_STACKED_VALUES and not is_asked_for:
+def _stacked(calls: Sequence[LayerCall], model: Model, on_cpu: bool, is_asked_for: bool) -> EngineChoice:
+    network = stack(calls)
+    convolves = any(call.name == "conv2d" for call in calls)
+    if convolves and network.activations > _MOST_STACKED_ACTIVATIONS and not is_asked_for:
         return _single(model, "convolutions this large gain nothing from stacking")
-    return EngineChoice("stacked", "every layer has a stacked form", partial(StackedEngine, chain, model, on_cpu))
+    start = partial(StackedEngine, network, model, on_cpu)
+    return EngineChoice("stacked", "every layer has a stacked form", start)

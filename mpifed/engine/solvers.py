@@ -1,4 +1,7 @@
-"""A descent as a loop of torch operations, around any function that gives gradients."""
+"""The local solvers as loops of torch operations, around any function that gives gradients.
+
+The terms of a `Descent` are wrappers around that function. The compiled engine has the same formulas in its kernels.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -9,105 +12,142 @@ from torch import Tensor
 from mpifed.engine.alignment import empty_block
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.loader import BatchLoader
-from mpifed.experiment.local import AdamW, Local, Sgd
+from mpifed.experiment.local import Local
 
 StepBatches = tuple[Batch, ...]
+"""The batches of one step. Most algorithms take one."""
 AddGradient = Callable[[Tensor, StepBatches, Tensor, float], None]
-"""Called with (y, batches, into, scale). Adding in place spares a pass over the block."""
+"""`add(y, batches, into, scale)` adds scale times the gradient at y to `into`. That spares a pass over the block."""
 
-ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8  # torch's defaults
+# These are torch's defaults.
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
 
 
 def descend_stepwise(y: Tensor, descent: Descent, loss_gradient: AddGradient, loader: BatchLoader) -> None:
-    """`loss_gradient` must allow `into` to be `y`."""
-    solver, steps = descent.solver, loader.steps(descent.jobs, descent.losses)
-    if isinstance(solver, Sgd) and solver.is_plain and not descent.pull and descent.correction is None:
-        _fused_sgd(y, loss_gradient, steps, descent.rate, solver.within_round_decay)
+    """Do `Engine.descend` for an engine that has only a gradient. That must allow `into` to be `y` itself."""
+    solver = descent.solver
+    steps = loader.steps(descent.jobs, descent.losses)
+    if solver.is_plain and not descent.pull and descent.correction is None:
+        _plain_sgd(y, loss_gradient, steps, descent.rate, solver)
     else:
         run_solver(y, descent, regularized(loss_gradient, solver), steps)
 
 
-def run_solver(y: Tensor, descent: Descent, direction: AddGradient, steps: Iterable[StepBatches]) -> None:
-    """The descent's solver, pull and correction, with `direction` for the gradient."""
-    direction = _pulled(direction, descent.pull, descent.anchor)
+def run_solver(y: Tensor, descent: Descent, gradient: AddGradient, steps: Iterable[StepBatches]) -> None:
+    """Move `y` by the descent's solver, along gradient + pull (y - anchor) + correction."""
+    if descent.pull:
+        gradient = _pulled(gradient, descent.pull, descent.anchor)
     if descent.correction is not None:
-        direction = _corrected(direction, descent.correction)
-    match descent.solver:
-        case Sgd():
-            _sgd(y, direction, steps, descent.rate, descent.solver)
-        case AdamW():
-            _adamw(y, direction, steps, descent.rate, descent.solver.weight_decay)
+        gradient = _corrected(gradient, descent.correction)
+    loop = _adamw if descent.solver.is_adaptive else _sgd
+    loop(y, gradient, steps, descent.rate, descent.solver)
 
 
-def regularized(loss_gradient: AddGradient, solver: Local | None) -> AddGradient:
-    """Clipped, and with weight decay."""
+def regularized(gradient: AddGradient, solver: Local | None) -> AddGradient:
+    """Return clip(gradient) + weight_decay y, as far as the solver asks for them."""
     if solver is None:
-        return loss_gradient
-    return _pulled(
-        _clipped(loss_gradient, solver.clip_norm) if solver.clip_norm else loss_gradient, solver.coupled_decay
-    )
+        return gradient
+    if solver.clip_norm:
+        gradient = _clipped(gradient, solver.clip_norm)
+    if solver.coupled_decay:
+        gradient = _decayed(gradient, solver.coupled_decay)
+    return gradient
 
 
-def compute_gradient(gradient: AddGradient, y: Tensor, step: StepBatches) -> Tensor:
+def compute_gradient(gradient: AddGradient, y: Tensor, batches: StepBatches) -> Tensor:
+    """Return the gradient at y as a block of its own."""
     into = empty_block(y).zero_()
-    gradient(y, step, into, 1.0)
+    gradient(y, batches, into, 1.0)
     return into
 
 
-def _clipped(inner: AddGradient, largest: float) -> AddGradient:
-    def gradient(y: Tensor, step: StepBatches, into: Tensor, scale: float) -> None:
-        whole = compute_gradient(inner, y, step)
-        norms = torch.linalg.vector_norm(whole, dim=1, keepdim=True)
-        into.add_(whole.mul_(largest / norms.clamp_(min=largest)), alpha=scale)
+def _clipped(gradient: AddGradient, largest_norm: float) -> AddGradient:
+    """Return g min(1, largest_norm / |g|), for each client's g."""
 
-    return gradient
+    def add(y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
+        g = compute_gradient(gradient, y, batches)
+        norms = torch.linalg.vector_norm(g, dim=1, keepdim=True)
+        g.mul_(largest_norm / norms.clamp_(min=largest_norm))
+        into.add_(g, alpha=scale)
 
-
-def _pulled(inner: AddGradient, strength: float, anchor: Tensor | None = None) -> AddGradient:
-    """Adds strength * (y - anchor). Without an anchor, that is weight decay."""
-
-    def gradient(y: Tensor, step: StepBatches, into: Tensor, scale: float) -> None:
-        inner(y, step, into, scale)
-        into.add_(y if anchor is None else y - anchor[: len(y)], alpha=scale * strength)
-
-    return gradient if strength else inner
+    return add
 
 
-def _corrected(inner: AddGradient, correction: Tensor) -> AddGradient:
-    def gradient(y: Tensor, step: StepBatches, into: Tensor, scale: float) -> None:
-        inner(y, step, into, scale)
+def _decayed(gradient: AddGradient, weight_decay: float) -> AddGradient:
+    """Return g + weight_decay y."""
+
+    def add(y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
+        gradient(y, batches, into, scale)
+        into.add_(y, alpha=scale * weight_decay)
+
+    return add
+
+
+def _pulled(gradient: AddGradient, pull: float, anchor: Tensor) -> AddGradient:
+    """Return g + pull (y - anchor)."""
+
+    def add(y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
+        gradient(y, batches, into, scale)
+        into.add_(y - anchor[: len(y)], alpha=scale * pull)
+
+    return add
+
+
+def _corrected(gradient: AddGradient, correction: Tensor) -> AddGradient:
+    """Return g + correction."""
+
+    def add(y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
+        gradient(y, batches, into, scale)
         into.add_(correction[: len(y)], alpha=scale)
 
-    return gradient
+    return add
 
 
-def _fused_sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, decay: float) -> None:
-    for number, step in enumerate(steps):
-        if (clients := len(step[0].counts)) < y.size(0):
+def _plain_sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: Local) -> None:
+    """Take steps y <- y - rate g, by adding the gradient straight to the parameters."""
+    decay = solver.within_round_decay
+    for t, batches in enumerate(steps):
+        clients = len(batches[0].counts)
+        if clients < y.size(0):
             y = y[:clients]
-        gradient(y, step, y, -lr * decay**number)
+        gradient(y, batches, y, -lr * decay**t)
 
 
-def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, local: Sgd) -> None:
+def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: Local) -> None:
+    """Take steps m <- momentum m + g and y <- y - rate m, or in Nesterov's form y <- y - rate (g + momentum m)."""
     velocities = empty_block(y).zero_()
-    for number, step in enumerate(steps):
-        clients, rate = len(step[0].counts), lr * local.within_round_decay**number
-        working, velocity = y[:clients], velocities[:clients].mul_(local.momentum)
-        if local.nesterov:
-            direction = compute_gradient(gradient, working, step)
-            direction.add_(velocity.add_(direction), alpha=local.momentum)
-        else:
-            gradient(working, step, direction := velocity, 1.0)
-        working.add_(direction, alpha=-rate)
-
-
-def _adamw(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, weight_decay: float) -> None:
-    (beta1, beta2), means, squares = ADAM_BETAS, empty_block(y).zero_(), empty_block(y).zero_()
-    for number, step in enumerate(steps, start=1):
-        clients = len(step[0].counts)
+    for t, batches in enumerate(steps):
+        clients = len(batches[0].counts)
         working = y[:clients]
-        direction = compute_gradient(gradient, working, step)
-        mean = means[:clients].mul_(beta1).add_(direction, alpha=1 - beta1)
-        square = squares[:clients].mul_(beta2).add_(direction.square_(), alpha=1 - beta2)
-        spread = square.sqrt().div_(math.sqrt(1 - beta2**number)).add_(ADAM_EPSILON)
-        working.mul_(1 - lr * weight_decay).add_(mean / spread, alpha=-lr / (1 - beta1**number))
+        m = velocities[:clients].mul_(solver.momentum)
+        if solver.nesterov:
+            g = compute_gradient(gradient, working, batches)
+            m.add_(g)
+            heading = g.add_(m, alpha=solver.momentum)
+        else:
+            gradient(working, batches, m, 1.0)
+            heading = m
+        rate = lr * solver.within_round_decay**t
+        working.add_(heading, alpha=-rate)
+
+
+def _adamw(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: Local) -> None:
+    """Take the steps t = 1, 2, ... of AdamW (Loshchilov and Hutter, 2019, "Decoupled Weight Decay Regularization").
+
+    m <- beta1 m + (1 - beta1) g
+    v <- beta2 v + (1 - beta2) g^2
+    y <- (1 - lr decay) y - lr / (1 - beta1^t) m / (sqrt(v / (1 - beta2^t)) + epsilon)
+    """
+    beta1, beta2 = ADAM_BETAS
+    first_moments = empty_block(y).zero_()
+    second_moments = empty_block(y).zero_()
+    for t, batches in enumerate(steps, start=1):
+        clients = len(batches[0].counts)
+        working = y[:clients]
+        g = compute_gradient(gradient, working, batches)
+        m = first_moments[:clients].mul_(beta1).add_(g, alpha=1 - beta1)
+        v = second_moments[:clients].mul_(beta2).add_(g.square_(), alpha=1 - beta2)
+        denominator = v.sqrt().div_(math.sqrt(1 - beta2**t)).add_(ADAM_EPSILON)
+        working.mul_(1 - lr * solver.decoupled_decay)
+        working.add_(m / denominator, alpha=-lr / (1 - beta1**t))

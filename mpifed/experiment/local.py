@@ -54,6 +54,8 @@ class Sgd(_Solver):
     momentum: Fraction = setting("As in `torch.optim.SGD`; restarts each round", 0.0)
     nesterov: bool = setting("Nesterov's form of momentum", False)
     within_round_decay: _Factor = setting("Multiplies `lr` at each step", 1.0)
+    is_adaptive: ClassVar[bool] = False
+    decoupled_decay: ClassVar[float] = 0.0
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
         yield from super().problems(experiment)
@@ -79,8 +81,18 @@ class AdamW(_Solver):
 
     kind: Literal["adamw"]
     traits = (Trait.ADAPTIVE_SOLVER,)
-    coupled_decay: ClassVar[float] = 0.0
+    is_adaptive: ClassVar[bool] = True
     is_plain: ClassVar[bool] = False
+    # The engines read the same numbers from every solver.
+    momentum: ClassVar[float] = 0.0
+    nesterov: ClassVar[bool] = False
+    within_round_decay: ClassVar[float] = 1.0
+    coupled_decay: ClassVar[float] = 0.0
+
+    @property
+    def decoupled_decay(self) -> float:
+        """The weight decay that shrinks the parameters, apart from the gradient."""
+        return self.weight_decay
 
 
 Local = Sgd | AdamW

@@ -25,7 +25,8 @@ from helpers import (
 
 import mpifed
 
-CUDA, SHORT = {"run": {"device": "cuda"}}, {"rounds": 2}
+CUDA = {"run": {"device": "cuda"}}
+SHORT = {"rounds": 2}
 WITH_NINE = {name: case for name, case in (UPLOADS | CHOICES).items() if not name.endswith("_fedavg")}
 EVERY = {name: [case] for name, case in (EVERY_CASE | TASKS | PERSONAL).items()}
 EVERY |= {name: [NINE, case] for name, case in WITH_NINE.items()}
@@ -38,7 +39,8 @@ EVERY |= {"one_output": [MODELS["regression"], {"model": {"hidden": [1]}}]}
 
 def test_the_device_keeps_cudas_rules():
     with emulated_gpu(capacity=1000) as gpu:
-        there, here = torch.ones(9, device="cuda"), torch.ones(9)
+        there = torch.ones(9, device="cuda")
+        here = torch.ones(9)
         for slip in (
             lambda: there + here,
             there.numpy,
@@ -51,6 +53,12 @@ def test_the_device_keeps_cudas_rules():
         assert float((there * 2).sum()) == 18 and gpu.counts == Counter(launches=2, waits=1)
 
 
+def numbers_of(result):
+    """Return the plain arrays of a run's checkpoint and trace."""
+    saved = {key: values for key, values in checkpointed(result.folder).items() if not values.dtype.names}
+    return saved | datasets(result.folder / "trace.h5", "rounds", "updates")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 def test_every_case_matches_the_cpu(run, name):
@@ -58,11 +66,8 @@ def test_every_case_matches_the_cpu(run, name):
         on_gpu = run(BLOBS, SHORT, *EVERY[name], FLOAT64, CUDA)
     on_cpu = run(BLOBS, SHORT, *EVERY[name], FLOAT64)
     assert on_gpu.launches[0]["devices"] == ["cuda:0 (emulated)"]
-    ours, theirs = (
-        {key: values for key, values in checkpointed(one.folder).items() if not values.dtype.names}
-        | datasets(one.folder / "trace.h5", "rounds", "updates")
-        for one in (on_gpu, on_cpu)
-    )
+    ours = numbers_of(on_gpu)
+    theirs = numbers_of(on_cpu)
     assert ours.keys() == theirs.keys()
     for key in ours:
         np.testing.assert_allclose(ours[key], theirs[key], 1e-7, 1e-8, err_msg=key)
@@ -91,7 +96,8 @@ def test_launches_and_waits_do_not_grow_with_the_block(run, name):
             assert run(BLOBS, SHORT, STACKED[name], alike, CUDA).launches[0]["engine"] == "stacked"
         return {kind: gpu.counts[kind] for kind in ("launches", "waits", "transfers")}
 
-    few, many = counted(4), counted(40)
+    few = counted(4)
+    many = counted(40)
     assert few == many and few["launches"] > 50
 
 
@@ -141,10 +147,14 @@ def test_the_run_sets_and_restores_torchs_switches(run):
     def switches(row=None):
         return torch.are_deterministic_algorithms_enabled(), torch.backends.cuda.matmul.allow_tf32
 
-    seen, before = [], (switches(), torch.get_rng_state())
+    seen = []
+    usual_switches = switches()
+    usual_state = torch.get_rng_state()
     with emulated_gpu():
         result = run(BLOBS, SHORT, CUDA, {"run": {"precision": "tf32"}}, on_round=lambda row: seen.append(switches()))
-    assert seen == [(True, True)] * 2 and switches() == before[0] and torch.equal(torch.get_rng_state(), before[1])
+    assert seen == [(True, True)] * 2
+    assert switches() == usual_switches
+    assert torch.equal(torch.get_rng_state(), usual_state)
     assert result.launches[0]["float32_precision"]["cudnn.conv"] == "tf32"
     with pytest.raises(mpifed.BadInput, match=r"run.precision is 'tf32' there and 'full' here"):
         run(BLOBS, out=result.folder)

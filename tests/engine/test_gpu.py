@@ -18,7 +18,9 @@ EVERY = {
 @pytest.mark.parametrize("engine", ["auto", "single"])
 def test_every_algorithm_and_model(run, engine):
     for case in EVERY.values():
-        on_gpu, on_cpu = (run(BLOBS, case, FLOAT64, {"run": {"engine": engine}}, device) for device in (CUDA, {}))
+        settings = (BLOBS, case, FLOAT64, {"run": {"engine": engine}})
+        on_gpu = run(*settings, CUDA)
+        on_cpu = run(*settings)
         assert on_gpu.launches[0]["devices"][0].startswith("cuda")
         assert_close(on_gpu.model, on_cpu.model, 1e-7)
 

@@ -1,7 +1,6 @@
 """mpifed's own objects, in the forms that the kernels take."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -9,103 +8,126 @@ from torch import Tensor
 
 from mpifed.engine.alignment import SLACK, block_copy
 from mpifed.engine.base import Batch
-from mpifed.engine.compiled.program import SOLVER, ClientArrays, LayerKind, Program, SampleArrays, Workspace
+from mpifed.engine.compiled.program import SOLVER, ClientArrays, Program, SampleArrays, Workspace
+from mpifed.engine.compiled.translation import as_records
 from mpifed.engine.store import SampleStore
-from mpifed.experiment.local import AdamW, Local, Sgd
+from mpifed.experiment.local import Local
 from mpifed.ragged import Array, Groups
 
-_WIDEST_VECTOR = 16
+SHUFFLING_ROOM = 4
+"""A shuffle needs room for this many times the client's samples."""
+_MOST_LANES = 16
 
 
-def make_workspace(program: Program, parameters: int, dtype: torch.dtype, batch: int, samples: int) -> Workspace:
-    """For batches of up to `batch`, from clients with up to `samples`."""
-    capacity = math.ceil(batch / _WIDEST_VECTOR) * _WIDEST_VECTOR
-    longest = max(program.piece, capacity * max(int(program.layers["out_columns"].max()), 1))
+def make_workspace(program: Program, parameters: int, dtype: torch.dtype, batch_size: int, samples: int) -> Workspace:
+    """Return a workspace for batches of up to `batch_size`, from clients with up to that many samples."""
+    capacity = _in_whole_vectors(batch_size)
+    longest_run = capacity * max(int(program.layers["out_columns"].max()), 1)
+    most_rows = max(program.piece_size, longest_run)
 
-    def zeros(*shape: int) -> Array:
-        return torch.zeros(shape, dtype=dtype).numpy()  # torch aligns its memory to a cache line
+    # The memory comes from torch, which aligns it to a cache line.
+    def zeros(size: int) -> Array:
+        return torch.zeros(size, dtype=dtype).numpy()
 
     return Workspace(
-        capacity,
-        zeros(program.memory * capacity + SLACK),
-        zeros(program.piece + SLACK),
-        zeros(longest),
-        np.arange(longest),
-        torch.empty(3, math.ceil(parameters / _WIDEST_VECTOR) * _WIDEST_VECTOR, dtype=dtype).numpy(),
-        np.empty(max(4 * samples, capacity), np.int64),
+        capacity=capacity,
+        memory=zeros(program.memory_size * capacity + SLACK),
+        gradient_piece=zeros(program.piece_size + SLACK),
+        zeros=zeros(most_rows),
+        arange=np.arange(most_rows),
+        solver_state=torch.empty(3, _in_whole_vectors(parameters), dtype=dtype).numpy(),
+        order=np.empty(max(SHUFFLING_ROOM * samples, capacity), np.int64),
     )
 
 
-def rows_of(block: Tensor) -> Array:
-    """Shares its memory if the kernels can read that."""
-    end = block.storage_offset() + (len(block) - 1) * block.stride(0) + block.shape[1] + SLACK
-    is_readable = block.stride(1) == 1 and end * block.itemsize <= block.untyped_storage().nbytes()
-    return (block if is_readable else block_copy(block)).numpy()
+def readable_rows(block: Tensor) -> Array:
+    """Return the block's own memory if its rows are contiguous and have slack after them, and otherwise a copy."""
+    last_row = block.storage_offset() + (len(block) - 1) * block.stride(0)
+    end = last_row + block.shape[1] + SLACK
+    has_slack = end * block.itemsize <= block.untyped_storage().nbytes()
+    if has_slack and block.stride(1) == 1:
+        return block.numpy()
+    return block_copy(block).numpy()
 
 
-def solver_record(solver: Local | None, rate: float = 0, pull: float = 0, corrects: bool = False) -> Array:
-    fields = {"rate": rate, "rate_decay": 1.0, "pull": pull, "corrects": corrects}
-    if solver:
-        fields |= {"clip_norm": solver.clip_norm or 0, "coupled_decay": solver.coupled_decay}
-    match solver:
-        case Sgd():
-            fields |= {
-                "rate_decay": solver.within_round_decay,
-                "momentum": solver.momentum,
-                "nesterov": solver.nesterov,
-            }
-        case AdamW():
-            fields |= {"is_adamw": True, "decoupled_decay": solver.weight_decay}
-    return np.array([tuple(fields.get(name, 0) for name in SOLVER.names or ())], SOLVER)
+def solver_record(solver: Local | None, rate: float = 0, pull: float = 0, has_correction: bool = False) -> Array:
+    """Return an array of one `SOLVER` record. Without a solver, it leaves a gradient as it is."""
+    if solver is None:
+        return np.zeros(1, SOLVER)
+    fields = {
+        "rate": rate,
+        "rate_decay": solver.within_round_decay,
+        "momentum": solver.momentum,
+        "pull": pull,
+        "clip_norm": solver.clip_norm or 0,
+        "coupled_decay": solver.coupled_decay,
+        "decoupled_decay": solver.decoupled_decay,
+        "nesterov": solver.nesterov,
+        "is_adamw": solver.is_adaptive,
+        "has_correction": has_correction,
+    }
+    return as_records([fields], SOLVER)
 
 
-def clients_of(jobs: Array, train: Groups) -> ClientArrays:
+def client_arrays(jobs: Array, train: Groups) -> ClientArrays:
+    """Return the clients of those jobs. The copies make the jobs' fields contiguous."""
     sizes = train.sizes[jobs["client"]]
-    batch_sizes = np.minimum(jobs["batch_size"], sizes)
     return ClientArrays(
-        jobs["key"].copy(), jobs["steps"].copy(), batch_sizes, sizes, train.starts[jobs["client"]], train.rows
+        keys=jobs["key"].copy(),
+        steps=jobs["steps"].copy(),
+        batch_sizes=np.minimum(jobs["batch_size"], sizes),
+        sizes=sizes,
+        starts=train.starts[jobs["client"]],
+        rows=train.rows,
     )
 
 
 def stored_samples(store: SampleStore) -> SampleArrays:
-    x, shape = store.x.numpy().reshape(-1), store.shape
-    mean, gain = (np.pad(values.expand(shape).numpy().ravel(), (0, SLACK)) for values in (store.mean, store.gain))
-    floats, pixels = (x, np.zeros(0, np.uint8)) if x.dtype.kind == "f" else (mean[:0], x.view(np.uint8))
-    rows, columns = shape[-2:] if store.augments else (0, 0)
+    """Return all samples as they are stored, for the kernels to augment and standardize."""
+    x = store.x.numpy().reshape(-1)
+    mean = np.pad(store.mean.expand(store.shape).numpy().ravel(), (0, SLACK))
+    gain = np.pad(store.gain.expand(store.shape).numpy().ravel(), (0, SLACK))
+    holds_floats = x.dtype.kind == "f"
+    image_rows, image_columns = store.shape[-2:] if store.augments else (0, 0)
+    labels, real_targets = _labels_and_real_targets(store.training_y)
     return SampleArrays(
-        floats,
-        pixels,
-        x.itemsize * (x.dtype.kind == "i"),
-        mean,
-        gain,
-        rows,
-        columns,
-        int(store.reflects),
-        *_targets(store.taught),
+        floats=x if holds_floats else np.zeros(0, mean.dtype),
+        raw_bytes=np.zeros(0, np.uint8) if holds_floats else x.view(np.uint8),
+        integer_size=x.itemsize if x.dtype.kind == "i" else 0,
+        mean=mean,
+        gain=gain,
+        image_rows=image_rows,
+        image_columns=image_columns,
+        reflects=int(store.reflects),
+        labels=labels,
+        real_targets=real_targets,
     )
 
 
-def batch_samples(batch: Batch, identity: tuple[Array, Array]) -> SampleArrays:
-    """`identity` is the mean and the gain that change nothing."""
-    floats = batch.inputs.numpy().ravel()
-    return SampleArrays(floats, np.zeros(0, np.uint8), 0, *identity, 0, 0, 0, *_targets(batch.targets))
-
-
-def dropout_masks(program: Program, space: Workspace, keys: Iterable[int], counts: Array) -> Array:
-    """For each batch, drawn by torch as it would for a module that it runs itself."""
-    pitch, generator = program.masks * space.capacity, torch.Generator()
-    masks = torch.from_numpy(np.empty(len(counts) * pitch + SLACK, space.memory.dtype))
-    dropouts = program.layers[program.layers["kind"] == LayerKind.DROPOUT][["mask", "inputs", "kept"]].tolist()
-    for number, (key, count) in enumerate(zip(keys, counts.tolist(), strict=True)):
-        generator.manual_seed(key)
-        for offset, size, kept in dropouts:
-            start = number * pitch + offset * space.capacity
-            masks[start : start + count * size].bernoulli_(kept, generator=generator)
-    return masks.numpy()
-
-
-def _targets(y: Tensor) -> tuple[Array, Array]:
-    flat = y.numpy().ravel()
-    return (
-        (np.zeros(0, np.int64), flat.astype(np.float64, copy=False)) if y.is_floating_point() else (flat, np.zeros(0))
+def batch_samples(batch: Batch, zeros: Array, ones: Array) -> SampleArrays:
+    """Return a batch's samples. They are standardized already, so their mean is `zeros` and their gain is `ones`."""
+    labels, real_targets = _labels_and_real_targets(batch.targets)
+    return SampleArrays(
+        floats=batch.inputs.numpy().ravel(),
+        raw_bytes=np.zeros(0, np.uint8),
+        integer_size=0,
+        mean=zeros,
+        gain=ones,
+        image_rows=0,
+        image_columns=0,
+        reflects=0,
+        labels=labels,
+        real_targets=real_targets,
     )
+
+
+def _labels_and_real_targets(targets: Tensor) -> tuple[Array, Array]:
+    """Return the targets in the one of the two forms that fits them, and an empty array for the other."""
+    flat = targets.numpy().ravel()
+    if targets.is_floating_point():
+        return np.zeros(0, np.int64), flat.astype(np.float64, copy=False)
+    return flat, np.zeros(0, np.float64)
+
+
+def _in_whole_vectors(size: int) -> int:
+    return math.ceil(size / _MOST_LANES) * _MOST_LANES

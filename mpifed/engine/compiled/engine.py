@@ -1,8 +1,5 @@
-"""Calling the kernels: for a few milliseconds at a time, so that a long descent can be stopped."""
+"""Calling the kernels, for a few milliseconds at a time, so that a long descent can be stopped."""
 
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cached_property
 from types import SimpleNamespace
 
@@ -13,84 +10,104 @@ from torch import Tensor
 from mpifed import ragged
 from mpifed.engine.alignment import SLACK, empty_block
 from mpifed.engine.base import Batch, Descent
-from mpifed.engine.compiled import arguments
+from mpifed.engine.compiled import arguments, dropout
 from mpifed.engine.compiled.loading import load_kernels
 from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, ClientArrays, Program, SampleArrays, Workspace
+from mpifed.engine.compiled.threads import Poll, run_on_threads
 from mpifed.engine.loader import BatchLoader
-from mpifed.errors import Interrupted
 from mpifed.experiment.local import Local
 from mpifed.models.model import Buffers, Model
 from mpifed.ragged import Array
-from mpifed.randomness import Purpose, derive
 
-_BLOCK_VALUES, _MOST_CLIENTS = 2**20, 1024
-_PRODUCTS_A_CALL, _MASK_VALUES_A_CALL = 2**28, 2**20
-_POLL_SECONDS = 0.02
+# The limits of one thread's part of a block.
+_MOST_VALUES = 2**20
+_MOST_CLIENTS = 1024
+# The limits of one call of a kernel.
+_PRODUCTS_A_CALL = 2**28
+_MASK_VALUES_A_CALL = 2**20
+_STEP_OVERHEAD = 8
+"""Whatever its batch, a step costs about as much again as this many samples."""
 
 
 def add_compiled(total: Tensor, rows: Tensor, scales: Tensor) -> None:
-    adjacent = rows if rows.stride(1) == 1 else rows.contiguous()
-    load_kernels(rows.dtype).add_truncated(total.numpy(), adjacent.numpy(), scales.numpy())
+    """Do what `exact_sum.add_truncated` does, in one pass."""
+    if rows.stride(1) != 1:
+        rows = rows.contiguous()
+    load_kernels(rows.dtype).add_truncated(total.numpy(), rows.numpy(), scales.numpy())
 
 
 class CompiledEngine:
+    """An `Engine` whose threads each take some of the block's clients through the kernels, one after another."""
+
     def __init__(self, program: Program, model: Model, loader: BatchLoader) -> None:
-        self._program, self._loader, self._dtype, self._parameters = program, loader, model.dtype, model.layout.size
-        self._threads, self.activations = torch.get_num_threads(), program.inputs + program.masks
-        self._spaces: dict[int, Workspace] = {}
-        mean = torch.zeros(program.inputs + SLACK, dtype=model.dtype).numpy()
-        self._identity = mean, mean + 1
-        layers = program.layers
-        self._products = program.memory + int(
-            (layers["weights"] * np.maximum(layers["out_rows"] * layers["out_columns"], 1)).sum()
-        )
+        self.activations = program.input_size + program.mask_size
+        self._program = program
+        self._loader = loader
+        self._dtype = model.dtype
+        self._parameter_count = model.layout.size
+        self._threads = torch.get_num_threads()
+        self._workspaces: dict[int, Workspace] = {}
+        self._zeros = torch.zeros(program.input_size + SLACK, dtype=model.dtype).numpy()
+        self._ones = self._zeros + 1
+        uses_of_a_weight = np.maximum(program.layers["out_rows"] * program.layers["out_columns"], 1)
+        self._products_a_sample = program.memory_size + int((program.layers["weight_size"] * uses_of_a_weight).sum())
 
     def block_size(self, width: int) -> int:
-        fitting = _BLOCK_VALUES // (self._parameters + width * self.activations)
+        fitting = _MOST_VALUES // (self._parameter_count + width * self.activations)
         return self._threads * max(1, min(fitting, _MOST_CLIENTS))
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
-        corrects = descent.correction is not None
-        solver = arguments.solver_record(descent.solver, descent.rate, descent.pull, corrects)
-        own = y.numpy()
-        anchor = descent.anchor.numpy() if descent.pull else own
-        correction = own if descent.correction is None else arguments.rows_of(descent.correction.to(y.dtype))
-        losses = np.zeros(len(y), own.dtype)
+        solver = arguments.solver_record(descent.solver, descent.rate, descent.pull, descent.correction is not None)
+        rows = y.numpy()
+        # The kernel needs an array for each of these, even where it does not read it.
+        anchor = descent.anchor.numpy() if descent.pull else rows
+        correction = rows if descent.correction is None else arguments.readable_rows(descent.correction.to(y.dtype))
+        losses = np.zeros(len(y), rows.dtype)
 
-        def work(thread: int, poll: Callable[[], None]) -> None:
-            share = slice(thread, None, self._threads)
-            clients = arguments.clients_of(descent.jobs[share], self._loader.train)
-            losses[share] = self._descend(thread, clients, solver, (own[share], anchor[share], correction[share]), poll)
+        def work(thread: int, poll: Poll) -> None:
+            mine = slice(thread, None, self._threads)
+            clients = arguments.client_arrays(descent.jobs[mine], self._loader.train)
+            losses[mine] = self._descend(thread, clients, solver, rows[mine], anchor[mine], correction[mine], poll)
 
-        self._on_threads(work, min(self._threads, len(y)))
+        run_on_threads(work, min(self._threads, len(y)), self._loader.poll)
         if descent.losses is not None:
             descent.losses.add_(torch.from_numpy(losses))
 
     def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
-        width, gradients, losses = batch.weights.shape[1], empty_block(y), batch.losses.claim()
-        space, trains = self._space(0, width), batch.keys is not None
-        masks = space.zeros
-        if batch.keys is not None and self._program.masks:
-            masks = arguments.dropout_masks(self._program, space, batch.keys.tolist(), batch.counts)
+        width = batch.weights.shape[1]
+        workspace = self._workspace(0, width)
+        gradients = empty_block(y)
+        losses = batch.losses.claim()
+        if losses is None:
+            losses = y.new_zeros(len(y))
+        masks = workspace.zeros
+        if batch.keys is not None and self._program.mask_size:
+            masks = dropout.masks_of_batches(self._program, workspace, batch.keys, batch.counts)
         self._kernels.differentiate(
             self._program,
-            space,
-            arguments.batch_samples(batch, self._identity),
+            workspace,
+            arguments.batch_samples(batch, self._zeros, self._ones),
             np.ascontiguousarray(batch.counts),
             arguments.solver_record(solver),
-            arguments.rows_of(y),
+            arguments.readable_rows(y),
             gradients.numpy(),
-            (y.new_zeros(len(y)) if losses is None else losses).numpy(),
+            losses.numpy(),
             masks,
             width,
-            trains,
+            batch.keys is not None,
         )
         return gradients
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
-        outputs, space = y.new_empty(*batch.weights.shape, self._program.outputs), self._space(0, PREDICTED_AT_ONCE)
-        samples, counts = arguments.batch_samples(batch, self._identity), np.ascontiguousarray(batch.counts)
-        self._kernels.predict(self._program, space, samples, counts, arguments.rows_of(y), outputs.numpy())
+        outputs = y.new_empty(*batch.weights.shape, self._program.output_size)
+        self._kernels.predict(
+            self._program,
+            self._workspace(0, PREDICTED_AT_ONCE),
+            arguments.batch_samples(batch, self._zeros, self._ones),
+            np.ascontiguousarray(batch.counts),
+            arguments.readable_rows(y),
+            outputs.numpy(),
+        )
         return batch.unpadded(outputs)
 
     @cached_property
@@ -98,60 +115,62 @@ class CompiledEngine:
         return load_kernels(self._dtype)
 
     @cached_property
-    def _stored(self) -> SampleArrays:
+    def _stored_samples(self) -> SampleArrays:
         return arguments.stored_samples(self._loader.store)
 
     def _descend(
-        self, thread: int, clients: ClientArrays, solver: Array, rows: tuple[Array, ...], poll: Callable[[], None]
+        self, thread: int, clients: ClientArrays, solver: Array, y: Array, anchor: Array, correction: Array, poll: Poll
     ) -> Array:
-        """The clients' steps are numbered through, one client after another. Returns each one's sum of losses."""
-        program, batch = self._program, int(clients.batch_sizes.max())
-        space, losses = self._space(thread, batch, int(clients.sizes.max())), np.zeros(len(clients.keys), rows[0].dtype)
-        at_once = _PRODUCTS_A_CALL // (self._products * (batch + 8))
-        at_once = max(min(at_once, _MASK_VALUES_A_CALL // (program.masks * space.capacity or 1)), 1)
-        firsts, total = ragged.starts(clients.steps), int(clients.steps.sum())
-        for first in range(0, total, at_once):
+        """Take all steps of one thread's clients, and return each client's sum of losses.
+
+        The steps are numbered through, one client after another, and each call of the kernel takes a stretch of them.
+        """
+        program = self._program
+        batch_size = int(clients.batch_sizes.max())
+        workspace = self._workspace(thread, batch_size, int(clients.sizes.max()))
+        losses = np.zeros(len(y), y.dtype)
+        masks = workspace.zeros
+        first_steps = ragged.starts(clients.steps)
+        total_steps = int(clients.steps.sum())
+        steps_a_call = self._steps_a_call(batch_size, workspace)
+        for start in range(0, total_steps, steps_a_call):
             poll()
-            steps, client = min(at_once, total - first), int(firsts.searchsorted(first, "right")) - 1
-            masks = self._masks(space, clients, np.arange(first, first + steps)) if program.masks else space.zeros
-            where = client, first - int(firsts[client]), steps
-            self._kernels.descend(program, space, self._stored, clients, solver, *rows, losses, masks, *where)
+            steps = min(steps_a_call, total_steps - start)
+            client = int(first_steps.searchsorted(start, "right")) - 1
+            number = start - int(first_steps[client])
+            if program.mask_size:
+                masks = dropout.masks_of_steps(program, workspace, clients, np.arange(start, start + steps))
+            self._kernels.descend(
+                program,
+                workspace,
+                self._stored_samples,
+                clients,
+                solver,
+                y,
+                anchor,
+                correction,
+                losses,
+                masks,
+                client,
+                number,
+                steps,
+            )
         return losses
 
-    def _masks(self, space: Workspace, clients: ClientArrays, steps: Array) -> Array:
-        firsts = ragged.starts(clients.steps)
-        owner = firsts.searchsorted(steps, "right") - 1
-        numbers, sizes, batch_sizes = steps - firsts[owner], clients.sizes[owner], clients.batch_sizes[owner]
-        counts = np.minimum(batch_sizes, sizes - numbers % -(-sizes // batch_sizes) * batch_sizes)
-        keys = derive(clients.keys[owner], Purpose.BATCH, numbers)
-        return arguments.dropout_masks(self._program, space, keys.tolist(), counts)
+    def _steps_a_call(self, batch_size: int, workspace: Workspace) -> int:
+        quick_enough = _PRODUCTS_A_CALL // (self._products_a_sample * (batch_size + _STEP_OVERHEAD))
+        small_enough = _MASK_VALUES_A_CALL // max(self._program.mask_size * workspace.capacity, 1)
+        return max(min(quick_enough, small_enough), 1)
 
-    def _space(self, thread: int, batch: int, samples: int = 0) -> Workspace:
-        if space := self._spaces.get(thread):
-            if batch <= space.capacity and 4 * samples <= len(space.order):
-                return space
-            batch, samples = max(batch, space.capacity), max(samples, len(space.order) // 4)
-        self._spaces[thread] = arguments.make_workspace(self._program, self._parameters, self._dtype, batch, samples)
-        return self._spaces[thread]
-
-    def _on_threads(self, work: Callable[[int, Callable[[], None]], None], threads: int) -> None:
-        """Only the calling thread may listen to the other ranks."""
-        if threads == 1:
-            return work(0, self._loader.poll)
-        abandoned = threading.Event()
-
-        def poll() -> None:
-            if abandoned.is_set():
-                raise Interrupted
-
-        with ThreadPoolExecutor(threads) as pool:
-            futures = [pool.submit(work, thread, poll) for thread in range(threads)]
-            try:
-                self._loader.poll()
-                while wait(futures, _POLL_SECONDS).not_done:
-                    self._loader.poll()
-            finally:
-                abandoned.set()
-        for future in futures:
-            future.result()
-        return None
+    def _workspace(self, thread: int, batch_size: int, samples: int = 0) -> Workspace:
+        """Return the thread's workspace. It grows for a larger batch, or for a client with more samples."""
+        workspace = self._workspaces.get(thread)
+        if workspace is not None:
+            most_samples = len(workspace.order) // arguments.SHUFFLING_ROOM
+            if batch_size <= workspace.capacity and samples <= most_samples:
+                return workspace
+            batch_size = max(batch_size, workspace.capacity)
+            samples = max(samples, most_samples)
+        workspace = arguments.make_workspace(self._program, self._parameter_count, self._dtype, batch_size, samples)
+        self._workspaces[thread] = workspace
+        return workspace

@@ -1,4 +1,8 @@
-"""The compiled kernels, from the cache. For each kind of CPU one process compiles them, while the others wait."""
+"""The compiled kernels, from the cache. For each kind of CPU one process compiles them, while the others wait.
+
+Numba's own cache files are kept in one zip archive, whose checksums reveal damage. Each process unpacks it into a
+private folder, so that Numba never writes where another process reads.
+"""
 
 import hashlib
 import logging
@@ -20,56 +24,64 @@ log = logging.getLogger(__name__)
 
 @cache
 def load_kernels(precision: torch.dtype) -> SimpleNamespace:
-    """Numba's own cache files are kept as one zip file, whose checksums tell damage, and used from a private copy."""
+    """Return the functions of `kernels.entry_points` by name, compiled for that precision."""
     dtype = str(precision).removeprefix("torch.")
-    archive = cache_folder() / "kernels" / f"{dtype}-{_key()}.zip"
+    archive = archive_path(dtype)
     with tempfile.TemporaryDirectory(prefix="mpifed-") as private:
-        if not _unpacked(archive, private):
+        if not _unpack(archive, private):
             log.info(f"Compiling the {dtype} kernels for this kind of CPU. It is done once, and takes under a minute.")
             with one_at_a_time(archive.with_suffix(".lock")):
-                if not _unpacked(archive, private):
-                    kernels = _through_numba(dtype, private)
+                if not _unpack(archive, private):  # Another process may have compiled them while this one waited.
+                    kernels = _load_or_compile(dtype, private)
                     _pack(private, archive)
                     return kernels
-        return _through_numba(dtype, private)
+        return _load_or_compile(dtype, private)
 
 
-def _key() -> str:
-    """Digest all that the machine code depends on. Where the package lies, and since when, plays no part."""
+def archive_path(dtype: str) -> Path:
+    """Return where the cache keeps the kernels. The name holds a digest of all that the machine code depends on.
+
+    Where the package lies, and since when, plays no part. So a new install of the same kernels compiles nothing.
+    """
     import numba
 
     from mpifed.engine.compiled import cpu
     from mpifed.engine.compiled.kernels import constants
 
-    here = Path(__file__).parent
-    sources = [here / "program.py", *sorted(here.glob("kernels/*.py"))]
     baked_in = {name: value for name, value in vars(constants).items() if name.isupper()}
-    settings = sorted(pair for pair in os.environ.items() if pair[0].startswith("NUMBA_"))
-    facts = [numba.__version__, sys.version, cpu.description(), settings, baked_in]
-    return hashlib.sha256(b"".join([repr(facts).encode(), *map(Path.read_bytes, sources)])).hexdigest()[:20]
+    switches = {name: value for name, value in os.environ.items() if name.startswith("NUMBA_")}
+    switches.pop("NUMBA_DEBUG_CACHE", None)  # It only prints what the cache does.
+    facts = [numba.__version__, sys.version, cpu.description(), sorted(switches.items()), baked_in]
+    digest = hashlib.sha256(repr(facts).encode())
+    here = Path(__file__).parent
+    for source in (here / "locator.py", here / "program.py", *sorted(here.glob("kernels/*.py"))):
+        digest.update(source.read_bytes())
+    return cache_folder() / "kernels" / f"{dtype}-{digest.hexdigest()[:20]}.zip"
 
 
-def _through_numba(dtype: str, folder: str) -> SimpleNamespace:
+def _load_or_compile(dtype: str, folder: str) -> SimpleNamespace:
+    """Have Numba load the kernels from the folder, or else compile them into it."""
     import numba
 
-    from mpifed.engine.compiled.kernels.entries import signatures
+    from mpifed.engine.compiled.kernels.signatures import compile_entry_points
 
     config: Any = numba.config
-    usual = (config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES)
+    usual_folder = config.CACHE_DIR
+    usual_locators = config.CACHE_LOCATOR_CLASSES
     config.CACHE_DIR = folder
     config.CACHE_LOCATOR_CLASSES = "mpifed.engine.compiled.locator.ContentLocator"
     try:
-        options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-        compiled = {entry: numba.njit([types], **options)(entry) for entry, types in signatures(dtype).items()}
+        return compile_entry_points(dtype)
     finally:
-        config.CACHE_DIR, config.CACHE_LOCATOR_CLASSES = usual
-    return SimpleNamespace(**{entry.__name__: function for entry, function in compiled.items()})
+        config.CACHE_DIR = usual_folder
+        config.CACHE_LOCATOR_CLASSES = usual_locators
 
 
-def _unpacked(archive: Path, folder: str) -> bool:
+def _unpack(archive: Path, folder: str) -> bool:
+    """Return whether the archive could be unpacked. If it is missing or damaged, the folder is left empty."""
     try:
         shutil.unpack_archive(archive, folder)
-    except Exception:  # missing, or damaged in any way
+    except Exception:  # A damaged zip file raises errors of many types.
         shutil.rmtree(folder)
         Path(folder).mkdir(mode=0o700)
         return False
@@ -77,6 +89,7 @@ def _unpacked(archive: Path, folder: str) -> bool:
 
 
 def _pack(folder: str, archive: Path) -> None:
+    """Replace the archive by the folder's content. A cache that cannot be written is no reason to stop a run."""
     try:
         with drafting(archive.parent) as draft:
             Path(shutil.make_archive(str(draft), "zip", folder)).replace(archive)

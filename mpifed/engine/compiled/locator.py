@@ -4,7 +4,7 @@ from numba.core.caching import UserProvidedCacheLocator
 
 
 class ContentLocator(UserProvidedCacheLocator):  # type: ignore[misc]
-    """Numba's locator without either. The name of the archive already says which source was compiled."""
+    """A locator that ignores the path and the time. The name of the archive already says which source was compiled."""
 
     @classmethod
     def get_suitable_cache_subpath(cls, py_file: str) -> str:

@@ -1,4 +1,8 @@
-"""The records that Python and the kernels share."""
+"""The records that Python and the kernels share. A `Program` describes a network, and the kernels interpret it.
+
+All activations and their gradients lie in regions of one array, `Workspace.memory`. A region's offset and size are
+counted in values for one sample, and the kernels multiply them by the workspace's capacity.
+"""
 
 from enum import IntEnum, auto
 from typing import NamedTuple
@@ -7,15 +11,19 @@ import numpy as np
 
 from mpifed.ragged import Array
 
-PIECE_VALUES, PIECE_COLUMNS = 4608, 192
-"""A piece of a dense layer's gradient, which stays in the first cache."""
+PIECE_VALUES = 4608
+"""The size of a piece of a dense layer's gradient, which stays in the first cache on its way to the solver."""
+PIECE_COLUMNS = 192
 PREDICTED_AT_ONCE = 48
 
 
 class LayerKind(IntEnum):
+    """The layers that have kernels."""
+
     DENSE = auto()
     CONVOLUTION = auto()
     SPREAD = auto()
+    """Pads an image and reorders its columns, for the convolution that follows."""
     POOL = auto()
     RELU = auto()
     LEAKY_RELU = auto()
@@ -23,95 +31,134 @@ class LayerKind(IntEnum):
     DROPOUT = auto()
     LOG_SOFTMAX = auto()
     OFFSET = auto()
+    """Subtracts the input from a parameter, which is the model of the quadratics."""
     UNUSED = auto()
     """Stands for parameters that no layer uses, which the solver may still move."""
 
 
-_REGIONS = ("source", "target", "source_gradient", "target_gradient", "notes", "mask")
-"""Where each starts, in values for one sample."""
-_SHAPES = ("inputs", "channels", "rows", "columns", "outputs", "out_channels", "out_rows", "out_columns")
-WINDOW = ("kernel_rows", "kernel_columns", "row_stride", "column_stride", "row_padding", "column_padding")
 LAYER = np.dtype(
     [
-        *((name, np.int64) for name in ("kind", *_REGIONS, *_SHAPES, *WINDOW)),
-        ("weight", np.int64),  # offset among the parameters
-        ("weights", np.int64),  # how many
-        ("bias", np.int64),  # offset, or -1
-        ("table", np.int64),  # of a convolution's patch, among the program's tables
+        ("kind", np.int64),
+        # Its regions.
+        ("input", np.int64),
+        ("output", np.int64),
+        ("input_gradient", np.int64),
+        ("output_gradient", np.int64),
+        ("saved", np.int64),  # for the backward pass: a pool's winners, or dropout's mask
+        ("mask", np.int64),  # the offset among a batch's dropout masks
+        # Its shapes.
+        ("input_size", np.int64),
+        ("channels", np.int64),
+        ("rows", np.int64),
+        ("columns", np.int64),
+        ("output_size", np.int64),
+        ("out_channels", np.int64),
+        ("out_rows", np.int64),
+        ("out_columns", np.int64),
+        # The window of a convolution or a pool.
+        ("kernel_rows", np.int64),
+        ("kernel_columns", np.int64),
+        ("row_stride", np.int64),
+        ("column_stride", np.int64),
+        ("row_padding", np.int64),
+        ("column_padding", np.int64),
+        # Its parameters.
+        ("weight", np.int64),  # the offset among the model's parameters, or -1
+        ("weight_size", np.int64),
+        ("bias", np.int64),  # likewise
+        # The rest.
+        ("first_patch_offset", np.int64),  # where a convolution's entries start in `Program.patch_offsets`
         ("factor", np.float64),  # a leaky ReLU's slope, or what dropout multiplies by
         ("kept", np.float64),  # the share that dropout keeps
-        ("passes_back", np.bool_),  # whether its input needs a gradient
-        ("takes_samples", np.bool_),  # whether its input is the network's
+        ("needs_input_gradient", np.bool_),
+        ("is_first", np.bool_),
     ],
     align=True,
 )
 SOLVER = np.dtype(
     [
-        *((name, np.float64) for name in ("rate", "rate_decay", "momentum", "pull", "clip_norm")),
-        *((name, np.float64) for name in ("coupled_decay", "decoupled_decay")),
-        *((name, np.bool_) for name in ("nesterov", "is_adamw", "corrects")),
+        ("rate", np.float64),
+        ("rate_decay", np.float64),  # multiplies the rate at each step
+        ("momentum", np.float64),
+        ("pull", np.float64),
+        ("clip_norm", np.float64),  # 0 for no clipping
+        ("coupled_decay", np.float64),  # weight decay that is part of the gradient
+        ("decoupled_decay", np.float64),  # AdamW's weight decay
+        ("nesterov", np.bool_),
+        ("is_adamw", np.bool_),
+        ("has_correction", np.bool_),
     ],
     align=True,
 )
 
 
 class Program(NamedTuple):
-    """A network. Its input is the first region of the workspace."""
+    """A network with its loss. Its input is the first region of the workspace."""
 
     layers: Array
-    tables: Array
+    """Records of `LAYER`."""
+    patch_offsets: Array
+    """For each weight of a convolution's filter, the offset of the pixel that it meets in the first patch."""
     first_trained: int
-    inputs: int
-    outputs: int
+    """The backward pass ends at this layer."""
+    input_size: int
+    output_size: int
     has_images: bool
     error_factor: float
-    """Of a squared error, or 0 for cross-entropy."""
-    samples: int
-    targets: int
-    scratch: int
-    memory: int
-    """Values for one sample in all regions."""
-    masks: int
-    """Values for one sample in all dropout masks."""
-    piece: int
+    """What multiplies a squared error. It is 0 where the loss is cross-entropy."""
+    samples_region: int
+    targets_region: int
+    scratch_region: int
+    memory_size: int
+    """The values for one sample in all regions."""
+    mask_size: int
+    """The values for one sample in all dropout masks."""
+    piece_size: int
+    """The values in the largest piece of a gradient."""
 
 
 class Workspace(NamedTuple):
-    """One thread's. Between two calls it holds the order and the solver's state of the client under way."""
+    """One thread's memory. Between two calls it keeps the order and the solver's state of the client under way."""
 
     capacity: int
-    """Samples in a batch, at most."""
+    """The most samples that a batch may have."""
     memory: Array
-    piece: Array
+    gradient_piece: Array
+    """A piece of the parameters' gradient, on its way to the solver."""
     zeros: Array
-    counting: Array
-    """0, 1, 2 and so on: the table of rows that are evenly spaced."""
-    vectors: Array
+    arange: Array
+    """0, 1, 2 and so on, which is the table of offsets for a matrix whose rows are evenly spaced."""
+    solver_state: Array
+    """[3, parameters]: the whole gradient, where it must be clipped, and the solver's m and v."""
     order: Array
+    """The client's rows in this epoch's order, and room for shuffling them."""
 
 
 class SampleArrays(NamedTuple):
-    """All flat. One of `floats` and `pixels` is empty, and so is one of `labels` and `targets`."""
+    """All samples, as flat arrays. One of `floats` and `raw_bytes` is empty, as is one of the last two."""
 
     floats: Array
-    pixels: Array
-    integer_bytes: int
-    """If not 0, `pixels` holds the bytes of signed integers of this size."""
+    raw_bytes: Array
+    integer_size: int
+    """If not 0, `raw_bytes` holds signed integers of this many bytes. Otherwise each byte is an unsigned value."""
     mean: Array
     gain: Array
     image_rows: int
     image_columns: int
     """If not 0, the samples are images, and are augmented."""
     reflects: int
+    """Whether a crop sees the image's reflection beyond its edges, and not zeros."""
     labels: Array
-    targets: Array
+    real_targets: Array
 
 
 class ClientArrays(NamedTuple):
+    """The clients of a descent. Each array but `rows` has one entry for each."""
+
     keys: Array
     steps: Array
     batch_sizes: Array
     sizes: Array
     starts: Array
-    """Of each one's samples in `rows`."""
+    """Where each client's samples start in `rows`."""
     rows: Array

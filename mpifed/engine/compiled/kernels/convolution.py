@@ -1,82 +1,95 @@
-"""A convolution, one output row at a time. Its columns and its samples together are one contiguous run.
+"""A convolution, as one matrix product for each row of the output.
 
-`spread` comes first where there is padding or a stride across. It sorts each row's columns by their remainder, so
-that every tap of the kernel still meets a contiguous run.
+x is [channels, rows, columns, batch], and out is [out_channels, out_rows, out_columns, batch]. The columns and the
+samples of a row form one contiguous run, along which n counts. The weights w are [out_channels, patch], where a patch
+holds channels x taps values, and a tap is one place in the kernel.
+
+`patches[p, n]` is the input that weight p meets at place n of the output's row. It is a view of x, whose row p starts
+at the program's `patch_offsets`. Where there is padding or a stride across, `spreading` prepares x for that.
 """
 
 from typing import Any
 
-from mpifed.engine.compiled.kernels.arrays import copy, fill, padded, transpose
-from mpifed.engine.compiled.kernels.dense import bias_backward, bias_of
+from mpifed.engine.compiled.kernels.arrays import fill, padded, transpose
+from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
+from mpifed.engine.compiled.kernels.bias import bias_backward, bias_of
 from mpifed.engine.compiled.kernels.dots import dots
-from mpifed.engine.compiled.kernels.passes import BatchPass, region
-from mpifed.engine.compiled.kernels.product import ResultMatrix, RowMatrix, StridedMatrix, multiply
-from mpifed.engine.compiled.kernels.solver import SolverStep, hand_over
+from mpifed.engine.compiled.kernels.matmul import matmul
+from mpifed.engine.compiled.kernels.matrices import ResultMatrix, RowMatrix, StridedMatrix
+from mpifed.engine.compiled.kernels.solver import SolverStep, submit_gradient
 from mpifed.engine.compiled.kernels.vectors import at, inlined, kernel
 
-_FEW_CHANNELS, _ONE_VECTOR, _LONG_RUN = 12, 16, 192
+# With this few output channels, dot products along the run give dw sooner than vectors along the channels do.
+_FEW_CHANNELS = 12
+_FEW_CHANNELS_IN_A_LONG_RUN = 16
+_LONG_RUN = 192
 
 
 @inlined
-def forward(layer: Any, run: BatchPass) -> None:
-    patch, length = layer.channels * layer.kernel_rows * layer.kernel_columns, layer.out_columns * run.size
-    weights, bias = StridedMatrix(at(run.parameters, layer.weight), run.counting, patch, 1), bias_of(layer, run)
+def forward(layer: Any, batch: BatchPass) -> None:
+    """Set out[o, row, n] = bias[o] + sum_p w[o, p] patches[p, n], for each row."""
+    patch = layer.channels * layer.kernel_rows * layer.kernel_columns
+    run = layer.out_columns * batch.size
+    out_plane = layer.out_rows * run
+    x = region(batch, layer.input)
+    out = region(batch, layer.output)
+    offsets = at(batch.patch_offsets, layer.first_patch_offset)
+    w = StridedMatrix(at(batch.parameters, layer.weight), batch.arange, patch, column_step=1)
+    bias = bias_of(layer, batch)
     for row in range(layer.out_rows):
-        outputs = ResultMatrix(at(region(run, layer.target), row * length), layer.out_rows * length, False, bias)
-        corner = at(region(run, layer.source), row * layer.row_stride * layer.columns * run.size)
-        patches = RowMatrix(corner, at(run.tables, layer.table), run.size)
-        multiply(outputs, weights, patches, layer.out_channels, length, patch)
+        corner = row * layer.row_stride * layer.columns * batch.size
+        patches = RowMatrix(at(x, corner), offsets, batch.size)
+        out_row = ResultMatrix(at(out, row * run), out_plane, accumulates=False, bias=bias)
+        matmul(out_row, w, patches, layer.out_channels, run, patch)
 
 
 @kernel
-def backward(layer: Any, run: BatchPass, step: SolverStep) -> None:
-    channels, taps, size = layer.out_channels, layer.kernel_rows * layer.kernel_columns, run.size
-    patch, length, table = layer.channels * taps, layer.out_columns * size, at(run.tables, layer.table)
-    plane, out_plane, pitch = layer.rows * layer.columns * size, layer.out_rows * length, padded(channels, run.piece)
-    transposed = at(run.piece, padded(channels * patch, run.piece))
-    takes_dots = channels <= (_ONE_VECTOR if length >= _LONG_RUN else _FEW_CHANNELS)
-    if layer.passes_back:
-        fill(region(run, layer.source_gradient), layer.inputs * size, 0.0)
+def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
+    """Set dx, and submit dw. Each row of the output adds to both:
+
+    dpatches[p, n] += sum_o w[o, p] dout[o, row, n], where dpatches is the same view of dx
+    dw[o, p] += sum_n dout[o, row, n] patches[p, n]
+    """
+    out_channels = layer.out_channels
+    taps = layer.kernel_rows * layer.kernel_columns
+    patch = layer.channels * taps
+    run = layer.out_columns * batch.size
+    plane = layer.rows * layer.columns * batch.size
+    out_plane = layer.out_rows * run
+    offsets = at(batch.patch_offsets, layer.first_patch_offset)
+    x = region(batch, layer.input)
+    dx = region(batch, layer.input_gradient)
+    dout = region(batch, layer.output_gradient)
+    dw = batch.gradient_piece
+    dw_t = at(dw, padded(out_channels * patch, dw))
+    padded_channels = padded(out_channels, dw)
+    uses_dots = out_channels <= (_FEW_CHANNELS_IN_A_LONG_RUN if run >= _LONG_RUN else _FEW_CHANNELS)
+
+    if layer.needs_input_gradient:
+        fill(dx, layer.input_size * batch.size, 0.0)
     for row in range(layer.out_rows):
-        gradient = at(region(run, layer.target_gradient), row * length)
-        corner = row * layer.row_stride * layer.columns * size
-        for tap in range(taps if layer.passes_back else 0):
-            before = ResultMatrix(
-                at(region(run, layer.source_gradient), corner + table[tap] * size), plane, True, run.zeros
-            )
-            weights = StridedMatrix(at(run.parameters, layer.weight + tap), run.counting, taps, patch)
-            multiply(before, weights, RowMatrix(gradient, run.counting, out_plane), layer.channels, length, channels)
-        source = at(region(run, layer.source), corner)
-        if takes_dots:
-            by_channel, patches = RowMatrix(gradient, run.counting, out_plane), RowMatrix(source, table, size)
-            dots(ResultMatrix(run.piece, patch, row > 0, run.zeros), by_channel, patches, channels, patch, length)
-        else:  # the weights' gradient sums along the run, so its vectors go along the channels
-            transpose(run.scratch, pitch, gradient, out_plane, channels, length)
-            sums, by_place = (
-                ResultMatrix(transposed, pitch, row > 0, run.zeros),
-                RowMatrix(run.scratch, run.counting, pitch),
-            )
-            multiply(sums, StridedMatrix(source, table, size, 1), by_place, patch, pitch, length)
-    if not takes_dots:
-        transpose(run.piece, patch, transposed, pitch, patch, channels)
-    hand_over(step, layer.weight, run.piece, channels * patch)
-    bias_backward(layer, run, step, channels, out_plane, out_plane)
+        corner = row * layer.row_stride * layer.columns * batch.size
+        dout_row = RowMatrix(at(dout, row * run), batch.arange, out_plane)
 
+        # Patches overlap, but those of one tap do not. So dx takes a product over the channels for each tap.
+        if layer.needs_input_gradient:
+            for tap in range(taps):
+                dx_start = at(dx, corner + offsets[tap] * batch.size)
+                dpatches = ResultMatrix(dx_start, plane, accumulates=True, bias=batch.zeros)
+                w_t = StridedMatrix(at(batch.parameters, layer.weight + tap), batch.arange, taps, column_step=patch)
+                matmul(dpatches, w_t, dout_row, layer.channels, run, out_channels)
 
-@kernel
-def spread(layer: Any, run: BatchPass, backwards: bool) -> None:
-    plain = region(run, layer.source_gradient if backwards else layer.source)
-    wide, size = region(run, layer.target_gradient if backwards else layer.target), run.size
-    stride = layer.column_stride
-    adjacent = layer.columns if stride == 1 else 1
-    if not backwards:
-        fill(wide, layer.outputs * size, 0.0)
-    for column in range(0, layer.columns, adjacent):
-        whole, remainder = divmod(column + layer.column_padding, stride)
-        place = remainder * (layer.out_columns // stride) + whole
-        for channel in range(layer.channels):
-            for row in range(layer.rows):
-                here = at(plain, ((channel * layer.rows + row) * layer.columns + column) * size)
-                wide_row = channel * layer.out_rows + row + layer.row_padding
-                there = at(wide, (wide_row * layer.out_columns + place) * size)
-                copy(here if backwards else there, there if backwards else here, adjacent * size)
+        if uses_dots:
+            sums = ResultMatrix(dw, patch, accumulates=row > 0, bias=batch.zeros)
+            dots(sums, dout_row, RowMatrix(at(x, corner), offsets, batch.size), out_channels, patch, run)
+        else:
+            # The sum is along the run, so the vectors go along the channels, and give dw's transpose.
+            transpose(batch.scratch, padded_channels, dout_row.values, out_plane, out_channels, run)
+            dout_t = RowMatrix(batch.scratch, batch.arange, padded_channels)
+            patches = StridedMatrix(at(x, corner), offsets, batch.size, column_step=1)
+            sums_t = ResultMatrix(dw_t, padded_channels, accumulates=row > 0, bias=batch.zeros)
+            matmul(sums_t, patches, dout_t, patch, padded_channels, run)
+    if not uses_dots:
+        transpose(dw, patch, dw_t, padded_channels, patch, out_channels)
+    submit_gradient(step, layer.weight, dw, out_channels * patch)
+    bias_backward(layer, batch, step, out_channels, out_plane, out_plane)

@@ -1,83 +1,100 @@
-"""A dense layer, whose weights are [outputs, inputs]."""
+"""A dense layer. The weights w are [outputs, inputs], x is [inputs, batch] and out is [outputs, batch]."""
 
 from typing import Any
 
-from mpifed.engine.compiled.kernels.arrays import padded, scale, total, transpose
+from mpifed.engine.compiled.kernels.arrays import padded, scale, transpose
+from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
+from mpifed.engine.compiled.kernels.bias import bias_backward, bias_of
 from mpifed.engine.compiled.kernels.dots import dots
-from mpifed.engine.compiled.kernels.passes import BatchPass, region
-from mpifed.engine.compiled.kernels.product import ResultMatrix, RowMatrix, StridedMatrix, multiply
-from mpifed.engine.compiled.kernels.solver import SolverStep, hand_over, hand_over_rows, is_plain
+from mpifed.engine.compiled.kernels.matmul import matmul
+from mpifed.engine.compiled.kernels.matrices import ResultMatrix, RowMatrix, StridedMatrix
+from mpifed.engine.compiled.kernels.solver import SolverStep, is_plain_sgd, submit_gradient_rows
 from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, kernel
 from mpifed.engine.compiled.program import PIECE_COLUMNS, PIECE_VALUES, LayerKind
 
 _LONG_ROW = 192
+_MOST_LANES = 16
+_WHOLE_TILES = 12
+"""A piece of the gradient has a multiple of this many rows, which tiles of 4 and of 6 rows both fill."""
 
 
 @inlined
-def forward(layer: Any, run: BatchPass) -> None:
-    weights, inputs = at(run.parameters, layer.weight), layer.inputs
-    outputs = ResultMatrix(region(run, layer.target), run.pitch, False, bias_of(layer, run))
-    if takes_dots(layer, run):
-        samples = RowMatrix(_batch_first(layer, run), run.counting, padded(inputs, weights))
-        dots(outputs, RowMatrix(weights, run.counting, inputs), samples, layer.outputs, run.size, inputs)
+def forward(layer: Any, batch: BatchPass) -> None:
+    """Set out[o, b] = bias[o] + sum_i w[o, i] x[i, b]."""
+    inputs = layer.input_size
+    outputs = layer.output_size
+    weights = at(batch.parameters, layer.weight)
+    out = ResultMatrix(region(batch, layer.output), batch.pitch, accumulates=False, bias=bias_of(layer, batch))
+    if uses_dots(layer, batch):
+        w_rows = RowMatrix(weights, batch.arange, inputs)
+        x_t = RowMatrix(_transposed_input(layer, batch), batch.arange, padded(inputs, weights))
+        dots(out, w_rows, x_t, outputs, batch.size, inputs)
     else:
-        features = RowMatrix(region(run, layer.source), run.counting, run.pitch)
-        multiply(outputs, StridedMatrix(weights, run.counting, inputs, 1), features, layer.outputs, run.pitch, inputs)
+        w = StridedMatrix(weights, batch.arange, inputs, column_step=1)
+        x = RowMatrix(region(batch, layer.input), batch.arange, batch.pitch)
+        matmul(out, w, x, outputs, batch.pitch, inputs)
 
 
 @inlined
-def takes_dots(layer: Any, run: BatchPass) -> Any:
-    """If its rows are long, and the batch would leave some of the widest vectors' lanes idle."""
-    return layer.kind == LayerKind.DENSE and layer.inputs >= _LONG_ROW and (layer.takes_samples or run.size % 16 > 0)
+def uses_dots(layer: Any, batch: BatchPass) -> Any:
+    """Return whether the forward pass takes dot products of long rows, in place of `matmul`.
+
+    That pays in the first layer, whose input then needs no transposing, and where the batch would leave lanes idle.
+    The bits depend on the choice, so it is made for the widest vectors on any CPU.
+    """
+    has_long_rows = layer.kind == LayerKind.DENSE and layer.input_size >= _LONG_ROW
+    return has_long_rows and (layer.is_first or batch.size % _MOST_LANES > 0)
 
 
 @kernel
-def backward(layer: Any, run: BatchPass, step: SolverStep) -> None:
-    """Both products run along the inputs, which are usually many more than the samples. So the batch comes first."""
-    inputs, outputs, gradient = layer.inputs, layer.outputs, region(run, layer.target_gradient)
-    row = padded(inputs, gradient)
-    if layer.passes_back:
-        weights = RowMatrix(at(run.parameters, layer.weight), run.counting, inputs)
-        by_sample = StridedMatrix(gradient, run.counting, 1, run.pitch)
-        multiply(ResultMatrix(run.scratch, row, False, run.zeros), by_sample, weights, run.size, row, outputs)
-        transpose(region(run, layer.source_gradient), run.pitch, run.scratch, row, run.size, inputs)
+def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
+    """Set dx[i, b] = sum_o dout[o, b] w[o, i], and submit dw[o, i] = sum_b dout[o, b] x[i, b].
 
-    samples = _batch_first(layer, run)
-    bias_backward(layer, run, step, outputs, run.pitch, run.size)
-    if is_plain(step):  # then the product can be added straight to the weights
-        scale(gradient, outputs * run.pitch, -step.rate)
-        moved = ResultMatrix(at(run.parameters, layer.weight), inputs, True, run.zeros)
-        by_output = StridedMatrix(gradient, run.counting, run.pitch, 1)
-        multiply(moved, by_output, RowMatrix(samples, run.counting, row), outputs, inputs, run.size)
+    The vectors of both products run along the inputs, which are usually many more than the samples. So they work on
+    the transposes x_t and dx_t, which are [batch, inputs].
+    """
+    inputs = layer.input_size
+    outputs = layer.output_size
+    weights = at(batch.parameters, layer.weight)
+    dout = region(batch, layer.output_gradient)
+    padded_inputs = padded(inputs, dout)
+
+    # The input's gradient comes first, since it reads the weights that the solver is about to move.
+    if layer.needs_input_gradient:
+        dx_t = ResultMatrix(batch.scratch, padded_inputs, accumulates=False, bias=batch.zeros)
+        dout_t = StridedMatrix(dout, batch.arange, 1, column_step=batch.pitch)
+        matmul(dx_t, dout_t, RowMatrix(weights, batch.arange, inputs), batch.size, padded_inputs, outputs)
+        transpose(region(batch, layer.input_gradient), batch.pitch, batch.scratch, padded_inputs, batch.size, inputs)
+
+    x_t = _transposed_input(layer, batch)
+    bias_backward(layer, batch, step, outputs, batch.pitch, batch.size)
+
+    # Plain SGD needs no dw: the product of -rate dout and x_t is added straight to the weights.
+    if is_plain_sgd(step):
+        scale(dout, outputs * batch.pitch, -step.rate)
+        w = ResultMatrix(weights, inputs, accumulates=True, bias=batch.zeros)
+        scaled_dout = StridedMatrix(dout, batch.arange, batch.pitch, column_step=1)
+        matmul(w, scaled_dout, RowMatrix(x_t, batch.arange, padded_inputs), outputs, inputs, batch.size)
         return
-    for column in range(0, inputs, PIECE_COLUMNS):
-        columns = min(inputs - column, PIECE_COLUMNS)
-        height = PIECE_VALUES // (12 * columns) * 12
-        for top in range(0, outputs, height):
-            rows = min(outputs - top, height)
-            piece = ResultMatrix(run.piece, columns, False, run.zeros)
-            by_output = StridedMatrix(at(gradient, top * run.pitch), run.counting, run.pitch, 1)
-            multiply(piece, by_output, RowMatrix(at(samples, column), run.counting, row), rows, columns, run.size)
-            hand_over_rows(step, layer.weight + top * inputs + column, inputs, run.piece, rows, columns)
+
+    # Any other solver gets dw in pieces that stay in the first cache.
+    for i in range(0, inputs, PIECE_COLUMNS):
+        columns = min(inputs - i, PIECE_COLUMNS)
+        most_rows = PIECE_VALUES // (_WHOLE_TILES * columns) * _WHOLE_TILES
+        x_t_columns = RowMatrix(at(x_t, i), batch.arange, padded_inputs)
+        dw = ResultMatrix(batch.gradient_piece, columns, accumulates=False, bias=batch.zeros)
+        for o in range(0, outputs, most_rows):
+            rows = min(outputs - o, most_rows)
+            dout_rows = StridedMatrix(at(dout, o * batch.pitch), batch.arange, batch.pitch, column_step=1)
+            matmul(dw, dout_rows, x_t_columns, rows, columns, batch.size)
+            submit_gradient_rows(step, layer.weight + o * inputs + i, inputs, batch.gradient_piece, rows, columns)
 
 
 @inlined
-def _batch_first(layer: Any, run: BatchPass) -> Pointer:
-    if layer.takes_samples:
-        return run.samples
-    source = region(run, layer.source)
-    transpose(run.scratch, padded(layer.inputs, source), source, run.pitch, layer.inputs, run.size)
-    return run.scratch
-
-
-@inlined
-def bias_of(layer: Any, run: BatchPass) -> Pointer:
-    return at(run.parameters, layer.bias) if layer.bias >= 0 else run.zeros
-
-
-@kernel
-def bias_backward(layer: Any, run: BatchPass, step: SolverStep, rows: int, pitch: int, size: int) -> None:
-    if layer.bias >= 0:
-        for row in range(rows):
-            run.piece[row] = total(at(region(run, layer.target_gradient), row * pitch), size)
-        hand_over(step, layer.bias, run.piece, rows)
+def _transposed_input(layer: Any, batch: BatchPass) -> Pointer:
+    """Return x as [batch, inputs], in rows of whole vectors. The first layer's was gathered in that form."""
+    if layer.is_first:
+        return batch.samples
+    x = region(batch, layer.input)
+    transpose(batch.scratch, padded(layer.input_size, x), x, batch.pitch, layer.input_size, batch.size)
+    return batch.scratch

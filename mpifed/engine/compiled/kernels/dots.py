@@ -1,4 +1,4 @@
-"""Dot products of long rows. They fill every lane where `multiply` would have too few columns to.
+"""Dot products of long rows. They fill every lane where `matmul` would have too few columns to.
 
 Their vectors have 512 bits on any CPU, which keeps the order of the sums. LLVM splits them to fit the registers.
 """
@@ -8,65 +8,79 @@ from typing import Any
 from numba import types
 from numba.core import cgutils
 
-from mpifed.engine.compiled.cpu import vector_bits
-from mpifed.engine.compiled.kernels.product import ResultMatrix, RowMatrix, at_most, emit_row_start
-from mpifed.engine.compiled.kernels.vectors import Emitter, VectorType, intrinsic, kernel
+from mpifed.engine.compiled.kernels.emitter import VECTOR_BITS, Emitter, VectorType
+from mpifed.engine.compiled.kernels.matrices import ResultMatrix, RowMatrix, emit_clamped, emit_row_start
+from mpifed.engine.compiled.kernels.vectors import intrinsic, kernel
 
-_HEIGHT, _BREADTH = (6, 4) if vector_bits() == 512 else (3, 2)
+_TILE_ROWS = 6 if VECTOR_BITS == 512 else 3
+_TILE_COLUMNS = 4 if VECTOR_BITS == 512 else 2
 
 
 @kernel
 def dots(result: ResultMatrix, left: RowMatrix, right: RowMatrix, rows: int, columns: int, depth: int) -> None:
-    """Entry (i, j) is row i of `left` times row j of `right`."""
-    for top in range(0, rows, _HEIGHT):
-        for first in range(0, columns, _BREADTH):
-            _tile(result, left, right, top, rows, first, columns, depth)
+    """Add sum_k left[i, k] right[j, k] to result[i, j], or to its bias.
+
+    `result` is [rows, columns], `left` is [rows, depth] and `right` is [columns, depth].
+    """
+    for i in range(0, rows, _TILE_ROWS):
+        for j in range(0, columns, _TILE_COLUMNS):
+            _tile(result, left, right, i, rows, j, columns, depth)
 
 
 @intrinsic
-def _tile(typing: Any, c: Any, a: Any, b: Any, top: Any, rows: Any, first: Any, columns: Any, depth: Any) -> Any:
-    kind = VectorType(c[0].dtype, 512 // c[0].dtype.bitwidth)
+def _tile(typing: Any, c: Any, a: Any, b: Any, top: Any, rows: Any, left: Any, columns: Any, depth: Any) -> Any:
+    """Compute the tile whose first entry is c[top, left]."""
+    dtype = c[0].dtype
+    vector_type = VectorType(dtype, 512 // dtype.bitwidth)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        c, a, b = (
-            form(*cgutils.unpack_tuple(builder, value))
-            for form, value in zip((ResultMatrix, RowMatrix, RowMatrix), values[:3], strict=True)
-        )
-        top, rows, first, columns, depth = values[3:]
-        emitter, number = Emitter(context, builder, kind), top.type
-        tile_rows = [at_most(builder, builder.add(top, number(i)), rows) for i in range(_HEIGHT)]
-        tile_columns = [at_most(builder, builder.add(first, number(j)), columns) for j in range(_BREADTH)]
-        lefts = [emit_row_start(builder, a, row) for row in tile_rows]
-        rights = [emit_row_start(builder, b, column) for column in tile_columns]
-        totals = emitter.totals(_emit_sums(emitter, lefts, rights, depth))
-
-        # All are read before any is written, since a tile at the edge repeats entries.
-        entries = [(row, column) for row in tile_rows for column in tile_columns]
-        places = [builder.gep(c.values, [builder.add(builder.mul(row, c.pitch), column)]) for row, column in entries]
-        before = [
-            builder.load(builder.select(c.adds, place, builder.gep(c.bias, [row])))
-            for place, (row, _) in zip(places, entries, strict=True)
-        ]
-        for place, start, total in zip(places, before, totals, strict=True):
-            builder.store(builder.fadd(start, total), place)
+        c = ResultMatrix(*cgutils.unpack_tuple(builder, values[0]))
+        a = RowMatrix(*cgutils.unpack_tuple(builder, values[1]))
+        b = RowMatrix(*cgutils.unpack_tuple(builder, values[2]))
+        top, rows, left, columns, depth = values[3:]
+        emitter = Emitter(context, builder, vector_type)
+        int64 = top.type
+        tile_rows = [emit_clamped(builder, builder.add(top, int64(i)), rows) for i in range(_TILE_ROWS)]
+        tile_columns = [emit_clamped(builder, builder.add(left, int64(j)), columns) for j in range(_TILE_COLUMNS)]
+        a_rows = [emit_row_start(builder, a, i) for i in tile_rows]
+        b_rows = [emit_row_start(builder, b, j) for j in tile_columns]
+        totals = emitter.totals(_emit_partial_sums(emitter, a_rows, b_rows, depth))
+        _emit_results(builder, c, [(i, j) for i in tile_rows for j in tile_columns], totals)
 
     return types.void(c, a, b, *[types.int64] * 5), emit
 
 
-def _emit_sums(emitter: Emitter, lefts: list[Any], rights: list[Any], depth: Any) -> list[Any]:
-    builder, side = emitter.builder, depth.type(emitter.kind.lanes)
-    sums = [[cgutils.alloca_once_value(builder, emitter.zeros) for _ in rights] for _ in lefts]
+def _emit_partial_sums(emitter: Emitter, a_rows: list[Any], b_rows: list[Any], depth: Any) -> list[Any]:
+    """Return a vector for each pair of a row of a and a row of b, whose lanes add up to their dot product."""
+    builder = emitter.builder
+    int64 = depth.type
+    sums = [[emitter.new_sum() for _ in b_rows] for _ in a_rows]
 
-    def add_terms(place: Any, count: Any) -> None:
-        vectors = [emitter.load(builder.gep(right, [place]), count) for right in rights]
-        for left, row_sums in zip(lefts, sums, strict=True):
-            factor = emitter.load(builder.gep(left, [place]), count)
-            for vector, running in zip(vectors, row_sums, strict=True):
-                builder.store(emitter.call("fma", factor, vector, builder.load(running)), running)
+    def add_terms(k: Any, count: Any) -> None:
+        b_vectors = [emitter.load(builder.gep(b_row, [k]), count) for b_row in b_rows]
+        for a_row, row_sums in zip(a_rows, sums, strict=True):
+            a_vector = emitter.load(builder.gep(a_row, [k]), count)
+            for b_vector, running_sum in zip(b_vectors, row_sums, strict=True):
+                emitter.add_product(running_sum, a_vector, b_vector)
 
-    rest = builder.urem(depth, side)
-    with cgutils.for_range_slice(builder, depth.type(0), whole := builder.sub(depth, rest), side) as (place, _):
-        add_terms(place, None)
-    with builder.if_then(cgutils.is_not_null(builder, rest)):
-        add_terms(whole, rest)
-    return [builder.load(running) for row_sums in sums for running in row_sums]
+    width = int64(emitter.lanes)
+    remainder = builder.urem(depth, width)
+    in_whole_vectors = builder.sub(depth, remainder)
+    with cgutils.for_range_slice(builder, int64(0), in_whole_vectors, width) as (k, _):
+        add_terms(k, None)
+    with builder.if_then(cgutils.is_not_null(builder, remainder)):
+        add_terms(in_whole_vectors, remainder)
+    return [builder.load(running_sum) for row_sums in sums for running_sum in row_sums]
+
+
+def _emit_results(builder: Any, c: Any, entries: list[tuple[Any, Any]], totals: list[Any]) -> None:
+    """Add each total to its entry (i, j) of c, or to the bias.
+
+    All entries are read before any is written, since a tile at the edge repeats some.
+    """
+    places = [builder.gep(c.values, [builder.add(builder.mul(i, c.pitch), j)]) for i, j in entries]
+    starts = []
+    for place, (i, _) in zip(places, entries, strict=True):
+        starts.append(builder.load(builder.select(c.accumulates, place, builder.gep(c.bias, [i]))))
+    for place, start, total in zip(places, starts, totals, strict=True):
+        builder.store(builder.fadd(start, total), place)

@@ -1,85 +1,53 @@
-"""The losses and log-softmax, on [outputs, batch]. A loss returns its mean, and writes that mean's gradient."""
+"""The losses. Each returns its mean over the B samples of the batch, and writes that mean's gradient to dout."""
 
-import math
 from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import total
-from mpifed.engine.compiled.kernels.functions import exp, log
-from mpifed.engine.compiled.kernels.passes import BatchPass, region
-from mpifed.engine.compiled.kernels.vectors import (
-    Pointer,
-    Vector,
-    at,
-    fma,
-    inlined,
-    kernel,
-    lanes,
-    load,
-    splat,
-    store,
-    where,
-)
+from mpifed.engine.compiled.kernels.batch_pass import BatchPass
+from mpifed.engine.compiled.kernels.elementary import log
+from mpifed.engine.compiled.kernels.softmax import shifted_exponentials
+from mpifed.engine.compiled.kernels.vectors import Pointer, at, fma, kernel, lanes, load, splat, store, where
 
 
 @kernel
-def cross_entropy(gradient: Pointer, outputs: Pointer, labels: Pointer, classes: int, run: BatchPass) -> Any:
-    pitch, share = run.pitch, 1 / run.size
-    for i in range(0, pitch, lanes(outputs)):
-        largest, sums = _exponentials(gradient, outputs, classes, pitch, i)
-        label, chosen, scale = load(labels, i, pitch), splat(outputs, 0.0), share / sums
-        for row in range(classes):
-            g, is_label = at(gradient, row * pitch), label == row
-            chosen = where(is_label, load(at(outputs, row * pitch), i, pitch), chosen)
-            store(g, i, pitch, fma(load(g, i, pitch), scale, where(is_label, splat(outputs, -share), 0.0)))
-        store(run.scratch, i, pitch, log(sums) - (chosen - largest))
-    return total(run.scratch, run.size) * share
+def cross_entropy(dout: Pointer, out: Pointer, labels: Pointer, classes: int, batch: BatchPass) -> Any:
+    """Return the mean of loss[b] = log sum_c exp(out[c, b]) - out[labels[b], b], where out is [classes, batch].
+
+    dout[c, b] = (softmax(out)[c, b] - [c = labels[b]]) / B
+    """
+    pitch = batch.pitch
+    losses = batch.scratch
+    weight = 1 / batch.size
+    for b in range(0, pitch, lanes(out)):
+        largest, sum_exp = shifted_exponentials(dout, out, classes, pitch, b)
+        weight_over_sum = weight / sum_exp
+        label = load(labels, b, pitch)
+        label_logit = splat(out, 0.0)
+        for c in range(classes):
+            is_label = label == c
+            label_logit = where(is_label, load(at(out, c * pitch), b, pitch), label_logit)
+            dout_c = at(dout, c * pitch)
+            exponential = load(dout_c, b, pitch)
+            label_term = where(is_label, splat(out, -weight), 0.0)
+            store(dout_c, b, pitch, fma(exponential, weight_over_sum, label_term))
+        store(losses, b, pitch, log(sum_exp) - (label_logit - largest))
+    return total(losses, batch.size) * weight
 
 
 @kernel
-def squared_error(
-    gradient: Pointer, outputs: Pointer, targets: Pointer, rows: int, factor: float, run: BatchPass
-) -> Any:
-    pitch, share = run.pitch, factor / run.size
-    for i in range(0, pitch, lanes(outputs)):
-        sums = splat(outputs, 0.0)
-        for start in range(0, rows * pitch, pitch):
-            error = load(at(outputs, start), i, pitch) - load(at(targets, start), i, pitch)
-            sums = fma(error, error, sums)
-            store(at(gradient, start), i, pitch, error * (2 * share))
-        store(run.scratch, i, pitch, sums)
-    return total(run.scratch, run.size) * share
+def squared_error(dout: Pointer, out: Pointer, targets: Pointer, outputs: int, factor: float, batch: BatchPass) -> Any:
+    """Return the mean of loss[b] = factor sum_o (out[o, b] - targets[o, b])^2, where both are [outputs, batch].
 
-
-@kernel
-def log_softmax_forward(layer: Any, run: BatchPass) -> None:
-    x, out, pitch = region(run, layer.source), region(run, layer.target), run.pitch
-    for i in range(0, pitch, lanes(x)):
-        largest, sums = _exponentials(out, x, layer.inputs, pitch, i)
-        logarithm = log(sums)
-        for start in range(0, layer.inputs * pitch, pitch):
-            store(at(out, start), i, pitch, load(at(x, start), i, pitch) - largest - logarithm)
-
-
-@kernel
-def log_softmax_backward(layer: Any, run: BatchPass) -> None:
-    out, g, pitch = region(run, layer.target), region(run, layer.target_gradient), run.pitch
-    for i in range(0, pitch, lanes(g)):
-        sums = splat(g, 0.0)
-        for start in range(0, layer.inputs * pitch, pitch):
-            sums += load(at(g, start), i, pitch)
-        for start in range(0, layer.inputs * pitch, pitch):
-            store(at(g, start), i, pitch, load(at(g, start), i, pitch) - exp(load(at(out, start), i, pitch)) * sums)
-
-
-@inlined
-def _exponentials(target: Pointer, x: Pointer, rows: int, pitch: int, i: int) -> tuple[Vector, Vector]:
-    """Writes exp(x - largest) for one vector of samples, and returns the largest and the sums."""
-    largest, sums = splat(x, -math.inf), splat(x, 0.0)
-    for row in range(rows):
-        value = load(at(x, row * pitch), i, pitch)
-        largest = where(largest < value, value, largest)
-    for row in range(rows):
-        value = exp(load(at(x, row * pitch), i, pitch) - largest)
-        store(at(target, row * pitch), i, pitch, value)
-        sums += value
-    return largest, sums
+    dout[o, b] = 2 factor (out[o, b] - targets[o, b]) / B
+    """
+    pitch = batch.pitch
+    losses = batch.scratch
+    weight = factor / batch.size
+    for b in range(0, pitch, lanes(out)):
+        sum_of_squares = splat(out, 0.0)
+        for o in range(outputs):
+            error = load(at(out, o * pitch), b, pitch) - load(at(targets, o * pitch), b, pitch)
+            sum_of_squares = fma(error, error, sum_of_squares)
+            store(at(dout, o * pitch), b, pitch, error * (2 * weight))
+        store(losses, b, pitch, sum_of_squares)
+    return total(losses, batch.size) * weight

@@ -1,53 +1,77 @@
-"""Activations, dropout and the quadratics' offset. Their gradients are changed in place."""
+"""The layers that map each value by itself. Their dx takes the place of dout.
+
+| Layer      | out                     | dx                         |
+| ReLU       | max(x, 0)               | dout where out > 0, or 0   |
+| Leaky ReLU | x, or slope x if x <= 0 | dout, or slope dout        |
+| tanh       | tanh(x)                 | dout (1 - out^2)           |
+| Dropout    | x mask / kept           | dout mask / kept           |
+| Offset     | bias - x                | none, since it comes first |
+
+The slope, and dropout's 1 / kept, are the layer's `factor`.
+"""
 
 from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import copy, transpose
-from mpifed.engine.compiled.kernels.functions import tanh
-from mpifed.engine.compiled.kernels.passes import BatchPass, region
+from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
+from mpifed.engine.compiled.kernels.elementary import tanh
 from mpifed.engine.compiled.kernels.vectors import at, kernel, lanes, load, store, where
 from mpifed.engine.compiled.program import LayerKind
 
 
 @kernel
-def forward(layer: Any, run: BatchPass) -> None:
-    x, out, notes = region(run, layer.source), region(run, layer.target), region(run, layer.notes)
-    size, side, factor = layer.inputs * run.pitch, lanes(x), layer.factor
+def forward(layer: Any, batch: BatchPass) -> None:
+    x = region(batch, layer.input)
+    out = region(batch, layer.output)
+    features = layer.input_size
+    size = features * batch.pitch
+    factor = layer.factor
     if layer.kind == LayerKind.RELU:
-        for i in range(0, size, side):
-            store(out, i, size, where(load(x, i, size) <= 0.0, 0.0, load(x, i, size)))
+        for i in range(0, size, lanes(x)):
+            value = load(x, i, size)
+            store(out, i, size, where(value <= 0.0, 0.0, value))
     elif layer.kind == LayerKind.LEAKY_RELU:
-        for i in range(0, size, side):
-            store(out, i, size, where(load(x, i, size) <= 0.0, factor * load(x, i, size), load(x, i, size)))
+        for i in range(0, size, lanes(x)):
+            value = load(x, i, size)
+            store(out, i, size, where(value <= 0.0, factor * value, value))
     elif layer.kind == LayerKind.TANH:
-        for i in range(0, size, side):
+        for i in range(0, size, lanes(x)):
             store(out, i, size, tanh(load(x, i, size)))
     elif layer.kind == LayerKind.OFFSET:
-        for row in range(layer.inputs):
-            end = (row + 1) * run.pitch
-            for i in range(row * run.pitch, end, side):
-                store(out, i, end, run.parameters[layer.bias + row] - load(x, i, end))
-    elif run.trains:
-        transpose(notes, run.pitch, at(run.masks, layer.mask * run.capacity), layer.inputs, run.size, layer.inputs)
-        for i in range(0, size, side):
-            store(out, i, size, load(x, i, size) * (factor * load(notes, i, size)))
-    else:
+        for feature in range(features):
+            start = feature * batch.pitch
+            end = start + batch.pitch
+            for i in range(start, end, lanes(x)):
+                store(out, i, end, batch.parameters[layer.bias + feature] - load(x, i, end))
+    elif batch.is_training:  # Dropout, whose mask torch drew as [batch, features].
+        mask = region(batch, layer.saved)
+        transpose(mask, batch.pitch, at(batch.masks, layer.mask * batch.capacity), features, batch.size, features)
+        for i in range(0, size, lanes(x)):
+            store(out, i, size, load(x, i, size) * (factor * load(mask, i, size)))
+    else:  # Dropout in evaluation.
         copy(out, x, size)
 
 
 @kernel
-def backward(layer: Any, run: BatchPass) -> None:
-    x, out, notes = region(run, layer.source), region(run, layer.target), region(run, layer.notes)
-    g, size, side, factor = region(run, layer.target_gradient), layer.inputs * run.pitch, lanes(x), layer.factor
+def backward(layer: Any, batch: BatchPass) -> None:
+    x = region(batch, layer.input)
+    out = region(batch, layer.output)
+    dout = region(batch, layer.output_gradient)
+    dx = dout
+    size = layer.input_size * batch.pitch
+    factor = layer.factor
     if layer.kind == LayerKind.RELU:
-        for i in range(0, size, side):
-            store(g, i, size, where(load(out, i, size) <= 0.0, 0.0, load(g, i, size)))
+        for i in range(0, size, lanes(x)):
+            store(dx, i, size, where(load(out, i, size) <= 0.0, 0.0, load(dout, i, size)))
     elif layer.kind == LayerKind.LEAKY_RELU:
-        for i in range(0, size, side):
-            store(g, i, size, where(load(x, i, size) <= 0.0, factor * load(g, i, size), load(g, i, size)))
+        for i in range(0, size, lanes(x)):
+            gradient = load(dout, i, size)
+            store(dx, i, size, where(load(x, i, size) <= 0.0, factor * gradient, gradient))
     elif layer.kind == LayerKind.TANH:
-        for i in range(0, size, side):
-            store(g, i, size, load(g, i, size) * (1.0 - load(out, i, size) * load(out, i, size)))
-    elif run.trains:
-        for i in range(0, size, side):
-            store(g, i, size, load(g, i, size) * (factor * load(notes, i, size)))
+        for i in range(0, size, lanes(x)):
+            value = load(out, i, size)
+            store(dx, i, size, load(dout, i, size) * (1.0 - value * value))
+    elif batch.is_training:  # Dropout.
+        mask = region(batch, layer.saved)
+        for i in range(0, size, lanes(x)):
+            store(dx, i, size, load(dout, i, size) * (factor * load(mask, i, size)))

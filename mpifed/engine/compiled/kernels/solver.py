@@ -1,4 +1,7 @@
-"""The local solvers. Layers hand over their gradient in small pieces, which are used while they are in the cache."""
+"""The local solvers, with the formulas of `mpifed.engine.solvers`.
+
+A layer submits its gradient in small pieces, and the solver moves those parameters while the piece is in the cache.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -9,114 +12,139 @@ from mpifed.engine.compiled.kernels.vectors import Pointer, Vector, at, fma, inl
 
 
 class SolverStep(NamedTuple):
-    """One step of one client."""
+    """One step of one client. Each pointer is to a vector of the model's size."""
 
     solver: Any
     """A record of `program.SOLVER`."""
     rate: float
-    mean_scale: float
-    spread_scale: float
-    """AdamW's corrections for having started from 0."""
-    holds: bool
-    """If so, the gradient is only collected in `held`."""
+    m_correction: float
+    """AdamW's 1 / (1 - beta1^t)."""
+    v_correction: float
+    """AdamW's 1 / sqrt(1 - beta2^t)."""
+    only_collects: bool
+    """Whether the pieces only go to `gradient`, and move nothing yet. Clipping needs the whole gradient."""
     y: Pointer
-    held: Pointer
-    velocity: Pointer
-    squares: Pointer
+    gradient: Pointer
+    m: Pointer
+    """SGD's velocity, or AdamW's mean of the gradients."""
+    v: Pointer
+    """AdamW's mean of the squared gradients."""
     anchor: Pointer
     correction: Pointer
 
 
 @inlined
-def scales_of(solver: Any, number: int) -> tuple[float, float, float]:
-    """The rate, mean_scale and spread_scale of a step, counted from 0."""
+def step_factors(solver: Any, number: int) -> tuple[float, float, float]:
+    """Return the rate, m_correction and v_correction of a step, counted from 0."""
     rate = solver.rate * _power(solver.rate_decay, number)
     if not solver.is_adamw:
         return rate, 1.0, 1.0
-    return rate, 1 / (1 - _power(ADAM_BETA1, number + 1)), 1 / math.sqrt(1 - _power(ADAM_BETA2, number + 1))
+    m_correction = 1 / (1 - _power(ADAM_BETA1, number + 1))
+    v_correction = 1 / math.sqrt(1 - _power(ADAM_BETA2, number + 1))
+    return rate, m_correction, v_correction
 
 
 @inlined
-def is_plain(step: SolverStep) -> bool:
-    """Whether it is only -rate times the loss gradient."""
+def is_plain_sgd(step: SolverStep) -> bool:
+    """Return whether the step is y <- y - rate * (the loss gradient), and nothing else."""
     solver = step.solver
-    return (
-        not (step.holds | solver.is_adamw | solver.corrects)
-        and solver.momentum == solver.pull == solver.coupled_decay == 0
-    )
+    if step.only_collects | solver.is_adamw | solver.has_correction:
+        return False
+    return bool(solver.momentum == solver.pull == solver.coupled_decay == 0)
 
 
 @inlined
-def hand_over(step: SolverStep, offset: int, gradient: Pointer, size: int) -> None:
-    """The loss gradient of those parameters, which the pass must not read again."""
-    hand_over_rows(step, offset, size, gradient, 1, size)
+def submit_gradient(step: SolverStep, offset: int, piece: Pointer, size: int) -> None:
+    """Give the solver the loss gradient of the parameters from `offset` on. The pass must not read those again."""
+    submit_gradient_rows(step, offset, size, piece, 1, size)
 
 
 @inlined
-def hand_over_rows(step: SolverStep, offset: int, pitch: int, gradient: Pointer, rows: int, size: int) -> None:
-    """The rows are adjacent in `gradient`, and `pitch` apart among the parameters."""
-    if step.holds:
+def submit_gradient_rows(step: SolverStep, offset: int, pitch: int, piece: Pointer, rows: int, columns: int) -> None:
+    """Submit a piece that is [rows, columns], and whose rows lie `pitch` apart among the parameters."""
+    if step.only_collects:
         for row in range(rows):
-            copy(at(step.held, offset + row * pitch), at(gradient, row * size), size)
+            copy(at(step.gradient, offset + row * pitch), at(piece, row * columns), columns)
     else:
-        move(step, offset, pitch, gradient, rows, size)
+        update_parameters(step, offset, pitch, piece, rows, columns)
 
 
 @kernel
-def clip(gradient: Pointer, size: int, largest: float) -> None:
+def clip(gradient: Pointer, size: int, largest_norm: float) -> None:
+    """Multiply the gradient by min(1, largest_norm / its norm). A norm that is NaN makes all of it NaN."""
     norm = math.sqrt(total_of_squares(gradient, size))
-    if not norm <= largest:
-        scale(gradient, size, largest / norm)
+    if not norm <= largest_norm:
+        scale(gradient, size, largest_norm / norm)
 
 
 @kernel
-def move(step: SolverStep, offset: int, pitch: int, gradients: Pointer, rows: int, size: int) -> None:
-    solver, y, side = step.solver, step.y, lanes(step.y)
-    momentum, nesterov, is_adamw, rate = solver.momentum, solver.nesterov, solver.is_adamw, step.rate
-    terms, kept = (solver.coupled_decay, solver.pull, solver.corrects), 1 - rate * solver.decoupled_decay
+def update_parameters(step: SolverStep, offset: int, pitch: int, piece: Pointer, rows: int, columns: int) -> None:
+    """Move the parameters of one piece along g, which is the `_direction` of their loss gradient.
+
+    AdamW:     m <- beta1 m + (1 - beta1) g,  v <- beta2 v + (1 - beta2) g^2,
+               y <- (1 - rate decay) y - rate m_correction m / (v_correction sqrt(v) + epsilon)
+    Momentum:  m <- momentum m + g,  y <- y - rate m,  or in Nesterov's form  y <- y - rate (momentum m + g)
+    SGD:       y <- y - rate g
+    """
+    # The record is read once, since LLVM cannot know that the loops do not write to it.
+    solver = step.solver
+    is_adamw = solver.is_adamw
+    momentum = solver.momentum
+    nesterov = solver.nesterov
+    terms = (solver.coupled_decay, solver.pull, solver.has_correction)
+    rate = step.rate
+    after_decay = 1 - rate * solver.decoupled_decay
+    width = lanes(step.y)
+
     for row in range(rows):
         start = offset + row * pitch
-        gradient, end = at(gradients, row * size - start), start + size
+        end = start + columns
+        gradient = at(piece, row * columns - start)  # It is indexed as the parameters are.
         if is_adamw:
-            for i in range(start, end, side):
-                now = load(y, i, end)
-                g = _direction(step, terms, load(gradient, i, end), now, i, end)
-                mean = fma(1 - ADAM_BETA1, g, ADAM_BETA1 * load(step.velocity, i, end))
-                square = fma(1 - ADAM_BETA2, g * g, ADAM_BETA2 * load(step.squares, i, end))
-                store(step.velocity, i, end, mean)
-                store(step.squares, i, end, square)
-                spread = fma(sqrt(square), step.spread_scale, ADAM_EPSILON)
-                store(y, i, end, fma(-rate * step.mean_scale, mean / spread, now * kept))
+            for i in range(start, end, width):
+                y = load(step.y, i, end)
+                g = _direction(step, terms, load(gradient, i, end), y, i, end)
+                m = fma(1 - ADAM_BETA1, g, ADAM_BETA1 * load(step.m, i, end))
+                v = fma(1 - ADAM_BETA2, g * g, ADAM_BETA2 * load(step.v, i, end))
+                store(step.m, i, end, m)
+                store(step.v, i, end, v)
+                denominator = fma(sqrt(v), step.v_correction, ADAM_EPSILON)
+                store(step.y, i, end, fma(-rate * step.m_correction, m / denominator, y * after_decay))
         elif momentum:
-            for i in range(start, end, side):
-                now = load(y, i, end)
-                g = _direction(step, terms, load(gradient, i, end), now, i, end)
-                velocity = fma(momentum, load(step.velocity, i, end), g)
-                store(step.velocity, i, end, velocity)
-                store(y, i, end, fma(-rate, fma(momentum, velocity, g) if nesterov else velocity, now))
+            for i in range(start, end, width):
+                y = load(step.y, i, end)
+                g = _direction(step, terms, load(gradient, i, end), y, i, end)
+                m = fma(momentum, load(step.m, i, end), g)
+                store(step.m, i, end, m)
+                heading = fma(momentum, m, g) if nesterov else m
+                store(step.y, i, end, fma(-rate, heading, y))
         else:
-            for i in range(start, end, side):
-                now = load(y, i, end)
-                store(y, i, end, fma(-rate, _direction(step, terms, load(gradient, i, end), now, i, end), now))
+            for i in range(start, end, width):
+                y = load(step.y, i, end)
+                g = _direction(step, terms, load(gradient, i, end), y, i, end)
+                store(step.y, i, end, fma(-rate, g, y))
 
 
 @inlined
-def _direction(step: SolverStep, terms: tuple[float, float, bool], g: Vector, now: Vector, i: int, end: int) -> Vector:
-    decay, pull, corrects = terms
+def _direction(step: SolverStep, terms: tuple[float, float, bool], g: Vector, y: Vector, i: int, end: int) -> Vector:
+    """Return g + decay y + pull (y - anchor) + correction, for the vector of parameters at i."""
+    decay, pull, has_correction = terms
     if decay:
-        g = fma(decay, now, g)
+        g = fma(decay, y, g)
     if pull:
-        g = fma(pull, now - load(step.anchor, i, end), g)
-    if corrects:
+        g = fma(pull, y - load(step.anchor, i, end), g)
+    if has_correction:
         g += load(step.correction, i, end)
     return g
 
 
 @inlined
 def _power(base: float, exponent: int) -> float:
-    """By squaring, since the library's pow differs from CPU to CPU."""
+    """Return base^exponent by repeated squaring, since the library's pow differs from CPU to CPU."""
     result = 1.0
     while exponent:
-        result *= base if exponent & 1 else 1.0
-        base, exponent = base * base, exponent >> 1
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
     return result

@@ -1,9 +1,15 @@
-"""Pointers and SIMD vectors for Numba, whose own vectorizer cannot keep a tile of sums in registers.
+"""The vocabulary of the kernels: pointers, SIMD vectors, and the decorators that compile a function.
 
-Vectors have the arithmetic operators and comparisons, and a number beside one is repeated in every lane.
+Vectors have the arithmetic operators and comparisons, and a number beside one is repeated in every lane. A loop over
+an array reads like this, and needs no second loop for a remainder:
+
+    for i in range(0, size, lanes(x)):
+        store(out, i, size, 2.0 * load(x, i, size))
+
+An `intrinsic` runs while Numba compiles. It gets the types of its arguments, and returns its signature and a function
+that emits its instructions.
 """
 
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,110 +19,25 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, type_callable
 
-from mpifed.engine.compiled.cpu import vector_bits
+from mpifed.engine.compiled.kernels.emitter import INT32, Emitter, VectorType
 
 Pointer = Any
 Vector = Any
 Function = Callable[..., Any]
+Decorator = Callable[[Function], Function]
 
-_BITS = vector_bits()
-_INT32 = ir.IntType(32)
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-kernel: Callable[[Function], Function] = numba.njit(forceinline=False, **_OPTIONS)  # or its caller's choice holds
-inlined: Callable[[Function], Function] = numba.njit(forceinline=True, **_OPTIONS)
-intrinsic: Callable[[Function], Function] = numba_intrinsic
-
-
-class VectorType(types.Type):
-    def __init__(self, dtype: Any, lanes: int | None = None) -> None:
-        self.dtype, self.lanes = dtype, lanes or _BITS // dtype.bitwidth
-        super().__init__(f"vector({self.lanes} x {dtype})")
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: VectorType) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
-
-
-class Emitter:
-    """Writes LLVM instructions on vectors of one type."""
-
-    def __init__(self, context: Any, builder: Any, kind: VectorType) -> None:
-        self.context, self.builder, self.kind = context, builder, kind
-        self.type = context.get_value_type(kind)
-        self.zeros = ir.Constant(self.type, None)
-        self._suffix = f"v{kind.lanes}{self.type.element.intrinsic_name}"
-
-    def splat(self, scalar: Any) -> Any:
-        blank = ir.Constant(ir.VectorType(scalar.type, self.kind.lanes), None)
-        return self.shuffle(self.builder.insert_element(blank, scalar, _INT32(0)), blank, [0] * self.kind.lanes)
-
-    def operand(self, value: Any, kind: Any) -> Any:
-        if isinstance(kind, VectorType):
-            return value
-        return self.splat(self.context.cast(self.builder, value, kind, self.kind.dtype))
-
-    def shuffle(self, first: Any, second: Any, lanes: list[int]) -> Any:
-        return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(lanes)), lanes))
-
-    def call(self, name: str, *arguments: Any) -> Any:
-        return self._declared(f"llvm.{name}.{self._suffix}", self.type, arguments)
-
-    def totals(self, vectors: list[Any]) -> list[Any]:
-        """The sum of each one's lanes: the upper half is added to the lower, until one lane is left."""
-        side, count, half = self.kind.lanes, len(vectors), self.kind.lanes
-        while half := half // 2:
-            lower, upper = ([lane for lane in range(2 * side) if lane & half == bit] for bit in (0, half))
-            pairs = itertools.zip_longest(vectors[::2], vectors[1::2], fillvalue=self.zeros)
-            vectors = [self.builder.fadd(self.shuffle(*pair, lower), self.shuffle(*pair, upper)) for pair in pairs]
-        return [self.builder.extract_element(vectors[number // side], _INT32(number % side)) for number in range(count)]
-
-    def load(self, pointer: Any, count: Any = None) -> Any:
-        """The first `count` lanes, with zeros in the others."""
-        pointer, builder = self.builder.bitcast(pointer, self.type.as_pointer()), self.builder
-        if count is None:
-            return builder.load(pointer, align=1)
-        with builder.if_else(self._fills(count), likely=True) as (whole, part):
-            with whole:
-                first = builder.load(pointer, align=1), builder.block
-            with part:
-                arguments = (pointer, _INT32(1), self._mask(count), self.zeros)
-                second = self._declared(f"llvm.masked.load.{self._suffix}.p0", self.type, arguments), builder.block
-        loaded = builder.phi(self.type)
-        for value, block in (first, second):
-            loaded.add_incoming(value, block)
-        return loaded
-
-    def store(self, pointer: Any, vector: Any, count: Any = None) -> None:
-        pointer, builder = self.builder.bitcast(pointer, self.type.as_pointer()), self.builder
-        if count is None:
-            builder.store(vector, pointer, align=1)
-            return
-        with builder.if_else(self._fills(count), likely=True) as (whole, part):
-            with whole:
-                builder.store(vector, pointer, align=1)
-            with part:
-                arguments = (vector, pointer, _INT32(1), self._mask(count))
-                self._declared(f"llvm.masked.store.{self._suffix}.p0", ir.VoidType(), arguments)
-
-    def _fills(self, count: Any) -> Any:
-        return self.builder.icmp_signed(">=", count, count.type(self.kind.lanes))
-
-    def _mask(self, count: Any) -> Any:
-        places = ir.Constant(ir.VectorType(_INT32, self.kind.lanes), list(range(self.kind.lanes)))
-        return self.builder.icmp_signed("<", places, self.splat(self.builder.trunc(count, _INT32)))
-
-    def _declared(self, name: str, result: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), arguments)
+# `forceinline` must be given even where it is False, or a function takes on its caller's choice.
+kernel: Decorator = numba.njit(forceinline=False, **_OPTIONS)
+inlined: Decorator = numba.njit(forceinline=True, **_OPTIONS)
+intrinsic: Decorator = numba_intrinsic
 
 
 @intrinsic
 def pointer(typing: Any, array: Any) -> Any:
-    """To an array's first element."""
+    """Return a pointer to an array's first element."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return context.make_array(array)(context, builder, values[0]).data
@@ -126,83 +47,88 @@ def pointer(typing: Any, array: Any) -> Any:
 
 @intrinsic
 def at(typing: Any, start: Any, offset: Any) -> Any:
-    return start(start, types.int64), lambda context, builder, signature, values: builder.gep(values[0], values[1:])
+    """Return a pointer to start[offset]."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start, offset = values
+        return builder.gep(start, [offset])
+
+    return start(start, types.int64), emit
 
 
 @intrinsic
 def lanes(typing: Any, start: Any) -> Any:
-    """How many of the pointer's values a vector holds."""
-    return types.int64(start), lambda *_: ir.IntType(64)(VectorType(start.dtype).lanes)
+    """Return how many of the pointer's values a vector holds."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.IntType(64)(VectorType(start.dtype).lanes)
+
+    return types.int64(start), emit
 
 
 @intrinsic
 def prefetch(typing: Any, start: Any) -> Any:
+    """Ask the CPU to bring the pointer's cache line near."""
+    for_reading = INT32(0)
+    into_first_cache = INT32(3)
+    as_data = INT32(1)
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, into_first_cache, as_data = map(_INT32, (0, 3, 1))
-        builder.call(function, [builder.bitcast(values[0], cgutils.voidptr_t), for_reading, into_first_cache, as_data])
+        function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        address = builder.bitcast(values[0], cgutils.voidptr_t)
+        builder.call(function, [address, for_reading, into_first_cache, as_data])
 
     return types.void(start), emit
 
 
-def loader(fixed_lanes: int | None) -> Function:
+def make_load(fixed_lanes: int | None) -> Function:
+    """Return a `load` for vectors with that many lanes, or with the CPU's own number."""
+
     @intrinsic
-    def load(typing: Any, start: Any, place: Any, end: Any) -> Any:
-        """The vector at `place`, with zeros from `end` on."""
-        kind = VectorType(start.dtype, fixed_lanes)
+    def load(typing: Any, start: Any, i: Any, end: Any) -> Any:
+        """Return the vector that begins at start[i], with zeros from start[end] on."""
+        vector_type = VectorType(start.dtype, fixed_lanes)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            start, place, end = values
-            return Emitter(context, builder, kind).load(builder.gep(start, [place]), builder.sub(end, place))
+            start, i, end = values
+            return Emitter(context, builder, vector_type).load(builder.gep(start, [i]), builder.sub(end, i))
 
-        return kind(start, types.int64, types.int64), emit
+        return vector_type(start, types.int64, types.int64), emit
 
     return load
 
 
-load = loader(None)
+load = make_load(None)
 
 
 @intrinsic
-def store(typing: Any, start: Any, place: Any, end: Any, vector: Any) -> Any:
-    """Nothing is written from `end` on."""
+def store(typing: Any, start: Any, i: Any, end: Any, vector: Any) -> Any:
+    """Write the vector from start[i] on, but nothing from start[end] on."""
+    vector_type = vector
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        start, place, end, vector = values
-        Emitter(context, builder, signature.args[3]).store(builder.gep(start, [place]), vector, builder.sub(end, place))
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start, i, end, vector = values
+        Emitter(context, builder, vector_type).store(builder.gep(start, [i]), vector, builder.sub(end, i))
 
     return types.void(start, types.int64, types.int64, vector), emit
 
 
 @intrinsic
 def splat(typing: Any, like: Any, number: Any) -> Any:
-    """`number` in every lane, in the type of the pointer or vector `like`."""
-    kind = like if isinstance(like, VectorType) else VectorType(like.dtype)
-    return kind(like, number), lambda context, builder, _, values: Emitter(context, builder, kind).operand(
-        values[1], number
-    )
-
-
-def _lanewise(instruction: Callable[..., Any]) -> Function:
-    """For `instruction(emitter, *vectors)`. A mask may come first, and numbers anywhere."""
+    """Return the number in every lane, in the precision of the pointer or vector `like`."""
+    vector_type = like if isinstance(like, VectorType) else VectorType(like.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        emitter = Emitter(context, builder, _widest(signature.args))
-        return instruction(emitter, *map(emitter.operand, values, signature.args))
+        return Emitter(context, builder, vector_type).as_vector(values[1], number)
 
-    return emit
-
-
-def _widest(kinds: Any) -> Any:
-    vectors = [kind for kind in kinds if isinstance(kind, VectorType)]
-    return next((kind for kind in vectors if kind.dtype != types.boolean), vectors[0] if vectors else None)
+    return vector_type(like, number), emit
 
 
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """a b + c, rounded once."""
-    return _widest((a, b, c))(a, b, c), _lanewise(lambda emitter, *vectors: emitter.call("fma", *vectors))
+    """Return a * b + c, rounded once."""
+    return _common_type(a, b, c)(a, b, c), _lanewise(lambda emitter, a, b, c: emitter.call("fma", a, b, c))
 
 
 @intrinsic
@@ -212,31 +138,56 @@ def sqrt(typing: Any, x: Any) -> Any:
 
 @intrinsic
 def reverse(typing: Any, x: Any) -> Any:
-    return x(x), _lanewise(lambda emitter, x: emitter.shuffle(x, x, list(range(emitter.kind.lanes))[::-1]))
+    """Return the lanes in the opposite order."""
+    backwards = list(reversed(range(x.lanes)))
+    return x(x), _lanewise(lambda emitter, x: emitter.shuffle(x, x, backwards))
 
 
 @intrinsic
 def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
-    return _widest((a, b))(mask, a, b), _lanewise(lambda emitter, *vectors: emitter.builder.select(*vectors))
+    """Return a in the lanes where the mask holds, and b in the others."""
+    return _common_type(a, b)(mask, a, b), _lanewise(lambda emitter, mask, a, b: emitter.builder.select(mask, a, b))
 
 
-def _define(function: Any, instruction: Callable[..., Any], gives_mask: bool = False) -> None:
-    def result(a: Any, b: Any) -> Any:
-        kind = _widest((a, b))
-        return VectorType(types.boolean, kind.lanes) if kind and gives_mask else kind
+def _common_type(*operand_types: Any) -> Any:
+    """Return the type of the first vector of numbers, or else of the first mask, or else None."""
+    vectors = [operand for operand in operand_types if isinstance(operand, VectorType)]
+    of_numbers = [vector for vector in vectors if vector.dtype != types.boolean]
+    return next(iter(of_numbers or vectors), None)
 
-    type_callable(function)(lambda context: result)
+
+def _lanewise(instruction: Function) -> Function:
+    """Return an `emit` that turns each scalar operand into a vector, and calls `instruction(emitter, *vectors)`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emitter = Emitter(context, builder, _common_type(*signature.args))
+        return instruction(emitter, *map(emitter.as_vector, values, signature.args))
+
+    return emit
+
+
+def _define_operator(function: Any, instruction: Function, gives_mask: bool = False) -> None:
+    """Teach Numba an operator between two vectors, or a vector and a number, as `instruction(builder, a, b)`."""
+
+    def result_type(a: Any, b: Any) -> Any:
+        common = _common_type(a, b)
+        if common and gives_mask:
+            return VectorType(types.boolean, common.lanes)
+        return common
+
+    type_callable(function)(lambda context: result_type)
+    emit = _lanewise(lambda emitter, a, b: instruction(emitter.builder, a, b))
     for operands in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
-        lower_builtin(function, *operands)(_lanewise(lambda emitter, a, b: instruction(emitter.builder, a, b)))
+        lower_builtin(function, *operands)(emit)
 
 
-_define(operator.add, ir.IRBuilder.fadd)
-_define(operator.iadd, ir.IRBuilder.fadd)
-_define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)
-_define(operator.truediv, ir.IRBuilder.fdiv)
-_define(operator.or_, ir.IRBuilder.or_)
-_define(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), gives_mask=True)
-_define(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), gives_mask=True)
-_define(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), gives_mask=True)
-_define(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), gives_mask=True)
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.iadd, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
+_define_operator(operator.or_, ir.IRBuilder.or_)
+_define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), gives_mask=True)
+_define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), gives_mask=True)
+_define_operator(operator.eq, lambda builder, a, b: builder.fcmp_ordered("==", a, b), gives_mask=True)
+_define_operator(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), gives_mask=True)

@@ -1,0 +1,13 @@
+"""A torch module as mpifed's `Model`, without an experiment around it."""
+
+import torch
+
+from mpifed.models.model import Model
+from mpifed.models.tasks import loss_functions
+from mpifed.models.tasks.classification import Classification
+from mpifed.models.tasks.regression import Regression
+
+
+def model_of(module, loss=loss_functions.cross_entropy, dtype=torch.float32):
+    task = Regression if loss is loss_functions.mse else Classification
+    return Model(module.to(dtype), task(loss, 0), dtype, dtype)
