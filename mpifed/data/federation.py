@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mpifed import ragged
-from mpifed.data.assignment import Assignment
 from mpifed.data.corpus import Corpus
 from mpifed.data.leaks.hold_out import hold_out
 from mpifed.data.leaks.identity import digest_of
+from mpifed.data.ownership import Ownership
 from mpifed.data.partitions.base import make_partition
 from mpifed.data.splits import TEST, TRAIN, UNSEEN, VALIDATION
 from mpifed.data.standardization import mean_and_deviation
@@ -128,9 +128,9 @@ def federate(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | Non
     partition = experiment.partition
     seed = experiment.seed if partition.seed is None else partition.seed
 
-    assignment, names = _assign(corpus, data, partition, seed)
-    hold_out(assignment, corpus, partition, seed)
-    train = assignment.by_client(TRAIN)
+    ownership, names = _assign(corpus, data, partition, seed)
+    hold_out(ownership, corpus, partition, seed)
+    train = ownership.by_client(TRAIN)
 
     _check_inputs(data, corpus)
     if "vocabulary" in corpus.encoding and (vocabulary or partition.holds_out):
@@ -139,17 +139,17 @@ def federate(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | Non
         corpus=fit_columns(corpus, train.rows),
         names=names,
         train=train,
-        validation=assignment.by_client(VALIDATION),
-        test=assignment.by_client(TEST),
-        unseen=assignment.by_client(UNSEEN),
-        common_validation=assignment.common(VALIDATION),
-        common_test=assignment.common(TEST),
+        validation=ownership.by_client(VALIDATION),
+        test=ownership.by_client(TEST),
+        unseen=ownership.by_client(UNSEEN),
+        common_validation=ownership.common(VALIDATION),
+        common_test=ownership.common(TEST),
         shares=_shares(data, train.sizes, by_samples=experiment.algorithm.weights == "samples"),
         normalize=data.normalize,
     )
 
 
-def _assign(corpus: Corpus, data: DataSettings, partition: PartitionSettings, seed: int) -> tuple[Assignment, Array]:
+def _assign(corpus: Corpus, data: DataSettings, partition: PartitionSettings, seed: int) -> tuple[Ownership, Array]:
     """Return the samples as the partition gives them to clients, and the clients' names."""
     split = np.full(len(corpus.y), TRAIN, np.int8) if data.pools_test_samples else corpus.split.copy()
     # Some formats list samples client by client, and others mix them. This order is the same from all.
@@ -158,7 +158,7 @@ def _assign(corpus: Corpus, data: DataSettings, partition: PartitionSettings, se
     owner, names = make_partition(partition).assign(corpus, training_rows, seed)
     if len(names) * len(corpus.classes or ()) > _MAX_LABEL_COUNTS:
         raise BadInput(f"Clients times classes is over the limit of {_MAX_LABEL_COUNTS:,}. Use fewer of either.")
-    return Assignment(owner, split, len(names), order), names
+    return Ownership(owner, split, len(names), order), names
 
 
 def _shares(data: DataSettings, sizes: Array, by_samples: bool) -> Array:

@@ -73,11 +73,14 @@ class Sheet:
         )
         self.columns = [name for name in self._header if name]
         self._keys = [column_key(name) for name in self._header]
+        self._places_by_key: dict[str, list[int]] = {}
+        for place, key in enumerate(self._keys):
+            self._places_by_key.setdefault(key, []).append(place)
         self._left_out: set[int] = set()
         self._numbers = NumberReader(self.error)
 
     def __contains__(self, name: str) -> bool:
-        return column_key(name) in self._keys
+        return column_key(name) in self._places_by_key
 
     @property
     def title_lines(self) -> list[int]:
@@ -162,7 +165,7 @@ class Sheet:
         """Yield the rows some at a time, since their cells take far more memory than their numbers."""
         number_places = [self._place(name) for name in numbers]
         text_places = [self._place(name) for name in text]
-        may_be_missing = ["", *(name for name in optional if name in numbers)]
+        may_be_missing = {""} | set(optional).intersection(numbers)
         fewest_cells = 1 + max(place for place, key in enumerate(self._keys) if key not in may_be_missing)
 
         remaining = (row for row in self._rows_from(self._body_start) if row.line not in self._left_out)
@@ -178,7 +181,7 @@ class Sheet:
             yield Chunk(lines, values, cells[:, text_places])
 
     def _stripped(self, chunk: Chunk, text: Sequence[str], optional: Sequence[str]) -> Chunk:
-        words = np.frompyfunc(str.strip, 1, 1)(chunk.words)
+        words = np.asarray(np.frompyfunc(str.strip, 1, 1)(chunk.words))
         is_missing = (words == "") & ~np.isin(text, optional)
         if is_missing.any():
             row, column = np.argwhere(is_missing)[0]
@@ -238,17 +241,17 @@ class Sheet:
 
     def _place(self, name: str) -> int:
         """Return a column's place. Its exact name decides between columns that differ only in case."""
-        if self._header.count(name) == 1:
-            return self._header.index(name)
-        if self._keys.count(column_key(name)) > 1:
+        places = self._places_by_key[column_key(name)]
+        places = [place for place in places if self._header[place] == name] or places
+        if len(places) > 1:
             raise self.error(self._header_line, f"several columns are named {name}. Rename all but one.")
-        return self._keys.index(column_key(name))
+        return places[0]
 
 
 def _filled_rows(lines: Sequence[str], start: int, separator: str, is_unquoted: bool = False) -> Iterator[_Row]:
     """Yield the rows that hold anything, from `lines[start]` on, each with the line on which it begins."""
-    quoting = csv.QUOTE_NONE if is_unquoted else csv.QUOTE_MINIMAL
-    reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True, quoting=quoting)
+    quote = None if is_unquoted else '"'
+    reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True, quotechar=quote)
     line = start + 1
     for cells in reader:
         if any(map(str.strip, cells)):

@@ -35,7 +35,8 @@ def read_if_tidy(
     if any(mark in line for mark in untidy_marks for line in body):
         return None
 
-    fields = [(str(place), float if place in number_places else object) for place in range(width)]
+    numeric = set(number_places)
+    fields = [(str(place), float if place in numeric else object) for place in range(width)]
     try:
         with warnings.catch_warnings(action="ignore"):
             records = np.loadtxt(body, fields, comments=None, delimiter=separator, ndmin=1)

@@ -5,10 +5,10 @@ import logging
 import numpy as np
 
 from mpifed import ragged
-from mpifed.data.assignment import Assignment
 from mpifed.data.corpus import Corpus, Windows
 from mpifed.data.leaks.copies import copies_at_unseen_clients, keep_copies_together
 from mpifed.data.leaks.windows import overlapping
+from mpifed.data.ownership import Ownership
 from mpifed.data.splits import LEFT_OUT, TEST, TRAIN, UNSEEN, VALIDATION
 from mpifed.errors import BadInput
 from mpifed.experiment.partition import PartitionSettings
@@ -21,20 +21,20 @@ _LARGE_SHARE = 0.25
 """If this share of a hold-out is from classes that it takes nearly whole, the samples come class by class."""
 
 
-def hold_out(assignment: Assignment, corpus: Corpus, settings: PartitionSettings, seed: int) -> None:
-    """Move training samples into the other splits of `assignment`, as the settings ask."""
-    split = assignment.split
+def hold_out(ownership: Ownership, corpus: Corpus, settings: PartitionSettings, seed: int) -> None:
+    """Move training samples into the other splits of `ownership`, as the settings ask."""
+    split = ownership.split
     if settings.test_fraction or settings.validation_fraction:
-        candidates = assignment.by_client(TRAIN)
+        candidates = ownership.by_client(TRAIN)
         _hold_out_samples(candidates, split, corpus, settings, seed)
         if settings.guards_against_leaks:
             keep_copies_together(corpus, candidates.rows, split)
     if settings.unseen_fraction:
-        unseen_clients = _unseen_clients(assignment.by_client(TRAIN).sizes, corpus, settings, seed)
-        split[np.isin(assignment.owner, unseen_clients) & (split != LEFT_OUT)] = UNSEEN
+        unseen_clients = _unseen_clients(ownership.by_client(TRAIN).sizes, corpus, settings, seed)
+        split[np.isin(ownership.owner, unseen_clients) & (split != LEFT_OUT)] = UNSEEN
         if settings.guards_against_leaks:
-            train = assignment.by_client(TRAIN).rows
-            unseen = assignment.by_client(UNSEEN).rows
+            train = ownership.by_client(TRAIN).rows
+            unseen = ownership.by_client(UNSEEN).rows
             split[copies_at_unseen_clients(corpus, train, unseen)] = LEFT_OUT
 
 

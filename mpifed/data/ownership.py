@@ -9,7 +9,7 @@ from mpifed.ragged import Array, Groups
 
 
 @dataclass(frozen=True)
-class Assignment:
+class Ownership:
     """Each sample's owner and split. A hold-out changes `split` in place."""
 
     owner: Array
