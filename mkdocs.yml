@@ -20,3 +20,4 @@ nav:
   - Methods: [methods.md, clock.md, privacy.md, uploads.md]
   - Evidence: [performance.md, studies.md]
   - architecture.md
+  - changelog.md

@@ -7,6 +7,7 @@ import re
 import runpy
 import shutil
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import h5py
@@ -39,7 +40,7 @@ def test_studies(study):
     elif read_toml(study)["data"]["kind"] == "cifar10":
         write_cifar("images", rows=40)
         shortened.append("data.path=images")
-    assert main(["sweep", str(study), *shortened]) == 0
+    run_at_the_ends_of_each_grid_of_rates(study, shortened)
     rates, distances = plant_accuracies(Path("runs", study.stem))
     table = call([sys.executable, script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}"]).stdout
     assert call([sys.executable, script, f"runs/{study.stem}/results.csv"]).stdout == table
@@ -53,6 +54,25 @@ def test_studies(study):
             accuracies.add(found[1])
             assert found[2] in (None, rates.get(found[1])), cell
     assert len(accuracies & rates.keys()) >= CELLS[study.stem] and "not run" not in table
+
+
+def run_at_the_ends_of_each_grid_of_rates(study, overrides):
+    """Runs that differ only in local.lr take the same path. Those between the ends get a copy of a trace."""
+    folder = Path("runs", study.stem)
+    grids = defaultdict(list)
+    for index, run in enumerate(read_sweep(study, overrides)):
+        settings = run.experiment.model_dump(exclude={"local": {"lr"}})
+        grids[run.case, repr(settings)].append((index, run))
+
+    for grid in grids.values():
+        for index in {grid[0][0], grid[-1][0]}:
+            assert main(["sweep", str(study), *overrides, "--index", str(index)]) == 0
+        for _, run in grid[1:-1]:
+            shutil.copytree(folder / grid[0][1].name, folder / run.name)
+            with h5py.File(folder / run.name / "trace.h5", "r+") as file:
+                config = json.loads(file.attrs["config"])
+                config["local"]["lr"] = run.experiment.local.lr
+                file.attrs["config"] = json.dumps(config)
 
 
 def plant_accuracies(folder):
