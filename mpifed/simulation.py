@@ -36,7 +36,7 @@ class Assignment(NamedTuple):
     """How much each update counts."""
     job_ranks: Array
     """The rank of each of `plan.jobs`."""
-    trainers: Array
+    used_job_ranks: Array
     """The rank of each of `plan.used`. Only those jobs are trained: the others are late, or drop out."""
 
 
@@ -79,22 +79,22 @@ class Simulation:
     def _schedule(self) -> Assignment:
         """Decide who trains for how many steps, how much each update counts, and which rank trains whom."""
         losses = partial(training_losses, self._worker, self.state.weights)
-        plan = self.setup.schedule.next_round(self.state.clock, Knowledge(self.state.history, losses))
+        plan = self.setup.policy.next_round(self.state.clock, Knowledge(self.state.history, losses))
         weighting = self.setup.aggregator.weigh(plan)
         job_ranks = self._worker.ranks_of(plan.jobs)
-        return Assignment(plan, weighting, job_ranks, trainers=job_ranks[plan.jobs["status"] == USED])
+        return Assignment(plan, weighting, job_ranks, used_job_ranks=job_ranks[plan.jobs["status"] == USED])
 
     def _train(self, assignment: Assignment) -> Accumulator:
         """Train this rank's clients, and add up their updates."""
         plan = assignment.plan
         accumulator = Accumulator(self.setup, self.state, plan, assignment.weighting)
-        self.stopwatch.lap(None)
+        self.stopwatch.skip()
 
-        self.clients.borrow(plan.used["client"], assignment.trainers)
+        self.clients.borrow(plan.used["client"], assignment.used_job_ranks)
         self.stopwatch.lap("reduce")
 
         # The other ranks expect this one between the waves and at the Allreduce, so a failure waits until then.
-        own_places = np.flatnonzero(assignment.trainers == self.world.rank)
+        own_places = np.flatnonzero(assignment.used_job_ranks == self.world.rank)
         for places in self.setup.pipeline.waves(plan.used["client"], own_places, self._worker.reducer):
             if not accumulator.failure.has_happened:
                 with accumulator.failure.deferring():
@@ -112,7 +112,7 @@ class Simulation:
         blocks = self._worker.blocks(self.state, jobs, normalizers, places, self.clients.borrowed)
         with fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
             for block, trained in self.setup.runner.train(blocks):
-                update = self.setup.pipeline.client(trained, block)
+                update = self.setup.pipeline.apply(trained, block)
                 accumulator.add(block, update)
                 self.clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
 
@@ -130,7 +130,7 @@ class Simulation:
     def _step(self, plan: RoundPlan, totals: Totals) -> State:
         """Take the server's step, and return the state after the round."""
         state = next_state(self.setup, self.state, plan, totals)
-        self.stopwatch.lap(None)
+        self.stopwatch.skip()
         return state
 
     def _evaluate(self, state: State, evaluates: Callable[[ClockState], bool]) -> Scores:

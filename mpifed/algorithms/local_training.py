@@ -14,7 +14,7 @@ from mpifed.engine.alignment import aligned, block_copy, empty_block
 from mpifed.engine.base import Batch, Descent, Engine
 from mpifed.engine.loader import BatchLoader
 from mpifed.errors import BadInput
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.models.model import Buffers, Model, Weights
 from mpifed.models.personal import matching
 from mpifed.ragged import Array
@@ -30,7 +30,7 @@ class LocalTraining:
     model: Model
     engine: Engine
     loader: BatchLoader
-    solver: Local
+    solver: SolverSettings
     pull: float
     """The algorithm's own, which is added to `local.mu`."""
     shares: Array

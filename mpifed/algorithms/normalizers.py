@@ -9,11 +9,11 @@ from functools import lru_cache
 import numpy as np
 
 from mpifed.errors import BadInput
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.ragged import Array
 
 
-def solver_normalizers(solver: Local, pull: float, lr: float, steps: Array) -> Array:
+def solver_normalizers(solver: SolverSettings, pull: float, lr: float, steps: Array) -> Array:
     """Return A for each number of steps. For plain SGD, and for a solver that has no A, it is that number itself."""
     stiffness = lr * (solver.mu + pull)
     if solver.is_adaptive or not (solver.momentum or stiffness or solver.within_round_decay < 1):

@@ -10,7 +10,7 @@ from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update, overri
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.kept_models import KEPT_MODEL, KeepsPersonalModels
 from mpifed.algorithms.parts import Part
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.ragged import Array
 from mpifed.storage.columns import Column
 
@@ -55,7 +55,7 @@ class Runner(Part):
             return 0
         return model_bytes + (vectors - 1) * vector_bytes
 
-    def block_key(self, solver: Local, started: int) -> float:
+    def block_key(self, solver: SolverSettings, started: int) -> float:
         """Return a key for the jobs that started in that round. Only jobs with equal keys may share a block.
 
         A block has one learning rate, and one version of the server's vectors.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mpifed import ragged
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.models.model import Buffers
 from mpifed.ragged import Array
 
@@ -58,9 +58,8 @@ class Descent:
 
     jobs: Array
     """Each client's job, which gives its samples, its steps and its batch size. The longest job is first."""
-    solver: Local
-    rate: float
-    """The learning rate."""
+    solver: SolverSettings
+    lr: float
     pull: float
     anchor: Tensor
     correction: Tensor | None
@@ -83,7 +82,7 @@ class Engine(Protocol):
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
         """Move `y`, which comes from `empty_block`, to where the descent ends."""
 
-    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: SolverSettings | None = None) -> Tensor:
         """Return the gradient of each client's mean loss, clipped and with weight decay if `solver` says so."""
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:

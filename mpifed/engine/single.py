@@ -9,7 +9,7 @@ from torch import Tensor
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.solvers import StepBatches, compute_gradient, descend_stepwise, regularized
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.models.model import Buffers, Model
 from mpifed.randomness import seed_globals, streams_set_aside
 
@@ -31,7 +31,7 @@ class SingleEngine:
         with self._running(buffers, is_training=True):
             descend_stepwise(y, descent, self._add_gradient, self._loader)
 
-    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: SolverSettings | None = None) -> Tensor:
         is_training = batch.keys is not None
         # cuDNN cannot differentiate a recurrent layer in evaluation mode.
         uses_cudnn = torch.backends.cudnn.enabled

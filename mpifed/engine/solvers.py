@@ -12,7 +12,7 @@ from torch import Tensor
 from mpifed.engine.alignment import empty_block
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.loader import BatchLoader
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 
 StepBatches = tuple[Batch, ...]
 """The batches of one step. Most algorithms take one."""
@@ -29,7 +29,7 @@ def descend_stepwise(y: Tensor, descent: Descent, loss_gradient: AddGradient, lo
     solver = descent.solver
     steps = loader.steps(descent.jobs, descent.losses)
     if solver.is_plain and not descent.pull and descent.correction is None:
-        _plain_sgd(y, loss_gradient, steps, descent.rate, solver)
+        _plain_sgd(y, loss_gradient, steps, descent.lr, solver)
     else:
         run_solver(y, descent, regularized(loss_gradient, solver), steps)
 
@@ -41,10 +41,10 @@ def run_solver(y: Tensor, descent: Descent, gradient: AddGradient, steps: Iterab
     if descent.correction is not None:
         gradient = _corrected(gradient, descent.correction)
     loop = _adamw if descent.solver.is_adaptive else _sgd
-    loop(y, gradient, steps, descent.rate, descent.solver)
+    loop(y, gradient, steps, descent.lr, descent.solver)
 
 
-def regularized(gradient: AddGradient, solver: Local | None) -> AddGradient:
+def regularized(gradient: AddGradient, solver: SolverSettings | None) -> AddGradient:
     """Return clip(gradient) + weight_decay y, as far as the solver asks for them."""
     if solver is None:
         return gradient
@@ -104,7 +104,9 @@ def _corrected(gradient: AddGradient, correction: Tensor) -> AddGradient:
     return add
 
 
-def _plain_sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: Local) -> None:
+def _plain_sgd(
+    y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: SolverSettings
+) -> None:
     """Take steps y <- y - rate g, by adding the gradient straight to the parameters."""
     decay = solver.within_round_decay
     for t, batches in enumerate(steps):
@@ -114,7 +116,7 @@ def _plain_sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], l
         gradient(y, batches, y, -lr * decay**t)
 
 
-def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: Local) -> None:
+def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: SolverSettings) -> None:
     """Take steps m <- momentum m + g and y <- y - rate m, or in Nesterov's form y <- y - rate (g + momentum m)."""
     velocities = empty_block(y).zero_()
     for t, batches in enumerate(steps):
@@ -132,7 +134,7 @@ def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: flo
         working.add_(heading, alpha=-rate)
 
 
-def _adamw(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: Local) -> None:
+def _adamw(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: SolverSettings) -> None:
     """Take the steps t = 1, 2, ... of AdamW (Loshchilov and Hutter, 2019, "Decoupled Weight Decay Regularization").
 
     m <- beta1 m + (1 - beta1) g

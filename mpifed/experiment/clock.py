@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from mpifed.experiment.fields import FilePath, Fraction, NonNegative, Section, setting
+from mpifed.experiment.fields import BelowOne, FilePath, NonNegative, Section, setting
 from mpifed.experiment.per_client import NON_NEGATIVE_PER_CLIENT, POSITIVE_PER_CLIENT, PerClient, Spread
 
 _Positives = Annotated[PerClient, POSITIVE_PER_CLIENT]
@@ -19,7 +19,7 @@ class Clock(Section):
     latency_seconds: _NonNegatives = setting("Added to each transfer, likewise", 0.0)
     compute_watts: _NonNegatives | None = setting("Power while computing, likewise", None)
     radio_watts: _NonNegatives | None = setting("Power while transferring, likewise", None)
-    dropout: Fraction = setting("Chance that a client vanishes in mid-round", 0.0)
+    dropout: BelowOne = setting("Chance that a client vanishes in mid-round", 0.0)
     devices: FilePath | None = setting("CSV with a row a device, and a column for any of the keys above", None)
     availability: FilePath | None = setting("CSV of the intervals in which clients are online", None)
     real_time: NonNegative = setting("Really wait this fraction of the simulated delays", 0.0)

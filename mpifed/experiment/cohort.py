@@ -1,5 +1,7 @@
 """The `[cohort]` section: who trains, and when a round closes. Its kinds are the policies in `schedule/cohorts/`."""
 
+from abc import abstractmethod
+
 from mpifed.experiment.fields import Count, Section, setting
 
 
@@ -9,9 +11,12 @@ class CohortSettings(Section):
     kind: str
     min_separation: Count | None = setting("A client that was used is not drawn for this many rounds", None)
 
+    @abstractmethod
     def updates_a_round(self, clients: int) -> float:
-        """Return how many updates a round of that many clients is expected to use, if nobody drops out."""
-        return clients
+        """Return how many updates a round of that many clients is expected to use, if nobody drops out.
+
+        Privacy divides the sum of the updates by it, since it must hide how many there really were.
+        """
 
     @property
     def sampling_rate(self) -> float | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from mpifed.experiment.fields import Count, Fraction, NonNegative, Positive, Section, setting
+from mpifed.experiment.fields import BelowOne, Count, NonNegative, Positive, Section, setting
 from mpifed.experiment.traits import Trait, Traits
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Sgd(_Solver):
     """Stochastic gradient descent, as `torch.optim.SGD` does it."""
 
     kind: Literal["sgd"]
-    momentum: Fraction = setting("As in `torch.optim.SGD`; restarts each round", 0.0)
+    momentum: BelowOne = setting("As in `torch.optim.SGD`; restarts each round", 0.0)
     nesterov: bool = setting("Nesterov's form of momentum", False)
     within_round_decay: _Factor = setting("Multiplies `lr` at each step", 1.0)
     is_adaptive: ClassVar[bool] = False
@@ -95,4 +95,4 @@ class AdamW(_Solver):
         return self.weight_decay
 
 
-Local = Sgd | AdamW
+SolverSettings = Sgd | AdamW

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar, Literal
 
-from mpifed.experiment.fields import Fraction, Section, Seed, setting
+from mpifed.experiment.fields import BelowOne, Section, Seed, setting
 from mpifed.experiment.traits import Trait
 
 if TYPE_CHECKING:
@@ -14,9 +14,9 @@ class PartitionSettings(Section):
     """Which samples and clients are held out. A kind adds how the samples are given to clients."""
 
     kind: str
-    test_fraction: Fraction = setting("Share of each client's samples held out for testing", 0.0)
-    validation_fraction: Fraction = setting("Share held out for validation", 0.0)
-    unseen_fraction: Fraction = setting("Share of the clients that never train, and are scored apart", 0.0)
+    test_fraction: BelowOne = setting("Share of each client's samples held out for testing", 0.0)
+    validation_fraction: BelowOne = setting("Share held out for validation", 0.0)
+    unseen_fraction: BelowOne = setting("Share of the clients that never train, and are scored apart", 0.0)
     hold_out: Literal["auto", "random", "last"] = setting(
         "Which samples are held out: `random`, each client's `last`, or by `auto` the last of sliding windows", "auto"
     )

@@ -115,7 +115,7 @@ PARTS = {
 
 
 def part(section: str, kind: str) -> Any:
-    """Return the class of a part."""
+    """Return the class of a part. It subclasses its section's base, whose constructor says what it is built from."""
     return resolve_name(PARTS[section][kind])
 
 
@@ -127,6 +127,7 @@ class Kinds(Mapping[str, type[Section]]):
 
     def __getitem__(self, kind: str) -> type[Section]:
         found = part(self._section, kind)
+        # A local solver is settings alone, since each engine has its own code for it.
         settings: type[Section] = getattr(found, "Settings", found)
         return settings
 

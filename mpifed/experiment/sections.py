@@ -15,7 +15,7 @@ from mpifed.experiment.combinations import refuse_conflicts
 from mpifed.experiment.compression import CompressionSettings
 from mpifed.experiment.data import DataSettings
 from mpifed.experiment.fields import Count, Section, Seed, setting
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.experiment.mistakes import checked_kind, checked_table
 from mpifed.experiment.model import ModelSettings
 from mpifed.experiment.partition import PartitionSettings
@@ -35,7 +35,7 @@ class Sections(Section):
     partition: SerializeAsAny[PartitionSettings]
     model: SerializeAsAny[ModelSettings]
     algorithm: SerializeAsAny[AlgorithmSettings]
-    local: SerializeAsAny[Local]
+    local: SerializeAsAny[SolverSettings]
     server: SerializeAsAny[ServerSettings]
     byzantine: SerializeAsAny[ByzantineSettings]
     compression: SerializeAsAny[CompressionSettings]

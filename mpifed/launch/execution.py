@@ -96,7 +96,7 @@ def prepare(experiment: Experiment, out: Path, world: World, options: LaunchOpti
     if experiment.run.tensorboard:
         world.on_root(tensorboard.check_installed)
     set_up_run = partial(
-        set_up, experiment, world, loading=options.stop_requests.interruptible, entries=options.cache_entries
+        set_up, experiment, world, loading=options.stop_requests.interruptible, cache_entries=options.cache_entries
     )
     setup = set_up_run()
 
@@ -107,7 +107,7 @@ def prepare(experiment: Experiment, out: Path, world: World, options: LaunchOpti
     if checkpoint is None:
         return setup
     with silenced():  # its notes have just been shown
-        return set_up_run(own=checkpoint)
+        return set_up_run(checkpoint=checkpoint)
 
 
 def _claim_folder(out: Path, world: World, cleanup: ExitStack) -> RunFolder:

@@ -80,7 +80,7 @@ def warn_if_short(worker: Worker) -> None:
     """Warn if this node will run out of memory. The kernel kills such a process, and then nobody can say why."""
     setup = worker.setup
     world = worker.world
-    clients = len(setup.schedule.population.members)
+    clients = len(setup.policy.population.members)
     updates = setup.experiment.cohort.updates_a_round(clients)
     share_of_node = world.local_size / world.size
     vector_bytes = _vector_bytes(setup)

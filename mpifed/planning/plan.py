@@ -39,7 +39,7 @@ def make_plan(experiment: Experiment, ranks: int | None) -> dict[str, Any]:
 
 def _plan_without_training(experiment: Experiment, ranks: int, cache_entries: dict[str, Path]) -> dict[str, Any]:
     library_bytes = psutil.Process().memory_info().rss  # before the data and the model are loaded
-    setup = set_up(experiment, World(), device="cpu", entries=cache_entries)
+    setup = set_up(experiment, World(), device="cpu", cache_entries=cache_entries)
     state = State.initial(setup)
     totals = add_up_schedule(setup, state)
 

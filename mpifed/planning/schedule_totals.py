@@ -44,7 +44,7 @@ class ScheduleTotals:
         self._sim_time = plan.end.time
         self._idle_seconds += plan.idle_seconds.sum()
         self._busy_seconds += durations(plan.jobs).sum()
-        self._joules += self._setup.schedule.workload.speeds.joules(plan.jobs).sum()
+        self._joules += self._setup.policy.workload.speeds.joules(plan.jobs).sum()
         self._bytes_up += int(plan.used["bytes_up"].sum())
         self._bytes_down += int(plan.jobs["bytes_down"].sum())
         self._jobs_by_status += np.bincount(plan.jobs["status"], minlength=3)
@@ -107,7 +107,7 @@ def add_up_schedule(setup: Setup, state: State) -> ScheduleTotals:
     """Go through the schedule from the initial state, until the run would be finished."""
     totals = ScheduleTotals(setup)
     criteria = FinishCriteria(setup, state)
-    plans = planned_rounds(setup.schedule, setup.experiment.rounds)
+    plans = planned_rounds(setup.policy, setup.experiment.rounds)
     clock = state.clock
     while criteria.reason(clock) is None:
         plan = next(plans)

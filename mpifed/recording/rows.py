@@ -66,7 +66,7 @@ def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Arra
         "idle_seconds": np.concatenate([plan.idle_seconds for plan in plans]),
         "bytes_up": jobs["bytes_up"] * used,
         "bytes_down": jobs["bytes_down"],
-        "joules": setup.schedule.workload.speeds.joules(jobs),
+        "joules": setup.policy.workload.speeds.joules(jobs),
         "loss": column_of_used([finished.losses for finished in rounds], math.nan),
         "update_norm": column_of_used([finished.norms for finished in rounds], math.nan),
     }
@@ -81,7 +81,7 @@ def client_rows(setup: Setup) -> dict[str, Array]:
         "validation_samples": federation.validation.sizes,
         "test_samples": federation.test.sizes,
         "weight": federation.shares,
-        "step_seconds": setup.schedule.workload.speeds.step_seconds,
+        "step_seconds": setup.policy.workload.speeds.step_seconds,
         "byzantine": byzantine_clients(setup.experiment, federation),
         "unseen": federation.unseen.sizes > 0,
     }

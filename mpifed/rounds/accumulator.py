@@ -141,7 +141,7 @@ class Accumulator:
         if is_unusable.any():
             client = self._plan.used["client"][is_unusable][0]
             raise Diverged(
-                f"In round {self._plan.end.round}, the update of client {client} is not finite, or beyond all use. "
+                f"In round {self._plan.end.round}, the update of client {client} is not finite, or too large to add. "
                 "Lower local.lr."
             )
 

@@ -38,8 +38,8 @@ def set_up(
     world: World,
     device: str | None = None,
     loading: Loading = nullcontext,
-    entries: dict[str, Path] | None = None,
-    own: Checkpoint | None = None,
+    cache_entries: dict[str, Path] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Setup:
     """Read an experiment's data, and build its model and parts. All ranks call this together.
 
@@ -48,18 +48,18 @@ def set_up(
         world: The ranks that will run it.
         device: Takes the place of `run.device`.
         loading: Is entered around the reading of data, which can take long.
-        entries: The cached data that earlier runs of a sweep have found.
-        own: The run's own checkpoint, if the samples must be encoded as they are there.
+        cache_entries: The cached data that earlier runs of a sweep have found.
+        checkpoint: The run's own checkpoint, if the samples must be encoded as they are there.
     """
     with world.together():
         rank_device = choose_device(device or experiment.run.device, world.local_rank, *visible_accelerators())
         if experiment.run.cuda_aware and rank_device.type == "cpu" and not device:
             raise BadInput("run.cuda_aware is on, but torch sees no GPU. Ask for one, or remove the setting.")
 
-    _, corpus = shared_corpus(experiment, world, loading, {} if entries is None else entries)
+    _, corpus = shared_corpus(experiment, world, loading, {} if cache_entries is None else cache_entries)
     with world.together():
         experiment = with_partition_resolved(experiment, corpus)
-        federation = federation_for(experiment, corpus, own)
+        federation = federation_for(experiment, corpus, checkpoint)
 
     def read_on_one_rank() -> tuple[tuple[Array, Array], Devices]:
         with loading():
@@ -92,11 +92,11 @@ def assemble(
     shared_parameters = initial.parameters[: model.layout.shared_sizes[0]]
     pipeline = make_pipeline(experiment, federation, model.layout, shared_parameters)
     costs = _job_costs(runner, pipeline, model.layout.sent_bytes, shared_parameters.nbytes)
-    schedule = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices)
+    policy = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices)
 
-    aggregator = make_aggregator(experiment, runner, schedule, model.layout, world)
+    aggregator = make_aggregator(experiment, runner, policy, model.layout, world)
     aggregator.initial_server_state(initial.parameters)  # it may refuse, as when no noise reaches an epsilon
-    preflight.rehearse_schedule(experiment, schedule, aggregator)
+    preflight.rehearse_schedule(experiment, policy, aggregator)
 
     return Setup(
         experiment=experiment,
@@ -105,7 +105,7 @@ def assemble(
         model=model,
         initial=initial,
         engine=engine,
-        schedule=schedule,
+        policy=policy,
         runner=runner,
         pipeline=pipeline,
         aggregator=aggregator,

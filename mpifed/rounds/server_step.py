@@ -32,7 +32,7 @@ def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> S
         optimizers=tuple(optimizers),
         server=totals.server if totals.updates else state.server,
         older={started: state.version(started) for started in versions_in_use},
-        history=setup.schedule.remember(state.history, plan, totals.finished.losses),
+        history=setup.policy.remember(state.history, plan, totals.finished.losses),
     )
 
 

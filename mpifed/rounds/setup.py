@@ -29,7 +29,7 @@ class Setup:
     initial: Weights
     """The model before round 1."""
     engine: EngineChoice
-    schedule: Policy
+    policy: Policy
     """Who trains when."""
     runner: Runner
     """The algorithm, as a part of the round."""

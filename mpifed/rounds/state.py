@@ -136,7 +136,7 @@ def _clock_in(checkpoint: Checkpoint, setup: Setup) -> ClockState:
     return ClockState(
         round=checkpoint.round,
         time=float(checkpoint.attributes["sim_time"]),
-        in_flight=setup.schedule.workload.restored(checkpoint.arrays["in_flight"]),
+        in_flight=setup.policy.workload.restored(checkpoint.arrays["in_flight"]),
         resting=checkpoint.arrays.get("resting", ClockState().resting),
     )
 

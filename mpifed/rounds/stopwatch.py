@@ -31,13 +31,16 @@ class Stopwatch:
         self._started_at = time.perf_counter()
         self._last_lap_at = self._started_at
 
-    def lap(self, phase: str | None) -> None:
-        """Charge the time since the last lap to `phase`. With None, it counts only towards the total."""
+    def lap(self, phase: str) -> None:
+        """Charge the time since the last lap to `phase`."""
+        began = self._last_lap_at
+        self.skip()
+        self._seconds[phase] += self._last_lap_at - began
+
+    def skip(self) -> None:
+        """Begin a new lap. The time since the last one counts only towards the round's total."""
         synchronize(self._device)
-        now = time.perf_counter()
-        if phase:
-            self._seconds[phase] += now - self._last_lap_at
-        self._last_lap_at = now
+        self._last_lap_at = time.perf_counter()
 
     def arrivals(self) -> Array:
         """Return a slot for each rank, with this one's nanoseconds since they met. An Allreduce fills in the others."""

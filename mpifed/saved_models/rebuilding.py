@@ -64,7 +64,7 @@ def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]
     with reproducibly(experiment, World()):
         try:
             with silenced():
-                setup = set_up(experiment, World(), own=checkpoint)
+                setup = set_up(experiment, World(), checkpoint=checkpoint)
         except BadInput as error:
             raise BadInput(f"{subject} are not in the checkpoint, and must be made again. {error}") from error
         refuse_changed_inputs(setup, checkpoint, unchanged)

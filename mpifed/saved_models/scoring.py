@@ -87,7 +87,7 @@ def _refuse_changed_code(experiment: Experiment, checkpoint: Checkpoint) -> None
 
 def _score_on_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:
     """Evaluate as the run did after the checkpoint's round."""
-    setup = set_up(experiment, World(), own=checkpoint)
+    setup = set_up(experiment, World(), checkpoint=checkpoint)
     refuse_changed_inputs(setup, checkpoint, (SPLIT, *MODEL))
     worker = _worker_with_the_runs_engine(setup, checkpoint)
     state = State.from_checkpoint(checkpoint, setup)

@@ -23,7 +23,10 @@ class SynchronousPolicy(Policy):
 
     @abstractmethod
     def select(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
-        """Return the cohort, of the clients who are online at that moment. One that is listed twice trains once."""
+        """Return the cohort, of the clients who are online at that moment. One that is listed twice trains once.
+
+        Random draws come from `key`, which is the same on every rank. `moment.round` counts from 1.
+        """
 
     def arrivals_needed(self, round_number: int) -> int | None:
         """Return how many first arrivals the round uses, or None for all of them."""

@@ -17,7 +17,7 @@ class PersonalLayers(Stage):
     def __init__(self, layout: Layout) -> None:
         self._shared_parameters, *self._shared_buffers = layout.shared_sizes
 
-    def client(self, update: Update, block: Block) -> Update:
+    def apply(self, update: Update, block: Block) -> Update:
         shared = self._shared_parameters
         personal_parameters = block.start[:, shared:] + update.delta[:, shared:]
         personal_vectors = [personal_parameters, *self._take_personal_buffers(block)]

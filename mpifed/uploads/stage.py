@@ -18,7 +18,7 @@ class Stage(Part):
     has_masks = False
     """Whether its clients hold only some coordinates, which `masks` flags."""
 
-    def client(self, update: Update, block: Block) -> Update:
+    def apply(self, update: Update, block: Block) -> Update:
         """Return what a block's clients pass on in place of `update`."""
         return update
 
@@ -48,9 +48,9 @@ class Pipeline:
 
     stages: Sequence[Stage] = ()
 
-    def client(self, update: Update, block: Block) -> Update:
+    def apply(self, update: Update, block: Block) -> Update:
         for stage in self.stages:
-            update = stage.client(update, block)
+            update = stage.apply(update, block)
         return update
 
     def upload_bytes(self, size: int) -> int:

@@ -60,7 +60,7 @@ def test_a_shuffle_does_not_depend_on_how_many_are_made_with_it():
 
 
 def batches_of(setup):
-    jobs = next(planned_rounds(setup.schedule, 1)).used
+    jobs = next(planned_rounds(setup.policy, 1)).used
     return [batch for (batch,) in Worker(setup, World()).loader.steps(jobs)]
 
 

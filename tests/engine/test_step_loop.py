@@ -36,7 +36,7 @@ def test_the_step_loop_never_reads_a_value_or_leaves_the_device(engine, name):
     chosen = choose_engine(engine, model, setup.federation.input_shape)
     setup = replace(setup, model=model, initial=model.weights(), engine=chosen)
     worker = Worker(setup, World())
-    jobs = next(planned_rounds(setup.schedule, 1)).used
+    jobs = next(planned_rounds(setup.policy, 1)).used
     worker.loader.store.augments = name == "lenet"
     blocks = worker.blocks(State.initial(setup), jobs, jobs["steps"], np.arange(len(jobs)), lambda _: {})
     with torch.no_grad():

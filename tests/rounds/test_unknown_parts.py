@@ -37,7 +37,7 @@ class Halving(Stage):
     def upload_bytes(self, before):
         return before // 2
 
-    def client(self, update, block):
+    def apply(self, update, block):
         ones = torch.ones_like(block.steps)
         visits = block.state("halving.visits", default=0 * ones) + 1
         return Update(update.delta, {**update.state, "halving.visits": visits}, {**update.sums, "halving.count": ones})

@@ -25,6 +25,9 @@ class Rewarding(Policy):
         seconds: Positive = setting("Length of a round")
         traits = (Trait.ASYNCHRONOUS,)
 
+        def updates_a_round(self, clients):
+            return clients
+
     def next_round(self, after, knowledge):
         arrivals = knowledge.history.get("arrivals", np.zeros(len(self.population.shares), int)).copy()
         timeline = Timeline(self, after)

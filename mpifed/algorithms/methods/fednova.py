@@ -34,7 +34,8 @@ class FedNova(NormalizedAveraging):
         x += tau_eff sum(p Delta / A)
 
     A is the solver's normalizer. tau_eff is sum(p A), sum(p steps), 1 / sum(p / A) or a given number.
-    With variance reduction, the clients train as SCAFFOLD's do.
+    `NormalizedAveraging.coefficients` has that arithmetic, which other methods borrow.
+    The clients train as FedAvg's do or, with variance reduction, as SCAFFOLD's.
 
     Wang, Liu, Liang, Joshi and Poor, 2020, "Tackling the Objective Inconsistency Problem in Heterogeneous
     Federated Optimization".
@@ -58,7 +59,7 @@ class FedNova(NormalizedAveraging):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._local_rule = Scaffold() if settings.variance_reduction else Algorithm()
+        self._local_rule = Scaffold() if settings.variance_reduction else Algorithm()  # which is FedAvg
         self.client_state = self._local_rule.client_state
         self.server_state = self._local_rule.server_state
         self.vectors_sent = self._local_rule.vectors_sent

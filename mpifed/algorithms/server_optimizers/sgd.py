@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from mpifed.algorithms.server_optimizers.base import ServerOptimizer
-from mpifed.experiment.fields import Fraction, Positive, setting
+from mpifed.experiment.fields import BelowOne, Positive, setting
 from mpifed.experiment.server import ServerSettings
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class ServerSgd(ServerOptimizer):
 
     class Settings(ServerSettings):
         lr: Positive = setting("Server learning rate", 1.0)
-        momentum: Fraction = setting("Server momentum", 0.0)
+        momentum: BelowOne = setting("Server momentum", 0.0)
 
     settings: Settings
 

@@ -16,7 +16,7 @@ from mpifed.algorithms.users.replaying import Call, copy_of, differ, replay
 from mpifed.algorithms.users.results import checked_coefficients, checked_tensor, checked_update
 from mpifed.algorithms.users.state_guard import StateGuard
 from mpifed.errors import BadInput
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
 from mpifed.schedule.jobs import ClockState
@@ -48,7 +48,7 @@ class VettedRunner(Runner):
     def begin_launch(self, clock: ClockState, ranks: int) -> None:
         self._state_guard.begin_launch(ranks, is_resumed=clock.round > 0)
 
-    def block_key(self, solver: Local, started: int) -> float:
+    def block_key(self, solver: SolverSettings, started: int) -> float:
         return started  # the algorithm may look at block.round
 
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:

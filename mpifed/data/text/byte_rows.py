@@ -1,4 +1,4 @@
-"""Texts as rows in which sliding windows show. Their tokens may hide them, as a shifted text splits in other places."""
+"""Texts as rows of bytes, for finding windows that overlap. Tokens would not do: a shifted text splits elsewhere."""
 
 import zlib
 from collections import Counter

@@ -11,7 +11,7 @@ from mpifed.engine.base import Batch
 from mpifed.engine.compiled.program import SOLVER, ClientArrays, Program, SampleArrays, Workspace
 from mpifed.engine.compiled.translation import as_records
 from mpifed.engine.store import SampleStore
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.ragged import Array, Groups
 
 SHUFFLING_ROOM = 4
@@ -50,7 +50,9 @@ def readable_rows(block: Tensor) -> Array:
     return block_copy(block).numpy()
 
 
-def solver_record(solver: Local | None, rate: float = 0, pull: float = 0, has_correction: bool = False) -> Array:
+def solver_record(
+    solver: SolverSettings | None, rate: float = 0, pull: float = 0, has_correction: bool = False
+) -> Array:
     """Return an array of one `SOLVER` record. Without a solver, it leaves a gradient as it is."""
     if solver is None:
         return np.zeros(1, SOLVER)

@@ -15,7 +15,7 @@ from mpifed.engine.compiled.loading import load_kernels
 from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, ClientArrays, Program, SampleArrays, Workspace
 from mpifed.engine.compiled.threads import Poll, run_on_threads
 from mpifed.engine.loader import BatchLoader
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.models.model import Buffers, Model
 from mpifed.ragged import Array
 
@@ -57,7 +57,7 @@ class CompiledEngine:
         return self._threads * max(1, min(fitting, _MOST_CLIENTS))
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
-        solver = arguments.solver_record(descent.solver, descent.rate, descent.pull, descent.correction is not None)
+        solver = arguments.solver_record(descent.solver, descent.lr, descent.pull, descent.correction is not None)
         rows = y.numpy()
         # The kernel needs an array for each of these, even where it does not read it.
         anchor = descent.anchor.numpy() if descent.pull else rows
@@ -73,7 +73,7 @@ class CompiledEngine:
         if descent.losses is not None:
             descent.losses.add_(torch.from_numpy(losses))
 
-    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: SolverSettings | None = None) -> Tensor:
         width = batch.weights.shape[1]
         workspace = self._workspace(0, width)
         gradients = empty_block(y)

@@ -8,7 +8,7 @@ from mpifed.engine.loader import BatchLoader
 from mpifed.engine.solvers import StepBatches, compute_gradient, descend_stepwise, regularized
 from mpifed.engine.stacked.losses import STACKED_LOSSES
 from mpifed.engine.stacked.translation import StackedNetwork
-from mpifed.experiment.local import Local
+from mpifed.experiment.local import SolverSettings
 from mpifed.models.model import Buffers, Model
 
 _CACHED_VALUES = 3 * 2**19
@@ -38,7 +38,7 @@ class StackedEngine:
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
         descend_stepwise(y, descent, self._add_gradient, self._loader)
 
-    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: Local | None = None) -> Tensor:
+    def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: SolverSettings | None = None) -> Tensor:
         return compute_gradient(regularized(self._add_gradient, solver), y, (batch,))
 
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:

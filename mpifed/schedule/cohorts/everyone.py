@@ -11,7 +11,8 @@ class Everyone(SynchronousPolicy):
     """Every client who is online trains."""
 
     class Settings(CohortSettings):
-        pass
+        def updates_a_round(self, clients: int) -> float:
+            return clients
 
     def select(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
         return self.population.online(moment)

@@ -64,6 +64,9 @@ class UsersSelector(SynchronousPolicy):
     class Settings(CohortSettings, UserCode):
         traits = (Trait.CHOOSES_BY_TRAINING,)
 
+        def updates_a_round(self, clients: int) -> float:
+            return clients  # at most. Privacy, which needs the true number, refuses this kind.
+
     settings: Settings
 
     def __post_init__(self) -> None:

@@ -53,7 +53,7 @@ class _ForgingStage(Stage, ABC):
         self._experiment = experiment
         self._is_byzantine = is_byzantine
 
-    def client(self, update: Update, block: Block) -> Update:
+    def apply(self, update: Update, block: Block) -> Update:
         attackers = np.flatnonzero(self._is_byzantine[block.clients])
         if not len(attackers):
             return update
@@ -108,7 +108,7 @@ class CollusionStage(_ForgingStage):
             self._forged.fill_(torch.inf)
         yield places[is_attacker[places]]
 
-    def client(self, update: Update, block: Block) -> Update:
+    def apply(self, update: Update, block: Block) -> Update:
         # A block belongs to one wave, so its clients are all honest or all attackers.
         if self._is_byzantine[block.clients].any():
             return super().client(update, block)

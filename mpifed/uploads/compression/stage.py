@@ -44,7 +44,7 @@ class CompressionStage(Stage):
     def upload_bytes(self, before: int) -> int:
         return before - self._bytes_saved
 
-    def client(self, update: Update, block: Block) -> Update:
+    def apply(self, update: Update, block: Block) -> Update:
         deltas = update.delta.cpu().numpy()
         errors = block.state(_ERROR, torch.zeros_like(update.delta)).cpu().numpy()
         scales = divisors(self._experiment, block.members.normalizers).tolist()

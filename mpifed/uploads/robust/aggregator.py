@@ -87,7 +87,7 @@ class _RobustAggregation:
         combined = self._rule.combine(updates)
         if not (np.abs(combined) < _LARGEST_USABLE).all():
             raise Diverged(
-                f"In round {self._round}, more updates were beyond all use than the rule withstands. "
+                f"In round {self._round}, more updates were not finite, or too large to add, than the rule withstands. "
                 "Lower local.lr, or raise aggregator.tolerate."
             )
         server[_PREVIOUS] = torch.from_numpy(combined).to(self._context.parameters)
