@@ -111,7 +111,7 @@ class CollusionStage(_ForgingStage):
     def apply(self, update: Update, block: Block) -> Update:
         # A block belongs to one wave, so its clients are all honest or all attackers.
         if self._is_byzantine[block.clients].any():
-            return super().client(update, block)
+            return super().apply(update, block)
         self._honest.add(update.delta / self._divisors(block))
         return update
 
