@@ -144,7 +144,10 @@ class Algorithm:
         """Give nested `Settings` the traits that the class's members imply, so that no fact is declared twice."""
         super().__init_subclass__(**options)
         nested = vars(cls).get("Settings")
-        if isinstance(nested, type) and issubclass(nested, AlgorithmSettings):
+        if not (isinstance(nested, type) and issubclass(nested, AlgorithmSettings)):
+            return
+        # With `Settings = FineTuningSettings`, the class is borrowed, and other algorithms rely on it as it is.
+        if (nested.__module__, nested.__qualname__) == (cls.__module__, f"{cls.__qualname__}.Settings"):
             nested.implied_traits = tuple(implied_causes(cls))
 
     def coefficients(self, cohort: Cohort) -> Array:

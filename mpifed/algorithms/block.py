@@ -200,6 +200,15 @@ class Block:
         floats, integers = map(self.state, OWN_BUFFERS, self.buffers)
         return self.buffers._replace(floats=floats, integers=integers)
 
+    def has_changed_shared_buffers(self) -> bool:
+        """Return whether training has changed a buffer that goes back to the server."""
+        _, downloaded = self._training.stack(self.members.downloads)
+        _, *shared_sizes = self._training.model.layout.shared_sizes
+        return not all(
+            now[:, :size].allclose(before[:, :size], rtol=0, atol=0, equal_nan=True)
+            for now, before, size in zip(self.buffers, downloaded, shared_sizes, strict=True)
+        )
+
     def mean_losses(self) -> Array:
         """Return each client's mean loss over the block's first descent. Each step counts with its first gradient."""
         if self._loss_sums is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from mpifed.experiment.traits import Causes, Trait, Traits
+from mpifed.experiment.traits import Causes, Trait, Traits, with_consequences
 
 if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
@@ -59,13 +59,22 @@ class Section(BaseModel):
     """What a class adds to the traits of its bases."""
 
     @classmethod
+    def declared_traits(cls) -> Traits:
+        """Return the `traits` of the class and its bases, with their consequences."""
+        return with_consequences(tuple(trait for base in cls.__mro__ for trait in vars(base).get("traits", ())))
+
+    @classmethod
     def all_traits(cls) -> Traits:
-        return tuple(trait for base in cls.__mro__ for trait in vars(base).get("traits", ()))
+        return cls.declared_traits()
 
     def causes(self, name: str) -> Causes:
         """Return the traits that these settings have, as the section `name`, with the setting that brings each."""
+        return self.causes_among(self.all_traits(), name)
+
+    def causes_among(self, traits: Traits, name: str) -> Causes:
+        """Do what `causes` does, for some of the class's traits."""
         causes: Causes = {}
-        for declared in self.all_traits():
+        for declared in traits:
             if isinstance(declared, Trait):
                 causes.setdefault(declared, f"{name}.kind = {vars(self)['kind']}")
                 continue

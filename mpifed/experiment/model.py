@@ -43,7 +43,7 @@ class ModelSettings(Section):
     personal: list[str] = setting("Patterns of state dict keys, or `batch_norm`: these stay on each client", [])
     kind: str
 
-    traits = (Trait.PERSONAL_LAYERS.where("personal"), Trait.NO_GLOBAL_MODEL.where("personal"))
+    traits = (Trait.PERSONAL_LAYERS.where("personal"),)
 
     takes_tokens: ClassVar[bool] = False
     """Whether the network is made for text, so that whole numbers reach it as tokens and not as floats."""

@@ -1,6 +1,6 @@
 """Traits: what the rest of mpifed may know about a part, in place of its name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 
@@ -73,3 +73,20 @@ class Conditional:
 Traits = tuple[Trait | Conditional, ...]
 Causes = dict[Trait, str]
 """The traits that hold, each with the setting that brings it, such as `cohort.kind = buffered`."""
+
+_CONSEQUENCES = {
+    Trait.PERSONAL_LAYERS: Trait.NO_GLOBAL_MODEL,
+    Trait.TRAINS_ALONE: Trait.NO_GLOBAL_MODEL,
+}
+
+
+def with_consequences(traits: Traits) -> Traits:
+    """Return the traits, and those that follow from them. A consequence holds wherever its cause does."""
+    consequences: list[Trait | Conditional] = []
+    for declared in traits:
+        if isinstance(declared, Trait):
+            if declared in _CONSEQUENCES:
+                consequences.append(_CONSEQUENCES[declared])
+        elif declared.trait in _CONSEQUENCES:
+            consequences.append(replace(declared, trait=_CONSEQUENCES[declared.trait]))
+    return (*traits, *consequences)

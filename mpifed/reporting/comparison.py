@@ -95,8 +95,8 @@ def _lines_of(series: Series, score_name: str) -> list[Line]:
     criteria = [criterion for criterion in CRITERIA if criterion.name == score_name]
     measured = [criterion for criterion in criteria if any(run.has(criterion.column) for run in series.runs)]
     header = series.runs[0].header
-    if stored_run_has(Trait.TRAINS_ALONE, header.config, header.launches[-1].get("algorithm_traits", ())):
-        measured = measured[-1:]  # its global model is never trained
+    if stored_run_has(Trait.NO_GLOBAL_MODEL, header.config, header.launches[-1].get("algorithm_traits", ())):
+        measured = measured[-1:]  # it is judged by its personal models
     return [Line.of(series, criterion) for criterion in measured or criteria[:1]]
 
 

@@ -79,7 +79,7 @@ def assemble(
 ) -> Setup:
     """Build the model and the parts for a federation, on this rank's `device`. No rank communicates in here."""
     runner = make_runner(experiment.algorithm, experiment.seed)
-    experiment = with_traits_of(runner.algorithm, experiment)
+    experiment = with_traits_of(runner, experiment)
     preflight.check_held_out_samples(experiment, runner, federation)
     preflight.note_oddities(experiment, federation)
 

@@ -25,7 +25,7 @@ _MOST_COLOUR_CHANNELS = 4
 def check_held_out_samples(experiment: Experiment, runner: Runner, federation: Federation) -> None:
     """Refuse settings that judge a model by samples or scores that the data does not give."""
     clients_hold_samples_out = len(federation.test.rows) or len(federation.validation.rows)
-    if (runner.personalizes or experiment.model.personal) and not clients_hold_samples_out:
+    if (runner.personalizes or experiment.has(Trait.PERSONAL_LAYERS)) and not clients_hold_samples_out:
         subject = f"algorithm.kind = {experiment.algorithm.kind}" if runner.algorithm.personal else "A personal model"
         raise BadInput(
             f"{subject} is judged on samples held out on each client, and there are none. Set partition.test_fraction."

@@ -47,6 +47,8 @@ def trained_state(checkpoint: Checkpoint, client: str | None) -> StateDict:
         raise BadInput("This run's algorithm never trains the global model. Name a client with --personal.")
     elif _has_personal_layers(checkpoint):
         log.warning("Its personal layers are untrained. --personal CLIENT gives a client's own.")
+    elif algorithm_has(checkpoint, Trait.NO_GLOBAL_MODEL):
+        raise BadInput("This run's algorithm leaves no whole global model. Name a client with --personal.")
     return state
 
 

@@ -24,7 +24,7 @@ class FedRep(NormalizedAveraging):
 
     class Settings(StepNormalizedSettings):
         head_steps: Steps = setting("Steps on the personal layers, before those on the rest")
-        traits = (Trait.PERSONAL_LAYERS, Trait.NO_GLOBAL_MODEL)
+        traits = (Trait.PERSONAL_LAYERS,)
 
     settings: Settings
     personal = True

@@ -21,7 +21,7 @@ class LocalOnly(KeepsPersonalModels):
     """Each client trains its own model, and the global model stays as it started."""
 
     class Settings(FineTuningSettings):
-        traits = (Trait.TRAINS_ALONE, Trait.NO_GLOBAL_MODEL, Trait.NO_PROXIMAL_TERM)
+        traits = (Trait.TRAINS_ALONE, Trait.NO_PROXIMAL_TERM)
 
         def problems(self, experiment: Sections) -> Iterator[str]:
             if self.finetune_steps:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import json
 import logging
 from collections.abc import Iterator
 from functools import partial
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import PrivateAttr
 
 from mpifed.algorithms.base import Algorithm, implied_causes
+from mpifed.algorithms.users.declared_traits import declared_causes, nested_settings
 from mpifed.errors import BadInput
 from mpifed.experiment.algorithm import AlgorithmSettings, FineTuningSettings, UpdateNormalization
 from mpifed.experiment.fields import UserCode
 from mpifed.experiment.mistakes import checked_table
-from mpifed.experiment.traits import Causes, Trait
+from mpifed.experiment.traits import Causes
 from mpifed.user_code.references import blamed_on_factory, resolve
 
 if TYPE_CHECKING:
@@ -39,8 +41,8 @@ class UserAlgorithm:
         def bound_to(self, algorithm: Algorithm) -> Self:
             """Return a copy that has the traits, the demands and the normalization of the algorithm that was made."""
             bound = self.model_copy()
-            bound._nested = _nested_settings(algorithm)
-            bound._causes = implied_causes(algorithm) | _declared_causes(algorithm)
+            bound._nested = nested_settings(algorithm)
+            bound._causes = implied_causes(algorithm) | declared_causes(algorithm)
             return bound
 
         def causes(self, name: str) -> Causes:
@@ -82,17 +84,37 @@ class UserAlgorithm:
         settings_class = _settings_class(maker)
         if settings_class is None:
             return factory(**settings.args)
+        self._refuse_ignored_defaults(getattr(maker, "__name__", settings.factory), settings_class)
         shared = {key: getattr(settings, key) for key in _SHARED_KEYS if key in settings_class.model_fields}
         return maker(checked_table("algorithm.args", settings_class, shared | settings.args))
 
+    def _refuse_ignored_defaults(self, name: str, settings_class: type[AlgorithmSettings]) -> None:
+        """Refuse a class's own default for a shared key, unless the experiment sets that key.
+
+        An experiment is checked, stored and compared without the user's code, so it cannot take a default from there.
+        """
+        for key in _SHARED_KEYS:
+            field = settings_class.model_fields.get(key)
+            if field is None or key in self._settings.model_fields_set:
+                continue
+            if field.is_required():
+                raise BadInput(f"{name} needs a value for {key}. Set algorithm.{key}.")
+            default = field.get_default(call_default_factory=True)
+            if default != getattr(self._settings, key):
+                raise BadInput(
+                    f"The default of {name}.Settings.{key} has no effect, since the run takes that key from "
+                    f"[algorithm]. Set algorithm.{key} = {json.dumps(default)}."
+                )
+
     def _refuse_ignored_settings(self, algorithm: Algorithm) -> None:
         """Refuse nested settings that the run would not heed. It reads the shared keys from `[algorithm]`."""
-        nested = _nested_settings(algorithm)
+        nested = nested_settings(algorithm)
         name = type(algorithm).__name__
         if nested is None:
             if _settings_class(type(algorithm)):
                 raise BadInput(f"{name} drops its Settings, and their traits with them. Keep them as self.settings.")
             return
+        self._refuse_ignored_defaults(name, type(nested))
         for key in _SHARED_KEYS:
             if key in nested.model_fields_set and getattr(nested, key) != getattr(self._settings, key):
                 raise BadInput(f"{key} has no effect among the settings of {name}. Set algorithm.{key} instead.")
@@ -101,24 +123,6 @@ class UserAlgorithm:
 def _settings_class(maker: object) -> type[AlgorithmSettings] | None:
     nested = getattr(maker, "Settings", None)
     return nested if isinstance(nested, type) and issubclass(nested, AlgorithmSettings) else None
-
-
-def _nested_settings(algorithm: Algorithm) -> AlgorithmSettings | None:
-    settings = getattr(algorithm, "settings", None)
-    return settings if isinstance(settings, AlgorithmSettings) else None
-
-
-def _declared_causes(algorithm: Algorithm) -> Causes:
-    """Return the traits that the nested settings declare, each with the class or the argument that brings it."""
-    nested = _nested_settings(algorithm)
-    if nested is None:
-        return {}
-    causes = nested.causes("algorithm.args")
-    for trait in nested.all_traits():
-        if isinstance(trait, Trait):
-            causes[trait] = type(algorithm).__name__
-    # The object's members may differ from its class's, and they are what counts.
-    return {trait: cause for trait, cause in causes.items() if trait not in nested.implied_traits}
 
 
 def _are_words(names: Any) -> bool:

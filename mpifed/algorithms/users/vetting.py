@@ -12,11 +12,13 @@ from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update, overri
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.users.charging import GradientAllowance, check_declared_costs
+from mpifed.algorithms.users.declared_traits import declared_causes, not_alone
 from mpifed.algorithms.users.replaying import Call, copy_of, differ, replay
 from mpifed.algorithms.users.results import checked_coefficients, checked_tensor, checked_update
 from mpifed.algorithms.users.state_guard import StateGuard
 from mpifed.errors import BadInput
 from mpifed.experiment.local import SolverSettings
+from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
 from mpifed.schedule.jobs import ClockState
@@ -44,6 +46,7 @@ class VettedRunner(Runner):
         self._state_guard = StateGuard(algorithm)
         self._row_checks = SpotChecks()
         self._takes_clients_singly = False
+        self._trains_alone = Trait.TRAINS_ALONE in declared_causes(algorithm)
 
     def begin_launch(self, clock: ClockState, ranks: int) -> None:
         self._state_guard.begin_launch(ranks, is_resumed=clock.round > 0)
@@ -60,7 +63,11 @@ class VettedRunner(Runner):
 
         with self._state_guard.watching("coefficients", on_a_copy):
             result = on_a_copy(self.algorithm)
-        return checked_coefficients(result, cohort, round_number)
+        coefficients = checked_coefficients(result, cohort, round_number)
+        if self._trains_alone and coefficients.any():
+            cure = f"Return zeros from {self._name}.coefficients"
+            raise not_alone(self.algorithm, "its updates move the global model", cure)
+        return coefficients
 
     def train(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Update]]:
         self._state_guard.raise_deferred_refusal()
@@ -89,6 +96,8 @@ class VettedRunner(Runner):
         with self._watching("train", block):
             result = self.algorithm.train(block)
             self._allowance.check(block.members.jobs, block.gradients_taken)
+        if self._trains_alone and block.has_changed_shared_buffers():
+            raise not_alone(self.algorithm, "changes the global model's buffers", "Train within block.own_buffers()")
         return checked_update(result, self.algorithm, block.start)
 
     def _personalize(self, block: Block) -> Tensor:
