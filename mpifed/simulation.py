@@ -5,6 +5,7 @@ up their updates, and all take the same step. So every rank always holds the sam
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -129,7 +130,9 @@ class Simulation:
 
     def _step(self, plan: RoundPlan, totals: Totals) -> State:
         """Take the server's step, and return the state after the round."""
-        state = next_state(self.setup, self.state, plan, totals)
+        may_fail_alone = self.setup.runner.step_may_fail_alone
+        with self.world.together(self._worker.listen) if may_fail_alone else nullcontext():
+            state = next_state(self.setup, self.state, plan, totals)
         self.stopwatch.skip()
         return state
 

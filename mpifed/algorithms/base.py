@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
+from mpifed.errors import BadInput
 from mpifed.experiment.algorithm import AlgorithmSettings
 from mpifed.experiment.traits import Causes, Trait
 
@@ -65,6 +66,8 @@ class Update:
 class ServerView:
     """What the server knows when it takes a step. Each array has one entry for each update.
 
+    Where privacy adds noise, reading one of those arrays, or `records`, is refused.
+
     Examples:
         >>> class Cautious(mpifed.Algorithm):
         ...     def server_step(self, update, view):
@@ -97,6 +100,27 @@ class ServerView:
         arrays = {name: getattr(self, name).copy() for name in ("weights", "staleness", "norms", "losses")}
         records = {name: values.copy() for name, values in self.records.items()}
         return replace(self, **arrays, records=records)
+
+
+class PrivateServerView(ServerView):
+    """The view where privacy adds noise. It lacks the numbers of each update, which that noise does not cover."""
+
+    def __init__(self, round: int, local_lr: float, parameters: Tensor, server: dict[str, Tensor]) -> None:
+        vars(self).update(round=round, local_lr=local_lr, parameters=parameters, server=server)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (member.name for member in fields(ServerView)):
+            raise AttributeError(f"A ServerView has no attribute {name!r}")
+        raise BadInput(
+            f"The server's step reads view.{name}, which tells of single clients and gets no noise, so no epsilon "
+            "would hold. Work from the update alone, or set privacy.noise_multiplier = 0 to only clip."
+        )
+
+    def __repr__(self) -> str:
+        return f"PrivateServerView({vars(self)})"
+
+    def with_own_arrays(self) -> ServerView:
+        return self
 
 
 class Algorithm:

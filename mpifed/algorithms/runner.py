@@ -19,6 +19,8 @@ class Runner(Part):
     """Makes an algorithm a part of the round, and adds fine-tuning. Unlike `VettedRunner`, it checks nothing."""
 
     is_users = False
+    step_may_fail_alone = False
+    """Whether `server_step` may be refused on only some ranks, which must then tell the others."""
 
     def __init__(self, algorithm: Algorithm, finetune_steps: int | None = None) -> None:
         self.algorithm = algorithm

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor
 from torch.nn import functional
 
-from mpifed.algorithms.base import ServerView
+from mpifed.algorithms.base import PrivateServerView, ServerView
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
 from mpifed.rounds.accumulator import Totals
@@ -40,9 +40,12 @@ def _server_view(setup: Setup, model: Weights, totals: Totals, plan: RoundPlan, 
     """Return what a node's step may know: its model, the server's state, and the numbers of the updates at `places`."""
     finished = totals.finished
     round_number = plan.end.round
+    local_lr = setup.experiment.local.rate(round_number)
+    if setup.experiment.privacy.adds_noise:
+        return PrivateServerView(round_number, local_lr, model.parameters, totals.server)
     return ServerView(
         round=round_number,
-        local_lr=setup.experiment.local.rate(round_number),
+        local_lr=local_lr,
         parameters=model.parameters,
         server=totals.server,
         weights=finished.weighting.cohort.weights[places],

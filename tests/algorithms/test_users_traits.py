@@ -110,7 +110,11 @@ class WithPlainSettings(Algorithm):
     ("algorithm", "settings", "reason"),
     [
         (declaring(Trait.NO_GLOBAL_MODEL), {}, r"has no personal models.*Set Mine\.personal = True"),
-        (declaring(Trait.CONTROL_VARIATES), {"local": {"kind": "adamw"}}, "sums gradients"),
+        (
+            declaring(Trait.CONTROL_VARIATES),
+            {"algorithm": {"kind": "fedavg"}, "local": {"kind": "adamw"}},
+            "sums gradients",
+        ),
         (declaring(Trait.NO_PROXIMAL_TERM), {"local": {"mu": 0.1}}, "no place for a proximal term"),
         (declaring(Trait.ASYNCHRONOUS, asynchronous=True), {}, "ASYNCHRONOUS, which is no trait of an algorithm"),
         (WithMisplacedTraits, {}, r"class Settings\(AlgorithmSettings\)"),
@@ -119,7 +123,7 @@ class WithPlainSettings(Algorithm):
 )
 def test_a_trait_that_cannot_take_effect_is_refused(run, algorithm, settings, reason):
     with pytest.raises(BadInput, match=reason):
-        run(BLOBS, {"algorithm": {"kind": "fedavg"}}, settings, algorithm=algorithm)
+        run(BLOBS, settings, algorithm=algorithm)
 
 
 class Uniform(Algorithm):

@@ -45,14 +45,14 @@ def replay(call: Call, twin: Algorithm, cohort: Cohort | None = None) -> object:
             return None
 
 
-def differ(one: object, other: object, row: int | None = None) -> bool:
+def differ(one: object, other: object, row: int | None = None, tolerance: float = _BEYOND_ROUNDING) -> bool:
     """Return whether two results differ by more than rounding. With `row`, `other` is for that client of `one`."""
     for ours, theirs in zip(_tensors(one), _tensors(other), strict=False):
         if row is not None:
             ours = ours[row : row + 1]
         if ours.shape != theirs.shape or not ours.isfinite().all():
             continue  # other checks refuse these
-        if not theirs.isfinite().all() or (ours - theirs).norm() > _BEYOND_ROUNDING * theirs.norm():
+        if not theirs.isfinite().all() or (ours - theirs).norm() > tolerance * theirs.norm():
             return True
     return False
 

@@ -3,7 +3,7 @@
 import copy
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 from torch import Tensor
@@ -13,6 +13,7 @@ from mpifed.algorithms.block import Block
 from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.users.charging import GradientAllowance, check_declared_costs
 from mpifed.algorithms.users.declared_traits import declared_causes, not_alone
+from mpifed.algorithms.users.leak_guard import LeakGuard
 from mpifed.algorithms.users.replaying import Call, copy_of, differ, replay
 from mpifed.algorithms.users.results import checked_coefficients, checked_tensor, checked_update
 from mpifed.algorithms.users.state_guard import StateGuard
@@ -37,13 +38,15 @@ class VettedRunner(Runner):
 
     is_users = True
 
-    def __init__(self, algorithm: Algorithm, seed: int, finetune_steps: int | None) -> None:
+    def __init__(self, algorithm: Algorithm, seed: int, finetune_steps: int | None, adds_noise: bool) -> None:
         super().__init__(algorithm, finetune_steps)
         check_declared_costs(algorithm)
         self._seed = seed
         self._name = type(algorithm).__name__
         self._allowance = GradientAllowance(algorithm)
         self._state_guard = StateGuard(algorithm)
+        self._leak_guard = LeakGuard(algorithm) if adds_noise else None
+        self.step_may_fail_alone = self._leak_guard is not None and self._leak_guard.watches_server_step
         self._row_checks = SpotChecks()
         self._takes_clients_singly = False
         self._trains_alone = Trait.TRAINS_ALONE in declared_causes(algorithm)
@@ -85,7 +88,8 @@ class VettedRunner(Runner):
         method = "server_step" if sees_view else "finish"
         version = view.parameters._version
         self._seed_all_ranks_alike(view.round, _IN_SERVER_STEP)
-        with self._state_guard.watching(method, on_copies):
+        guarding_privacy = self._leak_guard.around_server_step(method) if self._leak_guard else nullcontext()
+        with guarding_privacy, self._state_guard.watching(method, on_copies):
             result = self.algorithm.server_step(update, view.with_own_arrays() if sees_view else view)
         if view.parameters._version != version:
             raise BadInput(f"{self._name}.server_step changed view.parameters in place. Work on a copy.")
@@ -96,6 +100,8 @@ class VettedRunner(Runner):
         with self._watching("train", block):
             result = self.algorithm.train(block)
             self._allowance.check(block.members.jobs, block.gradients_taken)
+        if self._leak_guard:
+            self._leak_guard.check_training(self._call_on_client("train", block, 0))
         if self._trains_alone and block.has_changed_shared_buffers():
             raise not_alone(self.algorithm, "changes the global model's buffers", "Train within block.own_buffers()")
         return checked_update(result, self.algorithm, block.start)
