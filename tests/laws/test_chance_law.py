@@ -51,7 +51,7 @@ def choices(section, key):
 def of_kind(section, kind):
     needed = [key for key, field in classes_of(section)[kind].model_fields.items() if field.is_required()]
     values = REQUIRED | {"kind": kind, "factory": FACTORIES.get(section)}
-    return {section: {key: values[key] for key in needed}}
+    return {section: {key: values[key] for key in ["kind", *needed]}}
 
 
 def assert_chance(accuracy, samples, chance=1 / CLASSES):
