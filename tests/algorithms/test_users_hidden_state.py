@@ -29,7 +29,7 @@ class Forgetful(Algorithm):
         return self.velocity
 
 
-def test_state_in_an_algorithms_attribute_is_of_this_file(run, caplog):
+def test_state_in_an_algorithms_attribute_is_named(run, caplog):
     run(BLOBS, of_this_file("Forgetful"))
     assert caplog.text.count("train changes self.seen") == caplog.text.count("finish changes self.velocity") == 1
 
@@ -77,6 +77,25 @@ def test_a_resume_that_would_restart_a_counter_is_refused(run):
     run(BLOBS, of_this_file("Switching"), {"rounds": 3}, out="out")
     with pytest.raises(BadInput, match=r"finish depends on self\.rounds"):
         run(BLOBS, of_this_file("Switching"), {"rounds": 4}, out="out")
+
+
+class NotingForTheServer(Algorithm):
+    """On several ranks, each server would scale by the last block that its own rank has trained."""
+
+    def train(self, block):
+        delta = block.descend() - block.start
+        self.last_norm = float(delta.norm())
+        return Update(delta)
+
+    def finish(self, update, server):
+        return update / self.last_norm
+
+
+def test_a_note_from_train_to_finish_is_refused(run):
+    layers = (BLOBS, SINGLE, of_this_file("NotingForTheServer"))
+    run(*layers, {"rounds": 1}, out="out")
+    with pytest.raises(BadInput, match=r"finish depends on self\.last_norm"):
+        run(*layers, {"rounds": 2}, out="out")
 
 
 VELOCITIES = {}

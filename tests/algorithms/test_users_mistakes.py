@@ -32,7 +32,7 @@ class Mistaken(Algorithm):
 
 
 @pytest.mark.parametrize("mistake", ["in place", "not declared", "one row a client", "Return an mpifed.Update"])
-def test_mistakes_in_a_users_algorithm_are_of_this_file(run, mistake):
+def test_mistakes_in_a_users_algorithm_are_named(run, mistake):
     with pytest.raises(BadInput, match=mistake):
         run(BLOBS, of_this_file("Mistaken", mistake=mistake))
 

@@ -76,7 +76,10 @@ class StateGuard:
 
     def _check_attributes(self, method: str, call: Call) -> None:
         """Refuse attributes that make the algorithm differ from a fresh one, now or perhaps later."""
-        if differ(self._replay(call, self._algorithm), self._replay(call, self._as_built)):
+        used = self._replay(call, self._algorithm)
+        fresh = self._replay(call, self._as_built)
+        only_fresh_fails = fresh is None and used is not None
+        if only_fresh_fails or differ(used, fresh):
             self._refuse(method, sorted(self._changed_attributes))
             return
         # A counter may act only after many rounds, where no comparison would show it.
