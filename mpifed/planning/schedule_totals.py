@@ -109,10 +109,11 @@ def add_up_schedule(setup: Setup, state: State) -> ScheduleTotals:
     criteria = FinishCriteria(setup, state)
     plans = planned_rounds(setup.policy, setup.experiment.rounds)
     clock = state.clock
-    while criteria.reason(clock) is None:
-        plan = next(plans)
-        totals.add(plan)
-        clock = plan.end
+    with setup.policy.rehearsing():
+        while criteria.reason(clock) is None:
+            plan = next(plans)
+            totals.add(plan)
+            clock = plan.end
     return totals
 
 

@@ -1,10 +1,13 @@
 """Checks before the first round, which find now what would otherwise end a run, or spoil it, hours later."""
 
+import copy
 import hashlib
 import logging
 import math
 import time
+from dataclasses import replace
 
+from mpifed.algorithms.factory import make_runner
 from mpifed.algorithms.runner import Runner
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput
@@ -74,14 +77,21 @@ def rehearse_schedule(experiment: Experiment, schedule: Policy, aggregator: Aggr
     clients_may_run_out = schedule.population.availability.can_run_out and not may_end_early
     rounds = experiment.rounds if clients_may_run_out else 1
 
+    # A user's algorithm might keep something of the rehearsed rounds, so another is built for them.
+    twin = copy.copy(aggregator)
+    twin.weigher = replace(aggregator.weigher, runner=make_runner(experiment.algorithm, experiment.seed))
+
     give_up_at = time.monotonic() + _REHEARSAL_SECONDS
-    for plan in planned_rounds(schedule, rounds):
-        aggregator.weigh(plan)
-        if plan.end.time >= (stop.sim_seconds or math.inf):
-            return
-        if plan.end.round < rounds and time.monotonic() > give_up_at:
-            log.info("clock.availability has no period, so clients may run out. `mpifed plan` goes through all rounds.")
-            return
+    with schedule.rehearsing():
+        for plan in planned_rounds(schedule, rounds):
+            twin.weigh(plan)
+            if plan.end.time >= (stop.sim_seconds or math.inf):
+                return
+            if plan.end.round < rounds and time.monotonic() > give_up_at:
+                log.info(
+                    "clock.availability has no period, so clients may run out. `mpifed plan` goes through all rounds."
+                )
+                return
 
 
 def check_ranks_agree(setup: Setup, world: World) -> None:

@@ -49,7 +49,7 @@ def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: 
     population = Population(shares, devices.availability)
     _check_separation(experiment.cohort, len(population.members))
     policy_class: type[Policy] = registry.part("cohort", experiment.cohort.kind)
-    return policy_class(experiment.cohort, population, workload, experiment.seed)
+    return policy_class(experiment.cohort, population, workload, experiment.seed, experiment.all_causes())
 
 
 def planned_rounds(policy: Policy, rounds: int) -> Iterator[RoundPlan]:

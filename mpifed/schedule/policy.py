@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from mpifed.experiment.cohort import CohortSettings
+from mpifed.experiment.traits import Causes
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import ClockState, History, RoundPlan
 from mpifed.schedule.population import Population
@@ -41,6 +43,8 @@ class Policy(ABC):
     population: Population
     workload: Workload
     seed: int
+    causes: Causes = field(default_factory=dict)
+    """The experiment's traits, for a conflict that only a call can show."""
 
     def __post_init__(self) -> None:  # noqa: B027
         """Prepare for the first round, and raise BadInput if the settings do not suit this population."""
@@ -48,6 +52,10 @@ class Policy(ABC):
     @abstractmethod
     def next_round(self, after: ClockState, knowledge: Knowledge) -> RoundPlan:
         """Plan the round that follows that state of the clock."""
+
+    def rehearsing(self) -> AbstractContextManager[None]:
+        """Return the context for planning rounds that will not be trained. The policy keeps nothing from them."""
+        return nullcontext()
 
     def remember(self, history: History, plan: RoundPlan, losses: Array) -> History:
         """Return the history that follows a round whose used updates had those training losses."""

@@ -1,21 +1,21 @@
-"""What a user's class can remember: the attributes that it reads, and the variables that its objects share."""
+"""What a user's class can remember: the attributes and the shared variables that it reads."""
 
 import ast
 import inspect
+import io
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
 from functools import cache
-from types import FunctionType, ModuleType
+from types import FunctionType, SimpleNamespace
 from typing import TypeGuard
 
-from mpifed.user_code import attributes
 from mpifed.user_code.functions import Parents, enclosed_in, parents_in, trees_of, with_inner
-from mpifed.user_code.source_code import is_users_file
+from mpifed.user_code.shared_variables import SharedVariables, Variable, identifier, is_users_module, members_of
 
 _FILLING_METHODS = {"append", "extend", "add", "update", "write", "clear"}
 _SHOWING_FUNCTIONS = {"print", "debug", "info", "warning"}
 _GENERATED_BY_DATACLASS = ("__init__", "__repr__", "__eq__")
-_LIBRARIES = ("builtins", "mpifed", "torch")
+_DEEPEST = 3
 
 
 def without_logs(users_class: type, names: Iterable[str]) -> list[str]:
@@ -24,41 +24,27 @@ def without_logs(users_class: type, names: Iterable[str]) -> list[str]:
     return [name for name in names if read is None or name in read]
 
 
-def shared_variables(users_class: type) -> attributes.Snapshot:
-    """Take a snapshot of the `shared_values`."""
-    return {name: attributes.content(value) for name, value in shared_values(users_class).items()}
+def read_variables(users_class: type) -> dict[str, Variable]:
+    """Return the shared variables that the class's code reads, and does not only fill or print."""
+    shared = SharedVariables(users_class)
+    read = _identifiers_read(tuple(shared.functions))
+    return {name: variable for name, variable in shared.by_name.items() if read is None or identifier(name) in read}
 
 
-def shared_values(users_class: type) -> dict[str, object]:
-    """Return the class's own variables, and the global and enclosed ones that its methods name."""
-    variables = {name: value for base in _users_bases(users_class) for name, value in vars(base).items()}
-    for method in _reachable(users_class, _methods(users_class)):
-        named = {name for code in with_inner(method.__code__) for name in code.co_names}
-        variables |= {name: method.__globals__[name] for name in named & method.__globals__.keys()}
-        variables |= enclosed_in(method)
-    return {name: value for name, value in variables.items() if _may_hold_state(name, value)}
+def iterators_read(owner: object) -> list[str]:
+    """Name the attributes and shared variables that hold an iterator, and that the object's code reads.
+
+    An iterator changes with each use, and no snapshot shows that.
+    """
+    own = {f"self.{name}": value for name, value in getattr(owner, "__dict__", {}).items()}
+    values = {name: own[name] for name in without_logs(type(owner), own)}
+    values |= {name: variable.value for name, variable in read_variables(type(owner)).items()}
+    return sorted(name for name, value in values.items() if _holds_iterator(value, _DEEPEST))
 
 
-@contextmanager
-def replacing_shared_values(users_class: type, values: Mapping[str, object]) -> Iterator[None]:
-    """Within this, the `shared_values` of those names have these values."""
-    with ExitStack() as undoing:
-
-        def put(holder: object, attribute: str, value: object) -> None:
-            undoing.callback(setattr, holder, attribute, getattr(holder, attribute))
-            setattr(holder, attribute, value)
-
-        for base in _users_bases(users_class):
-            for name in values.keys() & vars(base).keys():
-                put(base, name, values[name])
-        for function in _reachable(users_class, _methods(users_class)):
-            for name in values.keys() & function.__globals__.keys():
-                undoing.callback(function.__globals__.update, {name: function.__globals__[name]})
-                function.__globals__[name] = values[name]
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-                if name in values:
-                    put(cell, "cell_contents", values[name])
-        yield
+def is_iterator(value: object) -> bool:
+    """Return whether it is an iterator or a generator. An open file is taken for a log."""
+    return isinstance(value, Iterator) and not isinstance(value, io.IOBase)
 
 
 def names_read(users_class: type, method_names: Iterable[str]) -> frozenset[str]:
@@ -66,8 +52,8 @@ def names_read(users_class: type, method_names: Iterable[str]) -> frozenset[str]
 
     What they only fill or print is left out, where there is source to tell that.
     """
-    methods = list(_methods(users_class))
-    entries = [function for name, function in _members(users_class) if name in method_names]
+    methods = _instance_methods(users_class)
+    entries = [function for name, function in members_of(users_class) if name in method_names]
     read: set[str] = set()
     read_of_self: set[str] = set()
     hands_self_on = False
@@ -95,7 +81,7 @@ def names_read(users_class: type, method_names: Iterable[str]) -> frozenset[str]
 
 def _reachable(users_class: type, entries: Iterable[FunctionType]) -> list[FunctionType]:
     """Return the functions, and the class's methods and the user's functions that they name, however indirectly."""
-    members = list(_members(users_class))
+    members = list(members_of(users_class))
     found = list(entries)
     for function in found:  # it grows on the way
         named = _names_in(function)
@@ -108,9 +94,7 @@ def _reachable(users_class: type, entries: Iterable[FunctionType]) -> list[Funct
 
 
 def _is_users_function(value: object) -> TypeGuard[FunctionType]:
-    if not isinstance(value, FunctionType):
-        return False
-    return value.__module__ == "__main__" or is_users_file(value.__code__.co_filename)
+    return isinstance(value, FunctionType) and is_users_module(value.__module__)
 
 
 def _names_in(function: FunctionType) -> set[str]:
@@ -122,15 +106,39 @@ def _names_in(function: FunctionType) -> set[str]:
     return names
 
 
-def _may_hold_state(name: str, value: object) -> bool:
-    return not (name.startswith("__") or callable(value) or isinstance(value, ModuleType))
+def _holds_iterator(value: object, depth: int) -> bool:
+    items: Iterable[object] = ()
+    if isinstance(value, Mapping):
+        items = value.values()
+    elif isinstance(value, list | tuple | deque):
+        items = value
+    elif isinstance(value, SimpleNamespace) or is_users_module(type(value).__module__):
+        items = getattr(value, "__dict__", {}).values()
+    return is_iterator(value) or (depth > 0 and any(_holds_iterator(item, depth - 1) for item in items))
+
+
+@cache
+def _identifiers_read(functions: tuple[FunctionType, ...]) -> set[str] | None:
+    """Return the names and the attributes that the functions read, or None for all, where one has no source."""
+    read = set()
+    for function in functions:
+        trees = trees_of(function.__code__.co_filename, function.__code__)
+        if not trees and function.__name__ not in _GENERATED_BY_DATACLASS:
+            return None
+        parents = parents_in(trees)
+        for node in parents:
+            if not isinstance(node, ast.Name | ast.Attribute):
+                continue
+            if not _is_only_filled(node, parents) and not _is_only_shown(node, parents):
+                read.add(node.id if isinstance(node, ast.Name) else node.attr)
+    return read
 
 
 @cache
 def _attributes_read(users_class: type) -> set[str] | None:
     """Return the attributes that the methods read, or None for all, where one has no source or hands `self` on."""
     read = set()
-    for method in _methods(users_class):
+    for method in _instance_methods(users_class):
         code = method.__code__
         trees = trees_of(code.co_filename, code)
         if not trees and method.__name__ not in _GENERATED_BY_DATACLASS:
@@ -169,23 +177,10 @@ def _is_only_shown(node: ast.AST, parents: Parents) -> bool:
     return False
 
 
-def _users_bases(users_class: type) -> list[type]:
-    """Return the class and those of its bases that the user wrote."""
-    return [base for base in users_class.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES]
-
-
-def _methods(users_class: type) -> Iterator[FunctionType]:
-    for base in _users_bases(users_class):
-        for member in vars(base).values():
-            function = member.fget if isinstance(member, property) else member
-            if isinstance(function, FunctionType):
-                yield inspect.unwrap(function)
-
-
-def _members(users_class: type) -> Iterator[tuple[str, FunctionType]]:
-    """Yield the name and the function of each method, with static methods and the like."""
-    for base in _users_bases(users_class):
-        for name, member in vars(base).items():
-            function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-            if isinstance(function, FunctionType):
-                yield name, inspect.unwrap(function)
+def _instance_methods(users_class: type) -> list[FunctionType]:
+    """Return the methods and properties that take `self`."""
+    return [
+        function
+        for name, function in members_of(users_class)
+        if not isinstance(inspect.getattr_static(users_class, name), staticmethod | classmethod)
+    ]

@@ -1,11 +1,18 @@
 """Calling a user's compressor, rule or selector. Its mistakes get a message, and its random draws are keyed."""
 
-from collections.abc import Mapping
+import copy
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
+
+import numpy as np
 
 from mpifed.errors import BadInput, abridged, blamed_on
 from mpifed.randomness import seed_globals
-from mpifed.user_code.class_state import without_logs
+from mpifed.user_code import attributes
+from mpifed.user_code.class_state import iterators_read, without_logs
+from mpifed.user_code.copying import SavedObject
 from mpifed.user_code.references import blamed_on_factory, resolve
 from mpifed.user_code.watching import HELD_NOWHERE_ELSE, AttributeWatch, SpotChecks
 
@@ -13,41 +20,110 @@ _CALLS_ALL_WATCHED = 8
 
 
 class Plugin:
-    """The object that a section's `factory` makes from its `args`. It must have the `methods` that are named."""
+    """The object that a section's `factory` makes from its `args`. It must have the `methods` that are named.
+
+    Another rank, or a resumed run, has a fresh object. So where this one has kept anything that it reads, a call is
+    repeated on a fresh copy, and both must give the same. The first of the `methods` is the one that opens a round.
+    """
 
     def __init__(self, section: str, factory: str, args: Mapping[str, Any], *methods: str) -> None:
         with blamed_on_factory(section, factory):
             self._object = resolve(factory)(**args)
         self.name = type(self._object).__name__
-        self._spot_checks = SpotChecks(all_up_to=_CALLS_ALL_WATCHED)
         for method in methods:
             if not self.has(method):
                 raise BadInput(f"{factory} made a {self.name}, which has no method {method}. Give it one.")
+        self._opening_method = methods[0]
+        self._start_watching()
+
+    def _start_watching(self) -> None:
+        self._fresh = SavedObject(self._object)
+        self._fresh_in_round = self._fresh
+        """A fresh object after the opening method, which may leave notes for the others."""
+        self._spot_checks = SpotChecks(all_up_to=_CALLS_ALL_WATCHED)
+        self._checks_every_call = False
 
     def has(self, method: str) -> bool:
         return callable(getattr(self._object, method, None))
 
-    def prepare(self, *arguments: Any) -> None:
-        """Call the object's `prepare`, if it has one. Every rank does so at every start, so it may set attributes."""
-        if self.has("prepare"):
-            self._call_seeded("prepare", 0, arguments)
-
-    def call(self, method: str, key: int, *arguments: Any) -> Any:
-        """Call a method with the global generators seeded by `key`. Refuse it if it keeps state in an attribute."""
-        if not self._spot_checks.is_due(method):
-            return self._call_seeded(method, key, arguments)
-        watch = AttributeWatch(self._object)
-        result = self._call_seeded(method, key, arguments)
-        state = without_logs(type(self._object), watch.overwritten())
-        if state:
-            raise BadInput(
-                f"{self.name}.{method} changes {abridged(state)}, which {HELD_NOWHERE_ELSE}, so the results would "
-                "depend on the number of ranks and on resuming. Keep a selector's state in `memory`, a compressor's "
-                "with compression.error_feedback, and a cache with functools.cache."
-            )
+    def set_up(self, method: str, *arguments: Any) -> Any:
+        """Call a method that every rank calls alike at every start, and that may therefore set attributes."""
+        result = self._call_seeded(self._object, method, 0, arguments)
+        self._start_watching()
         return result
 
-    def _call_seeded(self, method: str, key: int, arguments: tuple[Any, ...]) -> Any:
+    @contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """Within this, calls go to a fresh copy, so that the object keeps nothing from them."""
+        with self._fresh.revived() as twin:
+            original = self._object
+            self._object = twin
+            try:
+                yield
+            finally:
+                self._object = original
+        self._start_watching()
+
+    def call(self, method: str, key: int, *arguments: Any) -> Any:
+        """Call a method with the global generators seeded by `key`. Refuse it if it depends on earlier calls."""
+        if not (self._spot_checks.is_due(method) or self._checks_every_call):
+            return self._call_seeded(self._object, method, key, arguments)
+
+        is_opening = method == self._opening_method
+        fresh = self._fresh if is_opening else self._fresh_in_round
+        kept = fresh.differences(self._object)
+        unused_arguments = copy.deepcopy(arguments) if kept else ()
+        result = self._call_watched(method, key, arguments)
+        if not kept:
+            if is_opening:
+                self._fresh_in_round = SavedObject(self._object)
+            return result
+
+        with fresh.revived() as twin, redirect_stdout(io.StringIO()):
+            if not self._gives(_outcome(result, arguments), twin, method, key, unused_arguments):
+                raise self._refusal(method, "depends on", kept)
+            after_call = SavedObject(twin)
+        if is_opening:
+            self._fresh_in_round = after_call
+        # A cache is filled alike by any call. What is not may begin to matter between two spot checks.
+        if after_call.differences(self._object):
+            self._checks_every_call = True
+        return result
+
+    def _call_watched(self, method: str, key: int, arguments: Sequence[Any]) -> Any:
+        """Make the call, and refuse what is state at first sight: an iterator, or a value that is written again."""
+        watch = AttributeWatch(self._object)
+        result = self._call_seeded(self._object, method, key, arguments)
+        if iterators := iterators_read(self._object):
+            raise self._refusal(method, "depends on", iterators)
+        if overwritten := without_logs(type(self._object), watch.overwritten()):
+            raise self._refusal(method, "changes", overwritten)
+        return result
+
+    def _gives(self, outcome: object, twin: object, method: str, key: int, arguments: Sequence[Any]) -> bool:
+        try:
+            result = self._call_seeded(twin, method, key, arguments)
+        except BadInput:
+            return False
+        return _outcome(result, arguments) == outcome
+
+    def _call_seeded(self, target: object, method: str, key: int, arguments: Sequence[Any]) -> Any:
         seed_globals(key)
         with blamed_on(f"{self.name}.{method} failed", "Fix it."):
-            return getattr(self._object, method)(*arguments)
+            return getattr(target, method)(*arguments)
+
+    def _refusal(self, method: str, verb: str, names: list[str]) -> BadInput:
+        return BadInput(
+            f"{self.name}.{method} {verb} {abridged(names)}, which {HELD_NOWHERE_ELSE}, so the results would "
+            "depend on the number of ranks and on resuming. Keep a selector's state in `memory`, a compressor's "
+            "with compression.error_feedback, and a cache with functools.cache."
+        )
+
+
+def _outcome(result: object, arguments: Sequence[Any]) -> object:
+    """Return what a call has returned and what it has left in a dict, such as `memory`, in a form that compares."""
+    with suppress(Exception):
+        numbers = np.asarray(result)
+        if numbers.dtype.kind in "fiub":
+            result = numbers
+    return attributes.content([result, *(argument for argument in arguments if isinstance(argument, dict))])

@@ -39,6 +39,8 @@ class AttributeWatch:
         return attributes.changed(self._before, attributes.snapshot(self._owner, "self."))
 
     def overwritten(self) -> list[str]:
-        """Return the changed attributes that had a value before. One that is set once and then stays is a cache."""
+        """Return the changed attributes that had a value before. One that is set once, or a dict, may be a cache."""
         unset = attributes.content(None)
-        return [name for name in self.changed() if self._before.get(name, unset) != unset]
+        members = getattr(self._owner, "__dict__", {})
+        dicts = {f"self.{name}" for name, value in members.items() if isinstance(value, dict)}
+        return [name for name in self.changed() if name not in dicts and self._before.get(name, unset) != unset]

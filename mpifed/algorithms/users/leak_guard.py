@@ -11,10 +11,12 @@ from contextlib import contextmanager, suppress
 from torch import nn
 
 from mpifed.algorithms.base import Algorithm, overrides
-from mpifed.algorithms.users.replaying import Call, copy_of, differ, replay
+from mpifed.algorithms.users.replaying import Call, differ, replay
 from mpifed.errors import BadInput, abridged
 from mpifed.user_code import attributes
-from mpifed.user_code.class_state import names_read, replacing_shared_values, shared_values
+from mpifed.user_code.class_state import names_read
+from mpifed.user_code.copying import copy_of
+from mpifed.user_code.shared_variables import replacing_shared_values, shared_values
 from mpifed.user_code.watching import SpotChecks
 
 _SERVER_METHODS = ("server_step", "finish")

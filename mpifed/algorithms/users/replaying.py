@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 
 import numpy as np
 import torch
@@ -16,17 +15,6 @@ Call = Callable[[Algorithm], object]
 """Calls one method of the algorithm that it is given, with arguments that the run does not use afterwards."""
 
 _BEYOND_ROUNDING = 1e-3
-
-
-def copy_of(algorithm: Algorithm) -> Algorithm:
-    """Return a copy that may be called without harm. It shares only what cannot be copied, such as an open file."""
-    with suppress(Exception):
-        return copy.deepcopy(algorithm)
-    twin = copy.copy(algorithm)
-    for name, value in vars(algorithm).items():
-        with suppress(Exception):
-            vars(twin)[name] = copy.deepcopy(value)
-    return twin
 
 
 def replay(call: Call, twin: Algorithm, cohort: Cohort | None = None) -> object:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from mpifed.algorithms.base import Algorithm, Cohort
-from mpifed.algorithms.users.replaying import Call, copy_of, differ, replay
+from mpifed.algorithms.users.replaying import Call, differ, replay
 from mpifed.errors import BadInput, abridged
 from mpifed.user_code import attributes
-from mpifed.user_code.class_state import shared_variables, without_logs
+from mpifed.user_code.class_state import iterators_read, without_logs
+from mpifed.user_code.copying import copy_of
+from mpifed.user_code.shared_variables import SharedVariables
 from mpifed.user_code.watching import HELD_NOWHERE_ELSE, AttributeWatch, SpotChecks
 
 log = logging.getLogger(__name__)
@@ -54,9 +56,12 @@ class StateGuard:
             yield
             return
         watch = AttributeWatch(self._algorithm)
-        variables_before = shared_variables(type(self._algorithm))
+        variables_before = SharedVariables(type(self._algorithm)).snapshot()
         yield
-        changed_variables = attributes.changed(variables_before, shared_variables(type(self._algorithm)))
+        if iterators := iterators_read(self._algorithm):
+            self._refuse(method, iterators)
+
+        changed_variables = attributes.changed(variables_before, SharedVariables(type(self._algorithm)).snapshot())
         if changed_variables:
             self._check_shared_variables(method, call, changed_variables)
 

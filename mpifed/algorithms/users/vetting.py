@@ -14,7 +14,7 @@ from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.users.charging import GradientAllowance, check_declared_costs
 from mpifed.algorithms.users.declared_traits import declared_causes, not_alone
 from mpifed.algorithms.users.leak_guard import LeakGuard
-from mpifed.algorithms.users.replaying import Call, copy_of, differ, replay
+from mpifed.algorithms.users.replaying import Call, differ, replay
 from mpifed.algorithms.users.results import checked_coefficients, checked_tensor, checked_update
 from mpifed.algorithms.users.state_guard import StateGuard
 from mpifed.errors import BadInput
@@ -23,6 +23,7 @@ from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, global_state, seed_globals
 from mpifed.schedule.jobs import ClockState
+from mpifed.user_code.copying import copy_of
 from mpifed.user_code.watching import SpotChecks
 
 log = logging.getLogger(__name__)

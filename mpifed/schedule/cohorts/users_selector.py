@@ -1,6 +1,7 @@
 """`cohort.kind = "python"`: a user's selector, and what it is shown."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from mpifed.errors import BadInput
 from mpifed.experiment.cohort import CohortSettings
+from mpifed.experiment.combinations import refuse_conflicts
 from mpifed.experiment.fields import UserCode
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
@@ -74,12 +76,16 @@ class UsersSelector(SynchronousPolicy):
         self._all_shares = self.population.shares.copy()
         self._all_shares.flags.writeable = False  # so that one copy serves all rounds
 
+    def rehearsing(self) -> AbstractContextManager[None]:
+        return self._plugin.rehearsing()
+
     def select(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
         online = self.population.online(moment)
         if not len(online):
             return online
 
         def losses(clients: Array) -> Array:
+            refuse_conflicts(self.causes | {Trait.MEASURES_GLOBAL_LOSS: "choice.losses"})
             members = self.population.members
             asked = self._checked_clients(clients, members, "asked for the losses of", "clients with samples")
             return knowledge.losses(asked) if len(asked) else np.zeros(0)

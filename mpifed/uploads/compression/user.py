@@ -16,8 +16,6 @@ from mpifed.user_code.plugins import Plugin
 if TYPE_CHECKING:
     from numpy.random import RandomState
 
-_FIXED_KEY = 0
-"""It seeds the calls that belong to no client and no round."""
 _MOST_BYTES = 2**53
 
 
@@ -33,10 +31,11 @@ class UserCompressor(Compressor):
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         super().__init__(settings, shapes)
         self._plugin = Plugin("compression", settings.factory, settings.args, "compress", "upload_bytes")
-        self._plugin.prepare(dict(shapes), settings.error_feedback)
+        if self._plugin.has("prepare"):
+            self._plugin.set_up("prepare", dict(shapes), settings.error_feedback)
 
     def upload_bytes(self, size: int, value_bytes: int) -> int:
-        count = self._plugin.call("upload_bytes", _FIXED_KEY, size, value_bytes)
+        count = self._plugin.set_up("upload_bytes", size, value_bytes)
         if not isinstance(count, int | float | np.number) or not 0 <= count < _MOST_BYTES:
             raise BadInput(f"{self._plugin.name}.upload_bytes returned {count!r:.40}. Return a number of bytes.")
         return math.ceil(count)

@@ -1,5 +1,6 @@
 """A round's updates, as an aggregation rule sees them."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -39,6 +40,14 @@ class ShardedUpdates:
 
     def __len__(self) -> int:
         return self._count
+
+    def __deepcopy__(self, memo: object) -> "ShardedUpdates":
+        """Return updates for a second call of a rule. They share the shards' matrices, to which no method writes."""
+        twin = copy.copy(self)
+        twin.previous = self.previous.copy()
+        twin._shards = list(self._shards)
+        twin._averaging_matrices = list(self._averaging_matrices)
+        return twin
 
     def by_coordinate(self, function: Callable[[Array], Array]) -> Array:
         """Return the vector that `function` makes. It gets some columns of all rows, and gives a number for each."""
