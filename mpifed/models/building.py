@@ -27,7 +27,8 @@ from mpifed.models.tasks.next_tokens import has_next_token_targets
 from mpifed.models.tasks.quadratics import make_quadratic_task
 from mpifed.models.trials.causality import refuse_looking_ahead
 from mpifed.models.trials.input_dtype import find_input_dtype
-from mpifed.models.trials.rewinding import AttributesAsBuilt, undoing_writes
+from mpifed.models.trials.privacy import refuse_traces_of_samples, with_other_samples
+from mpifed.models.trials.rewinding import AttributesAsBuilt, outline, undoing_writes
 from mpifed.models.trials.seed_dependence import SeedDependence, build_with_two_seeds
 from mpifed.models.trials.state import with_state_found
 from mpifed.models.trials.tensors import refuse_shared_memory, refuse_untrainable_tensors
@@ -41,6 +42,19 @@ _LONGEST_USUAL_CHUNK = 1024
 
 def build_model(experiment: Experiment, federation: Federation, device: torch.device) -> Model:
     """Return the model at its starting weights, or raise BadInput if it cannot be trained soundly on this data."""
+    model, may_hold_samples = _build_and_try(experiment, federation, device)
+    if may_hold_samples:
+        twin, _ = _build_and_try(experiment, with_other_samples(federation), device)
+        refuse_traces_of_samples(model, twin, federation)
+
+    if experiment.model.init:
+        refuse_other_random_base(model, experiment.model.init, experiment.seed)
+    _warn_if_mostly_frozen(model.layout)
+    return model
+
+
+def _build_and_try(experiment: Experiment, federation: Federation, device: torch.device) -> tuple[Model, bool]:
+    """Return the model, and whether it is private and keeps something from its trials that could not be undone."""
     settings = experiment.model
     dtype = getattr(torch, experiment.run.dtype)
     task = _make_task(experiment, federation)
@@ -53,6 +67,7 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
         module, seed_dependence = _build_module(settings, task, federation, caller, experiment.seed)
         _prepare(module, task, device, dtype)
         as_built = AttributesAsBuilt(module, task.loss)
+        before_trials = outline(module, task.loss) if hides_samples else None
 
         with _trying(module, hides_samples):
             input_dtype = find_input_dtype(module, caller, federation, device)
@@ -85,10 +100,7 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
             model = with_state_found(model, federation, as_built, seed_dependence, runs_user_code)
             refuse_looking_ahead(model, federation, experiment.data.given_classes)
 
-    if settings.init:
-        refuse_other_random_base(model, settings.init, experiment.seed)
-    _warn_if_mostly_frozen(model.layout)
-    return model
+    return model, hides_samples and outline(module, task.loss) != before_trials
 
 
 def _make_task(experiment: Experiment, federation: Federation) -> Task:

@@ -156,3 +156,17 @@ def test_a_frozen_batch_norm_may_be_private(run):
     private = FEDAVG | {"privacy": {"clip_norm": 0.1, "noise_multiplier": 1.0}}
     found = run(BLOBS, private, model=models.FrozenNorm).model
     assert found["1.running_mean"].tolist() == [0] * 4 and found["1.running_var"].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("holder", ["buffer", "empty buffer", "parameter", "attribute"])
+def test_a_private_model_may_take_a_shape_from_its_first_batch_and_no_values(run, holder):
+    with pytest.raises(BadInput, match=r"sets .* from the first samples.*without noise"):
+        run(BLOBS, ONLY_CLIPPED, model=partial(models.SettingUp, holder=holder, from_data=True))
+    run(BLOBS, ONLY_CLIPPED, model=partial(models.SettingUp, holder=holder, from_data=False))
+
+
+@pytest.mark.parametrize("holder", ["ticks", "Ticking.calls"])
+def test_an_iterator_or_a_class_variable_may_count_calls_but_not_act(run, holder):
+    with pytest.raises(BadInput, match=f"earlier batches, through .*{holder}"):
+        run(BLOBS, model=partial(models.Ticking, holder=holder, acts=True))
+    run(BLOBS, model=partial(models.Ticking, holder=holder, acts=False))

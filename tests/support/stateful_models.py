@@ -1,6 +1,7 @@
 """Models that keep something from one batch to the next, or act on what they know of the batch."""
 
 from collections import deque
+from itertools import count
 from types import SimpleNamespace
 
 import torch
@@ -240,3 +241,44 @@ class Folding(nn.Linear):
 
     def forward(self, x):
         return nn.functional.linear(x, self.weight if self.training else self.folded, self.bias)
+
+
+class SettingUp(nn.Module):
+    """Its first batch shapes a lazy layer, and gives it a centre: that batch's mean, or else zeros. It keeps a log."""
+
+    def __init__(self, shape, outputs, holder, from_data):
+        super().__init__()
+        self.layer = nn.LazyLinear(outputs)
+        self.holder = holder
+        self.from_data = from_data
+        self.is_ready = False
+        if holder in ("buffer", "empty buffer"):
+            self.register_buffer("centre", None if holder == "buffer" else torch.zeros(0))
+
+    def forward(self, x):
+        self.last_inputs = x
+        if not self.is_ready:
+            centre = x.mean(0) if self.from_data else torch.zeros(x.shape[1])
+            self.centre = nn.Parameter(centre) if self.holder == "parameter" else centre
+            self.is_ready = True
+        return self.layer(x - self.centre)
+
+
+class Ticking(nn.Linear):
+    """Counts its calls where no attribute's value shows it. If it `acts` on the count, it does so after any trial."""
+
+    calls = 0
+
+    def __init__(self, shape, outputs, holder, acts):
+        super().__init__(shape[0], outputs)
+        self.holder = holder
+        self.acts = acts
+        self.ticks = count() if holder == "ticks" else None
+        Ticking.calls = 0
+
+    def forward(self, x):
+        if self.holder == "ticks":
+            calls = next(self.ticks)
+        else:
+            calls = Ticking.calls = Ticking.calls + 1
+        return super().forward(x) * (-1 if self.acts and calls > 60 else 1)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from mpifed.errors import BadInput, abridged
 from mpifed.models.model import Model
 from mpifed.models.state.plain_attributes import SavedAttributes
-from mpifed.models.trials.locations import LOSS_PREFIX, AttributePath, find_locations, snapshot_attributes
+from mpifed.models.trials.locations import LOSS_PREFIX, AttributePath, find_all_locations, snapshot_attributes
 from mpifed.models.trials.opaque import has_stand_in, stand_in
 from mpifed.models.trials.rehearsal import OTHER_SEED, Rehearsal, agree
 from mpifed.user_code import attributes
+from mpifed.user_code.class_state import is_iterator
 
 
 def check_batches_are_independent(rehearsal: Rehearsal, fresh: SavedAttributes) -> bool:
@@ -43,21 +44,20 @@ def check_batches_are_independent(rehearsal: Rehearsal, fresh: SavedAttributes) 
 def refuse_running_values(rehearsal: Rehearsal) -> None:
     """Raise BadInput if the model reads a counter or a running value, which may act long after any trial.
 
-    Unlike a cache, such a value keeps changing when a batch is repeated.
+    Unlike a cache, such a value keeps changing when a batch is repeated. An iterator always counts as one.
     """
     model = rehearsal.model
-    attributes_before = snapshot_attributes(model)
     rehearsal.train(rehearsal.other_rows)
     rehearsal.results()
     earlier_contents = _contents(model)
-    if not earlier_contents or snapshot_attributes(model) == attributes_before:
+    if not earlier_contents:
         return
 
     rehearsal.results()
     stand_ins = {}
-    for path, location in find_locations(model.module, model.task.loss).items():
+    for path, location in find_all_locations(model).items():
         is_running = path in earlier_contents and location.content != earlier_contents[path]
-        if is_running and has_stand_in(location.value):
+        if is_iterator(location.value) or (is_running and has_stand_in(location.value)):
             stand_ins[path] = stand_in(location.value)
     names = rehearsal.attributes_that_matter(stand_ins, rehearsal.results)
     if names:
@@ -65,7 +65,7 @@ def refuse_running_values(rehearsal: Rehearsal) -> None:
 
 
 def _contents(model: Model) -> dict[AttributePath, object]:
-    return {path: location.content for path, location in find_locations(model.module, model.task.loss).items()}
+    return {path: location.content for path, location in find_all_locations(model).items()}
 
 
 def _attributes_that_change(rehearsal: Rehearsal) -> list[str]:

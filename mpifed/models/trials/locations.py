@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from mpifed.models.model import Model
 from mpifed.models.state.plain_attributes import MOST_VALUES, TORCH_ATTRIBUTES, is_users_object, layers_of
 from mpifed.user_code import attributes
+from mpifed.user_code.class_state import read_variables
+from mpifed.user_code.shared_variables import is_users_module
 
 LOSS_PREFIX = "model.loss."
 """What the names of the loss's attributes start with."""
@@ -45,6 +47,18 @@ def find_locations(module: nn.Module, loss: object = None) -> dict[AttributePath
         locations.update(_locations_in_layer(prefix, layer, seen, with_persistent_buffers=False))
     for prefix, layer in _prefixed_layers(loss, LOSS_PREFIX):
         locations.update(_locations_in_layer(prefix, layer, seen, with_persistent_buffers=True))
+    return locations
+
+
+def find_all_locations(model: Model) -> dict[AttributePath, Location]:
+    """Return the model's own locations, and those of the class variables and globals in the user's layers' code."""
+    locations = find_locations(model.module, model.task.loss)
+    layers = [*model.module.modules(), *layers_of(model.task.loss)]
+    seen = {id(layer) for layer in layers}
+    for layer_class in dict.fromkeys(type(layer) for layer in layers):
+        if is_users_module(layer_class.__module__):
+            for name, variable in read_variables(layer_class).items():
+                locations.update(_locations_within((name,), Location(*variable), seen))
     return locations
 
 

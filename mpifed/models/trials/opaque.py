@@ -1,11 +1,14 @@
 """Stand-ins for a running value, which tell a counter that a module acts on from one that it only updates."""
 
 from collections import deque
+from itertools import repeat
 from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
 from torch import Tensor
+
+from mpifed.user_code.class_state import is_iterator
 
 _LONG_RUN = 2**12
 """How many entries a log gains."""
@@ -20,10 +23,12 @@ def has_stand_in(value: object) -> bool:
 
 
 def stand_in(value: Any) -> Any:
-    """Return a log as it would be after a long run, or a number that nothing can look at.
+    """Return a log as it would be after a long run, or a number that nothing can look at, or an iterator of such.
 
     A module that only updates the value gives the same results with its stand-in. One that reads it does not, or fails.
     """
+    if is_iterator(value):
+        return repeat(_Opaque(None))
     if not isinstance(value, list | deque):
         return _Opaque(value)
     last_entries = list(value)[-1:]

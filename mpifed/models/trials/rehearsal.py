@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mpifed.data.federation import Federation
 from mpifed.models.model import Model
-from mpifed.models.trials.locations import AttributePath, find_locations, swapped_in
+from mpifed.models.trials.locations import AttributePath, find_all_locations, swapped_in
 from mpifed.models.trials.passes import TrainingResults, evaluation_pass, first_rows, training_pass
 from mpifed.models.trials.rewinding import Rewinder
 from mpifed.ragged import Array
@@ -64,7 +64,7 @@ class Rehearsal:
         """Name the attributes whose replacement changes what `compute` returns, or makes it fail."""
         if not replacements:
             return []
-        locations = find_locations(self.model.module, self.model.task.loss)
+        locations = find_all_locations(self.model)
 
         def compute_with_replaced(names: Sequence[str]) -> list[Tensor]:
             swaps = [

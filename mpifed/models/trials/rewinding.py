@@ -10,6 +10,7 @@ from mpifed.models.model import Model
 from mpifed.models.state.frozen import FrozenCopies
 from mpifed.models.state.plain_attributes import SavedAttributes, save_attributes
 from mpifed.models.state.state_dicts import reloadable_state_dict
+from mpifed.models.trials.locations import find_locations
 
 
 class AttributesAsBuilt:
@@ -71,6 +72,12 @@ def undoing_writes(module: nn.Module) -> Iterator[None]:
     for name, tensor in chain(module.named_parameters(), module.named_buffers()):
         if name in copies and copies[name].shape == tensor.shape:
             tensor.data = copies[name]
+
+
+def outline(module: nn.Module, loss: object) -> object:
+    """Return what `undoing_writes` does not put back: which tensors there are, their shapes, and plain attributes."""
+    contents = {path: location.content for path, location in find_locations(module, loss).items()}
+    return _tensor_shapes(module), contents
 
 
 def _tensor_shapes(module: nn.Module) -> dict[str, object]:
