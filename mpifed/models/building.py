@@ -27,7 +27,12 @@ from mpifed.models.tasks.next_tokens import has_next_token_targets
 from mpifed.models.tasks.quadratics import make_quadratic_task
 from mpifed.models.trials.causality import refuse_looking_ahead
 from mpifed.models.trials.input_dtype import find_input_dtype
-from mpifed.models.trials.privacy import refuse_traces_of_samples, with_other_samples
+from mpifed.models.trials.privacy import (
+    refuse_shared_writes,
+    refuse_traces_of_samples,
+    shared_contents,
+    with_other_samples,
+)
 from mpifed.models.trials.rewinding import AttributesAsBuilt, outline, undoing_writes
 from mpifed.models.trials.seed_dependence import SeedDependence, build_with_two_seeds
 from mpifed.models.trials.state import with_state_found
@@ -68,6 +73,7 @@ def _build_and_try(experiment: Experiment, federation: Federation, device: torch
         _prepare(module, task, device, dtype)
         as_built = AttributesAsBuilt(module, task.loss)
         before_trials = outline(module, task.loss) if hides_samples else None
+        shared_before_trials = shared_contents(module, task.loss) if hides_samples else {}
 
         with _trying(module, hides_samples):
             input_dtype = find_input_dtype(module, caller, federation, device)
@@ -100,6 +106,8 @@ def _build_and_try(experiment: Experiment, federation: Federation, device: torch
             model = with_state_found(model, federation, as_built, seed_dependence, runs_user_code)
             refuse_looking_ahead(model, federation, experiment.data.given_classes)
 
+    if hides_samples:
+        refuse_shared_writes(shared_before_trials, module, task.loss)
     return model, hides_samples and outline(module, task.loss) != before_trials
 
 

@@ -170,3 +170,8 @@ def test_an_iterator_or_a_class_variable_may_count_calls_but_not_act(run, holder
     with pytest.raises(BadInput, match=f"earlier batches, through .*{holder}"):
         run(BLOBS, model=partial(models.Ticking, holder=holder, acts=True))
     run(BLOBS, model=partial(models.Ticking, holder=holder, acts=False))
+
+
+def test_a_private_model_keeps_no_sample_in_a_class_variable(run):
+    with pytest.raises(BadInput, match=r"sets CentringForAll\.centre .*without noise"):
+        run(BLOBS, ONLY_CLIPPED, model=models.CentringForAll)

@@ -282,3 +282,17 @@ class Ticking(nn.Linear):
         else:
             calls = Ticking.calls = Ticking.calls + 1
         return super().forward(x) * (-1 if self.acts and calls > 60 else 1)
+
+
+class CentringForAll(nn.Linear):
+    """Its first batch gives the whole class a centre."""
+
+    centre = None
+
+    def __init__(self, shape, outputs):
+        super().__init__(shape[0], outputs)
+
+    def forward(self, x):
+        if CentringForAll.centre is None:
+            CentringForAll.centre = x.mean(0)
+        return super().forward(x - self.centre)

@@ -51,9 +51,14 @@ def find_locations(module: nn.Module, loss: object = None) -> dict[AttributePath
 
 
 def find_all_locations(model: Model) -> dict[AttributePath, Location]:
-    """Return the model's own locations, and those of the class variables and globals in the user's layers' code."""
-    locations = find_locations(model.module, model.task.loss)
-    layers = [*model.module.modules(), *layers_of(model.task.loss)]
+    """Return the model's own locations, and those that it shares with other objects."""
+    return find_locations(model.module, model.task.loss) | find_shared_locations(model.module, model.task.loss)
+
+
+def find_shared_locations(module: nn.Module, loss: object) -> dict[AttributePath, Location]:
+    """Return the locations of the class variables and globals that the user's layers read."""
+    locations: dict[AttributePath, Location] = {}
+    layers = [*module.modules(), *layers_of(loss)]
     seen = {id(layer) for layer in layers}
     for layer_class in dict.fromkeys(type(layer) for layer in layers):
         if is_users_module(layer_class.__module__):

@@ -5,10 +5,12 @@ What a trial writes into a tensor is undone. A tensor or an attribute that it ma
 
 from dataclasses import replace
 
+from torch import nn
+
 from mpifed.data.federation import Federation
 from mpifed.errors import BadInput, abridged
 from mpifed.models.model import Model
-from mpifed.models.trials.locations import snapshot_attributes
+from mpifed.models.trials.locations import find_shared_locations, snapshot_attributes
 from mpifed.models.trials.rehearsal import Rehearsal
 from mpifed.models.trials.rewinding import Rewinder
 from mpifed.user_code import attributes
@@ -18,6 +20,22 @@ def with_other_samples(federation: Federation) -> Federation:
     """Return a federation whose rows hold the samples in reverse order, so that each trial meets other ones."""
     corpus = federation.corpus
     return replace(federation, corpus=replace(corpus, x=corpus.x[::-1], y=corpus.y[::-1]))
+
+
+def shared_contents(module: nn.Module, loss: object) -> attributes.Snapshot:
+    """Return what the class variables and globals hold that the user's layers read."""
+    locations = find_shared_locations(module, loss)
+    return {".".join(map(str, path)): location.content for path, location in locations.items()}
+
+
+def refuse_shared_writes(before_trials: attributes.Snapshot, module: nn.Module, loss: object) -> None:
+    """Raise BadInput if a trial has changed one of those. A twin shares them, so it could not show what they hold."""
+    names = attributes.changed(before_trials, shared_contents(module, loss))
+    if names:
+        raise BadInput(
+            f"The model sets {abridged(names, 5)} while it sees samples, which could reveal them without noise. Set "
+            "that when the model is built, or keep it in an attribute of the model."
+        )
 
 
 def refuse_traces_of_samples(model: Model, twin: Model, federation: Federation) -> None:
