@@ -10,6 +10,7 @@ class Trait(Enum):
     # Of the schedule
     ASYNCHRONOUS = "is asynchronous"
     NEEDS_SYNCHRONY = "assumes synchronous rounds"
+    NO_STALENESS_FACTOR = "counts a stale update in full"
     FIXES_ROUND_LENGTH = "fixes a round's length"
     COUPLES_STEPS = "makes a client's steps depend on who else trains"
     GROWS_BATCHES = "grows the clients' batches"
