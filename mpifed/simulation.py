@@ -31,6 +31,8 @@ from mpifed.schedule.policy import Knowledge
 class Assignment(NamedTuple):
     """All that is decided of a round before it is trained."""
 
+    state: State
+    """It has the models that the jobs start from."""
     plan: RoundPlan
     """The jobs that end in the round, and when it ends in simulated time."""
     weighting: Weighting
@@ -67,28 +69,31 @@ class Simulation:
         if not self._has_begun:
             self._begin_launch()
 
-        assignment = self._schedule()
-        accumulator = self._train(assignment)
-        totals = self._reduce(accumulator, votes)
-        state = self._step(assignment.plan, totals)
+        plan = self._schedule()
+        totals = self.setup.topology.collect(self._worker, self.state, plan, partial(self._exchange, votes))
+        state = self._step(plan, totals)
         scores = self._evaluate(state, evaluates)
 
         self.state = state
         self.clients.commit()
         return totals.finished, scores
 
-    def _schedule(self) -> Assignment:
-        """Decide who trains for how many steps, how much each update counts, and which rank trains whom."""
+    def _schedule(self) -> RoundPlan:
+        """Decide who trains for how many steps, and when the round ends."""
         losses = partial(training_losses, self._worker, self.state.weights)
-        plan = self.setup.policy.next_round(self.state.clock, Knowledge(self.state.history, losses))
-        weighting = self.setup.aggregator.weigh(plan)
+        return self.setup.policy.next_round(self.state.clock, Knowledge(self.state.history, losses))
+
+    def _exchange(self, votes: Callable[[], Array], state: State, plan: RoundPlan, weighting: Weighting) -> Totals:
+        """Train the jobs from the state's models, and add up their updates. The star does this once a round."""
         job_ranks = self._worker.ranks_of(plan.jobs)
-        return Assignment(plan, weighting, job_ranks, used_job_ranks=job_ranks[plan.jobs["status"] == USED])
+        assignment = Assignment(state, plan, weighting, job_ranks, job_ranks[plan.jobs["status"] == USED])
+        accumulator = self._train(assignment)
+        return self._reduce(accumulator, votes)
 
     def _train(self, assignment: Assignment) -> Accumulator:
         """Train this rank's clients, and add up their updates."""
         plan = assignment.plan
-        accumulator = Accumulator(self.setup, self.state, plan, assignment.weighting)
+        accumulator = Accumulator(self.setup, assignment.state, plan, assignment.weighting)
         self.stopwatch.skip()
 
         self.clients.borrow(plan.used["client"], assignment.used_job_ranks)
@@ -110,12 +115,13 @@ class Simulation:
         self._worker.loader.poll()
         jobs = assignment.plan.used
         normalizers = assignment.weighting.cohort.normalizers
-        blocks = self._worker.blocks(self.state, jobs, normalizers, places, self.clients.borrowed)
+        blocks = self._worker.blocks(assignment.state, jobs, normalizers, places, self.clients.borrowed)
         with fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
             for block, trained in self.setup.runner.train(blocks):
                 update = self.setup.pipeline.apply(trained, block)
                 accumulator.add(block, update)
-                self.clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers})
+                kept = self.setup.topology.kept(block, update, assignment.weighting)
+                self.clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers, **kept})
 
     def _reduce(self, accumulator: Accumulator, votes: Callable[[], Array]) -> Totals:
         """Add up all ranks' updates. The same Allreduce carries their failures, their timers and their votes."""
@@ -134,6 +140,8 @@ class Simulation:
         with self.world.together(self._worker.listen) if may_fail_alone else nullcontext():
             state = next_state(self.setup, self.state, plan, totals)
         self.stopwatch.skip()
+        state = self.setup.topology.mix(self._worker, self.clients, state, totals.finished)
+        self.stopwatch.lap("reduce")
         return state
 
     def _evaluate(self, state: State, evaluates: Callable[[ClockState], bool]) -> Scores:

@@ -16,7 +16,7 @@ class Evaluator:
     """A run's scorers, as one."""
 
     def __init__(self, worker: Worker, clients: ClientStates) -> None:
-        self._scorers = _scorers(worker, clients)
+        self._scorers = worker.setup.topology.scorers(_scorers(worker, clients), worker, clients)
         self.columns = {name: column for scorer in self._scorers for name, column in scorer.columns.items()}
         """The columns of /rounds that they fill, beyond those that every trace has."""
 

@@ -32,6 +32,8 @@ CONFLICTS = (
     Conflict(Trait.OWN_COEFFICIENTS, Trait.PRIVATE, f"Privacy {_IGNORES_COEFFICIENTS}"),
     Conflict(Trait.OWN_COEFFICIENTS, Trait.ROBUST, f"A robust rule {_IGNORES_COEFFICIENTS}"),
     Conflict(Trait.PRIVATE, Trait.ROBUST, "The noise is sized for a mean, so remove one of them."),
+    Conflict(Trait.NO_SINGLE_SERVER, Trait.PRIVATE, "The noise is sized for one sum, so remove one of them."),
+    Conflict(Trait.NO_SINGLE_SERVER, Trait.ROBUST, "Such a rule compares all updates, so remove one of them."),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.PRIVATE, "Privacy uses no sample weights, so remove the first."),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.ROBUST, "Such a rule uses no sample weights, so remove the first."),
     Conflict(

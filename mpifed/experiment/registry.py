@@ -95,6 +95,9 @@ PARTS = {
         "centered_clipping": "mpifed.uploads.robust.centered_clipping:CenteredClipping",
         "python": "mpifed.uploads.robust.user:UserRule",
     },
+    "topology": {
+        "star": "mpifed.topologies.star:Star",
+    },
     "cohort": {
         "all": "mpifed.schedule.cohorts.everyone:Everyone",
         "uniform": "mpifed.schedule.cohorts.uniform:UniformCohort",

@@ -8,9 +8,11 @@ from typing import Any
 from pydantic import PrivateAttr, ValidationError
 
 from mpifed.errors import BadInput, suggestion
+from mpifed.experiment.algorithm import AlgorithmSettings
 from mpifed.experiment.mistakes import value_mistake
 from mpifed.experiment.passed import Objects, with_names, without_addresses
 from mpifed.experiment.sections import SECTIONS, Sections, checked_section, classes_of
+from mpifed.experiment.topology import TopologySettings
 from mpifed.user_code.references import reference_to
 
 
@@ -41,6 +43,7 @@ class Experiment(Sections):
             _refuse_keys_of_other_sections(name, settings.get(name))
         for name in SECTIONS:
             settings[name] = checked_section(name, settings.get(name, {}))
+        settings["algorithm"] = _with_default_weights(settings["algorithm"], settings["topology"])
         try:
             super().__init__(**settings)
         except ValidationError as error:
@@ -80,6 +83,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _with_default_weights(algorithm: AlgorithmSettings, topology: TopologySettings) -> AlgorithmSettings:
+    if topology.default_weights is None or "weights" in algorithm.model_fields_set:
+        return algorithm
+    return algorithm.model_copy(update={"weights": topology.default_weights})
 
 
 def _described(value: Any) -> Any:

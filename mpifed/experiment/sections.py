@@ -24,6 +24,7 @@ from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.run import Run
 from mpifed.experiment.server import ServerSettings
 from mpifed.experiment.stop import Stop
+from mpifed.experiment.topology import TopologySettings
 from mpifed.experiment.traits import Causes, Trait
 from mpifed.experiment.work import WorkSettings
 
@@ -41,6 +42,7 @@ class Sections(Section):
     compression: SerializeAsAny[CompressionSettings]
     privacy: PrivacySettings
     aggregator: SerializeAsAny[AggregatorSettings]
+    topology: SerializeAsAny[TopologySettings]
     cohort: SerializeAsAny[CohortSettings]
     work: SerializeAsAny[WorkSettings]
     clock: Clock

@@ -37,6 +37,9 @@ class Trait(Enum):
     NO_PROXIMAL_TERM = "has no place for a proximal term"
     ADAPTIVE_SERVER = "scales each update by those before it"
 
+    # Of the topology
+    NO_SINGLE_SERVER = "has no single server that combines all updates"
+
     # Of the uploads
     CHANGES_UPLOADS = "acts on the one update that a client sends"
     COMPRESSES = "compresses the updates"

@@ -51,7 +51,7 @@ class ScheduleTotals:
         self._updates_by_steps.update(plan.used["steps"].tolist())
         self._has_trained[plan.used["client"]] = True
 
-        weighting = self._setup.aggregator.weigh(plan)
+        weighting = self._setup.topology.weigh(plan, self._setup.aggregator)
         np.add.at(self._influence, plan.used["client"], weighting.influence)
         measures = weighting.measures()
         for name, values in self._measures.items():

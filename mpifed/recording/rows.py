@@ -12,7 +12,16 @@ from mpifed.rounds.state import State
 from mpifed.schedule.jobs import USED, joined
 from mpifed.uploads.attacks.attackers import byzantine_clients
 
-_COPIED_FROM_JOBS = ("client", "status", "steps", "batch_size", "start_time", "compute_seconds", "download_seconds")
+_COPIED_FROM_JOBS = (
+    "client",
+    "node",
+    "status",
+    "steps",
+    "batch_size",
+    "start_time",
+    "compute_seconds",
+    "download_seconds",
+)
 
 
 def round_row(setup: Setup, finished: FinishedRound, state: State) -> dict[str, float]:
@@ -84,4 +93,5 @@ def client_rows(setup: Setup) -> dict[str, Array]:
         "step_seconds": setup.policy.workload.speeds.step_seconds,
         "byzantine": byzantine_clients(setup.experiment, federation),
         "unseen": federation.unseen.sizes > 0,
+        "node": setup.topology.client_nodes(),
     }

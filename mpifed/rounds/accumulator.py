@@ -18,7 +18,6 @@ from mpifed.ragged import Array
 from mpifed.rounds.node_sum import ALL_PLACES, NodeSum, NodeUpdate, Places, Upload
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
-from mpifed.rounds.topology import Topology
 from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.uploads.aggregator import RoundContext
 
@@ -58,7 +57,7 @@ class Accumulator:
 
         adder = setup.engine.adder or add_truncated
         self._node_sums: dict[int, NodeSum] = {}
-        for node, places in _places_by_node(setup.topology, plan.used).items():
+        for node, places in _places_by_node(len(state.models), plan.used).items():
             model = state.models[node]
             context = RoundContext(plan, weighting, model.parameters[: setup.shared_size], state.server, adder)
             self._node_sums[node] = NodeSum(setup, context, model.buffers, places)
@@ -79,7 +78,7 @@ class Accumulator:
         upload = Upload(
             places=members.places,
             deltas=update.delta,
-            nodes=self._setup.topology.nodes_of(members.jobs),
+            nodes=members.jobs["node"],
             masks=self._setup.pipeline.masks(block),
             buffers=block.buffers,
             downloads=members.downloads,
@@ -128,7 +127,7 @@ class Accumulator:
 
     def _add_to_nodes(self, upload: Upload) -> Array:
         """Add each update to the sum of its node, and return their norms."""
-        if self._setup.topology.nodes == 1:
+        if len(self._state.models) == 1:
             return self._node_sums[0].add(upload)
         norms = np.zeros(len(upload.nodes))
         for node in np.unique(upload.nodes).tolist():
@@ -156,9 +155,9 @@ class Accumulator:
         return server
 
 
-def _places_by_node(topology: Topology, jobs: Array) -> dict[int, Places]:
+def _places_by_node(node_count: int, jobs: Array) -> dict[int, Places]:
     """Return the places of each node's updates. A lone node has its sum even in an empty round, for privacy's noise."""
-    if topology.nodes == 1:
+    if node_count == 1:
         return {0: ALL_PLACES}
-    nodes = topology.nodes_of(jobs)
+    nodes = jobs["node"]
     return {node: np.flatnonzero(nodes == node) for node in np.unique(nodes).tolist()}

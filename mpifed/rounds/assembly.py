@@ -13,6 +13,7 @@ from mpifed.algorithms.server_optimizers.base import make_server_optimizer
 from mpifed.data.federation import Federation, with_partition_resolved
 from mpifed.engine.choice import choose_engine
 from mpifed.errors import BadInput
+from mpifed.experiment import registry
 from mpifed.experiment.run import Run
 from mpifed.experiment.schema import Experiment
 from mpifed.models.building import build_model
@@ -23,7 +24,7 @@ from mpifed.ragged import Array
 from mpifed.rounds import preflight
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import Loading, shared_corpus
-from mpifed.rounds.topology import Star
+from mpifed.rounds.topology import Topology
 from mpifed.schedule.factory import Devices, make_schedule
 from mpifed.schedule.work.rule import Costs
 from mpifed.storage.checkpoint import Checkpoint
@@ -91,12 +92,14 @@ def assemble(
     # The clock charges for what is sent, so the pipeline comes before the schedule.
     shared_parameters = initial.parameters[: model.layout.shared_sizes[0]]
     pipeline = make_pipeline(experiment, federation, model.layout, shared_parameters)
-    costs = _job_costs(runner, pipeline, model.layout.sent_bytes, shared_parameters.nbytes)
+    topology: Topology = registry.part("topology", experiment.topology.kind)(experiment, federation, model)
+    costs = topology.costs(_job_costs(runner, pipeline, model.layout.sent_bytes, shared_parameters.nbytes))
     policy = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices)
+    policy = topology.schedule(policy)
 
     aggregator = make_aggregator(experiment, runner, policy, model.layout, world)
     aggregator.initial_server_state(initial.parameters)  # it may refuse, as when no noise reaches an epsilon
-    preflight.rehearse_schedule(experiment, policy, aggregator)
+    preflight.rehearse_schedule(experiment, policy, aggregator, topology)
 
     return Setup(
         experiment=experiment,
@@ -110,7 +113,7 @@ def assemble(
         pipeline=pipeline,
         aggregator=aggregator,
         server_optimizer=make_server_optimizer(experiment.server),
-        topology=Star(),
+        topology=topology,
         memory_bytes=_memory_bytes(experiment.run, device, world),
     )
 

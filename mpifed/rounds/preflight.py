@@ -16,6 +16,7 @@ from mpifed.experiment.traits import Trait
 from mpifed.models.layout import Role
 from mpifed.parallel.world import World
 from mpifed.rounds.setup import Setup
+from mpifed.rounds.topology import Topology
 from mpifed.schedule.factory import planned_rounds
 from mpifed.schedule.policy import Policy
 from mpifed.uploads.aggregator import Aggregator
@@ -70,7 +71,7 @@ def note_oddities(experiment: Experiment, federation: Federation) -> None:
         log.info(f"{empty_clients:,} clients have no training samples, and are never asked to train.")
 
 
-def rehearse_schedule(experiment: Experiment, schedule: Policy, aggregator: Aggregator) -> None:
+def rehearse_schedule(experiment: Experiment, schedule: Policy, aggregator: Aggregator, topology: Topology) -> None:
     """Plan and weigh the first round. If the clients may run out, go on through the later ones for a moment."""
     stop = experiment.stop
     may_end_early = stop.epsilon or stop.by_validation
@@ -84,7 +85,7 @@ def rehearse_schedule(experiment: Experiment, schedule: Policy, aggregator: Aggr
     give_up_at = time.monotonic() + _REHEARSAL_SECONDS
     with schedule.rehearsing():
         for plan in planned_rounds(schedule, rounds):
-            twin.weigh(plan)
+            topology.weigh(plan, twin)
             if plan.end.time >= (stop.sim_seconds or math.inf):
                 return
             if plan.end.round < rounds and time.monotonic() > give_up_at:

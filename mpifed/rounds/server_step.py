@@ -17,7 +17,7 @@ from mpifed.schedule.jobs import RoundPlan
 
 
 def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> State:
-    """Return the state after the round: each node with an update takes its step, and the topology mixes the models."""
+    """Return the state after the round, in which each node with an update takes its step."""
     models = list(state.models)
     optimizers = list(state.optimizers)
     for node, (places, update, buffers) in totals.updates.items():
@@ -28,7 +28,7 @@ def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> S
     versions_in_use = set(plan.end.in_flight["started"].tolist())
     return State(
         clock=plan.end,
-        models=setup.topology.mix(tuple(models), plan),
+        models=tuple(models),
         optimizers=tuple(optimizers),
         server=totals.server if totals.updates else state.server,
         older={started: state.version(started) for started in versions_in_use},

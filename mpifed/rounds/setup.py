@@ -45,7 +45,7 @@ class Setup:
     @property
     def parts(self) -> list[Part]:
         """The parts of the round, in the order in which an update meets them."""
-        return [self.runner, *self.pipeline.stages, self.aggregator]
+        return [self.runner, *self.pipeline.stages, self.aggregator, self.topology]
 
     @property
     def has_client_state(self) -> bool:

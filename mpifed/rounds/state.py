@@ -48,8 +48,8 @@ class State:
         server: dict[str, Tensor] = {}
         for part in setup.parts:
             server |= part.initial_server_state(setup.initial.parameters)
-        nodes = setup.topology.nodes
-        return cls(ClockState(), models=(setup.initial,) * nodes, optimizers=({},) * nodes, server=server)
+        models = setup.topology.initial_models(setup.initial)
+        return cls(ClockState(), models, optimizers=({},) * len(models), server=server)
 
     @property
     def weights(self) -> Weights:

@@ -1,39 +1,105 @@
-"""Which models a run keeps, which of them each job trains, and how they are mixed after a round."""
+"""The interface between the round and its topology, which says who sends models to whom."""
 
-from abc import ABC, abstractmethod
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpifed.models.model import Weights
-from mpifed.ragged import Array
-from mpifed.schedule.jobs import RoundPlan
+from mpifed.algorithms.parts import Part
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from mpifed.algorithms.base import Update
+    from mpifed.algorithms.block import Block, ClientState
+    from mpifed.algorithms.weighting import Weighting
+    from mpifed.data.federation import Federation
+    from mpifed.evaluation.scorer import Scorer
+    from mpifed.experiment.schema import Experiment
+    from mpifed.models.model import Model, Weights
+    from mpifed.ragged import Array
+    from mpifed.rounds.accumulator import FinishedRound, Totals
+    from mpifed.rounds.client_states import ClientStates
+    from mpifed.rounds.state import State
+    from mpifed.rounds.worker import Worker
+    from mpifed.schedule.jobs import RoundPlan
+    from mpifed.schedule.policy import Policy
+    from mpifed.schedule.work.rule import Costs
+    from mpifed.uploads.aggregator import Aggregator
+
+Exchange = Callable[["State", "RoundPlan", "Weighting"], "Totals"]
+"""Trains a plan's jobs from a state's models, and adds up their updates by node. All ranks call it together."""
 
 
-class Topology(ABC):
-    """Some nodes, each of which holds a model and takes a server step from the updates that are for it.
+class Topology(Part):
+    """The base of all topologies. By itself it is the star, and a subclass overrides what differs.
 
-    Node 0 holds the global model, which is evaluated and exported.
+    Every rank holds the model of each node. A job starts from that of its `node`, and its update is for that model.
     """
 
-    nodes: int
-    """How many there are. All start from the same model."""
-
-    @abstractmethod
-    def nodes_of(self, jobs: Array) -> Array:
-        """Return the node of each job: it starts from that node's model, and its update is for that model."""
-
-    @abstractmethod
-    def mix(self, models: tuple[Weights, ...], plan: RoundPlan) -> tuple[Weights, ...]:
-        """Return each node's model for the next round, given their models after this round's steps."""
-
-
-class Star(Topology):
-    """One server, from which every client downloads, and to which every client uploads."""
-
+    settings: Any
     nodes = 1
+    """How many models a checkpoint holds. Each takes a server step of its own."""
+    personalizes = False
+    """Whether it gives each client a model of its own, which is scored and can be exported."""
 
-    def nodes_of(self, jobs: Array) -> Array:
-        return np.zeros(len(jobs), np.int64)
+    def __init__(self, experiment: Experiment, federation: Federation, model: Model) -> None:
+        """Raise BadInput if the settings do not suit these clients."""
+        self.settings = experiment.topology
+        self.experiment = experiment
+        self.federation = federation
+        self.model = model
 
-    def mix(self, models: tuple[Weights, ...], plan: RoundPlan) -> tuple[Weights, ...]:
-        return models
+    # Before the first round
+
+    def initial_models(self, initial: Weights) -> tuple[Weights, ...]:
+        """Return the model of each node before round 1."""
+        return (initial,)
+
+    def client_nodes(self) -> Array:
+        """Return the `node` of each client for /clients. A scorer may revise it."""
+        return np.zeros(len(self.federation.names), np.int64)
+
+    def homes(self, clients: Array, ranks: int) -> Array | None:
+        """Return the rank that holds and trains each of those clients, or None if any rank may train them."""
+        return None
+
+    def costs(self, costs: Costs) -> Costs:
+        """Return what the clock charges for a job, given what the star would."""
+        return costs
+
+    def schedule(self, policy: Policy) -> Policy:
+        """Return the policy that plans the rounds, given the cohort's own."""
+        return policy
+
+    def scorers(self, usual: list[Scorer], worker: Worker, clients: ClientStates) -> list[Scorer]:
+        """Return the run's scorers, given those that the star would have."""
+        return usual
+
+    def export_facts(self) -> dict[str, Any]:
+        """Return what an export must know to find a client's model, in place of `Runner.export_facts`."""
+        return {}
+
+    # In a round
+
+    def weigh(self, plan: RoundPlan, aggregator: Aggregator) -> Weighting:
+        """Return how much each update of a round counts. `mpifed plan` asks too, so nothing has been trained."""
+        return aggregator.weigh(plan)
+
+    def collect(self, worker: Worker, state: State, plan: RoundPlan, exchange: Exchange) -> Totals:
+        """Have the round trained, and return the updates that the server steps with. All ranks call this together."""
+        return exchange(state, plan, self.weigh(plan, worker.setup.aggregator))
+
+    def downloads(self, offered: Sequence[Weights], states: Sequence[ClientState]) -> Sequence[Weights]:
+        """Return the model that each client of a block starts from, given its node's model and its own state."""
+        return offered
+
+    def kept(self, block: Block, update: Update, weighting: Weighting) -> Mapping[str, Tensor]:
+        """Return the rows of `client_state` that a block's clients keep of their training."""
+        return {}
+
+    def mix(self, worker: Worker, clients: ClientStates, state: State, finished: FinishedRound) -> State:
+        """Return the state that ends the round, given that after the server's step. All ranks call this together."""
+        return state

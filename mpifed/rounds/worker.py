@@ -63,6 +63,9 @@ class Worker:
         """Return the rank that does each job."""
         if self.world.size == 1:
             return np.zeros(len(jobs), np.int64)
+        homes = self.setup.topology.homes(jobs["client"], self.world.size)
+        if homes is not None:
+            return homes
         rule = place_near_home if self.setup.has_client_state else place
         return rule(jobs["client"], self.costs(jobs), len(self.setup.federation.names), self.world.size)
 
@@ -85,15 +88,17 @@ class Worker:
             block_places = places[rows]
             block_jobs = jobs.take(block_places)
             started = block_jobs["started"].tolist()
-            nodes = self.setup.topology.nodes_of(block_jobs).tolist()
+            nodes = block_jobs["node"].tolist()
             versions = {number: state.version(number) for number in set(started)}
             models = {number: version.models for number, version in versions.items()}
+            offered = [models[number][node] for number, node in zip(started, nodes, strict=True)]
+            states = list(map(state_of, block_jobs["client"].tolist()))
             members = Members(
                 places=block_places,
                 jobs=block_jobs,
                 normalizers=normalizers[block_places],
-                downloads=[models[number][node] for number, node in zip(started, nodes, strict=True)],
-                states=list(map(state_of, block_jobs["client"].tolist())),
+                downloads=self.setup.topology.downloads(offered, states),
+                states=states,
             )
             # Any client's server vectors will do: only algorithms without them have blocks that mix versions.
             yield Block(self._training, members, dict(versions[started[0]].server))

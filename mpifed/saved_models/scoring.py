@@ -96,7 +96,7 @@ def _score_on_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_lat
         return GlobalModelScorer(worker).score(state)
 
     clients = ClientStates(World(), len(setup.federation.names), True)
-    if setup.runner.personalizes or setup.model.personal:
+    if setup.runner.personalizes or setup.topology.personalizes or setup.model.personal:
         holders = checkpoint.holders[:, 0]
         checkpoint.check_parts_of(holders)
         clients.restore(holders, checkpoint.client_state(holders))

@@ -19,6 +19,7 @@ JOB = np.dtype(
     [
         ("client", np.int64),
         ("started", np.int64),  # its source: it trains from the model with which that round began
+        ("node", np.int64),  # whose model it trains, where the topology has several
         ("key", np.uint64),  # of all its randomness
         ("draws", np.int64),  # how many times the cohort drew the client
         ("status", np.int64),  # USED, LATE or DROPPED. One byte would leave the fields unaligned, and slow

@@ -59,6 +59,7 @@ TABLES = {
     "updates": {
         "round": _count("The round in which the job ended"),
         "client": _count("Row of /clients"),
+        "node": _count("Its edge or its cluster; else 0"),
         "status": Column("0 used, 1 late, 2 dropped", dtype="int8"),
         "steps": _count("Local steps that it was given"),
         "batch_size": _count("Largest batch that it was given", "samples"),
@@ -86,6 +87,7 @@ TABLES = {
         "step_seconds": _simulated("Time for one gradient on one batch, before jitter"),
         "byzantine": Column("Whether it attacks", dtype="bool"),
         "unseen": Column("Whether `partition.unseen_fraction` keeps it out of training", dtype="bool"),
+        "node": _count("Its edge, or the cluster that it picked at the latest evaluation; else 0"),
         "label_counts": Column("Training samples of each class (2-D)", "samples", "int32"),
         "test_loss": Column("Global model's latest mean loss on its test samples"),
         "personal_loss": Column("Its personal model's latest mean loss on them"),
