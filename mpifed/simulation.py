@@ -19,6 +19,7 @@ from mpifed.evaluation.scorer import Scores
 from mpifed.evaluation.training_losses import training_losses
 from mpifed.ragged import Array
 from mpifed.rounds.accumulator import Accumulator, FinishedRound, Totals
+from mpifed.rounds.asynchrony.trainer import make_trainer
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.server_step import next_state
 from mpifed.rounds.state import State
@@ -54,6 +55,7 @@ class Simulation:
         self.evaluator = Evaluator(worker, self.clients)
         self.stopwatch = Stopwatch(self.setup.model.device, self.world)
         self._worker = worker
+        self._trainer = make_trainer(worker, self.clients)
         self._has_begun = False
 
     @torch.no_grad()
@@ -85,7 +87,7 @@ class Simulation:
 
     def _exchange(self, votes: Callable[[], Array], state: State, plan: RoundPlan, weighting: Weighting) -> Totals:
         """Train the jobs from the state's models, and add up their updates. The star does this once a round."""
-        job_ranks = self._worker.ranks_of(plan.jobs)
+        job_ranks = self._trainer.place(plan)
         assignment = Assignment(state, plan, weighting, job_ranks, job_ranks[plan.jobs["status"] == USED])
         accumulator = self._train(assignment)
         return self._reduce(accumulator, votes)
@@ -96,10 +98,12 @@ class Simulation:
         accumulator = Accumulator(self.setup, assignment.state, plan, assignment.weighting)
         self.stopwatch.skip()
 
-        self.clients.borrow(plan.used["client"], assignment.used_job_ranks)
+        self._trainer.borrow_states(plan, assignment.used_job_ranks)
         self.stopwatch.lap("reduce")
 
         # The other ranks expect this one between the waves and at the Allreduce, so a failure waits until then.
+        with accumulator.failure.deferring():
+            self._trainer.train_ahead(assignment.state)
         own_places = np.flatnonzero(assignment.used_job_ranks == self.world.rank)
         for places in self.setup.pipeline.waves(plan.used["client"], own_places, self._worker.reducer):
             if not accumulator.failure.has_happened:
@@ -113,12 +117,8 @@ class Simulation:
     def _train_wave(self, assignment: Assignment, places: Array, accumulator: Accumulator) -> None:
         """Train the jobs at those places among the used ones, a block of clients at a time."""
         self._worker.loader.poll()
-        jobs = assignment.plan.used
-        normalizers = assignment.weighting.cohort.normalizers
-        blocks = self._worker.blocks(assignment.state, jobs, normalizers, places, self.clients.borrowed)
         with fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
-            for block, trained in self.setup.runner.train(blocks):
-                update = self.setup.pipeline.apply(trained, block)
+            for block, update in self._trainer.updates(assignment.state, assignment.plan, assignment.weighting, places):
                 accumulator.add(block, update)
                 kept = self.setup.topology.kept(block, update, assignment.weighting)
                 self.clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers, **kept})

@@ -209,9 +209,7 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
     name = algorithm_class.__name__
     causes: Causes = {}
 
-    if algorithm.client_state:
-        causes[Trait.NEEDS_SYNCHRONY] = f"{name}.client_state"
-    elif not algorithm.asynchronous:
+    if not algorithm.asynchronous:
         causes[Trait.NEEDS_SYNCHRONY] = f"{name}.asynchronous = False"
 
     if algorithm.server_state:

@@ -16,7 +16,6 @@ _IGNORES_COEFFICIENTS = "would ignore those coefficients. Remove that method, an
 
 CONFLICTS = (
     Conflict(Trait.NEEDS_SYNCHRONY, Trait.ASYNCHRONOUS),
-    Conflict(Trait.PERSONAL_LAYERS, Trait.ASYNCHRONOUS, "Personal layers assume synchronous rounds, so change one."),
     Conflict(Trait.FIXES_ROUND_LENGTH, Trait.ASYNCHRONOUS, "Use work.kind = epochs or steps."),
     Conflict(Trait.SCORES_GLOBAL_MODEL, Trait.NO_GLOBAL_MODEL, "Remove the first."),
     Conflict(Trait.MEASURES_GLOBAL_LOSS, Trait.PERSONAL_LAYERS, "There is no whole global model, so change one."),

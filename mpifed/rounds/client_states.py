@@ -1,7 +1,7 @@
 """What clients keep between rounds, such as a control variate or a personal model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 from torch import Tensor
@@ -23,8 +23,10 @@ class ClientStates:
     state stands beside the old until `commit`, so that the round can be abandoned.
     """
 
-    def __init__(self, world: World, clients: int, in_use: bool) -> None:
+    def __init__(self, world: World, clients: int, in_use: bool, homes: Callable[[Array], Array] | None = None) -> None:
+        """`homes` gives each client's home. Without it, the clients are dealt to the ranks in turn."""
         self._world = world
+        self._homes = homes
         self.in_use = in_use
         """Whether any part declares client state. If none does, rounds send no messages for it."""
         self._committed: _States = {}
@@ -38,7 +40,7 @@ class ClientStates:
 
     def home(self, clients: Array) -> Array:
         """Return the rank that is each client's home."""
-        return np.asarray(clients % self._world.size)
+        return self._homes(clients) if self._homes else np.asarray(clients % self._world.size)
 
     def at_home(self, client: int) -> ClientState:
         """Return the state of a client whose home is this rank, with what the round under way has changed."""
@@ -57,11 +59,18 @@ class ClientStates:
         self._cohort = clients
         self._trainers = trainers
         self._trained = {}
-        self._borrowed = self._exchange(self._committed, senders=self.home(clients), receivers=trainers)
+        self._borrowed = {}
+        self.borrow_to_read(clients, trainers)
+
+    def borrow_to_read(self, clients: Array, readers: Array) -> None:
+        """After `borrow`, bring more clients' state to ranks that give none back. All ranks call this together."""
+        if self.in_use:
+            self._borrowed |= self._exchange(self._committed, clients, senders=self.home(clients), receivers=readers)
 
     def borrowed(self, client: int) -> ClientState:
-        """Return the state that a client starts from, on the rank that trains it."""
-        return self._borrowed.get(client) or self._committed.get(client, {})
+        """Return the state that a client's next job starts from, on the rank that trains it."""
+        state = self._borrowed.get(client) or self._committed.get(client, {})
+        return {**state, **self._trained[client]} if client in self._trained else state
 
     def keep(self, clients: Array, state: Mapping[str, Tensor]) -> None:
         """Take the state that some clients have just trained. Each tensor has a row for each client."""
@@ -70,17 +79,22 @@ class ClientStates:
         with fitting_in_memory("The clients' state", "Use more nodes, or lower partition.clients."):
             arrays = {name: rows.detach().cpu().numpy() for name, rows in state.items()}
             for row, client in enumerate(clients.tolist()):
-                self._trained[client] = {name: np.array(rows[row]) for name, rows in arrays.items()}
-                self._borrowed.pop(client, None)
+                self.revise(client, {name: np.array(rows[row]) for name, rows in arrays.items()})
+                if old := self._borrowed.pop(client, None):
+                    self._borrowed[client] = {name: values for name, values in old.items() if name not in arrays}
+
+    def revise(self, client: int, state: ClientState) -> None:
+        """Set some of what the round under way leaves on a client. After `give_back`, only its home may."""
+        self._trained[client] = {**self._trained.get(client, {}), **state}
 
     def give_back(self) -> None:
         """Send each trained client's state home. All ranks call this together."""
         if not self.in_use:
             return
-        arrived = self._exchange(self._trained, senders=self._trainers, receivers=self.home(self._cohort))
+        arrived = self._exchange(self._trained, self._cohort, senders=self._trainers, receivers=self.home(self._cohort))
         states = self._trained | arrived
-        world = self._world
-        self._trained = {client: state for client, state in states.items() if client % world.size == world.rank}
+        clients = np.fromiter(states, np.int64)
+        self._trained = {client: states[client] for client in clients[self.home(clients) == self._world.rank].tolist()}
         self._borrowed = {}
 
     def commit(self) -> None:
@@ -116,15 +130,15 @@ class ClientStates:
             for client, row in zip(rows.clients.tolist(), rows.values, strict=True):
                 self._committed[client] = {**self._committed.get(client, {}), rows.name: np.array(row)}
 
-    def _exchange(self, states: _States, senders: Array, receivers: Array) -> _States:
-        """Move the state of each client of the cohort from its sender to its receiver. Return what comes here."""
+    def _exchange(self, states: _States, clients: Array, senders: Array, receivers: Array) -> _States:
+        """Move the state of each client from its sender to its receiver. Return what comes here."""
         is_sender = senders == self._world.rank
         is_receiver = receivers == self._world.rank
         leaves = is_sender & ~is_receiver
         arrives = is_receiver & ~is_sender
 
         parcels: dict[int, _States] = defaultdict(dict)
-        for client, rank in zip(self._cohort[leaves].tolist(), receivers[leaves].tolist(), strict=True):
+        for client, rank in zip(clients[leaves].tolist(), receivers[leaves].tolist(), strict=True):
             parcels[rank][client] = states.get(client, {})
         received = self._world.exchange(parcels, np.unique(senders[arrives]).tolist())
         return {client: state for parcel in received for client, state in parcel.items()}

@@ -225,7 +225,6 @@ def test_a_deadline_leaves_time_for_the_heads_steps(run):
         ({"model": {"personal": ["head.*"]}}, r"'head\.\*', which matches no tensor.* 2\.weight"),
         ({"model": {"personal": ["batch_norm"]}}, "matches no tensor"),
         ({"model": {"personal": ["*"]}}, "Every trained layer is personal"),
-        ({"cohort": {"kind": "buffered", "concurrency": 2, "buffer": 2}}, "synchronous"),
         ({"run": {"gradient_norm": True}}, "There is no whole global model"),
         ({"partition": {"kind": "iid", "clients": 3}}, r"Set partition\.test_fraction"),
         ({"algorithm": {"kind": "ditto", "lam": 1, "finetune_steps": 1}}, "means nothing when algorithm.kind is ditto"),

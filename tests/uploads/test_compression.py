@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cases import BLOBS, UPLOADS
+from cases import BLOBS
 from helpers import assert_same_bits, checkpointed, own
 from known_updates import KNOWN, close, sending  # noqa: F401
 
@@ -129,7 +129,6 @@ def test_error_feedback_without_a_compressor_changes_nothing(run):
             SIGN | {"algorithm": {"kind": "python", "factory": own("Remembering"), "args": {"carry": 0}}},
             "Remembering.server_state sends a second vector",
         ),
-        (UPLOADS["sign_feedback_fedavg"] | BUFFERED, "error_feedback assumes synchronous rounds"),
     ],
 )
 def test_refusals(run, settings, reason):

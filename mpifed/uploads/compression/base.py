@@ -28,11 +28,7 @@ class Compressor(ABC):
     """A way to send a vector in fewer bytes. It works on NumPy arrays, for one client at a time."""
 
     class Settings(CompressionSettings):
-        traits: ClassVar[Traits] = (
-            Trait.COMPRESSES,
-            Trait.CHANGES_UPLOADS,
-            Trait.NEEDS_SYNCHRONY.where("error_feedback"),
-        )
+        traits: ClassVar[Traits] = (Trait.COMPRESSES, Trait.CHANGES_UPLOADS)
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         self.settings = settings

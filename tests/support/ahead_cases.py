@@ -1,0 +1,25 @@
+"""Asynchronous runs on top of `NINE`, in which clients come twice in a round and ranks train ahead."""
+
+from helpers import own
+
+_CLOCK = {"step_seconds": [0.2, 1.0, 0.3, 2.0, 1.1, 0.7, 0.4, 3.0, 0.1], "dropout": 0.15}
+TWICE = {"rounds": 6, "cohort": {"kind": "buffered", "concurrency": 8, "buffer": 4}, "clock": _CLOCK}
+ONE_BY_ONE = TWICE | {"rounds": 14, "cohort": TWICE["cohort"] | {"buffer": 1}}
+
+FEEDBACK = {"compression": {"kind": "top_k", "share": 0.2, "error_feedback": True}}
+_COLLUSION = {"byzantine": {"kind": "alie", "count": 2}, "aggregator": {"kind": "median"}}
+_PRIVATE = {"privacy": {"clip_norm": 0.3, "noise_multiplier": 0.2}, "algorithm": {"kind": "fedavg"}}
+_BATCH_NORM = {"kind": "python", "factory": own("batch_norm")}
+
+WITH_PLAIN_FORM = {
+    "twice_feedback": TWICE | FEEDBACK,
+    "twice_colluding": TWICE | FEEDBACK | _COLLUSION,
+    "twice_personal": TWICE | {"model": {"personal": ["2.*"]}},
+    "one_by_one_private": ONE_BY_ONE | FEEDBACK | _PRIVATE,
+}
+AHEAD = WITH_PLAIN_FORM | {
+    "twice_fedbn": TWICE | {"model": _BATCH_NORM | {"personal": ["batch_norm"]}},
+    "twice_fedrep": TWICE | {"algorithm": {"kind": "fedrep", "head_steps": 2}},
+    "one_by_one": ONE_BY_ONE | {"algorithm": {"kind": "fedavg"}},
+    "one_by_one_batch_norm": ONE_BY_ONE | {"model": _BATCH_NORM},
+}
