@@ -94,10 +94,13 @@ class ServerView:
     """Each client's mean training loss."""
     records: Mapping[str, Array]
     """What each client returned in `Update.records`."""
+    coefficients: Array
+    """c, which each Delta was multiplied by."""
 
     def with_own_arrays(self) -> ServerView:
         """Return a view whose arrays may be changed without harm to the trace."""
-        arrays = {name: getattr(self, name).copy() for name in ("weights", "staleness", "norms", "losses")}
+        names = ("weights", "staleness", "norms", "losses", "coefficients")
+        arrays = {name: getattr(self, name).copy() for name in names}
         records = {name: values.copy() for name, values in self.records.items()}
         return replace(self, **arrays, records=records)
 
@@ -221,4 +224,7 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
 
     if algorithm_class.coefficients is not algorithm_class._standard_coefficients:
         causes[Trait.OWN_COEFFICIENTS] = f"{name}.coefficients"
+    for method in ("finish", "server_step"):
+        if getattr(algorithm_class, method) is not getattr(Algorithm, method):
+            causes[Trait.OWN_SERVER_STEP] = f"{name}.{method}"
     return causes

@@ -78,6 +78,9 @@ class Block:
 
         self.kept_buffers: dict[str, Tensor] = {}
         """The client state that `own_buffers` leaves."""
+        self.keeps_solver_state = training.solver.keep_state
+        self.solver_state: dict[str, Tensor] = {}
+        """The client state that `descend` leaves, if the solver's is kept."""
         self.gradients_taken: Array = np.zeros(len(self._jobs), np.int64)
         self._loss_sums: Tensor | None = None
         self._loss_steps = self._jobs["steps"]
@@ -130,7 +133,7 @@ class Block:
     def gradient(
         self, y: Tensor, batch: Batch, loss: AlgorithmLoss | None = None, only: Tensor | None = None
     ) -> Tensor:
-        """Return the gradient of the batch's mean loss, or of `loss`, clipped and decayed as `[local]` says."""
+        """Return the gradient of the batch's mean loss, or of `loss`, with `[local]`'s SAM, clipping and decay."""
         if y.shape != (len(batch.counts), self.start.shape[1]):
             raise BadInput(
                 f"block.gradient got rows of shape {tuple(y.shape)} for a batch of {len(batch.counts)} clients with "
@@ -165,11 +168,12 @@ class Block:
         training = self._training
         y = training.aligned_copy(self.start if start is None else start, like=self.start)
         jobs = self._jobs if steps is None else self._jobs_of(steps)
-        descent = training.descent(jobs, self.lr, self.start, pull, correction, self._claim_loss_sums(jobs))
+        losses = self._claim_loss_sums(jobs)
+        descent = training.descent(jobs, self.lr, self.start, pull, correction, losses, self._claim_solver_state())
 
         if direction is not None:
             training.follow(y, descent, training.counted(direction, self.gradients_taken), batches, only)
-        elif loss is not None or only is not None or batches != 1:
+        elif loss is not None or only is not None or batches != 1 or training.solver.sam_radius:
             training.follow(y, descent, lambda rows, batch, *_: self.gradient(rows, batch, loss, only), batches, only)
         else:
             # An engine takes a plain descent whole, which is far faster.
@@ -241,6 +245,18 @@ class Block:
         self._loss_sums = self.start.new_zeros(len(jobs))
         self._loss_steps = jobs["steps"]
         return self._loss_sums
+
+    def _claim_solver_state(self) -> dict[str, Tensor] | None:
+        """Return the state that the solver goes on from, or None if it starts afresh."""
+        if not self.keeps_solver_state:
+            return None
+        if self.solver_state:
+            raise BadInput(
+                "The algorithm runs the solver more than once in a job, and a client keeps only one state. "
+                "Remove local.keep_state."
+            )
+        self.solver_state = self._training.solver_state(self.members.states, like=self.start)
+        return self.solver_state
 
     def _column(self, values: Array) -> Tensor:
         return self._training.on_device(values[:, None].astype(float))

@@ -1,7 +1,8 @@
 """The work behind a block's methods. It is kept apart so that `Block` imports without torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -88,20 +89,38 @@ class LocalTraining:
         y = block_copy(y) if y is start else aligned(y.to(start.dtype))
         mask = None if only is None else _mask_of_working(only, len(y), start)
         if loss is None:
-            taken[: len(y)] += 1
-        if loss is None and mask is None:
+            taken[: len(y)] += self.solver.passes
+        if loss is None and mask is None and not self.solver.sam_radius:
             return self.engine.gradient(y, buffers, batch, self.solver)
 
-        def add_loss_gradient(rows: Tensor, step: solvers.StepBatches, into: Tensor, scale: float) -> None:
+        def add_loss_gradient(used: Buffers, rows: Tensor, _: solvers.StepBatches, into: Tensor, scale: float) -> None:
             if loss is None:
-                gradient = self.engine.gradient(rows, buffers, batch)
+                gradient = self.engine.gradient(rows, used, batch)
             else:
-                gradient = algorithm_gradient(self.model, loss, rows, buffers, batch, taken)
+                gradient = algorithm_gradient(self.model, loss, rows, used, batch, taken)
             if mask is not None:
                 gradient.mul_(mask)  # before clipping, so that only what moves counts in the norm
             into.add_(gradient, alpha=scale)
 
-        return solvers.compute_gradient(solvers.regularized(add_loss_gradient, self.solver), y, (batch,))
+        add: solvers.AddGradient = partial(add_loss_gradient, buffers)
+        if self.solver.sam_radius:
+            # The second pass changes only copies, so that BatchNorm's statistics see each batch once.
+            copies = Buffers(buffers.floats.clone(), buffers.integers.clone())
+            add = solvers.sharpness_aware(add, partial(add_loss_gradient, copies), self.solver.sam_radius)
+        return solvers.compute_gradient(solvers.regularized(add, self.solver), y, (batch,))
+
+    def solver_state(self, states: Sequence[Mapping[str, Array]], like: Tensor) -> dict[str, Tensor]:
+        """Return what each client kept of the solver's state. It starts at zero."""
+        kept = {}
+        for name in solvers.state_names(self.solver):
+            if name == solvers.STEPS_TAKEN:
+                kept[name] = torch.tensor([int(state.get(name, 0)) for state in states])
+                continue
+            kept[name] = empty_block(like).zero_()
+            holders = [row for row, state in enumerate(states) if name in state]
+            if holders:
+                self.overwrite(kept[name], holders, [states[row][name] for row in holders])
+        return kept
 
     def descent(
         self,
@@ -111,6 +130,7 @@ class LocalTraining:
         pull: float | None,
         correction: Tensor | None,
         losses: Tensor | None,
+        state: dict[str, Tensor] | None,
     ) -> Descent:
         """Describe a descent to the engine or the solver. `pull` replaces the algorithm's own."""
         pull = self.solver.mu + (self.pull if pull is None else pull)
@@ -119,7 +139,7 @@ class LocalTraining:
                 # A correction aims at the global objective, in which personal layers have no part.
                 correction = correction * ~self.personal_mask(start)
             correction = correction.expand_as(start)
-        return Descent(jobs, self.solver, lr, pull, start, correction, losses)
+        return Descent(jobs, self.solver, lr, pull, start, correction, losses, state)
 
     def counted(self, direction: Direction, taken: Array) -> Direction:
         """Return the direction, made to count in `taken` the gradients that a user's code works out by itself."""

@@ -16,7 +16,7 @@ from mpifed.ragged import Array
 def solver_normalizers(solver: SolverSettings, pull: float, lr: float, steps: Array) -> Array:
     """Return A for each number of steps. For plain SGD, and for a solver that has no A, it is that number itself."""
     stiffness = lr * (solver.mu + pull)
-    if solver.is_adaptive or not (solver.momentum or stiffness or solver.within_round_decay < 1):
+    if solver.is_adaptive or solver.keep_state or not (solver.momentum or stiffness or solver.within_round_decay < 1):
         return steps.astype(np.float64)
 
     length = 1 << int(steps.max(initial=1)).bit_length()  # a power of two, so that rounds share the table

@@ -28,6 +28,8 @@ class Part:
 
     client_state: tuple[str, ...] = ()
     """The names that it returns in `Update.state`."""
+    client_numbers: tuple[str, ...] = ()
+    """Those of them that are one number, and not a vector of the model's size."""
     summed: tuple[str, ...] = ()
     """The names that it returns in `Update.sums`. Each is added to the server state of that name."""
     columns: Mapping[str, Column] = MappingProxyType({})

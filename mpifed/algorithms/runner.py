@@ -79,6 +79,7 @@ class Runner(Part):
 
     def personal_models(self, block: Block) -> Tensor:
         """Return the fine-tuned models if the experiment asks for them, and else the algorithm's own."""
+        block.keeps_solver_state = False  # this is no job, so its solver starts afresh
         if self._finetune_steps:
             return block.descend(steps=self._finetune_steps)
         return self.algorithm.personalize(block)

@@ -65,6 +65,8 @@ class Descent:
     correction: Tensor | None
     losses: Tensor | None
     """One total for each client, to which the loss of each step is added."""
+    state: dict[str, Tensor] | None = None
+    """The solver's state, if it outlasts the descent. It has a row for each client, and is changed in place."""
 
 
 class Engine(Protocol):

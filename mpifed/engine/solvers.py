@@ -12,7 +12,7 @@ from torch import Tensor
 from mpifed.engine.alignment import empty_block
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.loader import BatchLoader
-from mpifed.experiment.local import SolverSettings
+from mpifed.experiment.local import AdamW, SolverSettings
 
 StepBatches = tuple[Batch, ...]
 """The batches of one step. Most algorithms take one."""
@@ -22,6 +22,19 @@ AddGradient = Callable[[Tensor, StepBatches, Tensor, float], None]
 # These are torch's defaults.
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
+_SAM_EPSILON = 1e-16
+
+# The names of the solvers' state
+VELOCITY = "local.velocity"
+FIRST_MOMENT = "local.first_moment"
+SECOND_MOMENT = "local.second_moment"
+STEPS_TAKEN = "local.steps"
+"""One whole number for each client, on the host. The others are vectors of the model's size."""
+
+
+def state_names(solver: SolverSettings) -> tuple[str, ...]:
+    """Return the names of what the solver carries from step to step."""
+    return (FIRST_MOMENT, SECOND_MOMENT, STEPS_TAKEN) if solver.is_adaptive else (VELOCITY,)
 
 
 def descend_stepwise(y: Tensor, descent: Descent, loss_gradient: AddGradient, loader: BatchLoader) -> None:
@@ -41,7 +54,7 @@ def run_solver(y: Tensor, descent: Descent, gradient: AddGradient, steps: Iterab
     if descent.correction is not None:
         gradient = _corrected(gradient, descent.correction)
     loop = _adamw if descent.solver.is_adaptive else _sgd
-    loop(y, gradient, steps, descent.lr, descent.solver)
+    loop(y, gradient, steps, descent)
 
 
 def regularized(gradient: AddGradient, solver: SolverSettings | None) -> AddGradient:
@@ -53,6 +66,21 @@ def regularized(gradient: AddGradient, solver: SolverSettings | None) -> AddGrad
     if solver.coupled_decay:
         gradient = _decayed(gradient, solver.coupled_decay)
     return gradient
+
+
+def sharpness_aware(here: AddGradient, uphill: AddGradient, radius: float) -> AddGradient:
+    """Return the gradient `uphill` at y + radius g / |g|, where g is the gradient `here` at y.
+
+    Foret, Kleiner, Mobahi and Neyshabur, 2021, "Sharpness-Aware Minimization for Efficiently Improving Generalization".
+    """
+
+    def add(y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
+        g = compute_gradient(here, y, batches)
+        norms = torch.linalg.vector_norm(g, dim=1, keepdim=True)
+        g.mul_(radius / (norms + _SAM_EPSILON))
+        uphill(g.add_(y), batches, into, scale)
+
+    return add
 
 
 def compute_gradient(gradient: AddGradient, y: Tensor, batches: StepBatches) -> Tensor:
@@ -116,9 +144,10 @@ def _plain_sgd(
         gradient(y, batches, y, -lr * decay**t)
 
 
-def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: SolverSettings) -> None:
+def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], descent: Descent) -> None:
     """Take steps m <- momentum m + g and y <- y - rate m, or in Nesterov's form y <- y - rate (g + momentum m)."""
-    velocities = empty_block(y).zero_()
+    solver = descent.solver
+    velocities = _starting(VELOCITY, y, descent)
     for t, batches in enumerate(steps):
         clients = len(batches[0].counts)
         working = y[:clients]
@@ -130,26 +159,50 @@ def _sgd(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: flo
         else:
             gradient(working, batches, m, 1.0)
             heading = m
-        rate = lr * solver.within_round_decay**t
+        rate = descent.lr * solver.within_round_decay**t
         working.add_(heading, alpha=-rate)
 
 
-def _adamw(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], lr: float, solver: SolverSettings) -> None:
+def _adamw(y: Tensor, gradient: AddGradient, steps: Iterable[StepBatches], descent: Descent) -> None:
     """Take the steps t = 1, 2, ... of AdamW (Loshchilov and Hutter, 2019, "Decoupled Weight Decay Regularization").
 
     m <- beta1 m + (1 - beta1) g
     v <- beta2 v + (1 - beta2) g^2
     y <- (1 - lr decay) y - lr / (1 - beta1^t) m / (sqrt(v / (1 - beta2^t)) + epsilon)
+
+    Where the state is kept, each client's t goes on from its earlier steps.
     """
-    beta1, beta2 = ADAM_BETAS
-    first_moments = empty_block(y).zero_()
-    second_moments = empty_block(y).zero_()
+    solver = descent.solver
+    assert isinstance(solver, AdamW)
+    lr = descent.lr
+    beta1, beta2 = solver.betas
+    first_moments = _starting(FIRST_MOMENT, y, descent)
+    second_moments = _starting(SECOND_MOMENT, y, descent)
+    earlier_steps = descent.state[STEPS_TAKEN].tolist() if descent.state else None
     for t, batches in enumerate(steps, start=1):
         clients = len(batches[0].counts)
         working = y[:clients]
         g = compute_gradient(gradient, working, batches)
         m = first_moments[:clients].mul_(beta1).add_(g, alpha=1 - beta1)
         v = second_moments[:clients].mul_(beta2).add_(g.square_(), alpha=1 - beta2)
-        denominator = v.sqrt().div_(math.sqrt(1 - beta2**t)).add_(ADAM_EPSILON)
+        if earlier_steps is None:
+            denominator = v.sqrt().div_(math.sqrt(1 - beta2**t)).add_(ADAM_EPSILON)
+            rate = lr / (1 - beta1**t)
+        else:
+            counts = [earlier + t for earlier in earlier_steps[:clients]]
+            denominator = v.sqrt().div_(_column([math.sqrt(1 - beta2**count) for count in counts], y))
+            denominator.add_(ADAM_EPSILON).mul_(_column([1 - beta1**count for count in counts], y))
+            rate = lr
         working.mul_(1 - lr * solver.decoupled_decay)
-        working.add_(m / denominator, alpha=-lr / (1 - beta1**t))
+        working.add_(m / denominator, alpha=-rate)
+    if descent.state:
+        descent.state[STEPS_TAKEN] += torch.from_numpy(descent.jobs["steps"].copy())
+
+
+def _starting(name: str, y: Tensor, descent: Descent) -> Tensor:
+    """Return one of the solver's vectors as the descent begins: the kept one, or else zeros."""
+    return descent.state[name] if descent.state else empty_block(y).zero_()
+
+
+def _column(values: list[float], like: Tensor) -> Tensor:
+    return torch.tensor(values, dtype=like.dtype).to(like.device, non_blocking=True).unsqueeze(1)

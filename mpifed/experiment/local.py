@@ -26,7 +26,10 @@ class _Solver(Section):
     decay_rounds: list[Count] | None = setting("Multiply `lr` by `decay_factor` after these rounds", None)
     decay_factor: _Factor | None = setting("Goes with `decay_rounds`", None)
     cosine_rounds: Count | None = setting("Lower `lr` along half a cosine over this many rounds", None)
-    traits: ClassVar[Traits] = (Trait.PROXIMAL.where("mu"),)
+    warmup_rounds: Count | None = setting("Until then, round r has r / `warmup_rounds` of its rate", None)
+    keep_state: bool = setting("Each client keeps its momentum, or AdamW's moments, between jobs", False)
+    sam_radius: NonNegative = setting("FedSAM: take each gradient this far uphill", 0.0)
+    traits: ClassVar[Traits] = (Trait.PROXIMAL.where("mu"), Trait.KEEPS_SOLVER_STATE.where("keep_state"))
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
         if self.decay_rounds and self.decay_factor is None:
@@ -36,8 +39,19 @@ class _Solver(Section):
         if self.decay_rounds and self.cosine_rounds:
             yield "local.decay_rounds and local.cosine_rounds are two schedules. Keep one."
 
+    @property
+    def passes(self) -> int:
+        """The backward passes that go into each gradient which the solver gets."""
+        return 2 if self.sam_radius else 1
+
     def rate(self, round_number: int) -> float:
         """Return the learning rate of a round, counted from 1."""
+        rate = self._decayed_rate(round_number)
+        if self.warmup_rounds and round_number < self.warmup_rounds:
+            return rate * round_number / self.warmup_rounds
+        return rate
+
+    def _decayed_rate(self, round_number: int) -> float:
         if self.cosine_rounds:
             elapsed = min(round_number, self.cosine_rounds) - 1
             return self.lr * math.cos(math.pi / 2 * elapsed / self.cosine_rounds) ** 2
@@ -51,7 +65,7 @@ class Sgd(_Solver):
     """Stochastic gradient descent, as `torch.optim.SGD` does it."""
 
     kind: Literal["sgd"]
-    momentum: BelowOne = setting("As in `torch.optim.SGD`; restarts each round", 0.0)
+    momentum: BelowOne = setting("As in `torch.optim.SGD`", 0.0)
     nesterov: bool = setting("Nesterov's form of momentum", False)
     within_round_decay: _Factor = setting("Multiplies `lr` at each step", 1.0)
     is_adaptive: ClassVar[bool] = False
@@ -61,6 +75,8 @@ class Sgd(_Solver):
         yield from super().problems(experiment)
         if self.nesterov and not self.momentum:
             yield "local.nesterov needs local.momentum above 0. Set it."
+        if self.keep_state and not self.momentum:
+            yield "local.keep_state has nothing to keep under plain SGD. Set local.momentum, or local.kind = adamw."
 
     @property
     def coupled_decay(self) -> float:
@@ -74,12 +90,15 @@ class Sgd(_Solver):
 
 
 class AdamW(_Solver):
-    """Adam with decoupled weight decay, as `torch.optim.AdamW` does it with its default betas.
+    """Adam with decoupled weight decay, as `torch.optim.AdamW` does it.
 
     Loshchilov and Hutter, 2019, "Decoupled Weight Decay Regularization".
     """
 
     kind: Literal["adamw"]
+    betas: Annotated[list[BelowOne], Field(min_length=2, max_length=2)] = setting(
+        "How slowly the two moments forget", [0.9, 0.999]
+    )
     traits = (Trait.ADAPTIVE_SOLVER,)
     is_adaptive: ClassVar[bool] = True
     is_plain: ClassVar[bool] = False

@@ -67,6 +67,8 @@ PARTS = {
         "adam": "mpifed.algorithms.server_optimizers.adaptive:FedAdam",
         "yogi": "mpifed.algorithms.server_optimizers.adaptive:FedYogi",
         "adagrad": "mpifed.algorithms.server_optimizers.adaptive:FedAdagrad",
+        "nesterov": "mpifed.algorithms.server_optimizers.nesterov:ServerNesterov",
+        "fedexp": "mpifed.algorithms.server_optimizers.fedexp:FedExP",
     },
     "byzantine": {
         "none": "mpifed.uploads.attacks.base:NoAttack",
@@ -110,6 +112,7 @@ PARTS = {
     "work": {
         "epochs": "mpifed.schedule.work.counted:FixedEpochs",
         "steps": "mpifed.schedule.work.counted:FixedSteps",
+        "proportional": "mpifed.schedule.work.proportional:Proportional",
         "deadline": "mpifed.schedule.work.timed:Deadline",
         "slowest": "mpifed.schedule.work.timed:SlowestClient",
         "scaled_batch": "mpifed.schedule.work.timed:ScaledBatch",

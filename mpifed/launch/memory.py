@@ -147,7 +147,7 @@ def _server_vectors(setup: Setup) -> int:
 
 
 def _state_bytes_of_a_client(setup: Setup) -> int:
-    names = [name for part in setup.parts for name in part.client_state]
+    names = [name for part in setup.parts for name in part.client_state if name not in part.client_numbers]
     whole_vectors = sum(not name.startswith("model.") for name in names)
     personal_layers = _vector_bytes(setup) - setup.shared_size * setup.model.dtype.itemsize
     overhead = _OVERHEAD_BYTES_PER_CLIENT_STATE if names else 0

@@ -94,6 +94,7 @@ def assemble(
     pipeline = make_pipeline(experiment, federation, model.layout, shared_parameters)
     topology: Topology = registry.part("topology", experiment.topology.kind)(experiment, federation, model)
     costs = topology.costs(_job_costs(runner, pipeline, model.layout.sent_bytes, shared_parameters.nbytes))
+    costs = replace(costs, gradients_per_step=costs.gradients_per_step * experiment.local.passes)
     policy = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices)
     policy = topology.schedule(policy)
 

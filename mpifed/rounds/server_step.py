@@ -53,6 +53,7 @@ def _server_view(setup: Setup, model: Weights, totals: Totals, plan: RoundPlan, 
         norms=finished.norms[places],
         losses=finished.losses[places],
         records={name: values[places] for name, values in finished.records.items()},
+        coefficients=finished.weighting.coefficients[places],
     )
 
 

@@ -143,6 +143,8 @@ def _vectors_a_client(setup: Setup) -> int:
         vectors += 5
     elif local.mu or not local.is_plain:
         vectors += 2
+    if local.sam_radius:
+        vectors += 3
     for part in setup.parts:
         vectors += 3 * len(part.client_state) + 2 * len(part.summed)
     if setup.runner.personalizes:

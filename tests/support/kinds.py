@@ -22,7 +22,7 @@ COHORT_KINDS = _every(
 )
 WORK_KINDS = _every(
     "work",
-    {"steps": {"steps": {"low": 1, "high": 4}}}
+    {"steps": {"steps": {"low": 1, "high": 4}}, "proportional": {"steps": 6}}
     | {kind: {"seconds": 7.0} for kind in ("deadline", "slowest", "scaled_batch")},
 )
 ALGORITHM_KINDS = _every(

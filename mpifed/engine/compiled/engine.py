@@ -1,6 +1,6 @@
 """Calling the kernels, for a few milliseconds at a time, so that a long descent can be stopped."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +15,8 @@ from mpifed.engine.compiled.loading import load_kernels
 from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, ClientArrays, Program, SampleArrays, Workspace
 from mpifed.engine.compiled.threads import Poll, run_on_threads
 from mpifed.engine.loader import BatchLoader
-from mpifed.experiment.local import SolverSettings
+from mpifed.engine.solvers import ADAM_BETAS, StepBatches, descend_stepwise
+from mpifed.experiment.local import AdamW, SolverSettings
 from mpifed.models.model import Buffers, Model
 from mpifed.ragged import Array
 
@@ -34,6 +35,13 @@ def add_compiled(total: Tensor, rows: Tensor, scales: Tensor) -> None:
     if rows.stride(1) != 1:
         rows = rows.contiguous()
     load_kernels(rows.dtype).add_truncated(total.numpy(), rows.numpy(), scales.numpy())
+
+
+def _has_kernel(descent: Descent) -> bool:
+    """Return whether the kernels' solver fits. It starts afresh for each client, and has AdamW's default betas."""
+    solver = descent.solver
+    has_own_betas = isinstance(solver, AdamW) and tuple(solver.betas) != ADAM_BETAS
+    return descent.state is None and not has_own_betas
 
 
 class CompiledEngine:
@@ -57,6 +65,9 @@ class CompiledEngine:
         return self._threads * max(1, min(fitting, _MOST_CLIENTS))
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
+        if not _has_kernel(descent):
+            descend_stepwise(y, descent, partial(self._add_gradient, buffers), self._loader)
+            return
         solver = arguments.solver_record(descent.solver, descent.lr, descent.pull, descent.correction is not None)
         rows = y.numpy()
         # The kernel needs an array for each of these, even where it does not read it.
@@ -117,6 +128,9 @@ class CompiledEngine:
     @cached_property
     def _stored_samples(self) -> SampleArrays:
         return arguments.stored_samples(self._loader.store)
+
+    def _add_gradient(self, buffers: Buffers, y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
+        into.add_(self.gradient(y, buffers, batches[0]), alpha=scale)
 
     def _descend(
         self, thread: int, clients: ClientArrays, solver: Array, y: Array, anchor: Array, correction: Array, poll: Poll
