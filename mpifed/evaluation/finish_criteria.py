@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from mpifed.algorithms.parts import RoundLimit
 from mpifed.evaluation.merit import merit, validation_row
+from mpifed.evaluation.regular_rounds import RoundSpan, is_regular, span_in
 from mpifed.experiment.scores import cross_entropy_column
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
@@ -46,13 +47,14 @@ class FinishCriteria:
             return self._limit.reason
         return None
 
-    def evaluates(self, clock: ClockState) -> bool:
-        """Return whether the round that ends at `clock` is evaluated. The last one always is."""
-        return self._experiment.evaluates(clock.round) or self.reason(clock) is not None
+    def evaluates(self, began: float, clock: ClockState) -> bool:
+        """Return whether the round from the time `began` to `clock` is evaluated. The last one always is."""
+        span = RoundSpan(clock.round, began, clock.time)
+        return is_regular(self._experiment.run, span) or self.reason(clock) is not None
 
-    def note(self, round_number: int, row: Mapping[str, float]) -> None:
+    def note(self, span: RoundSpan, row: Mapping[str, float]) -> None:
         """Take in a round's scores. Only the regular evaluations count, which a longer run would have too."""
-        if not self._experiment.run.is_regular(round_number):
+        if not is_regular(self._experiment.run, span):
             return
         score = merit(row, self._samples, self._cross_entropy_column)
         if math.isnan(score):
@@ -67,7 +69,7 @@ class FinishCriteria:
     def replay(self, rounds: Mapping[str, Array], last_round: int) -> None:
         """Take in the scores of a resumed run's earlier rounds, from the columns of its /rounds."""
         for round_number in range(last_round + 1):
-            self.note(round_number, validation_row(rounds, round_number))
+            self.note(span_in(rounds["sim_time"], round_number), validation_row(rounds, round_number))
 
     def _criterion_met_by(self, row: Mapping[str, float]) -> str:
         stop = self._stop

@@ -121,7 +121,7 @@ def personal_models(
     An algorithm may train to personalize. So each client gets a job, which the clock does not charge for.
     """
     setup = worker.setup
-    jobs = setup.policy.workload.personal_jobs(state.clock.round, clients).take(places)
+    jobs = setup.policy.workload.personal_jobs(state.clock, clients).take(places)
     job_normalizers = normalizers(setup.experiment, setup.runner.algorithm, jobs)
     blocks = worker.blocks(state, jobs, job_normalizers, np.arange(len(jobs)), state_of)
     return setup.runner.personalize(blocks)

@@ -20,6 +20,6 @@ class Clock(Section):
     compute_watts: _NonNegatives | None = setting("Power while computing, likewise", None)
     radio_watts: _NonNegatives | None = setting("Power while transferring, likewise", None)
     dropout: BelowOne = setting("Chance that a client vanishes in mid-round", 0.0)
-    devices: FilePath | None = setting("CSV with a row a device, and a column for any of the keys above", None)
+    devices: FilePath | None = setting("CSV of the devices, with columns for the keys above and for `time`", None)
     availability: FilePath | None = setting("CSV of the intervals in which clients are online", None)
     real_time: NonNegative = setting("Really wait this fraction of the simulated delays", 0.0)

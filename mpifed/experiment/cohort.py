@@ -1,8 +1,10 @@
 """The `[cohort]` section: who trains, and when a round closes. Its kinds are the policies in `schedule/cohorts/`."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
-from mpifed.experiment.fields import Count, Section, setting
+from mpifed.experiment.fields import Clients, Count, Section, setting
+from mpifed.experiment.traits import Trait, Traits
 
 
 class CohortSettings(Section):
@@ -10,6 +12,8 @@ class CohortSettings(Section):
 
     kind: str
     min_separation: Count | None = setting("A client that was used is not drawn for this many rounds", None)
+    quorum: Clients | None = setting("Wait until this many are online, and take no step with fewer updates", None)
+    traits: ClassVar[Traits] = (Trait.NEEDS_SYNCHRONY.where("quorum"), Trait.NEEDS_QUORUM.where("quorum"))
 
     @abstractmethod
     def updates_a_round(self, clients: int) -> float:

@@ -32,6 +32,7 @@ CONFLICTS = (
     ),
     Conflict(Trait.CONTROL_VARIATES, Trait.KEEPS_SOLVER_STATE, "Remove the second."),
     Conflict(Trait.SEVERAL_DESCENTS, Trait.KEEPS_SOLVER_STATE, "A client keeps only one state, so remove the second."),
+    Conflict(Trait.NEEDS_QUORUM, Trait.PRIVATE, "Privacy must hide who takes part, so remove the first."),
     Conflict(Trait.READS_UPDATE_NORMS, Trait.OWN_SERVER_STEP),
     Conflict(Trait.READS_UPDATE_NORMS, Trait.PRIVATE, "Those norms are neither clipped nor noised, so change one."),
     Conflict(Trait.READS_UPDATE_NORMS, Trait.ROBUST, "One attacker could set the step's length, so change one."),

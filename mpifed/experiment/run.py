@@ -32,6 +32,7 @@ class Run(Section):
         "`auto`, `compiled`, `stacked` or `single`", "auto"
     )
     eval_every: Annotated[int, Field(ge=0)] = setting("Rounds between evaluations; 0 for first and last", 1)
+    eval_seconds: Positive | None = setting("Simulated time between evaluations, in place of `eval_every`", None)
     eval_batch_size: Count | None = setting("Samples evaluated at once; from their size if unset", None)
     gradient_norm: bool = setting("Also measure the true objective's gradient when evaluating", False)
     keep_best: bool = setting("Also keep the model of the best round on the validation samples", False)
@@ -52,9 +53,3 @@ class Run(Section):
             yield f"run.precision = {self.precision} rounds float32, and run.dtype is {self.dtype}. Remove one of them."
         if self.precision == "bfloat16" and self.engine not in ("auto", "single"):
             yield f"The {self.engine} engine has no bfloat16. Set run.engine = auto, or another run.precision."
-
-    def is_regular(self, round_number: int) -> bool:
-        """Return whether a run of any length evaluates that round, and not only one that ends with it."""
-        if self.eval_every == 0:
-            return round_number == 0
-        return round_number % self.eval_every == 0

@@ -62,9 +62,6 @@ class Experiment(Sections):
         """None if the data's format decides."""
         return self.data.given_tokenizer or self.model.hub_name
 
-    def evaluates(self, round_number: int) -> bool:
-        return round_number == self.rounds or self.run.is_regular(round_number)
-
     def as_json(self) -> str:
         return json.dumps(self.model_dump(), default=_described)
 

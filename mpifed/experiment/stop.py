@@ -31,7 +31,7 @@ class Stop(Section):
     traits = tuple(Trait.CHOOSES_BY_VALIDATION.unless(key, None) for key in _BY_VALIDATION)
 
     def problems(self, experiment: "Sections") -> Iterator[str]:
-        if self.by_validation and not experiment.run.eval_every:
+        if self.by_validation and not (experiment.run.eval_every or experiment.run.eval_seconds):
             yield f"stop.{self.by_validation[0]} needs evaluations. Set run.eval_every above 0."
         if self.epsilon and not experiment.has(Trait.ADDS_NOISE):
             yield "stop.epsilon needs noise. Set privacy.clip_norm and a privacy.noise_multiplier above 0."

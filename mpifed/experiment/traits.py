@@ -13,6 +13,7 @@ class Trait(Enum):
     NO_STALENESS_FACTOR = "counts a stale update in full"
     FIXES_ROUND_LENGTH = "fixes a round's length"
     COUPLES_STEPS = "makes a client's steps depend on who else trains"
+    NEEDS_QUORUM = "uses an update only if enough others arrive"
     GROWS_BATCHES = "grows the clients' batches"
     CHOOSES_BY_TRAINING = "may choose clients by their data"
     KEEPS_SAMPLE_WEIGHTS = "keeps the sample weights as they are"

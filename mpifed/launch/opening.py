@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 
 from mpifed.evaluation.finish_criteria import FinishCriteria
+from mpifed.evaluation.regular_rounds import RoundSpan, is_regular, span_in
 from mpifed.evaluation.scorer import Scores
 from mpifed.experiment.schema import Experiment
 from mpifed.launch.options import LaunchOptions, RowListener
@@ -42,17 +43,21 @@ def open_run(
 
     criteria = FinishCriteria(simulation.setup, state)
     scores: Scores | None
+    span = RoundSpan(state.clock.round)  # its times count only under run.eval_seconds, and are then in the trace
     if previous:
-        if simulation.setup.experiment.stop.by_validation or checkpointer.best.starts_late:
+        experiment = simulation.setup.experiment
+        goes_by_time = experiment.run.eval_seconds or previous.header.config["run"].get("eval_seconds")
+        if experiment.stop.by_validation or checkpointer.best.starts_late or goes_by_time:
             rounds = simulation.world.on_root(lambda: _read_earlier_rounds(folder, previous))
+            span = span_in(rounds["sim_time"], state.clock.round)
             criteria.replay(rounds, state.clock.round)
             checkpointer.best.replay(rounds, state)
-        scores = _scores_on_resuming(simulation, criteria, previous)
+        scores = _scores_on_resuming(simulation, criteria, previous, span)
     else:
         scores = simulation.evaluator.evaluate(state)
-        criteria.note(0, scores.row)
+        criteria.note(span, scores.row)
     if scores:
-        checkpointer.best.note(state, scores.row)
+        checkpointer.best.note(state, span, scores.row)
 
     with simulation.world.together():
         if options.overwrite:  # the last chance to take it back
@@ -103,7 +108,9 @@ def _read_earlier_rounds(folder: RunFolder, previous: PreviousRun) -> dict[str, 
     return tables["rounds"]
 
 
-def _scores_on_resuming(simulation: Simulation, criteria: FinishCriteria, previous: PreviousRun) -> Scores | None:
+def _scores_on_resuming(
+    simulation: Simulation, criteria: FinishCriteria, previous: PreviousRun, span: RoundSpan
+) -> Scores | None:
     """Return the scores that replace those of the round that the run resumes after, or None to leave them.
 
     The trace must end up as that of an uninterrupted run, in which a round is also evaluated for being the last.
@@ -117,7 +124,7 @@ def _scores_on_resuming(simulation: Simulation, criteria: FinishCriteria, previo
     header = previous.header
     previous_extended = Experiment(**header.config | {"rounds": experiment.rounds})
     was_last = header.config["rounds"] == clock.round or header.status == "finished"
-    is_evaluated_anyway = experiment.evaluates(clock.round) or previous_extended.evaluates(clock.round)
+    is_evaluated_anyway = is_regular(experiment.run, span) or is_regular(previous_extended.run, span)
     if was_last and not is_evaluated_anyway:
         return Scores()
     return None

@@ -3,10 +3,12 @@
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from mpifed.algorithms.weighting import oversteps, step_scale_warning
 from mpifed.errors import BadInput, Diverged, Interrupted
 from mpifed.evaluation.finish_criteria import FinishCriteria
+from mpifed.evaluation.regular_rounds import RoundSpan
 from mpifed.evaluation.scorer import Scores
 from mpifed.launch.options import LaunchOptions, Outcome, RowListener
 from mpifed.recording.checkpointer import Checkpointer
@@ -88,10 +90,12 @@ class RoundLoop:
         self._stop_requests.saving_seconds = checkpointer.saving_seconds
         simulation.stopwatch.restart()
 
-        finished, scores = simulation.advance(self._criteria.evaluates, checkpointer.votes)
+        began = simulation.state.clock.time
+        finished, scores = simulation.advance(partial(self._criteria.evaluates, began), checkpointer.votes)
 
-        self._criteria.note(self._last_round, scores.row)
-        checkpointer.best.note(simulation.state, scores.row)
+        span = RoundSpan(self._last_round, began, simulation.state.clock.time)
+        self._criteria.note(span, scores.row)
+        checkpointer.best.note(simulation.state, span, scores.row)
         if simulation.world.rank == 0:
             self._record(finished, scores)
         with self._stop_requests.taking_its_time():

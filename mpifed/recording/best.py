@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mpifed.evaluation.merit import merit, validation_row
+from mpifed.evaluation.regular_rounds import RoundSpan, is_regular, span_in
 from mpifed.experiment.scores import cross_entropy_column
 from mpifed.front_end import option
 from mpifed.ragged import Array
@@ -31,21 +32,21 @@ class BestModel:
         self.starts_late = False
         """Whether `run.keep_best` was turned on for a run that has had rounds already."""
         self._model = setup.model
-        self._is_regular = setup.experiment.run.is_regular
+        self._run = setup.experiment.run
         self._is_kept = setup.experiment.run.keep_best
         self._cross_entropy_column = cross_entropy_column(dict(setup.experiment.model), "validation")
         self._weights = setup.initial
         self._regular_round = _NO_ROUND
         self._merit = -math.inf
 
-    def note(self, state: State, row: Mapping[str, float]) -> None:
+    def note(self, state: State, span: RoundSpan, row: Mapping[str, float]) -> None:
         """Take in the scores of the round that led to `state`."""
         if not self._is_kept:
             return
         score = self._merit_of(row)
         if score > self._merit:
             self.round = state.clock.round
-            if self._is_regular(self.round):
+            if is_regular(self._run, span):
                 self._weights = state.weights
                 self._regular_round = self.round
                 self._merit = score
@@ -70,14 +71,15 @@ class BestModel:
         last_round = state.clock.round
         best_lost_round = _NO_ROUND
         self._merit = -math.inf
-        for round_number in filter(self._is_regular, range(last_round)):
+        *earlier, last = (span_in(rounds["sim_time"], number) for number in range(last_round + 1))
+        for round_number in (span.round for span in earlier if is_regular(self._run, span)):
             score = self._merit_of(validation_row(rounds, round_number))
             if score > self._merit:
                 best_lost_round = round_number
                 self._merit = score
 
-        if self._is_regular(last_round):
-            self.note(state, validation_row(rounds, last_round))
+        if is_regular(self._run, last):
+            self.note(state, last, validation_row(rounds, last_round))
         if self.round == _NO_ROUND and best_lost_round != _NO_ROUND:
             log.warning(
                 f"Round {best_lost_round} is the best so far, and run.keep_best was off then. No model is kept unless "

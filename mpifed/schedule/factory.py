@@ -1,10 +1,7 @@
 """Building the policy that an experiment asks for, and running it without training."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from mpifed.errors import BadInput
 from mpifed.experiment import registry
@@ -20,6 +17,7 @@ from mpifed.schedule.devices.speeds import Speeds
 from mpifed.schedule.jobs import ClockState, History, RoundPlan
 from mpifed.schedule.policy import Knowledge, Policy
 from mpifed.schedule.population import Population
+from mpifed.schedule.quorum import check_quorum
 from mpifed.schedule.work.rule import Costs, WorkRule
 from mpifed.schedule.workload import Workload
 
@@ -41,13 +39,14 @@ def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: 
     """Return the experiment's policy, for clients with those counts of training samples and shares of the objective."""
     speeds = devices.speeds
     if experiment.has(Trait.TRAINS_ALONE):  # there is no transfer to wait for
-        speeds = replace(speeds, latency_seconds=np.zeros(len(samples)))
+        speeds = speeds.without_latency()
     rule_class: type[WorkRule] = registry.part("work", experiment.work.kind)
     rule = rule_class(experiment.work, samples, experiment.local.batch_size, costs, speeds)
     workload = Workload(rule, costs, speeds, experiment.seed)
 
     population = Population(shares, devices.availability)
     _check_separation(experiment.cohort, len(population.members))
+    check_quorum(experiment.cohort, population)
     policy_class: type[Policy] = registry.part("cohort", experiment.cohort.kind)
     return policy_class(experiment.cohort, population, workload, experiment.seed, experiment.all_causes())
 

@@ -9,6 +9,7 @@ from mpifed.randomness import Purpose, derive
 from mpifed.schedule.jobs import DROPPED, LATE, USED, ClockState, RoundPlan, cut_short, durations
 from mpifed.schedule.policy import Knowledge, Policy
 from mpifed.schedule.population import Moment, ran_out
+from mpifed.schedule.quorum import first_with_quorum
 
 _DIGITS = 9
 """Durations that agree to this many decimals are equal."""
@@ -18,7 +19,9 @@ class SynchronousPolicy(Policy):
     """Starts the clients that `select` gives, and closes the round with no job left in flight.
 
     The server cannot tell a slow client from one that will vanish. So it waits until every job has arrived or
-    vanished, or until `arrivals_needed` have arrived. A rule of work may fix the round's length instead.
+    vanished, or until `arrivals_needed` have arrived. A rule of work may fix or limit the round's length.
+
+    Under a quorum, the round starts once that many clients are online. If fewer updates arrive, all are late.
     """
 
     @abstractmethod
@@ -36,12 +39,13 @@ class SynchronousPolicy(Policy):
         number = after.round + 1
         start, cohort = self._gather_cohort(after, knowledge)
         clients, draws = np.unique(cohort, return_counts=True)
-        jobs = self.workload.assign(number, clients)
+        jobs = self.workload.assign(number, clients, time=start)
         jobs["draws"] = draws
-        jobs["start_time"] = start
         self.population.availability.drop_leavers(jobs, start)
 
         length = self._close(jobs, self.arrivals_needed(number))
+        if self.settings.quorum and np.count_nonzero(jobs["status"] == USED) < self.settings.quorum:
+            jobs["status"][jobs["status"] == USED] = LATE
         waits = np.maximum(length - durations(jobs), 0)
         idle_seconds = np.where(jobs["status"] == DROPPED, 0, waits)
         resting = after.resting_after(jobs, self.settings.min_separation)
@@ -51,6 +55,11 @@ class SynchronousPolicy(Policy):
         """Return the round's start and its cohort. If nobody is online, the clock jumps ahead until someone is."""
         key = derive(self.seed, Purpose.COHORT, after.round + 1)
         moment = Moment(after.round + 1, after.time, after.resting_clients)
+        if self.settings.quorum:
+            quorate_at = first_with_quorum(self.population, moment, self.settings.quorum)
+            if quorate_at is None:
+                return moment.time, np.zeros(0, np.int64)
+            moment = moment._replace(time=quorate_at)
         cohort = self.select(key, moment, knowledge)
         if len(cohort):
             return moment.time, cohort
@@ -74,6 +83,10 @@ class SynchronousPolicy(Policy):
             is_late[in_order[arrivals_needed:]] = True
             length = float(seconds[in_order[:arrivals_needed]].max())
         length = self.workload.rule.round_seconds or length
+        timeout = self.workload.rule.timeout
+        if timeout and length > timeout:
+            length = timeout
+            is_late |= seconds.round(_DIGITS) > np.round(timeout, _DIGITS)
 
         # Whoever is still at work when the round ends is late, even if it would have vanished afterwards.
         if len(arrivals) < len(jobs):

@@ -7,8 +7,8 @@ import numpy as np
 
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, normal, uniform
-from mpifed.schedule.devices.speeds import Speeds
-from mpifed.schedule.jobs import DROPPED, JOB, USED, cut_short, durations
+from mpifed.schedule.devices.speeds import Speeds, StartTime
+from mpifed.schedule.jobs import DROPPED, JOB, USED, ClockState, cut_short, durations
 from mpifed.schedule.work.rule import Costs, WorkRule
 
 
@@ -24,11 +24,23 @@ class Workload:
     speeds: Speeds
     seed: int
 
-    def assign(self, round_number: int, clients: Array, earlier_starts: int = 0, steps: int | None = None) -> Array:
+    @property
+    def depends_on_time(self) -> bool:
+        """Whether the speeds follow a trace, so that a job can be made only once its start is known."""
+        return self.speeds.trace is not None
+
+    def assign(
+        self,
+        round_number: int,
+        clients: Array,
+        earlier_starts: int = 0,
+        steps: int | None = None,
+        time: StartTime = None,
+    ) -> Array:
         """Return a job for each client, as it goes if the client stays online.
 
         `earlier_starts` counts the clients' jobs so far in this round, so that each job has a key of its own.
-        `steps` takes the place of the rule's.
+        `steps` takes the place of the rule's. `time` is when the jobs start, which is needed under a trace.
         """
         keys = derive(self.seed, Purpose.JOB, round_number, earlier_starts, clients)
         jobs = np.zeros(len(clients), JOB)
@@ -37,12 +49,12 @@ class Workload:
         jobs["key"] = keys
         jobs["draws"] = 1
         jobs["batch_size"] = self.rule.batch_size
+        if time is not None:
+            jobs["start_time"] = time
 
-        self._charge_transfers(jobs)
-        jobs["download_seconds"] = self.speeds.download_seconds(clients, jobs["bytes_down"])
-        jobs["upload_seconds"] = self.speeds.upload_seconds(clients, jobs["bytes_up"])
+        self._time_transfers(jobs, time)
 
-        step_seconds = self._step_seconds(clients, keys)
+        step_seconds = self._step_seconds(clients, keys, time)
         if steps is None:
             self.rule.allot(jobs, step_seconds)
         else:
@@ -53,12 +65,12 @@ class Workload:
             self._drop_at_random(jobs)
         return jobs
 
-    def personal_jobs(self, round_number: int, clients: Array) -> Array:
+    def personal_jobs(self, after: ClockState, clients: Array) -> Array:
         """Return the jobs that adapt the model to each client after that round. The clock does not see them.
 
         They have the steps of the next round, but at least one, and randomness of their own.
         """
-        jobs = self.assign(round_number + 1, clients)
+        jobs = self.assign(after.round + 1, clients, time=after.time)
         jobs["key"] = derive(jobs["key"], Purpose.PERSONAL)
         jobs["steps"] = np.maximum(jobs["steps"], 1)
         self._charge_gradients(jobs)
@@ -77,11 +89,18 @@ class Workload:
 
     @cached_property
     def _has_jitter(self) -> bool:
-        return bool(self.speeds.jitter.any())
+        return self.speeds.is_ever_set("jitter")
 
     @cached_property
     def _has_dropouts(self) -> bool:
-        return bool(self.speeds.dropout.any())
+        return self.speeds.is_ever_set("dropout")
+
+    def _time_transfers(self, jobs: Array, time: StartTime) -> None:
+        """Write the bytes and the seconds of their transfers into jobs that start together."""
+        clients = jobs["client"]
+        self._charge_transfers(jobs)
+        jobs["download_seconds"] = self.speeds.download_seconds(clients, jobs["bytes_down"], time)
+        jobs["upload_seconds"] = self.speeds.upload_seconds(clients, jobs["bytes_up"], time)
 
     def _charge_transfers(self, jobs: Array) -> None:
         jobs["bytes_down"] = self.costs.bytes_down
@@ -90,17 +109,17 @@ class Workload:
     def _charge_gradients(self, jobs: Array) -> None:
         jobs["gradients"] = (jobs["steps"] + self.costs.extra_steps) * self.costs.gradients_per_step
 
-    def _step_seconds(self, clients: Array, keys: Array) -> Array:
+    def _step_seconds(self, clients: Array, keys: Array, time: StartTime) -> Array:
         """Return how long one step of each job takes, with all of its gradients and the job's jitter."""
-        seconds: Array = self.speeds.step_seconds[clients] * self.costs.gradients_per_step
+        seconds: Array = self.speeds.read("step_seconds", clients, time) * self.costs.gradients_per_step
         if self._has_jitter:
-            seconds = seconds * np.exp(self.speeds.jitter[clients] * normal(derive(keys, Purpose.JITTER)))
+            seconds = seconds * np.exp(self.speeds.read("jitter", clients, time) * normal(derive(keys, Purpose.JITTER)))
         return seconds
 
     def _drop_at_random(self, jobs: Array) -> None:
         """Let each client vanish with its chance of dropout, at a uniformly random moment of its job."""
         draws = uniform(derive(jobs["key"], Purpose.DROPOUT))
-        chances = self.speeds.dropout[jobs["client"]]
+        chances = self.speeds.read("dropout", jobs["client"], jobs["start_time"])
         vanishes = (draws < chances) & (jobs["status"] == USED)
         # Given that it is below the chance, the same draw is a uniform share of the job.
         share_done = draws / np.where(vanishes, chances, 1)

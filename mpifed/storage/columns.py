@@ -84,7 +84,7 @@ TABLES = {
         "validation_samples": _count("Its own validation samples", "samples"),
         "test_samples": _count("Its own test samples", "samples"),
         "weight": Column("P, its share in the true objective"),
-        "step_seconds": _simulated("Time for one gradient on one batch, before jitter"),
+        "step_seconds": _simulated("Time for one gradient on one batch, at time 0 and before jitter"),
         "byzantine": Column("Whether it attacks", dtype="bool"),
         "unseen": Column("Whether `partition.unseen_fraction` keeps it out of training", dtype="bool"),
         "node": _count("Its edge, or the cluster that it picked at the latest evaluation; else 0"),

@@ -83,7 +83,7 @@ class Twice(mpifed.Algorithm):
 
 def test_a_second_descent_cannot_keep_its_state(run):
     with pytest.raises(BadInput, match="runs the solver more than once"):
-        run(BLOBS, KEPT, algorithm=Twice())
+        run(BLOBS, KEPT, FEDAVG, algorithm=Twice())
 
 
 @pytest.mark.parametrize(

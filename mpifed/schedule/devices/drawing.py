@@ -25,7 +25,7 @@ _PURPOSES = {
 
 def draw_speeds(clock: Clock, clients: int, seed: int) -> Speeds:
     """Return the clients' speeds: the columns of `clock.devices`, and the other keys as they are set."""
-    from_file = read_devices(clock.devices, clients) if clock.devices else {}
+    from_file, trace = read_devices(clock.devices, clients) if clock.devices else ({}, None)
     for name in changed_keys(clock):
         if name in from_file:
             raise BadInput(f"Both clock.{name} and {clock.devices} give {name}. Remove one of them.")
@@ -39,7 +39,7 @@ def draw_speeds(clock: Clock, clients: int, seed: int) -> Speeds:
         name: _one_a_client(f"clock.{name}", settings[name], clients, derive(seed, purpose))
         for name, purpose in _PURPOSES.items()
     }
-    return Speeds(**(drawn | from_file))
+    return Speeds(**(drawn | from_file), trace=trace)
 
 
 def _one_a_client(name: str, value: PerClient, clients: int, key: int) -> Array:

@@ -3,27 +3,43 @@
 import numpy as np
 
 from mpifed.experiment.fields import Steps, setting
-from mpifed.experiment.work import WorkSettings
 from mpifed.ragged import Array
-from mpifed.schedule.work.rule import WorkRule, round_down
+from mpifed.schedule.devices.speed_trace import SpeedTrace
+from mpifed.schedule.work.counted import CountedSettings, CountedWork
+from mpifed.schedule.work.rule import round_down
+
+_KEY = "step_seconds"
 
 
-class Proportional(WorkRule):
+class Proportional(CountedWork):
     """A client with s seconds a step takes floor(steps s_min / s) steps, and at least one.
 
-    s_min is that of the fastest client with samples, whether it trains or not. Neither has the jitter in it.
+    s_min is that of the fastest client with samples, whether it trains or not. Both are as of the job's start, and
+    without its jitter.
 
     These are the dynamic local updates of Liu et al., 2024, "Asynchronous Local-SGD Training for Language Modeling".
     """
 
-    class Settings(WorkSettings):
+    class Settings(CountedSettings):
         steps: Steps = setting("Local steps of the fastest client")
 
     settings: Settings
 
     def __post_init__(self) -> None:
-        self._fastest = self.speeds.step_seconds[self.samples > 0].min()
+        members = np.flatnonzero(self.samples)
+        trace = self.speeds.trace
+        self._fastest = trace.least(_KEY, members) if trace else float(self.speeds.step_seconds[members].min())
+        super().__post_init__()
 
     def allot(self, jobs: Array, step_seconds: Array) -> None:
-        steps = round_down(self.settings.steps * self._fastest / self.speeds.step_seconds[jobs["client"]])
-        self.set_steps(jobs, np.clip(steps, 1, self.settings.steps), step_seconds, "Lower work.steps")
+        self.set_steps(jobs, self._steps(jobs["client"], jobs["start_time"]), step_seconds, "Lower work.steps")
+
+    def _steps(self, clients: Array, times: Array) -> Array:
+        fastest = self._fastest.read(_KEY, clients, times) if isinstance(self._fastest, SpeedTrace) else self._fastest
+        steps = round_down(self.settings.steps * (fastest / self.speeds.read(_KEY, clients, times)))
+        return np.asarray(np.clip(steps, 1, self.settings.steps))
+
+    def _fewest_steps(self, clients: Array, times: Array) -> Array:
+        if isinstance(self._fastest, SpeedTrace):  # another client may speed up at any time
+            return np.ones(len(clients))
+        return self._steps(clients, times)

@@ -1,6 +1,7 @@
 """The interface of a rule of work, and what the algorithm and the model ask of a client."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,15 +12,22 @@ from mpifed.experiment.work import WorkSettings
 from mpifed.ragged import Array
 from mpifed.schedule.devices.speeds import Speeds
 
+_LUCKIEST_JITTER = 3  # standard deviations
+
 
 @dataclass(frozen=True)
 class Costs:
     """The price list for a job: it takes (steps + extra_steps) x gradients_per_step gradients, and two transfers."""
 
     gradients_per_step: float
-    bytes_down: float
-    bytes_up: float
-    extra_steps: float = 0
+    bytes_down: float | Array
+    bytes_up: float | Array
+    extra_steps: float | Array = 0
+
+    def least_transfer_seconds(self, speeds: Speeds, clients: Array, times: Array) -> Array:
+        """Return the least time that the transfers take, for jobs of those clients that start at those times."""
+        download = speeds.download_seconds(clients, self.bytes_down, times)
+        return np.asarray(download + speeds.upload_seconds(clients, self.bytes_up, times))
 
 
 @dataclass(eq=False)
@@ -41,6 +49,11 @@ class WorkRule(ABC):
         """The length of every round, if the rule fixes it."""
         return None
 
+    @property
+    def timeout(self) -> float | None:
+        """The longest that a synchronous round may last, if the rule limits it."""
+        return None
+
     @abstractmethod
     def allot(self, jobs: Array, step_seconds: Array) -> None:
         """Give steps to jobs that start together, by `set_steps`. Their transfers are already timed."""
@@ -51,6 +64,20 @@ class WorkRule(ABC):
             raise BadInput(f"A client would take {steps.max():.3g} steps, and the limit is {MAX_STEPS:,}. {cure}.")
         jobs["steps"] = steps
         jobs["compute_seconds"] = (jobs["steps"] + self.costs.extra_steps) * step_seconds
+
+    def _unmet_limit(self, seconds: float, fewest_steps: Callable[[Array, Array], Array | int]) -> float | None:
+        """Return None if some client can ever end a job within `seconds`, with luck, and else the quickest job's time.
+
+        `fewest_steps(clients, times)` gives the steps of the shortest jobs that start then.
+        """
+        clients, times = self.speeds.changes(np.flatnonzero(self.samples))
+        transfers = self.costs.least_transfer_seconds(self.speeds, clients, times)
+        gradients = self.costs.gradients_per_step * (fewest_steps(clients, times) + self.costs.extra_steps)
+        computing = self.speeds.read("step_seconds", clients, times) * gradients
+        luckiest = computing * np.exp(-_LUCKIEST_JITTER * self.speeds.read("jitter", clients, times))
+        if (round_down((seconds - transfers) / luckiest) >= 1).any():
+            return None
+        return float((transfers + computing).min())
 
 
 def round_down(ratio: Array) -> Array:

@@ -10,7 +10,6 @@ from mpifed.ragged import Array
 from mpifed.schedule.jobs import LATE, cut_short
 from mpifed.schedule.work.rule import WorkRule, round_down
 
-_LUCKIEST_JITTER = 3  # standard deviations
 _LARGEST_BATCH = 2**53  # beyond it, a float does not hold every whole number
 
 
@@ -26,16 +25,11 @@ class Deadline(WorkRule):
 
     def __post_init__(self) -> None:
         """Refuse a deadline that no client meets, even with luck."""
-        clients = np.flatnonzero(self.samples)
-        download = self.speeds.download_seconds(clients, self.costs.bytes_down)
-        upload = self.speeds.upload_seconds(clients, self.costs.bytes_up)
-        transfers = download + upload
-        one_step = self.speeds.step_seconds[clients] * self.costs.gradients_per_step * (1 + self.costs.extra_steps)
-        luckiest = one_step * np.exp(-_LUCKIEST_JITTER * self.speeds.jitter[clients])
-        if (round_down((self.round_seconds - transfers) / luckiest) < 1).all():
+        quickest = self._unmet_limit(self.round_seconds, fewest_steps=lambda clients, times: 1)
+        if quickest is not None:
             raise BadInput(
                 f"No client can meet the deadline: work.seconds is {self.round_seconds:g}, and the fastest needs "
-                f"{(transfers + one_step).min():.4g} s for its transfers and one step. Raise work.seconds."
+                f"{quickest:.4g} s for its transfers and one step. Raise work.seconds."
             )
 
     @property
@@ -84,6 +78,6 @@ class ScaledBatch(SlowestClient):
         steps = self._steps(room)
         super().allot(jobs, step_seconds)
         fits = steps > 0
-        grown = round_down(self.batch_size * room[fits] / (steps[fits] + self.costs.extra_steps))
+        grown = round_down(self.batch_size * room[fits] / (steps + self.costs.extra_steps)[fits])
         jobs["batch_size"][fits] = np.clip(grown, self.batch_size, _LARGEST_BATCH)
         jobs["compute_seconds"] *= jobs["batch_size"] / self.batch_size

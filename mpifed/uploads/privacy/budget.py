@@ -40,7 +40,7 @@ class PrivacyBudget:
         delta = self._settings.delta
         self._by_schedule = ScheduleAccountant(self._participations, len(policy.population.shares), delta)
         self._accountant: Accountant = self._by_schedule
-        if rate := amplifying_rate(experiment):
+        if rate := amplifying_rate(experiment, speeds_change=policy.workload.depends_on_time):
             self._accountant = PoissonAccountant(rate, delta)
 
     @property

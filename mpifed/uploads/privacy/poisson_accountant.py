@@ -57,7 +57,7 @@ def _losses_of_one_round(rate: float, noise_multiplier: float) -> list[LossDistr
     ]
 
 
-def amplifying_rate(experiment: Experiment) -> float | None:
+def amplifying_rate(experiment: Experiment, speeds_change: bool) -> float | None:
     """Return the sampling rate that amplifies the run's privacy, or None if epsilon must come from its schedule."""
     settings = experiment.privacy
     if settings.noise_cohort and settings.noise_population:
@@ -68,7 +68,7 @@ def amplifying_rate(experiment: Experiment) -> float | None:
     rate = experiment.cohort.sampling_rate
     if not (rate and settings.adds_noise):
         return None
-    if obstacle := _obstacle_to_amplification(experiment):
+    if obstacle := _obstacle_to_amplification(experiment, speeds_change):
         log.info(f"Epsilon comes from the schedule, without amplification, because of {obstacle}.")
         return None
     if experiment.stop.sim_seconds and not experiment.has(Trait.FIXES_ROUND_LENGTH):
@@ -86,7 +86,7 @@ def amplifying_rate(experiment: Experiment) -> float | None:
     return None
 
 
-def _obstacle_to_amplification(experiment: Experiment) -> str | None:
+def _obstacle_to_amplification(experiment: Experiment, speeds_change: bool) -> str | None:
     """Name the setting, if any, that ties the rounds together or lets one client's draw affect another client."""
     if experiment.privacy.correlation:
         return "privacy.correlation"
@@ -96,6 +96,8 @@ def _obstacle_to_amplification(experiment: Experiment) -> str | None:
         return f"work.kind = {experiment.work.kind}"
     if experiment.clock.availability and not experiment.has(Trait.FIXES_ROUND_LENGTH):
         return "clock.availability without a deadline"
+    if speeds_change and not experiment.has(Trait.FIXES_ROUND_LENGTH):
+        return "the times in clock.devices without a deadline"
     return None
 
 
