@@ -20,6 +20,7 @@ from mpifed.storage import hdf5
 from mpifed.storage.columns import TABLES
 from mpifed.storage.folder import TRACE
 from mpifed.storage.header import Header, header_of
+from mpifed.storage.stored_column import StoredColumn
 from mpifed.storage.variants import Origin, comparable_settings, variants
 
 log = logging.getLogger(__name__)
@@ -165,11 +166,14 @@ def columns_of(table: h5py.Group, names: Iterable[str] | None = None, rows: slic
     """Return the named columns of an open table, or all. Those that its release did not have yet are left out."""
     if names is None:
         names = list(table)
-    datasets = {name: table[name] for name in names if name in table or name not in _COLUMNS_SINCE_VERSION_2}
-    lengths = {len(dataset) for dataset in datasets.values()}
-    if len(lengths) > 1:
+    else:
+        names = [name for name in names if name not in _COLUMNS_SINCE_VERSION_2 or name in table]
+    stored = {name: StoredColumn(table, name) for name in names}
+    if len(set(map(len, stored.values()))) > 1:
         raise ValueError(f"the columns of {table.name} differ in length")
-    return {name: dataset[rows] for name, dataset in datasets.items()}
+    if rows == slice(None):
+        return {name: column.read() for name, column in stored.items()}
+    return {name: table[name][rows] for name in names}
 
 
 def columns_in_chunks(table: h5py.Group, names: Iterable[str]) -> Iterator[Columns]:

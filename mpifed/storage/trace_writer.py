@@ -13,6 +13,7 @@ from mpifed.ragged import Array
 from mpifed.storage import hdf5, unpublished
 from mpifed.storage.columns import Column
 from mpifed.storage.folder import TRACE, RunFolder
+from mpifed.storage.stored_column import StoredColumn, create_column, describe
 
 _FEWEST_CHUNK_ROWS = 16
 _MOST_CHUNK_ROWS = 16384
@@ -37,16 +38,16 @@ class Tables:
         if table not in self._file:
             self._file.create_group(table, track_order=True)
         group = self._file[table]
-        length = max(map(len, [*group.values(), *first.values()]), default=0)
+        existing = _opened(group)
+        length = max(map(len, [*existing.values(), *first.values()]), default=0)
         chunk_rows = int(np.clip(expected_rows, _FEWEST_CHUNK_ROWS, _MOST_CHUNK_ROWS))
         for name, column in columns.items():
-            if name in group:
+            if name in existing:
                 continue
             values = np.asarray(first[name]) if name in first else _blanks(column, length)
             dtype = h5py.string_dtype("utf-8", values.itemsize) if column.dtype == "text" else column.dtype
             data = values.astype(dtype, copy=False).view(dtype)  # the view keeps h5py's mark of the encoding
-            dataset = group.create_dataset(name, data=data, maxshape=(None,), chunks=(chunk_rows,), fletcher32=True)
-            _describe(dataset, column)
+            create_column(group, name, column, data, chunk_rows)
 
     def declare_matrix(
         self, table: str, name: str, column: Column, shape: tuple[int, int], rows_of: Callable[[Array], Array]
@@ -69,7 +70,7 @@ class Tables:
             fletcher32=True,
             compression=1,
         )
-        _describe(dataset, column)
+        describe(dataset.id, column)
         if not width:
             return
         for start in range(0, height, chunk_rows):
@@ -92,10 +93,11 @@ class Tables:
         if kept and round_numbers[-1] >= first_round:
             kept = bisect.bisect_left(round_numbers, first_round)
         length = kept + len(rows.get("round", ()))
-        for dataset in group.values():
-            dataset.resize((length,))
+        columns = _opened(group)
+        for column in columns.values():
+            column.resize(length)
         for name, values in rows.items():
-            group[name][kept:] = np.asarray(values, group[name].dtype)
+            columns[name].write(kept, values)
 
     def overwrite(self, table: str, values: Mapping[str, Any], rows: int | slice = slice(None)) -> None:
         """Set those rows of the named columns."""
@@ -133,5 +135,5 @@ def _blanks(column: Column, length: int) -> Array:
     return np.full(length, np.nan if column.dtype == "float64" else 0)
 
 
-def _describe(dataset: h5py.Dataset, column: Column) -> None:
-    dataset.attrs.update(description=column.description, unit=column.unit)
+def _opened(table: h5py.Group) -> dict[str, StoredColumn]:
+    return {name: StoredColumn(table, name) for name in table}
