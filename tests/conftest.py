@@ -38,6 +38,15 @@ def private_cache(pytestconfig):
         yield Path(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fork_servers(private_cache):
+    from forking import servers
+
+    servers.allow(private_cache)
+    yield
+    servers.stop()
+
+
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,11 +1,9 @@
 """A user's algorithm gives the same results however it is run, or is refused. No warning about it is false."""
 
-import sys
-
 import pytest
 import torch
 from cases import BLOBS, FLOAT64, MODELS, NOISY
-from helpers import assert_close, assert_same_bits, call, words
+from helpers import assert_close, assert_same_bits, cli, words
 
 from mpifed import Algorithm, BadInput, Update
 from mpifed.cli.main import main
@@ -113,7 +111,7 @@ class Buggy(Algorithm):
 @pytest.mark.mpi
 def test_a_bug_on_all_ranks_is_shown_once():
     command = words(BLOBS, of_this_file("Buggy"))
-    errors = call(["mpirun", "-n", 2, sys.executable, "-m", "mpifed", "run", *command], status=None).stderr
+    errors = cli("run", *command, ranks=2, status=None).stderr
     assert errors.count("Traceback") == errors.count("ZeroDivisionError: a bug") == 1
 
 

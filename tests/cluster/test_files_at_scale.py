@@ -4,14 +4,13 @@ import errno
 import io
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 from cases import ALGORITHMS, BLOBS
-from helpers import MPIFED, SMALL, assert_same_bits, call, cli, on_ranks, saved_round, words
+from helpers import MPIFED, SMALL, assert_same_bits, call, cli, on_ranks, run_code, saved_round, words
 
 import mpifed
 from mpifed.cli.main import main
@@ -122,7 +121,7 @@ try:
 except mpifed.BadInput as error:
     print(error)
 """
-    assert call(on_ranks(2, sys.executable, "-c", script)).stdout.count("has been run again") == 1
+    assert run_code(script, ranks=2).stdout.count("has been run again") == 1
 
 
 def test_a_stale_file_is_read_again(run, monkeypatch):

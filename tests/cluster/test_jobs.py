@@ -25,6 +25,7 @@ from helpers import (
     on_ranks,
     own,
     require,
+    run_code,
     saved_round,
     started,
     wait_for,
@@ -161,7 +162,7 @@ trace = mpifed.run({SMALL}, out=f"group{{group}}", comm=MPI.COMM_WORLD.Split(gro
 found = MPI.COMM_WORLD.gather((trace.launches[0]["ranks"], len(trace.rounds), len(rows)))
 print(found or "", end="")
 """
-    assert call(on_ranks(3, sys.executable, "-c", script)).stdout == "[(2, 4, 3), (2, 4, 0), (1, 4, 3)]"
+    assert run_code(script, ranks=3).stdout == "[(2, 4, 3), (2, 4, 0), (1, 4, 3)]"
     assert_same_bits("group0", "group1")
 
 
@@ -175,7 +176,7 @@ values = np.arange(11) * (ranks.rank + 1)
 ranks.allreduce(values)
 assert (values == 3 * np.arange(11)).all()
 """
-    call(on_ranks(2, sys.executable, "-c", script))
+    run_code(script, ranks=2)
 
 
 def test_stragglers_show_in_the_timings():

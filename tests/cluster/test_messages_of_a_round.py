@@ -1,13 +1,12 @@
 """What a rank sends in a round must not grow with the ranks. It is counted here, and never timed."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cases import ALGORITHMS, BLOBS, MODELS, PERSONAL, UPLOADS
-from helpers import SMALL, call, layered, on_ranks, words
+from helpers import SMALL, layered, run_code, words
 from quadratic_clients import many_clients
 
 import mpifed
@@ -69,7 +68,7 @@ print(json.dumps(rounds))
 def test_a_real_round_has_one_collective_and_state_stays_at_home():
     even = layered(many_clients(12), ALGORITHMS["scaffold"], {"rounds": 3, "run": {"eval_every": 0}}).model_dump()
     uneven = even | {"work": {"kind": "steps", "steps": [9, 1, 1] * 4}}
-    lines = call(on_ranks(3, sys.executable, "-c", COUNTING, json.dumps([even, uneven]))).stdout
+    lines = run_code(COUNTING, json.dumps([even, uneven]), ranks=3).stdout
     ranks = [json.loads(f"[{line}]") for line in lines.replace("\n", "").strip("[]").split("][")]
     assert len(ranks) == 3 and all(rounds[1] == {"Iallreduce": 1} for rounds in ranks)
     # Rank 0 has all the long jobs, and lends one to each of the others.

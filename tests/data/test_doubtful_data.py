@@ -5,7 +5,6 @@ import io
 import json
 import logging
 import pickle
-import sys
 import zipfile
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from helpers import MPIFED, ROOT, assert_same_bits, call, cli, words
+from helpers import MPIFED, ROOT, assert_same_bits, call, cli, run_script, words
 from PIL import Image
 from pyarrow import parquet
 from users_code import blobs
@@ -176,7 +175,7 @@ def test_fedscales_traces_in_other_kinds_of_dict(kind):
     for make in (dict, kind):
         entries = {1: make({"active": [0, 50], "inactive": [30, 60], "finish_time": 100})}
         Path("trace").write_bytes(pickle.dumps(make(entries)))
-        call([sys.executable, ROOT / "jobs/fedscale_to_csv.py", "--behaviour", "trace", "--clients", 2])
+        run_script(ROOT / "jobs/fedscale_to_csv.py", "--behaviour", "trace", "--clients", 2)
         written.append(Path("availability.csv").read_text())
         Path("availability.csv").unlink()
     assert written[0] == written[1]

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 import pytest
 from data_files import write_cifar, write_idx_set
-from helpers import BIN, ROOT, call, cli, require
+from helpers import BIN, ROOT, call, cli, require, run_script
 
 import mpifed
 from mpifed.cli.main import main
@@ -42,8 +42,8 @@ def test_studies(study):
         shortened.append("data.path=images")
     run_at_the_ends_of_each_grid_of_rates(study, shortened)
     rates, distances = plant_accuracies(Path("runs", study.stem))
-    table = call([sys.executable, script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}"]).stdout
-    assert call([sys.executable, script, f"runs/{study.stem}/results.csv"]).stdout == table
+    table = run_script(script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}").stdout
+    assert run_script(script, f"runs/{study.stem}/results.csv").stdout == table
     if study.stem == "quadratics":
         rows = [line.split(" | ")[1:4] for line in table.splitlines() if line.startswith("| Fed")]
         assert len(rows) == 3 and {cell for row in rows for cell in row} == distances
@@ -110,8 +110,8 @@ def test_the_cifar_job_runs_a_round_on_stand_in_files(run):
 @pytest.mark.mpi
 def test_the_demo_and_the_scripts_that_read_it():
     cli("sweep", JOBS / "demo.toml", "--ranks-per-run", 1, "rounds=4", ranks=2)
-    assert "fednova" in call([sys.executable, ANALYSIS / "final_accuracy.py", "runs/demo"]).stdout
-    call([sys.executable, ANALYSIS / "plot_with_h5py.py", "accuracy.pdf", *Path("runs/demo").glob("*/trace.h5")])
+    assert "fednova" in run_script(ANALYSIS / "final_accuracy.py", "runs/demo").stdout
+    run_script(ANALYSIS / "plot_with_h5py.py", "accuracy.pdf", *Path("runs/demo").glob("*/trace.h5"))
     assert Path("accuracy.pdf").read_bytes().startswith(b"%PDF")
 
 

@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 import psutil
 import pytest
+from forking import servers
 
 import mpifed
 from mpifed.experiment.keys import flatten
@@ -198,8 +199,20 @@ def ended(job, status, within=600):
     return subprocess.CompletedProcess(job.args, job.returncode, out, errors)
 
 
-def cli(*arguments, ranks=0, status=0, **extra):
-    return call(on_ranks(ranks, *MPIFED, *arguments), status, **extra)
+def cli(*arguments, ranks=0, status=0, new_interpreter=False, **extra):
+    python = [sys.executable] if new_interpreter or extra else servers.python()
+    return call(on_ranks(ranks, *python, "-m", "mpifed", *arguments), status, **extra)
+
+
+def run_script(path, *arguments, ranks=0, status=0):
+    """Run a Python file, with mpifed imported already."""
+    return call(on_ranks(ranks, *servers.python(), path, *arguments), status)
+
+
+def run_code(code, *arguments, **options):
+    path = Path("code_of_the_test.py")
+    path.write_text(code)
+    return run_script(path, *arguments, **options)
 
 
 def wait_for(condition, seconds=180, every=0.02):
