@@ -12,6 +12,7 @@ from mpifed.version import __version__ as __version__
 if TYPE_CHECKING:
     from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update
     from mpifed.algorithms.block import Block
+    from mpifed.algorithms.delivery import Delivery
     from mpifed.api.reports import report
     from mpifed.api.running import plan, run, sweep
     from mpifed.api.traces import Trace, read_trace
@@ -24,6 +25,7 @@ __all__ = [
     "BadInput",
     "Block",
     "Cohort",
+    "Delivery",
     "Experiment",
     "ServerView",
     "Trace",
@@ -45,6 +47,7 @@ _HOMES = {
     "BadInput": "errors",
     "Block": "algorithms.block",
     "Cohort": "algorithms.base",
+    "Delivery": "algorithms.delivery",
     "Experiment": "experiment.schema",
     "ServerView": "algorithms.base",
     "Trace": "api.traces",

@@ -83,7 +83,8 @@ class Simulation:
     def _schedule(self) -> RoundPlan:
         """Decide who trains for how many steps, and when the round ends."""
         losses = partial(training_losses, self._worker, self.state.weights)
-        return self.setup.policy.next_round(self.state.clock, Knowledge(self.state.history, losses))
+        plan = self.setup.policy.next_round(self.state.clock, Knowledge(self.state.history, losses))
+        return self.setup.aggregator.weigher.completed(plan, self.state.clock, losses)
 
     def _exchange(self, votes: Callable[[], Array], state: State, plan: RoundPlan, weighting: Weighting) -> Totals:
         """Train the jobs from the state's models, and add up their updates. The star does this once a round."""
@@ -118,7 +119,8 @@ class Simulation:
         """Train the jobs at those places among the used ones, a block of clients at a time."""
         self._worker.loader.poll()
         with fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
-            for block, update in self._trainer.updates(assignment.state, assignment.plan, assignment.weighting, places):
+            for block, sent in self._trainer.updates(assignment.state, assignment.plan, assignment.weighting, places):
+                update = accumulator.receive(block, sent)
                 accumulator.add(block, update)
                 kept = self.setup.topology.kept(block, update, assignment.weighting)
                 self.clients.keep(block.members.jobs["client"], {**update.state, **block.kept_buffers, **kept})

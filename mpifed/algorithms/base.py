@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from mpifed.errors import BadInput
+from mpifed.algorithms.cohort import Cohort as Cohort
+from mpifed.algorithms.server_view import ServerView as ServerView
 from mpifed.experiment.algorithm import AlgorithmSettings
 from mpifed.experiment.traits import Causes, Trait
 
@@ -14,26 +15,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from mpifed.algorithms.block import Block
+    from mpifed.algorithms.delivery import Delivery
     from mpifed.ragged import Array
-
-
-@dataclass(frozen=True)
-class Cohort:
-    """The updates that a round uses, with one entry for each. `Algorithm.coefficients` gets it.
-
-    Examples:
-        >>> import numpy as np
-        >>> cohort = mpifed.Cohort(np.array([0.75, 0.25]), np.array([2.0, 8.0]), np.array([2, 8]))
-        >>> float(cohort.weights @ cohort.normalizers)  # FedNova's tau_eff
-        3.5
-    """
-
-    weights: Array
-    """p, which sums to 1."""
-    normalizers: Array
-    """A, the sum of the weights that the local solver gave its gradients."""
-    steps: Array
-    """The local steps that were taken."""
 
 
 @dataclass(frozen=True)
@@ -57,73 +40,9 @@ class Update:
     state: Mapping[str, Tensor] = field(default_factory=dict)
     """Each client keeps its rows until it trains again. The names are those of `Algorithm.client_state`."""
     sums: Mapping[str, Tensor] = field(default_factory=dict)
-    """Each row is added, as it is, to the server's vector of that name in `Algorithm.server_state`."""
+    """Each row is added, as it is, to the server's tensor of that name."""
     records: Mapping[str, Tensor] = field(default_factory=dict)
-    """The trace gets the weighted mean of each, which is one number a client. `Algorithm.records` has the names."""
-
-
-@dataclass(frozen=True)
-class ServerView:
-    """What the server knows when it takes a step. Each array has one entry for each update.
-
-    Where privacy adds noise, reading one of those arrays, or `records`, is refused.
-
-    Examples:
-        >>> class Cautious(mpifed.Algorithm):
-        ...     def server_step(self, update, view):
-        ...         return update / max(1.0, view.weights @ view.norms)
-        >>> mpifed.run({"rounds": 1}, algorithm=Cautious(), out="runs/cautious").status
-        'finished'
-    """
-
-    round: int
-    """The round that this step ends."""
-    local_lr: float
-    """The local learning rate of that round."""
-    parameters: Tensor
-    """The current model, which the step is added to. Do not change it."""
-    server: dict[str, Tensor]
-    """The server's state, with this round's sums added. It may be changed, and is checkpointed."""
-    weights: Array
-    """p, each update's weight in the round."""
-    staleness: Array
-    """The rounds that ended between each client's download and this one."""
-    norms: Array
-    """The Euclidean norm of each Delta."""
-    losses: Array
-    """Each client's mean training loss."""
-    records: Mapping[str, Array]
-    """What each client returned in `Update.records`."""
-    coefficients: Array
-    """c, which each Delta was multiplied by."""
-
-    def with_own_arrays(self) -> ServerView:
-        """Return a view whose arrays may be changed without harm to the trace."""
-        names = ("weights", "staleness", "norms", "losses", "coefficients")
-        arrays = {name: getattr(self, name).copy() for name in names}
-        records = {name: values.copy() for name, values in self.records.items()}
-        return replace(self, **arrays, records=records)
-
-
-class PrivateServerView(ServerView):
-    """The view where privacy adds noise. It lacks the numbers of each update, which that noise does not cover."""
-
-    def __init__(self, round: int, local_lr: float, parameters: Tensor, server: dict[str, Tensor]) -> None:
-        vars(self).update(round=round, local_lr=local_lr, parameters=parameters, server=server)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in (member.name for member in fields(ServerView)):
-            raise AttributeError(f"A ServerView has no attribute {name!r}")
-        raise BadInput(
-            f"The server's step reads view.{name}, which tells of single clients and gets no noise, so no epsilon "
-            "would hold. Work from the update alone, or set privacy.noise_multiplier = 0 to only clip."
-        )
-
-    def __repr__(self) -> str:
-        return f"PrivateServerView({vars(self)})"
-
-    def with_own_arrays(self) -> ServerView:
-        return self
+    """Each is one number a client, which goes into the trace. `Algorithm.records` has the names."""
 
 
 class Algorithm:
@@ -146,9 +65,11 @@ class Algorithm:
     client_state: tuple[str, ...] = ()
     """The names of what each client keeps between rounds. It is checkpointed."""
     server_state: tuple[str, ...] = ()
-    """The names of the server's vectors. They have the model's size, start at zero, and are checkpointed."""
+    """The names of the server's tensors that clients download. They are checkpointed."""
+    server_memory: tuple[str, ...] = ()
+    """The names of those that never leave the server. Of the sums, only those of `receive` reach them."""
     records: tuple[str, ...] = ()
-    """The names of the numbers that clients report. Each becomes the column `algorithm_NAME` of /rounds."""
+    """The names of the numbers that clients report. Each is the column `algorithm_NAME` of /updates and /rounds."""
     extra_steps = 0
     """How many steps the clock charges for in each job, beyond the job's own."""
     gradients_per_step = 1
@@ -161,6 +82,12 @@ class Algorithm:
     """Whether the algorithm has a meaning with stale updates."""
     personal = False
     """Whether `personalize` gives models worth evaluating."""
+    needs_losses = False
+    """Whether `coefficients` reads `cohort.start_losses`, which takes a pass over those clients' samples."""
+    needs_chances = False
+    """Whether it reads `cohort.chances`. A schedule for which they cannot be worked out is then refused."""
+    steps_when_empty = False
+    """Whether the server also takes its step in a round without updates, with zeros for their sum."""
 
     def __init__(self, settings: AlgorithmSettings | None = None) -> None:
         super().__init__()
@@ -177,6 +104,10 @@ class Algorithm:
         if (nested.__module__, nested.__qualname__) == (cls.__module__, f"{cls.__qualname__}.Settings"):
             nested.implied_traits = tuple(implied_causes(cls))
 
+    def initial_server_state(self, parameters: Tensor, clients: int) -> dict[str, Tensor]:
+        """Return the server's tensors before round 1, of any shape. One that is left out is a model of zeros."""
+        return {}
+
     def coefficients(self, cohort: Cohort) -> Array:
         """Return c for each update of a round. It is called before any of them is trained."""
         return cohort.weights
@@ -187,6 +118,10 @@ class Algorithm:
     def train(self, block: Block) -> Update:
         """Do one round of local work for a block of clients."""
         return Update(block.descend().sub_(block.start))
+
+    def receive(self, delivery: Delivery) -> Update:
+        """Work on updates as they reach the server. The delta that is returned is what c multiplies."""
+        return Update(delivery.delta)
 
     def finish(self, update: Tensor, server: dict[str, Tensor]) -> Tensor:
         """Return the update that the server's optimizer takes. `server` has this round's sums, and may be changed."""
@@ -227,4 +162,15 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
     for method in ("finish", "server_step"):
         if getattr(algorithm_class, method) is not getattr(Algorithm, method):
             causes[Trait.OWN_SERVER_STEP] = f"{name}.{method}"
+
+    if algorithm_class.receive is not Algorithm.receive:
+        causes.setdefault(Trait.OWN_SERVER_STEP, f"{name}.receive")
+        causes[Trait.RECEIVES_UPDATES] = causes[Trait.NEEDS_ONE_SERVER] = f"{name}.receive"
+    if algorithm.needs_losses:
+        # A job's download is the current model only in a synchronous round.
+        causes[Trait.MEASURES_GLOBAL_LOSS] = f"{name}.needs_losses"
+        causes.setdefault(Trait.NEEDS_SYNCHRONY, f"{name}.needs_losses")
+    for member in ("server_memory", "needs_losses", "needs_chances", "steps_when_empty"):
+        if getattr(algorithm, member):
+            causes.setdefault(Trait.NEEDS_ONE_SERVER, f"{name}.{member}")
     return causes

@@ -141,6 +141,19 @@ class Block:
             )
         return self._training.gradient(y, self.start, self.buffers, batch, loss, only, self.gradients_taken)
 
+    def loss(self, y: Tensor) -> Tensor:
+        """Return each client's mean loss on all of its training samples, as a column. It is evaluation, and so is free.
+
+        Args:
+            y: One model for all clients, or a row for each. They run with the block's buffers as those are now.
+        """
+        if y.shape not in (self.start.shape, self.start.shape[1:]):
+            raise BadInput(
+                f"block.loss got a model of shape {tuple(y.shape)}. "
+                f"Give it that of block.start, {tuple(self.start.shape)}, or of one of its rows."
+            )
+        return self._training.losses(y.expand_as(self.start), self.buffers, self._jobs)[:, None]
+
     def descend(
         self,
         start: Tensor | None = None,

@@ -12,13 +12,13 @@ from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 
 
-def make_runner(settings: AlgorithmSettings, seed: int, adds_noise: bool = False) -> Runner:
+def make_runner(settings: AlgorithmSettings, seed: int, adds_noise: bool = False, clients: int = 0) -> Runner:
     """Build the algorithm, inside the runner that calls it. A user's algorithm is vetted as it runs."""
     finetune_steps = getattr(settings, "finetune_steps", None)
     if isinstance(settings, UserAlgorithm.Settings):
-        return VettedRunner(UserAlgorithm(settings).load(), seed, finetune_steps, adds_noise)
+        return VettedRunner(UserAlgorithm(settings).load(), seed, finetune_steps, adds_noise, clients)
     algorithm_class = part("algorithm", settings.kind)
-    return Runner(algorithm_class(settings), finetune_steps)
+    return Runner(algorithm_class(settings), finetune_steps, clients)
 
 
 def with_traits_of(runner: Runner, experiment: Experiment) -> Experiment:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mpifed.algorithms.client_losses import mean_training_losses
 from mpifed.algorithms.users.charging import counting_own_gradients
 from mpifed.engine import solvers
 from mpifed.engine.algorithm_loss import AlgorithmLoss, algorithm_gradient
@@ -121,6 +122,11 @@ class LocalTraining:
             if holders:
                 self.overwrite(kept[name], holders, [states[row][name] for row in holders])
         return kept
+
+    def losses(self, y: Tensor, buffers: Buffers, jobs: Array) -> Tensor:
+        """Do the work of `Block.loss`."""
+        y = y.detach().to(self.model.dtype)
+        return self.on_device(mean_training_losses(self.engine, self.loader, self.model.task, y, buffers, jobs))
 
     def descent(
         self,

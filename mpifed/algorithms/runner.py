@@ -1,13 +1,15 @@
 """The runner, through which the round calls an algorithm."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update, overrides
 from mpifed.algorithms.block import Block
+from mpifed.algorithms.delivery import Delivery
 from mpifed.algorithms.kept_models import KEPT_MODEL, KeepsPersonalModels
 from mpifed.algorithms.parts import Part
 from mpifed.experiment.local import SolverSettings
@@ -22,13 +24,24 @@ class Runner(Part):
     step_may_fail_alone = False
     """Whether `server_step` may be refused on only some ranks, which must then tell the others."""
 
-    def __init__(self, algorithm: Algorithm, finetune_steps: int | None = None) -> None:
+    def __init__(self, algorithm: Algorithm, finetune_steps: int | None = None, clients: int = 0) -> None:
         self.algorithm = algorithm
         self._finetune_steps = finetune_steps
+        self._clients = clients
         self.client_state = tuple(algorithm.client_state)
-        self.summed = tuple(algorithm.server_state)
+        self.receives = overrides(algorithm, "receive")
+        """Whether the algorithm works on each update when it arrives."""
+        self.downloaded = tuple(algorithm.server_state)
+        """The names of the server's state that clients get with the model."""
+        # In the server's state, a name with a dot never leaves the server.
+        self._memory_names = {name: f"algorithm.{name}" for name in algorithm.server_memory}
+        self._stored_names = {name: name for name in self.downloaded} | self._memory_names
+        self.summed = tuple(self._stored_names.values()) if self.receives else self.downloaded
         self.columns = {
             f"algorithm_{name}": Column(f"Weighted mean of the clients' {name}") for name in algorithm.records
+        }
+        self.update_columns = {
+            f"algorithm_{name}": Column(f"The {name} that the algorithm recorded") for name in algorithm.records
         }
 
         self.personalizes = algorithm.personal or bool(finetune_steps)
@@ -40,7 +53,11 @@ class Runner(Part):
         """Whether even a client that never trained may have a model of its own."""
 
     def initial_server_state(self, parameters: Tensor) -> dict[str, Tensor]:
-        return {name: torch.zeros_like(parameters) for name in self.summed}
+        given = self._given_server_state(parameters)
+        return {
+            stored: given[name].to(parameters.device, copy=True) if name in given else torch.zeros_like(parameters)
+            for name, stored in self._stored_names.items()
+        }
 
     def export_facts(self) -> dict[str, Any]:
         """Return what an export must know to find a client's personal model, under the names in a checkpoint."""
@@ -62,7 +79,7 @@ class Runner(Part):
 
         A block has one learning rate, and one version of the server's vectors.
         """
-        return started if self.summed else solver.rate(started)
+        return started if self.downloaded else solver.rate(started)
 
     def coefficients(self, cohort: Cohort, round_number: int) -> Array:
         return self.algorithm.coefficients(cohort)
@@ -71,6 +88,28 @@ class Runner(Part):
         """Yield each block with its update. They hold the clients of `blocks`, but a subclass may cut them finer."""
         for block in blocks:
             yield block, self.algorithm.train(block)
+
+    def receive(
+        self, block: Block, sent: Update, cohort: Cohort, parameters: Tensor, server: Mapping[str, Tensor]
+    ) -> Update:
+        """Return what the algorithm makes of a block's updates on the server, with all else that they bring."""
+        shared_size = sent.delta.shape[1]
+        delivery = Delivery(
+            delta=functional.pad(sent.delta, (0, len(parameters) - shared_size)),
+            records=sent.records,
+            cohort=cohort.take(block.members.places),
+            parameters=parameters,
+            server={name: server[stored] for name, stored in self._stored_names.items()},
+            _block=block,
+        )
+        received = self._receive(delivery)
+
+        sums = dict(sent.sums)
+        for name, rows in received.sums.items():
+            stored = self._stored_names[name]
+            sums[stored] = sums[stored] + rows if stored in sums else rows
+        state = {**sent.state, **received.state}
+        return Update(received.delta[:, :shared_size], state, sums, {**sent.records, **received.records})
 
     def personalize(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Tensor]]:
         """Yield each block with its clients' personal models, as `train` does with updates."""
@@ -85,4 +124,20 @@ class Runner(Part):
         return self.algorithm.personalize(block)
 
     def server_step(self, update: Tensor, view: ServerView) -> Tensor:
+        """Take the algorithm's step. Meanwhile its memory has its own names in the server's state."""
+        server = view.server
+        for name, stored in self._memory_names.items():
+            server[name] = server.pop(stored)
+        update = self._server_step(update, view)
+        for name, stored in self._memory_names.items():
+            server[stored] = server.pop(name)
+        return update
+
+    def _given_server_state(self, parameters: Tensor) -> Mapping[str, Tensor]:
+        return self.algorithm.initial_server_state(parameters, self._clients)
+
+    def _receive(self, delivery: Delivery) -> Update:
+        return self.algorithm.receive(delivery)
+
+    def _server_step(self, update: Tensor, view: ServerView) -> Tensor:
         return self.algorithm.server_step(update, view)

@@ -1,17 +1,21 @@
 """How much each update of a round counts. It is known before the round is trained."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from mpifed.algorithms.base import Algorithm, Cohort, overrides
 from mpifed.algorithms.normalizers import solver_normalizers
 from mpifed.algorithms.runner import Runner
+from mpifed.errors import Diverged
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
-from mpifed.schedule.jobs import RoundPlan
+from mpifed.schedule.chances import chances_of_taking_part
+from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.schedule.policy import Policy
 
 LARGE_STEP_SCALE = 4
@@ -65,19 +69,77 @@ class Weigher:
     runner: Runner
     policy: Policy
 
+    def completed(
+        self, plan: RoundPlan, before: ClockState, losses: Callable[[Array], Array] | None = None
+    ) -> RoundPlan:
+        """Return the plan with what the algorithm needs to know besides, for `weigh`. Most need nothing.
+
+        Args:
+            plan: As the policy made it.
+            before: The clock at the end of the round before, from a completed plan.
+            losses: Gives the global model's loss on some clients. Without it, as in `mpifed plan`, all are equal.
+        """
+        if self._counts_population:
+            plan = replace(plan, end=replace(plan.end, normalizers=self._latest_normalizers(plan, before)))
+        if self.runner.algorithm.needs_losses and len(plan.used):
+            clients = plan.used["client"]
+            measured = np.ones(len(clients)) if losses is None else losses(clients)
+            if not np.isfinite(measured).all():
+                client = clients[~np.isfinite(measured)][0]
+                raise Diverged(f"In round {plan.end.round}, the loss of client {client} is not finite. Lower local.lr.")
+            plan = replace(plan, start_losses=measured)
+        return plan
+
     def weigh(self, plan: RoundPlan, shares: Array) -> Weighting:
         """Weigh the updates that the round uses. `shares`, scaled to sum to 1, are their weights p."""
         jobs = plan.used
+        chances = self._chances  # which may be refused, and so is asked for even in an empty round
         if not len(jobs):
             return Weighting(Cohort(np.zeros(0), np.zeros(0), jobs["steps"]), np.zeros(0), np.zeros(0))
         cohort = Cohort(
             weights=shares / shares.sum(),
             normalizers=normalizers(self.experiment, self.runner.algorithm, jobs),
             steps=jobs["steps"],
+            clients=jobs["client"],
+            staleness=plan.end.round - jobs["started"],
+            draws=jobs["draws"],
+            shares=self.policy.population.shares[jobs["client"]],
+            chances=chances[jobs["client"]] if len(chances) else chances,
+            start_losses=plan.start_losses,
+            population=len(self.policy.population.shares),
+            population_tau_eff=self._population_tau_eff(plan) if self._counts_population else math.nan,
         )
-        factors = np.full(len(jobs), self.policy.factors(plan))
+        factors = np.full(len(jobs), self.policy.factors(plan) if self._takes_factors else 1.0)
         coefficients = self.runner.coefficients(cohort, plan.end.round) * factors
         return Weighting(cohort, coefficients, factors)
+
+    @cached_property
+    def _takes_factors(self) -> bool:
+        return not self.experiment.has(Trait.TAKES_NO_FACTORS)
+
+    @cached_property
+    def _counts_population(self) -> bool:
+        normalization = self.experiment.algorithm.normalization
+        return normalization is not None and normalization.tau_eff == "population"
+
+    @cached_property
+    def _chances(self) -> Array:
+        if not self.runner.algorithm.needs_chances:
+            return np.zeros(0)
+        return chances_of_taking_part(self.experiment, self.policy)
+
+    def _latest_normalizers(self, plan: RoundPlan, before: ClockState) -> Array:
+        """Return each client's latest A. Of a client that comes twice, the later update stands last and so counts."""
+        latest = before.normalizers.copy() if len(before.normalizers) else np.zeros(len(self.policy.population.shares))
+        latest[plan.used["client"]] = normalizers(self.experiment, self.runner.algorithm, plan.used)
+        return latest
+
+    def _population_tau_eff(self, plan: RoundPlan) -> float:
+        """Return sum(P A) over all clients. One that has not been heard from counts with the mean of the known A."""
+        latest = plan.end.normalizers
+        is_known = latest > 0
+        estimates = np.where(is_known, latest, latest[is_known].mean())
+        return float((self.policy.population.shares * estimates).sum())
 
 
 def divisors(experiment: Experiment, normalizers: Array) -> Array:
@@ -106,7 +168,7 @@ def oversteps(experiment: Experiment, runner: Runner, step_scale: float) -> bool
         return False
     if Trait.ADAPTIVE_SERVER in experiment.server.causes("server"):
         return False
-    may_rescale = any(overrides(runner.algorithm, method) for method in ("train", "finish", "server_step"))
+    may_rescale = any(overrides(runner.algorithm, method) for method in ("train", "receive", "finish", "server_step"))
     return not (runner.is_users and may_rescale)
 
 

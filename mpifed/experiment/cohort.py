@@ -1,10 +1,13 @@
 """The `[cohort]` section: who trains, and when a round closes. Its kinds are the policies in `schedule/cohorts/`."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from mpifed.experiment.fields import Clients, Count, Section, setting
 from mpifed.experiment.traits import Trait, Traits
+
+if TYPE_CHECKING:
+    from mpifed.ragged import Array
 
 
 class CohortSettings(Section):
@@ -21,6 +24,10 @@ class CohortSettings(Section):
 
         Privacy divides the sum of the updates by it, since it must hide how many there really were.
         """
+
+    def chances_of_being_drawn(self, shares: "Array") -> "Array | float | None":
+        """Return the chance that a round draws each client with samples if all are online, where a formula gives it."""
+        return self.sampling_rate
 
     @property
     def sampling_rate(self) -> float | None:

@@ -56,6 +56,10 @@ PARTS = {
         "perfedavg": "mpifed.algorithms.methods.perfedavg:PerFedAvg",
         "ditto": "mpifed.algorithms.methods.ditto:Ditto",
         "fedrep": "mpifed.algorithms.methods.fedrep:FedRep",
+        "fedasync": "mpifed.algorithms.methods.fedasync:FedAsync",
+        "ca2fl": "mpifed.algorithms.methods.ca2fl:Ca2fl",
+        "fedstale": "mpifed.algorithms.methods.fedstale:FedStale",
+        "qfedavg": "mpifed.algorithms.methods.qfedavg:QFedAvg",
         "python": "mpifed.algorithms.users.user_algorithm:UserAlgorithm",
     },
     "local": {

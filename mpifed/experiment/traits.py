@@ -38,6 +38,9 @@ class Trait(Enum):
     SENDS_NOTHING = "sends nothing"
     TRAINS_ALONE = "trains each client alone"
     OWN_COEFFICIENTS = "weighs the updates in its own way"
+    TAKES_NO_FACTORS = "gives each update its whole weight by itself"
+    RECEIVES_UPDATES = "works on each update as it arrives"
+    NEEDS_ONE_SERVER = "assumes one server that hears from all clients"
     PROXIMAL = "adds a proximal term"
     NO_PROXIMAL_TERM = "has no place for a proximal term"
     ADAPTIVE_SERVER = "scales each update by those before it"
@@ -86,6 +89,7 @@ Causes = dict[Trait, str]
 _CONSEQUENCES = {
     Trait.PERSONAL_LAYERS: Trait.NO_GLOBAL_MODEL,
     Trait.TRAINS_ALONE: Trait.NO_GLOBAL_MODEL,
+    Trait.TAKES_NO_FACTORS: Trait.NO_STALENESS_FACTOR,
 }
 
 

@@ -123,7 +123,7 @@ def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int) -> float:
     """Return what a rank holds on its device besides data: frozen weights, the server's vectors, and one block."""
     setup = worker.setup
     frozen_bytes = sum(weight.nbytes for weight in setup.model.module.parameters() if not weight.requires_grad)
-    old_vectors = load.old_models * (1 + len(setup.runner.summed))
+    old_vectors = load.old_models * (1 + len(setup.runner.downloaded))
     server_bytes = (_server_vectors(setup) + old_vectors) * _vector_bytes(setup)
 
     most_samples = setup.federation.train.sizes.max(keepdims=True)

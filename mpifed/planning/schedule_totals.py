@@ -111,7 +111,7 @@ def add_up_schedule(setup: Setup, state: State) -> ScheduleTotals:
     clock = state.clock
     with setup.policy.rehearsing():
         while criteria.reason(clock) is None:
-            plan = next(plans)
+            plan = setup.aggregator.weigher.completed(next(plans), clock)
             totals.add(plan)
             clock = plan.end
     return totals

@@ -168,7 +168,7 @@ class Recorder:
         counts_shape = (clients, len(federation.corpus.classes or ()))
 
         tables.declare("rounds", self._round_columns, experiment.rounds + 1, first_round)
-        tables.declare("updates", TABLES["updates"], expected_updates, {})
+        tables.declare("updates", TABLES["updates"] | self._setup.runner.update_columns, expected_updates, {})
         tables.declare("clients", client_columns, clients, client_rows(self._setup))
         tables.declare_matrix("clients", "label_counts", counts_column, counts_shape, federation.label_counts)
         tables.declare("timings", TABLES["timings"], experiment.rounds * self._world.size, {})

@@ -78,6 +78,10 @@ def update_rows(setup: Setup, rounds: Sequence[FinishedRound]) -> dict[str, Arra
         "joules": setup.policy.workload.speeds.joules(jobs),
         "loss": column_of_used([finished.losses for finished in rounds], math.nan),
         "update_norm": column_of_used([finished.norms for finished in rounds], math.nan),
+        **{
+            f"algorithm_{name}": column_of_used([finished.records[name] for finished in rounds], math.nan)
+            for name in setup.runner.algorithm.records
+        },
     }
 
 

@@ -64,13 +64,22 @@ class Accumulator:
 
         updates = len(plan.used)
         self._server_sums = {
-            name: ExactSum(len(state.server[name]), updates, state.weights.parameters.device, adder)
+            name: ExactSum(state.server[name].numel(), updates, state.weights.parameters.device, adder)
             for part in setup.parts
             for name in part.summed
         }
         self._losses = np.zeros(updates)
         self._norms = np.zeros(updates)
         self._records = {name: np.zeros(updates) for name in setup.runner.algorithm.records}
+
+    def receive(self, block: Block, sent: Update) -> Update:
+        """Return what is to be added and kept of a block's updates, once the algorithm has worked on them."""
+        runner = self._setup.runner
+        if not runner.receives:
+            return sent
+        # The trace has the norm of what a client sent.
+        self._norms[block.members.places] = torch.linalg.vector_norm(sent.delta, dim=1).cpu().numpy()
+        return runner.receive(block, sent, self._weighting.cohort, self._state.weights.parameters, self._state.server)
 
     def add(self, block: Block, update: Update) -> None:
         """Add a block's updates. One that is not finite in any of its parts gets an infinite norm."""
@@ -84,9 +93,11 @@ class Accumulator:
             downloads=members.downloads,
         )
         norms = self._add_to_nodes(upload)
+        if self._setup.runner.receives:
+            norms = np.where(np.isinf(norms), np.inf, self._norms[members.places])
 
         for name, rows in update.sums.items():
-            sum_norms = self._server_sums[name].add(rows, np.ones(len(rows)))
+            sum_norms = self._server_sums[name].add(rows.reshape(len(rows), -1), np.ones(len(rows)))
             norms[np.isinf(sum_norms)] = np.inf
         for rows in update.state.values():
             is_finite = rows.reshape(len(rows), -1).sum(1).isfinite()
@@ -149,7 +160,7 @@ class Accumulator:
         server = {}
         for name, vector in self._state.server.items():
             if name in self._server_sums:
-                server[name] = vector + self._server_sums[name].value().to(vector.dtype)
+                server[name] = vector + self._server_sums[name].value().to(vector.dtype).view_as(vector)
             else:
                 server[name] = vector.clone()
         return server

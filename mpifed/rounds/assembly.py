@@ -79,7 +79,7 @@ def assemble(
     experiment: Experiment, federation: Federation, client_devices: Devices, device: torch.device, world: World
 ) -> Setup:
     """Build the model and the parts for a federation, on this rank's `device`. No rank communicates in here."""
-    runner = make_runner(experiment.algorithm, experiment.seed, experiment.privacy.adds_noise)
+    runner = make_runner(experiment.algorithm, experiment.seed, experiment.privacy.adds_noise, len(federation.names))
     experiment = with_traits_of(runner, experiment)
     preflight.check_held_out_samples(experiment, runner, federation)
     preflight.note_oddities(experiment, federation)

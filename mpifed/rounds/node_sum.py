@@ -77,6 +77,8 @@ class NodeSum:
         """`buffers` are those of the node's model, and `places` the updates that are for it."""
         self._places = places
         self._old_buffers = buffers
+        self._parameters = context.parameters
+        self._steps_when_empty = setup.runner.algorithm.steps_when_empty
         self._weights = context.weighting.cohort.weights
         self._node_weight = 1.0 if places is ALL_PLACES else float(self._weights[places].sum())
 
@@ -114,7 +116,9 @@ class NodeSum:
         buffers = self._buffer_merge.result(reducer) if self._buffer_merge else self._old_buffers
         numerator = self.numerator.result(reducer, server)
         if numerator is None:
-            return None
+            if not self._steps_when_empty:
+                return None
+            numerator = torch.zeros_like(self._parameters)
         return NodeUpdate(self._places, self._divided(numerator), buffers)
 
     def _divided(self, numerator: Tensor) -> Tensor:

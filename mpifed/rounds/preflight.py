@@ -18,6 +18,7 @@ from mpifed.parallel.world import World
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.topology import Topology
 from mpifed.schedule.factory import planned_rounds
+from mpifed.schedule.jobs import ClockState
 from mpifed.schedule.policy import Policy
 from mpifed.uploads.aggregator import Aggregator
 
@@ -84,7 +85,10 @@ def rehearse_schedule(experiment: Experiment, schedule: Policy, aggregator: Aggr
 
     give_up_at = time.monotonic() + _REHEARSAL_SECONDS
     with schedule.rehearsing():
-        for plan in planned_rounds(schedule, rounds):
+        clock = ClockState()
+        for planned in planned_rounds(schedule, rounds):
+            plan = twin.weigher.completed(planned, clock)
+            clock = plan.end
             topology.weigh(plan, twin)
             if plan.end.time >= (stop.sim_seconds or math.inf):
                 return

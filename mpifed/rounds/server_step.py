@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor
 from torch.nn import functional
 
-from mpifed.algorithms.base import PrivateServerView, ServerView
+from mpifed.algorithms.server_view import PrivateServerView, ServerView
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
 from mpifed.rounds.accumulator import Totals
@@ -53,7 +53,9 @@ def _server_view(setup: Setup, model: Weights, totals: Totals, plan: RoundPlan, 
         norms=finished.norms[places],
         losses=finished.losses[places],
         records={name: values[places] for name, values in finished.records.items()},
+        clients=plan.used["client"][places],
         coefficients=finished.weighting.coefficients[places],
+        start_losses=plan.start_losses,
     )
 
 

@@ -60,7 +60,7 @@ class State:
         """Return what the jobs that start in that round download: an older version, or else the current one."""
         if started in self.older:
             return self.older[started]
-        # A name with a dot belongs to a stage or an aggregator, whose state never leaves the server.
+        # A name with a dot never leaves the server, as the state of a stage or an aggregator does not.
         vectors = {name: vector for name, vector in self.server.items() if "." not in name}
         return Version(self.models, vectors)
 
@@ -74,6 +74,8 @@ class State:
         for started, version in self.older.items():
             arrays |= _version_arrays(version, started)
         arrays |= {f"history/{name}": values for name, values in self.history.items()}
+        if len(self.clock.normalizers):
+            arrays["normalizers"] = self.clock.normalizers
         return arrays | {"in_flight": self.clock.in_flight, "resting": self.clock.resting}
 
     @classmethod
@@ -127,7 +129,7 @@ def _version_in(checkpoint: Checkpoint, started: int, setup: Setup, latest_serve
         parameters = vectors.pop("parameters")
         models.append(Weights(parameters, Buffers(**vectors)))
     # A checkpoint of an earlier release has only the latest server vectors.
-    server = {name: latest_server[name] for name in setup.runner.summed}
+    server = {name: latest_server[name] for name in setup.runner.downloaded}
     server |= _tensors_in(checkpoint, f"older_server/{started}", setup.model)
     return Version(tuple(models), server)
 
@@ -138,6 +140,7 @@ def _clock_in(checkpoint: Checkpoint, setup: Setup) -> ClockState:
         time=float(checkpoint.attributes["sim_time"]),
         in_flight=setup.policy.workload.restored(checkpoint.arrays["in_flight"]),
         resting=checkpoint.arrays.get("resting", ClockState().resting),
+        normalizers=checkpoint.arrays.get("normalizers", ClockState().normalizers),
     )
 
 

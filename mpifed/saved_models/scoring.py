@@ -92,7 +92,7 @@ def _score_on_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_lat
     worker = _worker_with_the_runs_engine(setup, checkpoint)
     state = State.from_checkpoint(checkpoint, setup)
     # The clients' and the server's state are those of the last round, and do not go with an earlier model.
-    if not is_latest and (setup.runner.client_state or setup.runner.summed):
+    if not is_latest and (setup.runner.client_state or setup.runner.downloaded):
         return GlobalModelScorer(worker).score(state)
 
     clients = ClientStates(World(), len(setup.federation.names), True)

@@ -77,6 +77,8 @@ class ClockState:
     """The jobs that go on into the next round, sorted by client."""
     resting: Array = field(default_factory=lambda: np.zeros((0, 2), np.int64))
     """Under `cohort.min_separation`, each row is a client and the first round that may draw it again."""
+    normalizers: Array = field(default_factory=lambda: np.zeros(0))
+    """Under the population's tau_eff, the A of each client's latest update, or 0 before its first."""
 
     @property
     def resting_clients(self) -> Array:
@@ -105,6 +107,8 @@ class RoundPlan:
     end: ClockState
     history: History = field(default_factory=dict)
     """What the policy wants to find in its `Knowledge` next round."""
+    start_losses: Array = field(default_factory=lambda: np.zeros(0))
+    """For an algorithm that weighs by it, the global model's loss on the client of each used job."""
 
     @cached_property
     def used(self) -> Array:

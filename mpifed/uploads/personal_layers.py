@@ -24,7 +24,10 @@ class PersonalLayers(Stage):
         kept = {name: rows for name, rows in zip(PERSONAL_LAYERS, personal_vectors, strict=True) if rows.numel()}
 
         is_shared = torch.arange(block.start.shape[1], device=block.start.device) < shared
-        shared_sums = {name: torch.where(is_shared, rows, 0) for name, rows in update.sums.items()}
+        shared_sums = {
+            name: torch.where(is_shared, rows, 0) if rows.shape == block.start.shape else rows
+            for name, rows in update.sums.items()
+        }
         return Update(update.delta[:, :shared], {**update.state, **kept}, shared_sums, update.records)
 
     def _take_personal_buffers(self, block: Block) -> list[Tensor]:

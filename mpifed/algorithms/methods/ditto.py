@@ -22,7 +22,7 @@ class Ditto(KeepsPersonalModels):
 
     class Settings(AlgorithmSettings):
         lam: NonNegative = setting("Pull of the personal model towards the global one")
-        traits = (Trait.NO_PROXIMAL_TERM,)
+        traits = (Trait.NO_PROXIMAL_TERM, Trait.SEVERAL_DESCENTS)
 
     settings: Settings
     gradients_per_step = 2

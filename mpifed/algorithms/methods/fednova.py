@@ -17,7 +17,7 @@ from mpifed.experiment.traits import Trait
 if TYPE_CHECKING:
     from mpifed.algorithms.block import Block
 
-_TAU_EFF_RULES = ("normalizer", "steps", "harmonic")
+_TAU_EFF_RULES = ("normalizer", "steps", "harmonic", "population")
 _SCAFFOLD_TRAITS = [trait for trait in Scaffold.Settings.all_traits() if isinstance(trait, Trait)]
 
 
@@ -33,7 +33,8 @@ class FedNova(NormalizedAveraging):
 
         x += tau_eff sum(p Delta / A)
 
-    A is the solver's normalizer. tau_eff is sum(p A), sum(p steps), 1 / sum(p / A) or a given number.
+    A is the solver's normalizer. tau_eff is sum(p A), sum(p steps), 1 / sum(p / A), a given number, or
+    sum(P A) over the whole population, which keeps the rule's meaning when updates come one at a time.
     `NormalizedAveraging.coefficients` has that arithmetic, which other methods borrow.
     The clients train as FedAvg's do or, with variance reduction, as SCAFFOLD's.
 
@@ -43,13 +44,14 @@ class FedNova(NormalizedAveraging):
 
     class Settings(FineTuningSettings):
         tau_eff: Annotated[str | float, BeforeValidator(_checked_tau_eff)] = setting(
-            "`normalizer`, `steps`, `harmonic` or a number", "normalizer"
+            "`normalizer`, `steps`, `harmonic`, `population` or a number", "normalizer"
         )
         normalize_by: Literal["solver", "steps"] = setting("The `solver`'s normalizer, or `steps`", "solver")
         variance_reduction: bool = setting("Correct each gradient with control variates", False)
         traits = (
             Trait.NEEDS_NORMALIZER.where("normalize_by", "solver"),
             Trait.SCALES_BY_COHORT.where("tau_eff", *_TAU_EFF_RULES),
+            Trait.NEEDS_ONE_SERVER.where("tau_eff", "population"),
             *(trait.where("variance_reduction") for trait in _SCAFFOLD_TRAITS),
         )
 

@@ -24,7 +24,7 @@ class FedRep(NormalizedAveraging):
 
     class Settings(StepNormalizedSettings):
         head_steps: Steps = setting("Steps on the personal layers, before those on the rest")
-        traits = (Trait.PERSONAL_LAYERS,)
+        traits = (Trait.PERSONAL_LAYERS, Trait.SEVERAL_DESCENTS)
 
     settings: Settings
     personal = True

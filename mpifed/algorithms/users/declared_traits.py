@@ -11,6 +11,8 @@ _OF_ALGORITHMS = (
     Trait.TRAINS_ALONE,
     Trait.CONTROL_VARIATES,
     Trait.NO_PROXIMAL_TERM,
+    Trait.NO_STALENESS_FACTOR,
+    Trait.TAKES_NO_FACTORS,
     # These only rule out combinations, and built-in algorithms declare them.
     Trait.NEEDS_NORMALIZER,
     Trait.NEEDS_SYNCHRONY,
@@ -18,6 +20,7 @@ _OF_ALGORITHMS = (
     Trait.SENDS_MORE_VECTORS,
     Trait.SEVERAL_DESCENTS,
     Trait.OWN_COEFFICIENTS,
+    Trait.NEEDS_ONE_SERVER,
 )
 
 
@@ -68,7 +71,7 @@ def _refuse_use_of_the_server(algorithm: Algorithm) -> None:
         raise not_alone(algorithm, "sends its model", f"Set {name}.vectors_sent = 0")
     if algorithm.server_state:
         raise not_alone(algorithm, "shares vectors through the server", f"Remove {name}.server_state")
-    for method in ("finish", "server_step"):
+    for method in ("receive", "finish", "server_step"):
         if overrides(algorithm, method):
             raise not_alone(algorithm, "has a step on the server", f"Remove {name}.{method}")
 

@@ -15,7 +15,7 @@ from mpifed.user_code.watching import HELD_NOWHERE_ELSE, AttributeWatch, SpotChe
 
 log = logging.getLogger(__name__)
 
-_METHODS_ON_BLOCKS = ("train", "personalize")
+_METHODS_ON_BLOCKS = ("train", "receive", "personalize")
 
 
 class StateGuard:

@@ -66,9 +66,11 @@ class UserAlgorithm:
             algorithm = self._call_factory()
         if not isinstance(algorithm, Algorithm):
             raise BadInput(f"{reference} returned a {type(algorithm).__name__}. Return an mpifed.Algorithm.")
-        for names in (algorithm.client_state, algorithm.server_state, algorithm.records):
+        for names in (algorithm.client_state, algorithm.server_state, algorithm.server_memory, algorithm.records):
             if not _are_words(names):
                 raise BadInput(f'{reference} names its state {names!r}. Use a tuple of words, as in ("memory",).')
+        if in_both := set(algorithm.server_state) & set(algorithm.server_memory):
+            raise BadInput(f"{reference} has {min(in_both)!r} in both server_state and server_memory. Remove one.")
         if algorithm.personal and self._settings.finetune_steps:
             raise BadInput(f"{reference} has personal models already. Remove algorithm.finetune_steps.")
         self._refuse_ignored_settings(algorithm)

@@ -2,26 +2,28 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
+import torch
 from torch import Tensor
 
 from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update, overrides
 from mpifed.algorithms.block import Block
+from mpifed.algorithms.delivery import Delivery
 from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.users.charging import GradientAllowance, check_declared_costs
 from mpifed.algorithms.users.declared_traits import declared_causes, not_alone
 from mpifed.algorithms.users.leak_guard import LeakGuard
 from mpifed.algorithms.users.replaying import Call, differ, replay
-from mpifed.algorithms.users.results import checked_coefficients, checked_tensor, checked_update
+from mpifed.algorithms.users.results import checked_coefficients, checked_server_state, checked_tensor, checked_update
 from mpifed.algorithms.users.state_guard import StateGuard
 from mpifed.errors import BadInput
 from mpifed.experiment.local import SolverSettings
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
-from mpifed.randomness import Purpose, derive, global_state, seed_globals
+from mpifed.randomness import Purpose, derive, global_state, seed_globals, seeded_globally
 from mpifed.schedule.jobs import ClockState
 from mpifed.user_code.copying import copy_of
 from mpifed.user_code.watching import SpotChecks
@@ -32,6 +34,9 @@ T = TypeVar("T")
 # These key the draws that all ranks make alike.
 _IN_COEFFICIENTS = 0
 _IN_SERVER_STEP = 1
+_IN_INITIAL_STATE = 2
+# With a job's key, this keys the draws of `receive`. `Block.noise` counts from 1.
+_IN_RECEIVE = 0
 
 
 class VettedRunner(Runner):
@@ -39,8 +44,10 @@ class VettedRunner(Runner):
 
     is_users = True
 
-    def __init__(self, algorithm: Algorithm, seed: int, finetune_steps: int | None, adds_noise: bool) -> None:
-        super().__init__(algorithm, finetune_steps)
+    def __init__(
+        self, algorithm: Algorithm, seed: int, finetune_steps: int | None, adds_noise: bool, clients: int
+    ) -> None:
+        super().__init__(algorithm, finetune_steps, clients)
         check_declared_costs(algorithm)
         self._seed = seed
         self._name = type(algorithm).__name__
@@ -63,7 +70,7 @@ class VettedRunner(Runner):
         self._state_guard.cohort = cohort
 
         def on_a_copy(algorithm: Algorithm) -> object:
-            return algorithm.coefficients(Cohort(cohort.weights.copy(), cohort.normalizers.copy(), cohort.steps.copy()))
+            return algorithm.coefficients(copy.deepcopy(cohort))
 
         with self._state_guard.watching("coefficients", on_a_copy):
             result = on_a_copy(self.algorithm)
@@ -80,7 +87,36 @@ class VettedRunner(Runner):
     def personalize(self, blocks: Iterable[Block]) -> Iterator[tuple[Block, Tensor]]:
         return self._keeping_clients_apart("personalize", self._personalize, blocks)
 
-    def server_step(self, update: Tensor, view: ServerView) -> Tensor:
+    def _given_server_state(self, parameters: Tensor) -> Mapping[str, Tensor]:
+        with seeded_globally(derive(self._seed, Purpose.ALGORITHM, 0, _IN_INITIAL_STATE)):
+            result = self.algorithm.initial_server_state(parameters.clone(), self._clients)
+        return checked_server_state(result, self.algorithm)
+
+    def _receive(self, delivery: Delivery) -> Update:
+        """Hand the updates over one at a time, so that none can depend on who shares its rank."""
+        updates = [self._receive_one(delivery._alone(row)) for row in range(len(delivery.delta))]
+        names = {(*update.state, "/", *update.sums, "/", *update.records) for update in updates}
+        if len(names) > 1:
+            raise BadInput(f"{self._name}.receive should return the same names for every update. Fix it.")
+        return Update(
+            delta=torch.cat([update.delta for update in updates]),
+            state=_joined([update.state for update in updates]),
+            sums=_joined([update.sums for update in updates]),
+            records=_joined([{name: rows.flatten() for name, rows in update.records.items()} for update in updates]),
+        )
+
+    def _receive_one(self, delivery: Delivery) -> Update:
+        shared = [delivery.delta, delivery.start, delivery.parameters, *delivery.server.values()]
+        versions = [tensor._version for tensor in shared]
+        (key,) = delivery._block.members.jobs["key"].tolist()
+        seed_globals(derive(key, Purpose.ALGORITHM, _IN_RECEIVE))
+        with self._state_guard.watching("receive", lambda twin: twin.receive(delivery._alone(0))):
+            result = self.algorithm.receive(delivery._alone(0))
+            if versions != [tensor._version for tensor in shared]:
+                raise BadInput(f"{self._name}.receive changed a tensor of its delivery in place. Work on a copy.")
+        return checked_update(result, self.algorithm, "receive", delivery.start, delivery.server)
+
+    def _server_step(self, update: Tensor, view: ServerView) -> Tensor:
         def on_copies(algorithm: Algorithm) -> object:
             own_view = copy.deepcopy(view)
             return algorithm.server_step(update.clone(), own_view), own_view.server
@@ -94,6 +130,8 @@ class VettedRunner(Runner):
             result = self.algorithm.server_step(update, view.with_own_arrays() if sees_view else view)
         if view.parameters._version != version:
             raise BadInput(f"{self._name}.server_step changed view.parameters in place. Work on a copy.")
+        if lost := self._stored_names.keys() - view.server.keys():
+            raise BadInput(f"{self._name}.{method} removed {min(lost)!r} from the server's state. Leave it there.")
         return checked_tensor(result, f"{self._name}.{method}", update, "its update")
 
     def _train(self, block: Block) -> Update:
@@ -105,7 +143,7 @@ class VettedRunner(Runner):
             self._leak_guard.check_training(self._call_on_client("train", block, 0))
         if self._trains_alone and block.has_changed_shared_buffers():
             raise not_alone(self.algorithm, "changes the global model's buffers", "Train within block.own_buffers()")
-        return checked_update(result, self.algorithm, block.start)
+        return checked_update(result, self.algorithm, "train", block.start, block.server)
 
     def _personalize(self, block: Block) -> Tensor:
         with self._watching("personalize", block):
@@ -180,3 +218,7 @@ class VettedRunner(Runner):
 
     def _seed_all_ranks_alike(self, round_number: int, use: int) -> None:
         seed_globals(derive(self._seed, Purpose.ALGORITHM, round_number, use))
+
+
+def _joined(pieces: list[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}

@@ -14,5 +14,8 @@ class Everyone(SynchronousPolicy):
         def updates_a_round(self, clients: int) -> float:
             return clients
 
+        def chances_of_being_drawn(self, shares: Array) -> float:
+            return 1.0
+
     def select(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
         return self.population.online(moment)

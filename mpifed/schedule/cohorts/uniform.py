@@ -36,6 +36,9 @@ class UniformCohort(SynchronousPolicy):
         def updates_a_round(self, clients: int) -> float:
             return self.keep or self.size
 
+        def chances_of_being_drawn(self, shares: Array) -> float:
+            return self.size / int((shares > 0).sum())
+
     settings: Settings
 
     def __post_init__(self) -> None:

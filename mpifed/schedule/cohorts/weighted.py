@@ -21,6 +21,9 @@ class WeightedCohort(SynchronousPolicy):
         def updates_a_round(self, clients: int) -> float:
             return self.size
 
+        def chances_of_being_drawn(self, shares: Array) -> Array:
+            return 1 - (1 - shares) ** self.size
+
     settings: Settings
 
     def select(self, key: int, moment: Moment, knowledge: Knowledge) -> Array:
