@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update
     from mpifed.algorithms.block import Block
     from mpifed.algorithms.delivery import Delivery
+    from mpifed.algorithms.job_costs import JobCosts, NewJobs
     from mpifed.api.reports import report
     from mpifed.api.running import plan, run, sweep
     from mpifed.api.traces import Trace, read_trace
@@ -27,6 +28,8 @@ __all__ = [
     "Cohort",
     "Delivery",
     "Experiment",
+    "JobCosts",
+    "NewJobs",
     "ServerView",
     "Trace",
     "Update",
@@ -49,6 +52,8 @@ _HOMES = {
     "Cohort": "algorithms.base",
     "Delivery": "algorithms.delivery",
     "Experiment": "experiment.schema",
+    "JobCosts": "algorithms.job_costs",
+    "NewJobs": "algorithms.job_costs",
     "ServerView": "algorithms.base",
     "Trace": "api.traces",
     "Update": "algorithms.base",

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from mpifed.algorithms.cohort import Cohort as Cohort
+from mpifed.algorithms.job_costs import JobCosts, NewJobs
 from mpifed.algorithms.server_view import ServerView as ServerView
 from mpifed.experiment.algorithm import AlgorithmSettings
 from mpifed.experiment.traits import Causes, Trait
@@ -108,6 +109,10 @@ class Algorithm:
         """Return the server's tensors before round 1, of any shape. One that is left out is a model of zeros."""
         return {}
 
+    def costs(self, jobs: NewJobs) -> JobCosts:
+        """Return what the clock charges each job for, where that differs between jobs. Nothing is trained yet."""
+        return JobCosts()
+
     def coefficients(self, cohort: Cohort) -> Array:
         """Return c for each update of a round. It is called before any of them is trained."""
         return cohort.weights
@@ -166,6 +171,8 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
     if algorithm_class.receive is not Algorithm.receive:
         causes.setdefault(Trait.OWN_SERVER_STEP, f"{name}.receive")
         causes[Trait.RECEIVES_UPDATES] = causes[Trait.NEEDS_ONE_SERVER] = f"{name}.receive"
+    if algorithm_class.costs is not Algorithm.costs:
+        causes[Trait.NEEDS_ONE_SERVER] = f"{name}.costs"
     if algorithm.needs_losses:
         # A job's download is the current model only in a synchronous round.
         causes[Trait.MEASURES_GLOBAL_LOSS] = f"{name}.needs_losses"

@@ -12,8 +12,10 @@ from mpifed.algorithms.block import Block
 from mpifed.algorithms.delivery import Delivery
 from mpifed.algorithms.kept_models import KEPT_MODEL, KeepsPersonalModels
 from mpifed.algorithms.parts import Part
+from mpifed.algorithms.pricing import AlgorithmPricing
 from mpifed.experiment.local import SolverSettings
 from mpifed.ragged import Array
+from mpifed.schedule.work.rule import Costs
 from mpifed.storage.columns import Column
 
 
@@ -73,6 +75,12 @@ class Runner(Part):
         if not vectors:
             return 0
         return model_bytes + (vectors - 1) * vector_bytes
+
+    def pricing(self, usual: Costs, samples: Array, batch_size: int) -> AlgorithmPricing | None:
+        """Return what gives each job its costs, or None if all have the usual ones."""
+        if not overrides(self.algorithm, "costs"):
+            return None
+        return AlgorithmPricing(self.algorithm, usual, samples, batch_size)
 
     def block_key(self, solver: SolverSettings, started: int) -> float:
         """Return a key for the jobs that started in that round. Only jobs with equal keys may share a block.

@@ -95,7 +95,8 @@ def assemble(
     topology: Topology = registry.part("topology", experiment.topology.kind)(experiment, federation, model)
     costs = topology.costs(_job_costs(runner, pipeline, model.layout.sent_bytes, shared_parameters.nbytes))
     costs = replace(costs, gradients_per_step=costs.gradients_per_step * experiment.local.passes)
-    policy = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices)
+    pricing = runner.pricing(costs, federation.train.sizes, experiment.local.batch_size)
+    policy = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices, pricing)
     policy = topology.schedule(policy)
 
     aggregator = make_aggregator(experiment, runner, policy, model.layout, world)

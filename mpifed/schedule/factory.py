@@ -17,6 +17,7 @@ from mpifed.schedule.devices.speeds import Speeds
 from mpifed.schedule.jobs import ClockState, History, RoundPlan
 from mpifed.schedule.policy import Knowledge, Policy
 from mpifed.schedule.population import Population
+from mpifed.schedule.priced_workload import PricedWorkload, Pricing
 from mpifed.schedule.quorum import check_quorum
 from mpifed.schedule.work.rule import Costs, WorkRule
 from mpifed.schedule.workload import Workload
@@ -35,14 +36,25 @@ class Devices(NamedTuple):
         return cls(draw_speeds(experiment.clock, clients, experiment.seed), availability)
 
 
-def make_schedule(experiment: Experiment, samples: Array, shares: Array, costs: Costs, devices: Devices) -> Policy:
+def make_schedule(
+    experiment: Experiment,
+    samples: Array,
+    shares: Array,
+    costs: Costs,
+    devices: Devices,
+    pricing: Pricing | None = None,
+) -> Policy:
     """Return the experiment's policy, for clients with those counts of training samples and shares of the objective."""
     speeds = devices.speeds
     if experiment.has(Trait.TRAINS_ALONE):  # there is no transfer to wait for
         speeds = speeds.without_latency()
     rule_class: type[WorkRule] = registry.part("work", experiment.work.kind)
-    rule = rule_class(experiment.work, samples, experiment.local.batch_size, costs, speeds)
+    # A rule refuses a limit that no job can meet, and a priced job may send less than the usual one.
+    least_costs = replace(costs, bytes_down=0, bytes_up=0) if pricing else costs
+    rule = rule_class(experiment.work, samples, experiment.local.batch_size, least_costs, speeds)
     workload = Workload(rule, costs, speeds, experiment.seed)
+    if pricing:
+        workload = PricedWorkload(rule, costs, speeds, experiment.seed, pricing)
 
     population = Population(shares, devices.availability)
     _check_separation(experiment.cohort, len(population.members))

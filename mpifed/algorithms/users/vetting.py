@@ -13,7 +13,7 @@ from mpifed.algorithms.base import Algorithm, Cohort, ServerView, Update, overri
 from mpifed.algorithms.block import Block
 from mpifed.algorithms.delivery import Delivery
 from mpifed.algorithms.runner import Runner
-from mpifed.algorithms.users.charging import GradientAllowance, check_declared_costs
+from mpifed.algorithms.users.charging import CostsGuard, GradientAllowance, check_declared_costs
 from mpifed.algorithms.users.declared_traits import declared_causes, not_alone
 from mpifed.algorithms.users.leak_guard import LeakGuard
 from mpifed.algorithms.users.replaying import Call, differ, replay
@@ -52,6 +52,7 @@ class VettedRunner(Runner):
         self._seed = seed
         self._name = type(algorithm).__name__
         self._allowance = GradientAllowance(algorithm)
+        self._costs_guard = CostsGuard(algorithm) if overrides(algorithm, "costs") else None
         self._state_guard = StateGuard(algorithm)
         self._leak_guard = LeakGuard(algorithm) if adds_noise else None
         self.step_may_fail_alone = self._leak_guard is not None and self._leak_guard.watches_server_step
@@ -114,6 +115,8 @@ class VettedRunner(Runner):
             result = self.algorithm.receive(delivery._alone(0))
             if versions != [tensor._version for tensor in shared]:
                 raise BadInput(f"{self._name}.receive changed a tensor of its delivery in place. Work on a copy.")
+        if self._costs_guard:
+            self._costs_guard.check()
         return checked_update(result, self.algorithm, "receive", delivery.start, delivery.server)
 
     def _server_step(self, update: Tensor, view: ServerView) -> Tensor:
@@ -139,6 +142,8 @@ class VettedRunner(Runner):
         with self._watching("train", block):
             result = self.algorithm.train(block)
             self._allowance.check(block.members.jobs, block.gradients_taken)
+        if self._costs_guard:
+            self._costs_guard.check()
         if self._leak_guard:
             self._leak_guard.check_training(self._call_on_client("train", block, 0))
         if self._trains_alone and block.has_changed_shared_buffers():
