@@ -9,7 +9,20 @@ from mpifed.ragged import Array
 
 @dataclass(frozen=True)
 class NewJobs:
-    """Jobs that are about to start, as `Algorithm.costs` gets them. Each array has one entry for each."""
+    """Jobs that are about to start, as `Algorithm.costs` gets them. Each array has one entry for each.
+
+    Examples:
+        >>> class WarmingUp(mpifed.Algorithm):
+        ...     def costs(self, jobs):
+        ...         return mpifed.JobCosts(extra_gradients=5 if jobs.round == 1 else 0)
+        ...
+        ...     def train(self, block):
+        ...         start = block.descend(steps=5) if block.round == 1 else block.start
+        ...         return mpifed.Update(block.descend(start) - block.start)
+        >>> updates = mpifed.run({"rounds": 2}, algorithm=WarmingUp(), out="runs/warming_up").updates
+        >>> (updates.compute_seconds - updates.steps).groupby(updates["round"]).mean().tolist()
+        [5.0, 0.0]
+    """
 
     round: int
     """The round in which they start."""
@@ -41,7 +54,7 @@ class JobCosts:
     """
 
     extra_gradients: Array | float = 0
-    """The gradients that a job takes besides those of its steps. Their time comes before a deadline's steps are fitted."""
+    """The gradients that a job takes besides those of its steps. Under a deadline, fewer steps then fit."""
     bytes_down: Array | float | None = None
     """The size of its download. None leaves the usual one."""
     bytes_up: Array | float | None = None

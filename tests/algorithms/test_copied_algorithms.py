@@ -22,6 +22,10 @@ KEYS = {
     "scaffold": {},
     "local": {},
     "fednova": {"tau_eff": 2.5, "normalize_by": "steps"},
+    "fedasync": {},
+    "ca2fl": {},
+    "fedstale": {"beta": 0.5},
+    "qfedavg": {"q": 2.0},
 }
 BUFFERED = {"cohort": {"kind": "buffered", "concurrency": 2, "buffer": 2}}
 PRIVATE = {"privacy": {"clip_norm": 0.3, "noise_multiplier": 0.2}}
@@ -55,6 +59,10 @@ def exported(result, *options):
         ("scaffold", {}, {"local": {"momentum": 0.9}, "algorithm": {"finetune_steps": 2}}),
         ("local", {}, {}),
         ("fednova", {}, PRIVATE),
+        ("fedasync", {"normalize_by": "solver"}, {"cohort": BUFFERED["cohort"] | {"buffer": 1}}),
+        ("ca2fl", {"normalize_by": "steps"}, BUFFERED | {"algorithm": {"weights": "uniform"}}),
+        ("fedstale", {}, {"model": {"personal": ["2.*"]}, "compression": {"kind": "sign"}}),
+        ("qfedavg", {}, {}),
     ],
 )
 def test_a_copy_gives_the_same_bits_also_when_resumed(run, kind, keys, settings):
@@ -78,6 +86,9 @@ def test_a_copy_gives_the_same_bits_also_when_resumed(run, kind, keys, settings)
         ("scaffold", {}, {"local": {"kind": "adamw"}}, "needs a solver that sums gradients"),
         ("scaffold", {}, MEDIAN, "sends a second vector"),
         ("scaffold", {}, BUFFERED, "assumes synchronous rounds"),
+        ("fedasync", {}, BUFFERED, "one model at a time"),
+        ("fedstale", {}, PRIVATE, "works on each update as it arrives"),
+        ("qfedavg", {}, MEDIAN, "weighs all updates alike"),
         ("local", {}, {"server": {"lr": 2.0}}, "no server step"),
         ("local", {}, {"compression": {"kind": "sign"}}, "sends nothing"),
     ],

@@ -77,7 +77,7 @@ def test_the_trace_has_the_norm_of_what_a_client_sent(run):
 
 def test_ca2fl_reaches_the_optimum_where_fedbuff_follows_the_fast_client(run):
     two_clients = {
-        "rounds": 700,
+        "rounds": 600,
         "data": {"optima": [[0.0], [1.0]]},
         "work": {"steps": 1},
         "local": {"lr": 0.01},

@@ -26,7 +26,7 @@ class Reading(Algorithm):
         return update
 
 
-@pytest.mark.parametrize("field", ["weights", "staleness", "norms", "losses", "records"])
+@pytest.mark.parametrize("field", ["weights", "staleness", "norms", "losses", "records", "clients", "start_losses"])
 def test_the_numbers_of_each_update_cannot_be_read(run, field):
     with pytest.raises(BadInput, match=rf"view\.{field}.*no noise"):
         run(BLOBS, NOISY, algorithm=Reading(field))

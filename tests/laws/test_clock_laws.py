@@ -37,6 +37,7 @@ ALGORITHMS = {
         kind: {"algorithm": table, "local": {"mu": 0.1 * (kind == "fedprox")}}
         for kind, table in ALGORITHM_KINDS.items()
     },
+    "fedasync": {"algorithm": ALGORITHM_KINDS["fedasync"], "cohort": COHORT_KINDS["buffered"] | {"buffer": 1}},
     "variance_reduced": {"algorithm": {"variance_reduction": True}},
     "hessian_free": {"algorithm": ALGORITHM_KINDS["perfedavg"] | {"hessian_free": True}},
 }

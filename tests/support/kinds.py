@@ -33,6 +33,7 @@ ALGORITHM_KINDS = _every(
         "perfedavg": {"inner_lr": 0.1},
         "ditto": {"lam": 0.4},
         "fedrep": {"head_steps": 2},
+        "fedstale": {"chances": 0.6},
         "qfedavg": {"q": 2.0},
         "python": {"factory": own("Contrasting")},
     },
