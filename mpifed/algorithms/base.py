@@ -173,6 +173,8 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
         causes[Trait.RECEIVES_UPDATES] = causes[Trait.NEEDS_ONE_SERVER] = f"{name}.receive"
     if algorithm_class.costs is not Algorithm.costs:
         causes[Trait.NEEDS_ONE_SERVER] = f"{name}.costs"
+    if algorithm.steps_when_empty:
+        causes[Trait.STEPS_WHEN_EMPTY] = f"{name}.steps_when_empty"
     if algorithm.needs_losses:
         # A job's download is the current model only in a synchronous round.
         causes[Trait.MEASURES_GLOBAL_LOSS] = f"{name}.needs_losses"

@@ -44,6 +44,7 @@ CONFLICTS = (
     Conflict(Trait.TAKES_NO_FACTORS, Trait.PRIVATE, "Privacy weighs all updates alike, so change one of them."),
     Conflict(Trait.TAKES_NO_FACTORS, Trait.ROBUST, "Such a rule weighs all updates alike, so change one of them."),
     Conflict(Trait.NEEDS_ONE_SERVER, Trait.NO_SINGLE_SERVER),
+    Conflict(Trait.STEPS_WHEN_EMPTY, Trait.NEEDS_QUORUM, "Remove the second."),
     Conflict(Trait.OWN_COEFFICIENTS, Trait.PRIVATE, f"Privacy {_IGNORES_COEFFICIENTS}"),
     Conflict(Trait.OWN_COEFFICIENTS, Trait.ROBUST, f"A robust rule {_IGNORES_COEFFICIENTS}"),
     Conflict(Trait.PRIVATE, Trait.ROBUST, "The noise is sized for a mean, so remove one of them."),

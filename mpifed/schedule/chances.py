@@ -6,6 +6,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
 from mpifed.schedule.policy import Policy
+from mpifed.schedule.priced_workload import PricedWorkload
 
 
 def chances_of_taking_part(experiment: Experiment, policy: Policy) -> Array:
@@ -30,8 +31,19 @@ def _other_influences(experiment: Experiment, policy: Policy) -> Iterator[str]:
         yield "cohort.min_separation"
     if getattr(experiment.cohort, "keep", None):
         yield "cohort.keep"
+    if experiment.cohort.quorum:
+        yield "cohort.quorum"
 
-    # Under a deadline alone, a client either always fits a step, or never does and so needs no chance.
     workload = policy.workload
-    if workload.rule.round_seconds and workload.speeds.jitter.any():
-        yield "clock.jitter with work.seconds"
+    trace = workload.speeds.trace
+    if trace and "dropout" in trace.columns:
+        yield "a dropout that changes with time"
+    if workload.rule.timeout:
+        yield "work.timeout"
+
+    # If its jobs are all alike, a client always meets a deadline, or never does and so needs no chance.
+    if workload.rule.round_seconds:
+        if workload.speeds.is_ever_set("jitter"):
+            yield "clock.jitter with work.seconds"
+        if trace or isinstance(workload, PricedWorkload):
+            yield "work.seconds with speeds or costs that change"

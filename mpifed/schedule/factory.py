@@ -1,6 +1,7 @@
 """Building the policy that an experiment asks for, and running it without training."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from mpifed.errors import BadInput

@@ -128,6 +128,7 @@ MEDIAN = {"aggregator": {"kind": "median"}}
         ([{"cohort": {"size": 2, "min_separation": 2}}], "cohort.min_separation"),
         ([{"cohort": {"kind": "power_of_choice", "size": 2, "candidates": 4}}], "cohort.kind = power_of_choice"),
         ([{"clock": {"availability": "online.csv"}}], "clock.availability"),
+        ([{"work": {"timeout": 6.0}}], "work.timeout"),
         ([{"clock": {"jitter": 0.5}, "work": {"kind": "deadline", "seconds": 3.0}}], "clock.jitter"),
     ],
 )
@@ -152,6 +153,7 @@ def test_fedstale_guesses_no_chances(run, tmp_path, layers, cause):
         ([algorithm("ca2fl", normalize_by="solver"), {"local": {"kind": "adamw"}}], "no normalizer"),
         ([FEDSTALE, buffered(2)], "assumes synchronous rounds"),
         ([algorithm("fedstale", chances=[0.5, 0.5])], "lists 2 values for 5 clients"),
+        ([FEDSTALE, {"cohort": {"quorum": 2}}], "takes a step in every round"),
         ([algorithm("fedstale", chances=0)], "should be a number above 0"),
         ([algorithm("qfedavg", q=1.0), buffered(2)], "assumes synchronous rounds"),
         ([algorithm("qfedavg", q=1.0), PRIVATE], "Privacy weighs all updates alike"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from mpifed.experiment.traits import Trait
 
 if TYPE_CHECKING:
     from mpifed.algorithms.base import Cohort
-    from mpifed.experiment.sections import Sections
     from mpifed.ragged import Array
 
 
@@ -44,10 +42,6 @@ class FedStale(CachedUpdates):
             "Each client's chance of taking part, where the schedule does not fix it: a number or a list", None
         )
         traits = (Trait.TAKES_NO_FACTORS,)
-
-        def problems(self, experiment: Sections) -> Iterator[str]:
-            if getattr(experiment.cohort, "quorum", None):
-                yield "FedStale is unbiased only if every round takes its step. Remove cohort.quorum."
 
     settings: Settings
     steps_when_empty = True
