@@ -1,4 +1,4 @@
-"""What `mpifed plan --ranks` predicts, against real runs and for large ones: python cost_model.py [check] [predict]
+"""What `mpifed plan --ranks` predicts, against real runs and for large ones: python cost_model.py [CASE ...]
 
 Each rank has 10 clients of 600 samples a round. The samples are noise in MNIST's shape, 4.8 GB of it for 1,024 ranks.
 """
@@ -94,19 +94,25 @@ def check():
             )
 
 
+def show(case, found):
+    parts = ", ".join(f"{part} {found[f'{part}_seconds'] * 1000:.1f}" for part in ("train", "compute", "network"))
+    sent = ", ".join(f"{found[what]:,.1f} {what}" for what in ("collectives", "messages", "bytes"))
+    print(f"{case}: {found['seconds'] * 1000:.1f} ms ({parts}), {sent}, {found['efficiency']:.0%}", flush=True)
+
+
 def predict():
     for name in ("lenet", "mlp", "buffered"):
         for ranks in (64, 1024):
-            found = predicted(experiment(name, ranks, 200), ranks)
-            parts = ", ".join(
-                f"{part} {found[f'{part}_seconds'] * 1000:.1f}" for part in ("train", "compute", "network")
-            )
-            sent = ", ".join(f"{found[what]:,.1f} {what}" for what in ("collectives", "messages", "bytes"))
-            print(
-                f"{name} on {ranks}: {found['seconds'] * 1000:.1f} ms ({parts}), {sent}, {found['efficiency']:.0%}",
-                flush=True,
-            )
+            show(f"{name} on {ranks}", predicted(experiment(name, ranks, 200), ranks))
 
 
-for word in sys.argv[1:] or ("check", "predict"):
-    measure(json.loads(word)) if word.startswith("{") else {"check": check, "predict": predict}[word]()
+def ahead():
+    """640 clients work at once, and 10 fill the buffer. So most ranks have work only by training ahead."""
+    for epochs in (4, 20, 40):
+        few = {"cohort": {"kind": "buffered", "concurrency": 640, "buffer": 10}, "work": {"epochs": epochs}}
+        show(f"{150 * epochs:,} samples a job on 64", predicted(experiment("buffered", 32, 2000) | few, 64))
+
+
+CASES = {case.__name__: case for case in (check, predict, ahead)}
+for word in sys.argv[1:] or CASES:
+    measure(json.loads(word)) if word.startswith("{") else CASES[word]()

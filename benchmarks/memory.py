@@ -32,6 +32,12 @@ def with_state(kind="scaffold", **more):
     return job(noise(2000, 784), 1000, {"kind": "mlp", "hidden": [500]}, algorithm={"kind": kind}, **more)
 
 
+def with_jobs_in_flight():
+    cohort = {"kind": "buffered", "concurrency": 20, "buffer": 1}
+    clock = {"step_seconds": {"kind": "lognormal", "median": 1.0, "sigma": 0.5}}
+    return job(noise(2000, 784), 100, {"kind": "mlp", "hidden": [2000, 2000]}, rounds=60, cohort=cohort, clock=clock)
+
+
 JOBS = {
     "small": lambda: ({"rounds": 3}, 1),
     "activations": lambda: (
@@ -40,6 +46,7 @@ JOBS = {
     ),
     "model": lambda: (job(noise(64, 784), 2, {"kind": "mlp", "hidden": [8000, 8000]}, local={"momentum": 0.9}), 1),
     "state": lambda: (with_state(), 2),
+    "ahead": lambda: (with_jobs_in_flight(), 2),
     "data": lambda: (job(noise(750_000, 784), 100, {"kind": "linear"}, work={"epochs": 1}), 2),
 }
 

@@ -238,6 +238,16 @@ class Block:
         block.gradients_taken = self.gradients_taken[row : row + 1]
         return block
 
+    def trained_row(self, row: int) -> Block:
+        """Return a block of one of the clients, with copies of what training has left in this one."""
+        rows = slice(row, row + 1)
+        block = self.alone(row)
+        block.buffers = self.buffers._make(values[rows].clone() for values in self.buffers)
+        block.kept_buffers = {name: values[rows].clone() for name, values in self.kept_buffers.items()}
+        block._loss_sums = None if self._loss_sums is None else self._loss_sums[rows]
+        block._loss_steps = self._loss_steps[rows]
+        return block
+
     def _put_in_personal_layers(self) -> None:
         shared_sizes = self._training.model.layout.shared_sizes
         for name, rows, shared in zip(PERSONAL_LAYERS, (self.start, *self.buffers), shared_sizes, strict=True):

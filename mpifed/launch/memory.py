@@ -11,6 +11,7 @@ from mpifed.errors import in_bytes
 from mpifed.launch.memory_limit import node_memory_limit
 from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD
+from mpifed.rounds.asynchrony.dispatcher import result_bytes, results_a_rank
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 
@@ -32,6 +33,8 @@ class ScheduleLoad:
     updates: int
     old_models: int
     """The most versions of the model that clients in flight have started from."""
+    most_in_flight: int
+    """The most jobs that outlast a round."""
 
 
 class _Need(NamedTuple):
@@ -44,7 +47,8 @@ def estimate(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool, libra
     """Return the `memory` entry of a plan.
 
     `rank_bytes` is without the libraries, the data, the updates and the clients' state. `peak_bytes` is a rank's
-    resident memory with all of those. It counts the data, though the ranks of a node share that.
+    resident memory with all of those. It counts the data, though the ranks of a node share that. `held_bytes`,
+    the results that a rank has trained ahead, are part of `rank_bytes`, or of `device_bytes` on a GPU.
     """
     if on_gpu:
         worker = _with_engine_for_gpu(worker)
@@ -52,7 +56,9 @@ def estimate(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool, libra
     corpus = setup.federation.corpus
     vector_bytes = _vector_bytes(setup)
     data_bytes = corpus.x.nbytes + corpus.y.nbytes
-    tensor_bytes = _tensor_bytes(worker, load, ranks)
+    held = _held_results(worker, load, ranks, on_gpu)
+    held_bytes = held * result_bytes(setup)
+    tensor_bytes = _tensor_bytes(worker, load, ranks, held) + held_bytes
 
     if on_gpu:
         rank_bytes = _bookkeeping_bytes(setup, load) + 3 * vector_bytes
@@ -70,6 +76,7 @@ def estimate(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool, libra
         "rank_bytes": rank_bytes,
         "data_bytes": data_bytes,
         "update_bytes": update_bytes,
+        "held_bytes": held_bytes,
         "client_state_bytes": state_bytes,
         "device_bytes": device_bytes,
         "peak_bytes": int(peak_bytes),
@@ -119,7 +126,15 @@ def _bookkeeping_bytes(setup: Setup, load: ScheduleLoad) -> int:
     return indexes + rows + setup.engine.kernel_bytes
 
 
-def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int) -> float:
+def _held_results(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool) -> int:
+    """Return the most results that a rank holds for later rounds, and for the one under way."""
+    if not load.most_in_flight:
+        return 0
+    jobs_a_rank = math.ceil((load.most_in_flight + load.most_updates_a_round) / ranks)
+    return min(results_a_rank(worker, ranks, on_gpu), jobs_a_rank)
+
+
+def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int, held: int) -> float:
     """Return what a rank holds on its device besides data: frozen weights, the server's vectors, and one block."""
     setup = worker.setup
     frozen_bytes = sum(weight.nbytes for weight in setup.model.module.parameters() if not weight.requires_grad)
@@ -128,7 +143,8 @@ def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int) -> float:
 
     most_samples = setup.federation.train.sizes.max(keepdims=True)
     batch_width = int(padded_widths(most_samples, setup.experiment.local.batch_size)[0])
-    block_clients = min(worker.block_size(batch_width), math.ceil(load.most_updates_a_round / ranks))
+    jobs_at_once = max(math.ceil(load.most_updates_a_round / ranks), held)
+    block_clients = min(worker.block_size(batch_width), jobs_at_once)
     block_bytes: float = block_clients * worker.client_bytes(batch_width)
     if setup.engine.uses_autograd:
         block_bytes += batch_width * saved_for_backward(setup.model, setup.federation)

@@ -13,6 +13,7 @@ from mpifed.ragged import Array
 
 _FEWEST_RANKS_FOR_PASSES = 64
 _GUESTS_A_RESIDENT = 0.125
+_NEARLY_AS_GOOD = 0.98
 
 
 def place(clients: Array, costs: Array, population: int, ranks: int) -> Array:
@@ -43,6 +44,32 @@ def place_near_home(clients: Array, costs: Array, population: int, ranks: int) -
     welcome = by_host[ragged.positions(np.bincount(hosts)) < most_guests]
     homes[guests[welcome]] = hosts[welcome]
     return homes
+
+
+def balance(job_ranks: Array, costs: Array, ranks: int) -> float:
+    """Return the ranks' mean load over the largest."""
+    largest = np.bincount(job_ranks, costs).max(initial=0)
+    return float(costs.sum() / ranks / largest) if largest else 1.0
+
+
+def levelled(job_ranks: Array, costs: Array, needed: int) -> Array:
+    """Return the jobs to train now: the first `needed`, and those others with which the ranks finish together.
+
+    Each rank takes its jobs in their order, up to a load that is the same for all. That load is the one at which the
+    ranks are the least idle, and the highest of several that are nearly as good.
+    """
+    by_rank = np.argsort(job_ranks, kind="stable")
+    counts = np.bincount(job_ranks)
+    load_of_earlier_ranks = np.repeat(ragged.starts(_loads(job_ranks, costs, len(counts))), counts)
+    finishes = np.zeros(len(costs), np.int64)
+    finishes[by_rank] = costs[by_rank].cumsum() - load_of_earlier_ranks
+
+    order = np.argsort(finishes, kind="stable")
+    levels = finishes[order]
+    busy_ranks = costs[order].cumsum() / np.maximum(levels, 1)
+    busy_ranks[levels < finishes[:needed].max()] = 0
+    level = levels[busy_ranks >= _NEARLY_AS_GOOD * busy_ranks.max()][-1]
+    return np.flatnonzero(finishes <= level)
 
 
 def _loads(job_ranks: Array, costs: Array, ranks: int) -> Array:

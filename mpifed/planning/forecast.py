@@ -3,7 +3,6 @@
 import tempfile
 import time
 from copy import copy
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +18,8 @@ from mpifed.parallel.devices import visible_accelerators
 from mpifed.parallel.stand_in import StandInWorld, Traffic
 from mpifed.parallel.stop_broadcast import StopBroadcast
 from mpifed.parallel.world import World
+from mpifed.planning.busiest_worker import BusiestWorker, Effort
 from mpifed.quiet import silenced
-from mpifed.ragged import Array
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 
@@ -42,7 +41,7 @@ def forecast(experiment: Experiment, ranks: int, cache_entries: dict[str, Path])
         trial.stop_requests,
         on_round=trial.end_round,
         cache_entries=cache_entries,
-        make_worker=partial(_BusiestWorker, trial),
+        make_worker=trial.make_worker,
     )
     with tempfile.TemporaryDirectory(prefix="mpifed-") as folder, np.errstate(all="ignore"), silenced():
         outcome = execute(_for_a_trial(experiment), Path(folder), trial.world, options)
@@ -56,7 +55,7 @@ class _Reading(NamedTuple):
 
     wall_seconds: float
     compute_seconds: float
-    train_seconds: float
+    effort: Effort
     traffic: Traffic
 
 
@@ -67,15 +66,16 @@ class _TimingTrial:
         self.world = StandInWorld(size=ranks)
         self.stop_requests = StopRequests()
         self.readings: list[_Reading] = []
-        self.balances: list[float] = []
-        """For each round, the ranks' mean load over the largest."""
-        self.train_seconds = 0.0
         # The time of training leaves out the thread that writes the trace.
-        self.train_clock = time.thread_time if uses_cpu_time else time.perf_counter
+        self._train_clock = time.thread_time if uses_cpu_time else time.perf_counter
         self._compute_clock = time.process_time if uses_cpu_time else time.perf_counter
 
+    def make_worker(self, setup: Setup, world: World, stop_broadcast: StopBroadcast) -> Worker:
+        self._worker = BusiestWorker(self._train_clock, setup, world, stop_broadcast)
+        return self._worker
+
     def end_round(self, row: dict[str, float]) -> None:
-        reading = _Reading(time.monotonic(), self._compute_clock(), self.train_seconds, copy(self.world.traffic))
+        reading = _Reading(time.monotonic(), self._compute_clock(), self._worker.end_round(), copy(self.world.traffic))
         self.readings.append(reading)
         if reading.wall_seconds - self.readings[0].wall_seconds > TRIAL_SECONDS:
             self.stop_requests.request("the end of the trial")
@@ -85,42 +85,28 @@ class _TimingTrial:
         first = self.readings[0]
         last = self.readings[-1]
         rounds = len(self.readings) - 1
+        effort = last.effort.since(first.effort)
         sent = {name: (count - vars(first.traffic)[name]) / rounds for name, count in vars(last.traffic).items()}
-        compute = (last.compute_seconds - first.compute_seconds) / rounds
-        training = (last.train_seconds - first.train_seconds) / rounds
         network = sent["messages"] * SECONDS_A_MESSAGE + sent["bytes"] / BYTES_A_SECOND
+
+        # Jobs that are trained ahead need not be those of the timed rounds. So the rounds' own are priced.
+        sample = effort if effort.placed_load else last.effort
+        load_price = sample.train_seconds / sample.placed_load if sample.placed_load else 0.0
+        training = load_price * (effort.used_load + effort.wasted_load) / rounds
+        balance = sample.placed_load / sample.busiest_load if sample.busiest_load else 1.0
+        useful = load_price * balance * effort.used_load / rounds
+
+        handing_price = last.effort.handing_seconds / max(last.effort.handed_in, 1)
+        rest = last.compute_seconds - first.compute_seconds - effort.train_seconds - effort.counting_seconds
+        compute = training + (rest + handing_price * effort.awaited) / rounds
         return {
             "seconds": compute + network,
             "compute_seconds": compute,
             "train_seconds": training,
             "network_seconds": network,
-            "efficiency": float(training * np.mean(self.balances[1:]) / (compute + network)),
+            "efficiency": useful / (compute + network),
             **sent,
         }
-
-
-class _BusiestWorker(Worker):
-    """A worker that takes the jobs of each round's busiest rank. Training lies between the two methods below."""
-
-    def __init__(self, trial: _TimingTrial, setup: Setup, world: World, stop_broadcast: StopBroadcast) -> None:
-        super().__init__(setup, world, stop_broadcast)
-        self._trial = trial
-        self._training_started = 0.0
-
-    def ranks_of(self, jobs: Array) -> Array:
-        ranks = super().ranks_of(jobs)
-        loads = np.bincount(ranks, self.costs(jobs), self.world.size)
-        self._trial.balances.append(loads.mean() / loads.max() if loads.any() else 1)
-
-        busiest = loads.argmax()
-        renumbered = np.arange(self.world.size)
-        renumbered[0] = busiest
-        renumbered[busiest] = 0
-        self._training_started = self._trial.train_clock()
-        return renumbered[ranks]
-
-    def wait_out_delays(self, jobs: Array, ranks: Array) -> None:
-        self._trial.train_seconds += self._trial.train_clock() - self._training_started
 
 
 def _for_a_trial(experiment: Experiment) -> Experiment:

@@ -38,6 +38,7 @@ class ScheduleTotals:
         """The values of each measure, in the rounds that have one."""
         self._most_updates_a_round = 0
         self._most_old_models = 0
+        self._most_in_flight = 0
 
     def add(self, plan: RoundPlan) -> None:
         self.rounds += 1
@@ -60,6 +61,7 @@ class ScheduleTotals:
 
         old_models = len(set(plan.end.in_flight["started"].tolist()))
         self._most_old_models = max(self._most_old_models, old_models)
+        self._most_in_flight = max(self._most_in_flight, len(plan.end.in_flight))
         self._most_updates_a_round = max(self._most_updates_a_round, len(plan.used))
 
     def summary(self) -> dict[str, Any]:
@@ -93,6 +95,7 @@ class ScheduleTotals:
             most_updates_a_round=self._most_updates_a_round,
             updates=int(self._jobs_by_status.sum()),
             old_models=self._most_old_models,
+            most_in_flight=self._most_in_flight,
         )
 
     def _weight_gap(self) -> float | None:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +13,7 @@ from mpifed.algorithms.local_training import LocalTraining
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.store import SampleStore
 from mpifed.experiment.traits import Trait
-from mpifed.parallel.placement import place, place_near_home
+from mpifed.parallel.placement import levelled, place, place_near_home
 from mpifed.parallel.reducer import Reducer
 from mpifed.parallel.stop_broadcast import StopBroadcast
 from mpifed.parallel.world import World
@@ -68,6 +69,16 @@ class Worker:
             return homes
         rule = place_near_home if self.setup.has_client_state else place
         return rule(jobs["client"], self.costs(jobs), len(self.setup.federation.names), self.world.size)
+
+    def place_batch(self, jobs: Array, needed: int) -> tuple[Array, Array]:
+        """Return the rows of the jobs to train now, and the rank of each. Only the first `needed` cannot wait."""
+        ranks = self.ranks_of(jobs)
+        rows = levelled(ranks, self.costs(jobs), needed)
+        return rows, ranks[rows]
+
+    def handing_in(self) -> AbstractContextManager[None]:
+        """Return the context in which a result that was trained ahead is added to its round. A forecast times it."""
+        return nullcontext()
 
     def client_bytes(self, width: int) -> int:
         """Return the memory that one more client adds to a block, at that batch width."""

@@ -19,7 +19,10 @@ class Stage(Part):
     """Whether its clients hold only some coordinates, which `masks` flags."""
 
     def apply(self, update: Update, block: Block) -> Update:
-        """Return what a block's clients pass on in place of `update`."""
+        """Return what a block's clients pass on in place of `update`.
+
+        Unless this stage or an earlier one has its own `waves`, that may be asked before the round that uses the jobs.
+        """
         return update
 
     def upload_bytes(self, before: int) -> int:
@@ -69,6 +72,12 @@ class Pipeline:
             if stage.has_masks:
                 masks = stage.masks(block) if masks is None else masks & stage.masks(block)
         return masks
+
+    def split_before_waves(self) -> tuple["Pipeline", "Pipeline"]:
+        """Return the first stages, which need only the job, and those from the first one that needs its round too."""
+        have_waves = [type(stage).waves is not Stage.waves for stage in self.stages]
+        first = have_waves.index(True) if any(have_waves) else len(self.stages)
+        return Pipeline(self.stages[:first]), Pipeline(self.stages[first:])
 
     def waves(self, clients: Array, places: Array, reducer: Reducer, first: int = 0) -> Iterator[Array]:
         """Yield the waves of the stage number `first`, each cut further by the stages after it."""

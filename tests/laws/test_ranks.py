@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from ahead_cases import AHEAD
 from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
 from helpers import assert_same_bits, checkpointed, cli, datasets, layered, write_sweep
 
@@ -60,14 +61,16 @@ def test_stopping_on_three_ranks_and_resuming_on_two(sweeps, name):
 @pytest.fixture(scope="module")
 def upload_sweeps(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uploads")
-    sweep = write_sweep(folder / "sweep.toml", layered(BLOBS, NINE).model_dump(exclude_unset=True), UPLOADS | CHOICES)
+    sweep = write_sweep(
+        folder / "sweep.toml", layered(BLOBS, NINE).model_dump(exclude_unset=True), UPLOADS | CHOICES | AHEAD
+    )
     cli("sweep", sweep, "--out", folder / "1")
     cli("sweep", sweep, "--out", folder / "resumed", "--stop-after", 2, ranks=5, status=75)
     cli("sweep", sweep, "--out", folder / "resumed", ranks=2)
     return folder
 
 
-@pytest.mark.parametrize("name", UPLOADS | CHOICES)
+@pytest.mark.parametrize("name", UPLOADS | CHOICES | AHEAD)
 def test_uploads_and_choices_on_five_ranks_and_then_on_two(upload_sweeps, name):
     resumed = mpifed.read_trace(upload_sweeps / "resumed" / name)
     assert resumed.status == "finished" and [launch["ranks"] for launch in resumed.launches] == [5, 2]

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mpifed.parallel.placement import place, place_near_home
+from mpifed.parallel.placement import levelled, place, place_near_home
 
 
 @given(st.lists(st.integers(1, 1000), min_size=1, max_size=50), st.integers(1, 8))
@@ -35,3 +35,12 @@ def test_clients_with_state_leave_home_only_to_even_the_load(jobs, ranks):
 
 def test_with_a_rank_for_each_client_it_owns_that_client():
     assert place(np.array([1, 3]), np.array([1, 9]), 4, 4).tolist() == [1, 3]
+
+
+def test_a_batch_is_cut_where_the_ranks_finish_together():
+    ranks = np.arange(7) % 3
+    assert levelled(ranks, np.full(7, 5), needed=1).tolist() == [0, 1, 2, 3, 4, 5]
+    assert levelled(ranks, np.full(7, 5), needed=7).tolist() == list(range(7))
+    # A long job waits until it is needed, and the other ranks then fill its time.
+    assert levelled(np.array([0, 1, 0, 1]), np.array([2, 2, 9, 1]), needed=1).tolist() == [0, 1]
+    assert levelled(np.array([0, 1, 1, 0]), np.array([9, 4, 4, 3]), needed=1).tolist() == [0, 1, 2]

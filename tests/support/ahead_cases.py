@@ -20,6 +20,9 @@ WITH_PLAIN_FORM = {
 AHEAD = WITH_PLAIN_FORM | {
     "twice_fedbn": TWICE | {"model": _BATCH_NORM | {"personal": ["batch_norm"]}},
     "twice_fedrep": TWICE | {"algorithm": {"kind": "fedrep", "head_steps": 2}},
+    "twice_kept_solver": TWICE
+    | _COLLUSION
+    | {"local": {"kind": "adamw", "keep_state": True}, "algorithm": {"kind": "fedavg"}},
     "one_by_one": ONE_BY_ONE | {"algorithm": {"kind": "fedavg"}},
     "one_by_one_batch_norm": ONE_BY_ONE | {"model": _BATCH_NORM},
 }

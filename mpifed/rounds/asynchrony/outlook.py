@@ -1,0 +1,38 @@
+"""Which of the jobs in flight are worth training ahead. A wrong guess costs time, and changes no result."""
+
+import numpy as np
+
+from mpifed.experiment.schema import Experiment
+from mpifed.ragged import Array
+from mpifed.rounds.asynchrony.turns import Turns
+from mpifed.schedule.jobs import USED, RoundPlan, durations
+
+
+def next_arrivals(plan: RoundPlan, experiment: Experiment, has_client_state: bool, most: int) -> Array:
+    """Return the first jobs that later rounds are likely to use, in the order of their arrival."""
+    jobs = plan.end.in_flight
+    jobs = jobs.compress(jobs["status"] == USED)
+    if has_client_state:
+        # Any other job starts from a state that is not known yet.
+        is_next_of_its_client = (Turns.of(jobs).numbers == 0) & ~np.isin(jobs["client"], plan.used["client"])
+        jobs = jobs.compress(is_next_of_its_client)
+
+    ends = jobs["start_time"] + durations(jobs)
+    rows = np.flatnonzero(_seems_in_time(jobs, ends, plan, experiment))
+    updates_left = (experiment.rounds - plan.end.round) * len(plan.used)
+    soonest = np.argsort(ends[rows], kind="stable")[: min(most, updates_left)]
+    return jobs.take(rows[soonest])
+
+
+def _seems_in_time(jobs: Array, ends: Array, plan: RoundPlan, experiment: Experiment) -> Array:
+    """Flag the jobs that arrive before the run ends, and not too stale, if rounds keep their pace so far."""
+    clock = plan.end
+    rounds_a_second = clock.round / clock.time if clock.time else 0.0
+    arrival_rounds = clock.round + np.maximum((ends - clock.time) * rounds_a_second, 1)
+    is_in_time = arrival_rounds <= experiment.rounds
+    if experiment.stop.sim_seconds:
+        is_in_time &= ends <= experiment.stop.sim_seconds
+    max_staleness = getattr(experiment.cohort, "max_staleness", None)
+    if max_staleness is not None:
+        is_in_time &= arrival_rounds - jobs["started"] <= max_staleness
+    return np.asarray(is_in_time)
