@@ -12,7 +12,8 @@ import mpifed
 from mpifed import Algorithm, BadInput, Update
 from mpifed.algorithms.block import Block
 from mpifed.randomness import Purpose, derive
-from mpifed.rounds.asynchrony import dispatcher, trainer
+from mpifed.rounds.asynchrony import trainer
+from mpifed.rounds.asynchrony.dispatcher import Dispatcher
 from mpifed.rounds.asynchrony.held import HeldResults
 from mpifed.rounds.state import Version
 from mpifed.rounds.worker import Worker
@@ -21,7 +22,7 @@ from mpifed.rounds.worker import Worker
 @pytest.fixture
 def holding(monkeypatch):
     """Give a function that lets the one rank hold so many results, as each of several would."""
-    monkeypatch.setattr(dispatcher, "_FULL_BLOCK", 99)
+    monkeypatch.setattr(Dispatcher, "_is_batch_worthwhile", lambda *_: True)
     return lambda results: monkeypatch.setattr(trainer, "results_a_rank", lambda *_, **__: results)
 
 

@@ -25,6 +25,8 @@ _MOST_BYTES = 2**28
 _GOOD_BALANCE = 0.9
 _FULL_BLOCK = 4
 """A block of so many clients spreads its fixed costs well enough."""
+_LEAST_HEAVY_WORK = 2e7
+"""Holding a result costs a few percent of a job whose samples times the model's parameters come to this."""
 _NOBODY = -1
 
 
@@ -48,16 +50,21 @@ def result_bytes(setup: Setup) -> int:
 def results_a_rank(worker: Worker, ranks: int, on_gpu: bool) -> int:
     """Return the most results that a rank holds on average. It is 0 for a run that does not train ahead."""
     setup = worker.setup
-    solver = setup.experiment.local
-    block_size = worker.engine.block_size(solver.batch_size)
     if not setup.experiment.has(Trait.ASYNCHRONOUS):
         return 0
-    if on_gpu and block_size > 1:
+    if on_gpu and worker.engine.block_size(setup.experiment.local.batch_size) > 1:
         return 0  # a GPU rounds by the size of the block, and a resumed run would have other blocks
-    blocks_mix_versions = setup.runner.block_key(solver, 1) == setup.runner.block_key(solver, 2)
-    if ranks == 1 and not (blocks_mix_versions and block_size >= _FULL_BLOCK):
-        return 0  # a lone rank gains only by fuller blocks
+    if ranks == 1 and not _gains_by_fuller_blocks(worker):
+        return 0
     return min(max(_MOST_BYTES // result_bytes(setup), _FEWEST_RESULTS), _MOST_RESULTS)
+
+
+def _gains_by_fuller_blocks(worker: Worker) -> bool:
+    """Return whether jobs that started in different rounds can share a block, and train faster for it."""
+    runner = worker.setup.runner
+    solver = worker.setup.experiment.local
+    blocks_mix_versions = runner.block_key(solver, 1) == runner.block_key(solver, 2)
+    return blocks_mix_versions and worker.engine.block_size(solver.batch_size) >= _FULL_BLOCK
 
 
 class Dispatcher:
@@ -85,7 +92,7 @@ class Dispatcher:
 
         rows = self._ready_to_train(plan, rows)
         needed = plan.jobs.take(rows)
-        if not len(rows) or self._keep_ranks_busy(needed, job_ranks[rows]):
+        if not len(rows) or not self._is_batch_worthwhile(len(plan.used), needed, job_ranks[rows]):
             return job_ranks, _NO_BATCH
         batch = self._batch(plan, needed)
         if len(batch.jobs):
@@ -99,10 +106,16 @@ class Dispatcher:
             is_ready[is_ready.copy()] = Turns.of(plan.used).numbers == 0
         return np.asarray(rows[is_ready[rows]])
 
-    def _keep_ranks_busy(self, jobs: Array, job_ranks: Array) -> bool:
+    def _is_batch_worthwhile(self, updates: int, needed: Array, needed_ranks: Array) -> bool:
+        """Return whether to train more than the needed jobs, in a round with that many updates."""
         if self._ranks == 1:
-            return len(jobs) > _FULL_BLOCK / 2
-        return balance(job_ranks, self._worker.costs(jobs), self._ranks) >= _GOOD_BALANCE
+            return updates == 1  # with more, fuller blocks save less than holding costs
+        if updates < self._ranks:
+            return True
+        setup = self._worker.setup
+        costs = self._worker.costs(needed)
+        are_heavy = setup.engine.uses_autograd or costs.mean() * setup.model.layout.size >= _LEAST_HEAVY_WORK
+        return are_heavy and balance(needed_ranks, costs, self._ranks) < _GOOD_BALANCE
 
     def _batch(self, plan: RoundPlan, needed: Array) -> JobBatch:
         """Return a batch with the needed jobs and as many others as there is room for, and note who holds those."""
