@@ -48,6 +48,7 @@ class Purpose(IntEnum):
     COMPUTE_WATTS = 23
     RADIO_WATTS = 24
     UNSEEN = 25
+    TRANSFORM = 40
 
 
 def derive(key: int | Array, *parts: int | Array) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from mpifed.experiment.data import DataSettings, GivenClasses
 from mpifed.experiment.schema import Experiment
 
-_APPLIED_AFTER_CONVERSION = {"normalize", "augment", "pool", "download", "weights"}
+_APPLIED_AFTER_CONVERSION = {"normalize", "augment", "transform", "pool", "download", "weights"}
 
 
 @dataclass(frozen=True)

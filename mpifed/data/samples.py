@@ -48,6 +48,8 @@ class Samples:
     may_have_gaps: bool = False
     encoding: Mapping[str, Any] = field(default_factory=dict)
     """How the inputs were made. It is the same in all portions."""
+    redrawn: Sequence[str] = ()
+    """Which of `inputs` and `targets` a Dataset draws anew whenever it is read."""
 
     # For text
     usual_tokenizer: str = ""

@@ -9,6 +9,7 @@ from torch import Tensor
 from mpifed import ragged
 from mpifed.engine.base import Batch, StepLosses
 from mpifed.engine.store import SampleStore
+from mpifed.engine.transforms.batches import Transforms
 from mpifed.ragged import Array, Groups
 from mpifed.randomness import Purpose, derive, shuffles
 
@@ -33,11 +34,14 @@ def padded_widths(samples: Array, batch_size: Array | int) -> Array:
 class BatchLoader:
     """Cuts each client's samples into batches. Every epoch has a shuffle of its own, which the job's key decides."""
 
-    def __init__(self, store: SampleStore, train: Groups, poll: Callable[[], None]) -> None:
+    def __init__(
+        self, store: SampleStore, train: Groups, poll: Callable[[], None], transforms: Transforms | None = None
+    ) -> None:
         """`poll` is called before each batch, and raises if the work should be abandoned."""
         self.store = store
         self.train = train
         self.poll = poll
+        self.transforms = transforms
 
     def widths(self, jobs: Array) -> Array:
         """Return the padded width of each job's batches."""
@@ -84,7 +88,11 @@ class BatchLoader:
             for i, working in enumerate(still_working):
                 self.poll()
                 now = i if working == clients else (i, slice(working))  # One index is quicker than two.
-                yield self.store.inputs(rows[now], keys[now]), targets[now], weights[now], counts[now], keys[now]
+                if self.transforms is None:
+                    yield self.store.inputs(rows[now], keys[now]), targets[now], weights[now], counts[now], keys[now]
+                else:
+                    x, y = self.transforms.batches(host_rows[now], counts[now], keys[now])
+                    yield self.store.prepared(x, keys[now]), y, weights[now], counts[now], keys[now]
             done += len(numbers)
 
     def _rows(self, jobs: Array, numbers: Array, width: int) -> tuple[Array, Array]:

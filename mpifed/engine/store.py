@@ -73,8 +73,12 @@ class SampleStore:
         x = self._to_device(torch.embedding(self.x, rows))  # It is the quickest way to gather whole rows.
         if len(self.shape) != 1:
             x = x.view(*rows.shape, *self.shape)
+        return self.prepared(x, keys)
+
+    def prepared(self, x: Tensor, keys: Array | None) -> Tensor:
+        """Return inputs that are as they were stored, [clients, batch, ...], as the model takes them."""
         if self.augments and keys is not None:
-            image_keys = derive(keys[:, None], Purpose.AUGMENT, np.arange(rows.shape[1])).ravel()
+            image_keys = derive(keys[:, None], Purpose.AUGMENT, np.arange(x.shape[1])).ravel()
             images = x.view(len(image_keys), -1, *self.shape[-2:])
             x = self._crop_and_flip(images, image_keys).view_as(x)
         x = x.to(self._input_dtype)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from mpifed.experiment.fields import FilePath, Section, setting
+from mpifed.experiment.fields import FilePath, Reference, Section, setting
 
 _MAX_GIVEN_CLASSES = 10**6
 
@@ -32,6 +32,7 @@ GivenClasses = int | list[int] | list[str] | None
 
 NORMALIZE = "Standardize by `channel` or by `feature`, from training samples only, or `none`"
 AUGMENT = "Pad training images by 4 (with 0 if `true`, or by `reflect`), crop at random and flip half"
+TRANSFORM = "A reference to a function that changes each training batch, such as torchvision's"
 PATH = "The file or folder"
 
 
@@ -51,6 +52,10 @@ class DataSettings(Section):
     @property
     def augmentation(self) -> bool | str:
         return False
+
+    @property
+    def transform_reference(self) -> str | None:
+        return None
 
     @property
     def given_classes(self) -> GivenClasses:
@@ -111,10 +116,15 @@ class UserDataSettings(DataSettings):
         "A count or a list of labels, if not those that occur", None
     )
     augment: Augment = setting(AUGMENT, False)
+    transform: Reference | None = setting(TRANSFORM, None)
 
     @property
     def augmentation(self) -> bool | str:
         return self.augment
+
+    @property
+    def transform_reference(self) -> str | None:
+        return self.transform
 
     @property
     def given_classes(self) -> GivenClasses:

@@ -9,6 +9,7 @@ NAME_OR_FOLDER_KEYS = ("model.name", "data.tokenizer")
 ARITHMETIC_KEYS = ("run.dtype", "run.precision")
 _REFERENCE_KEYS = (
     "data.factory",
+    "data.transform",
     "model.factory",
     "model.loss",
     "algorithm.factory",
@@ -53,7 +54,7 @@ def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         if value == {} or _may_change(key):
             continue
         # A file may move, since its content has a fingerprint.
-        is_file = is_reference(key) or _is_folder(key, value)
+        is_file = (is_reference(key) and value is not None) or _is_folder(key, value)
         defining[key] = PurePath(value).name if is_file else value
     return defining
 

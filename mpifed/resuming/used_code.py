@@ -50,6 +50,8 @@ def _collect(settings: Mapping[str, Any], collector: CodeCollector) -> UsedCode:
     for key, value in settings.items():
         if _belongs_to_factory("data", key):
             continue  # the data that it gives has a digest
+        if value is None:
+            continue
         counts_weights = not _belongs_to_factory("model", key)
         if is_reference(key) and (value in lent() or value.startswith("__main__:")):
             collector.add(key, resolve(value), counts_weights)

@@ -56,7 +56,8 @@ def digests_of_sources(settings: Mapping[str, Any], files: Mapping[Path, str], u
 
 def _referenced_sources(settings: Mapping[str, Any]) -> list[str]:
     """Return the file or the module of each reference."""
-    return [value.rpartition(":")[0] for key, value in settings.items() if is_reference(key) and ":" in value]
+    references = [value for key, value in settings.items() if is_reference(key) and value]
+    return [reference.rpartition(":")[0] for reference in references if ":" in reference]
 
 
 def _functions_among(objects: Sequence[object]) -> Iterator[FunctionType]:

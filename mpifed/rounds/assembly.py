@@ -12,6 +12,7 @@ from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.server_optimizers.base import make_server_optimizer
 from mpifed.data.federation import Federation, with_partition_resolved
 from mpifed.engine.choice import choose_engine
+from mpifed.engine.transforms.batches import make_transforms
 from mpifed.errors import BadInput
 from mpifed.experiment import registry
 from mpifed.experiment.run import Run
@@ -70,6 +71,8 @@ def set_up(
     federation = replace(federation, standardization=standardization)
     with world.together():
         setup = assemble(experiment, federation, client_devices, rank_device, world)
+        if setup.transforms and checkpoint is None:  # A saved model can be scored without them.
+            setup.transforms.check()
     if world.size > 1:
         preflight.check_ranks_agree(setup, world)
     return setup
@@ -117,6 +120,7 @@ def assemble(
         server_optimizer=make_server_optimizer(experiment.server),
         topology=topology,
         memory_bytes=_memory_bytes(experiment.run, device, world),
+        transforms=make_transforms(experiment.data, federation, model, labels),
     )
 
 

@@ -7,6 +7,7 @@ from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.server_optimizers.base import ServerOptimizer
 from mpifed.data.federation import Federation
 from mpifed.engine.choice import EngineChoice
+from mpifed.engine.transforms.batches import Transforms
 from mpifed.experiment.schema import Experiment
 from mpifed.models.model import Model, Weights
 from mpifed.ragged import Array
@@ -41,6 +42,8 @@ class Setup:
     topology: Topology
     memory_bytes: float
     """What a rank may use on its device, for blocks and data."""
+    transforms: Transforms | None = None
+    """What makes each training batch anew, if anything does."""
 
     @property
     def parts(self) -> list[Part]:

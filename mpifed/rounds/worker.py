@@ -42,7 +42,7 @@ class Worker:
 
         augmentation = experiment.data.augmentation
         store = SampleStore(federation, setup.model, augmentation, setup.taught_labels, setup.room_for_data)
-        self.loader = BatchLoader(store, federation.train, stop_broadcast.check)
+        self.loader = BatchLoader(store, federation.train, stop_broadcast.check, setup.transforms)
         self.engine = setup.engine.start(self.loader)
         self._room_for_blocks = setup.memory_bytes - store.device_bytes
         self._vectors_a_client = _vectors_a_client(setup)

@@ -120,7 +120,7 @@ class _FirstPlaces:
         digest = origin.fingerprints.get(_FINGERPRINT_NAMES[key]) if key in PATH_KEYS else None
         if digest:
             return self._files.setdefault((key, digest), value)
-        if is_reference(key) and origin.fingerprints.get("code"):
+        if is_reference(key) and value and origin.fingerprints.get("code"):
             return self._of_code(key, value, origin)
         return value
 

@@ -44,6 +44,9 @@ def convert(source: Source, recipe: Recipe, folder: Path) -> None:
 
         # Stored runs know their data by this digest, so what it covers, and in which order, never changes.
         digest = hashlib.sha256()
+        if redrawn := sorted({part for samples in filled for part in samples.redrawn}):
+            encoding["redrawn"] = redrawn
+            digest.update(b"redrawn")  # A run that has trained on a single draw had other data.
         for name, values in {"y": targets.y, "split": split, "owner": owner, "names": names}.items():
             np.save(folder / name, values)
             digest.update(values.tobytes())
