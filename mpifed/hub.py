@@ -23,9 +23,9 @@ def load(auto_class: str, name: str, **options: Any) -> Any:
     return _load_offline_first(partial(from_pretrained, name, **options), name)
 
 
-def download_model(name: str) -> None:
+def download_model(name: str, with_weights: bool = True) -> None:
     """Bring a model into Hugging Face's cache, so that a job needs no network."""
-    load("AutoModel", name)
+    load("AutoModel" if with_weights else "AutoConfig", name)
 
 
 def load_tokenizer(name: str) -> Any:
@@ -48,11 +48,15 @@ def load_tokenizer(name: str) -> Any:
 
 
 def _from_pretrained(auto_class: str) -> Any:
-    """Return that class's `from_pretrained`, with transformers' warnings and progress bars turned off."""
+    return getattr(quiet_transformers(), auto_class).from_pretrained
+
+
+def quiet_transformers() -> Any:
+    """Return the library, with its warnings and progress bars turned off."""
     transformers = library("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    return getattr(transformers, auto_class).from_pretrained
+    return transformers
 
 
 def _load_offline_first(read: Callable[..., Any], name: str) -> Any:

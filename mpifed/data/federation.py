@@ -51,6 +51,8 @@ class Federation:
     """The identities of other samples, on which `model.init` has been trained."""
     given_standardization: tuple[Array, Array] | None = None
     """The standardization of `model.init`, which takes the place of measuring one."""
+    unpacked: "Federation | None" = None
+    """Under `data.pack`, the federation of the texts that these rows were cut from. Samples are known as its texts."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -70,17 +72,23 @@ class Federation:
 
     def used_samples(self) -> dict[str, Array]:
         """Return the identities of the samples that have shaped or chosen the model, for its checkpoint."""
+        if self.unpacked:
+            return self.unpacked.used_samples()
         identity = self.corpus.identity
         trained = np.concatenate([identity[self.train.rows], self.trained_before])
         return {TRAINED: trained, VALIDATED: identity[self.validation_rows]}
 
     def sample_digests(self) -> dict[str, str]:
         """Return digests that tell another hold-out of the same samples, without telling what any sample is."""
+        if self.unpacked:
+            return self.unpacked.sample_digests()
         identity = self.corpus.identity
         return {"all": digest_of(identity), "trained": digest_of(identity[self.train.rows])}
 
     def split_digest(self) -> str:
         """Return a digest of who holds which rows and labels in each split. It does not cover the inputs."""
+        if self.unpacked:
+            return self.unpacked.split_digest()
         digest = hashlib.sha256()
         for groups in (self.train, self.validation, self.test):
             covered = [groups.sizes, groups.rows]
@@ -144,7 +152,7 @@ def federate(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | Non
         unseen=ownership.by_client(UNSEEN),
         common_validation=ownership.common(VALIDATION),
         common_test=ownership.common(TEST),
-        shares=_shares(data, train.sizes, by_samples=experiment.algorithm.weights == "samples"),
+        shares=shares_of(experiment, train.sizes),
         normalize=data.normalize,
     )
 
@@ -161,10 +169,11 @@ def _assign(corpus: Corpus, data: DataSettings, partition: PartitionSettings, se
     return Ownership(owner, split, len(names), order), names
 
 
-def _shares(data: DataSettings, sizes: Array, by_samples: bool) -> Array:
-    if data.client_weights:
-        weights = np.array(data.client_weights)
-    elif by_samples:
+def shares_of(experiment: Experiment, sizes: Array) -> Array:
+    """Return each client's weight in the objective, given how many samples it trains on."""
+    if experiment.data.client_weights:
+        weights = np.array(experiment.data.client_weights)
+    elif experiment.algorithm.weights == "samples":
         weights = sizes
     else:
         weights = sizes > 0

@@ -47,7 +47,7 @@ class Recipe:
             task=experiment.task,
             is_task_named=bool(experiment.model.task),
             tokenizer=experiment.tokenizer,
-            is_for_transformers=experiment.model.hub_name is not None,
+            is_for_transformers=experiment.model.is_of_transformers,
             defers_vocabulary=data.may_hold_text and experiment.partition.holds_out,
             dtype=experiment.run.dtype,
             learned=learned,

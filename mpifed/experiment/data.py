@@ -1,11 +1,14 @@
 """The `[data]` section: what all its kinds have, and the keys that several share. The kinds are in `data/readers`."""
 
-from collections.abc import Collection
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from mpifed.experiment.fields import FilePath, Reference, Section, setting
+
+if TYPE_CHECKING:
+    from mpifed.experiment.sections import Sections
 
 _MAX_GIVEN_CLASSES = 10**6
 
@@ -74,6 +77,20 @@ class DataSettings(Section):
         return False
 
     @property
+    def packs(self) -> bool:
+        return False
+
+    @property
+    def text_unit(self) -> str | None:
+        """What running text is cut into, if the data is such. A `row` is `token_limit` tokens of it."""
+        return None
+
+    @property
+    def language_key(self) -> str | None:
+        """The key that makes this a language model's data, and so implies the task `tokens`."""
+        return None
+
+    @property
     def label_columns(self) -> list[str]:
         return []
 
@@ -136,6 +153,22 @@ class TextDataSettings(UserDataSettings):
 
     tokenizer: str | None = setting("For text: `characters`, `words`, or a Hugging Face name or folder", None)
     max_length: Annotated[int, Field(ge=2, le=10**6)] | None = setting("Cut texts after this many tokens", None)
+    pack: bool = setting("Join each client's texts, and cut them into rows of `max_length`", False)
+
+    def problems(self, experiment: "Sections") -> Iterator[str]:
+        if self.pack and not self.max_length:
+            yield "data.pack cuts texts into rows of data.max_length tokens. Set that too."
+        model = experiment.model
+        if self.language_key and (model.task not in (None, "tokens") or model.loss == "mse"):
+            yield f"data.{self.language_key} is for a language model. Remove model.task and model.loss, or that key."
+
+    @property
+    def packs(self) -> bool:
+        return self.pack
+
+    @property
+    def language_key(self) -> str | None:
+        return "pack" if self.pack else None
 
     @property
     def given_tokenizer(self) -> str | None:

@@ -49,11 +49,18 @@ class ModelSettings(Section):
     """Whether the network is made for text, so that whole numbers reach it as tokens and not as floats."""
     may_keep_state: ClassVar[bool] = False
     """Whether the network may keep state in plain attributes, which must then be put back after each use."""
+    is_of_transformers: ClassVar[bool] = False
+    """Whether data may be laid out as the library transformers takes it."""
 
     @property
     def hub_name(self) -> str | None:
-        """The name or folder of the Hugging Face model, if it is one. Text then takes its tokenizer and its padding."""
+        """The name or folder of the Hugging Face model, if it has one. Text then takes its tokenizer."""
         return None
+
+    @property
+    def has_hub_weights(self) -> bool:
+        """Whether the model starts from the weights of `hub_name`."""
+        return False
 
     @property
     def is_user_code(self) -> bool:

@@ -54,6 +54,8 @@ class Experiment(Sections):
     @property
     def task(self) -> str | None:
         """The task that the settings name or imply, or None if the labels decide."""
+        if self.data.language_key:
+            return "tokens"
         implied = {"cross_entropy": "classification", "mse": "regression"}
         return self.data.task or self.model.task or implied.get(self.model.loss)
 

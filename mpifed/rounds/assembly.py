@@ -11,6 +11,7 @@ from mpifed.algorithms.factory import make_runner, with_traits_of
 from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.server_optimizers.base import make_server_optimizer
 from mpifed.data.federation import Federation, with_partition_resolved
+from mpifed.data.packing import packed
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.transforms.batches import make_transforms
 from mpifed.errors import BadInput
@@ -84,6 +85,8 @@ def assemble(
     """Build the model and the parts for a federation, on this rank's `device`. No rank communicates in here."""
     runner = make_runner(experiment.algorithm, experiment.seed, experiment.privacy.adds_noise, len(federation.names))
     experiment = with_traits_of(runner, experiment)
+    if experiment.data.packs:
+        federation = packed(federation, experiment)
     preflight.check_held_out_samples(experiment, runner, federation)
     preflight.note_oddities(experiment, federation)
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from mpifed.data.corpus import Corpus
 from mpifed.data.federation import Federation
+from mpifed.data.leaks.recutting import refuse_other_cut
 from mpifed.data.recipe import Learned
+from mpifed.data.splits import TEST
 from mpifed.data.tables.fitting import fit_columns_like
 from mpifed.errors import BadInput, MissingColumns
 from mpifed.experiment.schema import Experiment
@@ -88,6 +90,8 @@ def federation_to_score(corpus: Corpus, checkpoint: Checkpoint) -> Federation:
     A federation needs a client with training samples. So one holds those same samples, and never trains.
     """
     _refuse_other_shapes(corpus, checkpoint)
+    if TEST not in corpus.split:
+        refuse_other_cut(corpus.encoding, checkpoint.decoded("encoding"), "The model")
     validation, test = unused_samples(corpus, checkpoint)
     rows = np.concatenate([test, validation])
     no_samples = Groups(rows[:0], np.zeros(1, np.int64))

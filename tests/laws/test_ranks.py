@@ -7,13 +7,14 @@ import pytest
 from ahead_cases import AHEAD
 from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
 from helpers import assert_same_bits, checkpointed, cli, datasets, layered, write_sweep
+from language_cases import LANGUAGE
 from transform_cases import TRANSFORMS
 
 import mpifed
 
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
-EVERY |= TRANSFORMS
+EVERY |= TRANSFORMS | LANGUAGE
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 
 

@@ -40,9 +40,10 @@ def _convert_data(experiments: Sequence[Experiment]) -> None:
 
 
 def _download_models(experiments: Sequence[Experiment]) -> None:
-    for name in dict.fromkeys(experiment.model.hub_name for experiment in experiments):
+    models = [experiment.model for experiment in experiments]
+    for name, with_weights in dict.fromkeys((model.hub_name, model.has_hub_weights) for model in models):
         if name is not None:
-            hub.download_model(name)
+            hub.download_model(name, with_weights)
             print(f"{name} is ready.")
 
 

@@ -64,7 +64,8 @@ def _may_repeat_by_chance(corpus: Corpus, rows: Array) -> bool:
     """Tell whether independent samples could be equal. They can if the inputs take few values, or are stock phrases."""
     identity = corpus.identity[rows]
     _, firsts, counts = np.unique(inputs_of(identity), return_index=True, return_counts=True)
-    if len(firsts) < _FEWEST_DISTINCT or corpus.task == "tokens":
+    may_be_stock_phrases = corpus.task == "tokens" and not corpus.encoding.get("has_answers")
+    if len(firsts) < _FEWEST_DISTINCT or may_be_stock_phrases:
         return True
     # Copies agree in their labels, and samples that merely look alike often do not.
     disagreements = len(np.unique(identity)) - len(firsts)

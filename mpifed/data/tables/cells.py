@@ -31,6 +31,9 @@ def typed_rows(roles: ColumnRoles, blank: Samples, count: int, columns: Mapping[
         if not isinstance(column, list):
             values[name] = as_array(column, origin)
             continue
+        if name in roles.settings.text_columns and not _are_plain_texts(column, roles):
+            values[name] = np.fromiter(column, object, len(column))  # `texts_of` knows what they may be.
+            continue
         if None in column:
             may_have_gaps = name in roles.suspects or (name in roles.inputs and roles.settings.encodes_columns)
             if not may_have_gaps:
@@ -64,6 +67,10 @@ def summaries_among(records: Sequence[Record], names: Sequence[str], labels: Col
     if not names or not may_end_in_summary(records, names, labels):
         return []
     return summary_rows(_printed(records, names), _places(names, labels))
+
+
+def _are_plain_texts(column: list[Any], roles: ColumnRoles) -> bool:
+    return bool(roles.settings.text) and not any(isinstance(cell, list | dict) for cell in column)
 
 
 def _with_gaps_marked(column: list[Any]) -> list[Any]:

@@ -25,8 +25,8 @@ class ColumnRoles:
 
     def __init__(self, settings: TableSettings, predicts_next: bool) -> None:
         self.settings = settings
-        self.labels = [] if predicts_next and settings.text else settings.label_columns
-        self.inputs = [settings.text] if settings.text else list(settings.features or ())
+        self.labels = [] if predicts_next and settings.text_columns else settings.label_columns
+        self.inputs = list(settings.text_columns or settings.features or ())
         self.suspects: list[str] = []
         """Columns that may hold anything: those named like ids, and after `judge_values` those that are ids."""
         self._non_inputs = [*self.labels, *filter(None, (settings.client, settings.split))]
@@ -48,7 +48,9 @@ class ColumnRoles:
 
     @property
     def sole_input(self) -> str | None:
-        """The input, if there is just one. Only such an input may be an image, or tokens."""
+        """The input, if there is just one and it is no text. Only such an input may be an image, or tokens."""
+        if self.settings.text_columns:
+            return None
         inputs = [name for name in self.inputs if name not in self.suspects]
         return inputs[0] if len(inputs) == 1 else None
 
@@ -86,7 +88,7 @@ class ColumnRoles:
 
     def judge_values(self, portions: Sequence[Mapping[str, Array]]) -> bool:
         """Refuse dates and leave out ids, judged by the table's first rows. Return whether to read those again."""
-        if self.settings.text or not portions:
+        if self.settings.text_columns or not portions:
             return False
         labels = [portion[self.labels[0]] for portion in portions if self.labels]
         ids = []

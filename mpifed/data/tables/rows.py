@@ -11,6 +11,7 @@ from mpifed.data.samples import Samples
 from mpifed.data.splits import splits_in_column
 from mpifed.data.tables.files import TableFile
 from mpifed.data.tables.roles import ColumnRoles
+from mpifed.data.tables.texts import is_text, texts_of
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.data import GivenClasses
 from mpifed.formats.numbers import as_number, marks_no_answer
@@ -59,7 +60,7 @@ def with_folder_values(rows: Rows, file: TableFile, roles: ColumnRoles) -> Rows:
 def as_samples(rows: Rows, roles: ColumnRoles) -> Samples:
     settings = roles.settings
     for name in roles.used:
-        if name != settings.text:
+        if name not in settings.text_columns:
             _refuse_long_text(name, rows)
 
     samples = replace(rows.blank, x=_inputs(rows, roles), y=_labels(rows, roles))
@@ -67,7 +68,7 @@ def as_samples(rows: Rows, roles: ColumnRoles) -> Samples:
         samples = replace(samples, client=rows.values[settings.client])
     if settings.split:
         samples = replace(samples, split=splits_in_column(rows.values[settings.split], samples.error))
-    if settings.text:
+    if settings.text_columns:
         samples = replace(samples, usual_tokenizer="words")
     else:
         samples = replace(samples, encoding={"inputs": roles.inputs})
@@ -77,11 +78,8 @@ def as_samples(rows: Rows, roles: ColumnRoles) -> Samples:
 def _inputs(rows: Rows, roles: ColumnRoles) -> Array:
     settings = roles.settings
     origin = rows.blank.origin
-    if settings.text:
-        texts = rows.values[settings.text]
-        if not _is_text(texts):
-            raise BadInput(f"{origin}: {settings.text} holds no text. Name another data.text.")
-        return texts
+    if settings.text_columns:
+        return texts_of(rows.values, settings, rows.blank)
 
     def is_readable(column: Array) -> bool:
         return holds_numbers(column) or (settings.encodes_columns and column.dtype.kind == "U")
@@ -105,14 +103,9 @@ def _labels(rows: Rows, roles: ColumnRoles) -> Array:
     return np.stack(columns, axis=1) if len(columns) > 1 else columns[0]
 
 
-def _is_text(column: Array) -> bool:
-    are_strings = column.dtype == object and all(isinstance(cell, str) for cell in column.tolist())
-    return column.ndim == 1 and (column.dtype.kind == "U" or are_strings)
-
-
 def _refuse_long_text(name: str, rows: Rows) -> None:
     column = rows.values[name]
-    if column.dtype == object and len(column) and _is_text(column):
+    if column.dtype == object and len(column) and is_text(column):
         lengths = np.array([len(cell) for cell in column.tolist()])
         raise rows.blank.error(
             int(lengths.argmax()),

@@ -4,9 +4,13 @@ import hashlib
 import json
 import re
 from dataclasses import replace
+from functools import cached_property
 
 from mpifed import hub
+from mpifed.data.text.chat_template import ChatTemplate
+from mpifed.data.text.layouts import Chat, Instruction, MarkedTokens, Pair, PairTokens
 from mpifed.data.text.tokenizer import MAX_TOKENS, Framing, Tokenizer
+from mpifed.errors import BadInput
 
 
 class HubTokenizer(Tokenizer):
@@ -15,6 +19,7 @@ class HubTokenizer(Tokenizer):
     needs_attention_mask = True
 
     def __init__(self, name: str, framing: Framing) -> None:
+        self._name = name
         self._tokenizer = hub.load_tokenizer(name)
         self.encoding = {"tokens": len(self._tokenizer)}
         own_limit = self._tokenizer.model_max_length  # It is huge if the tokenizer has none.
@@ -43,6 +48,35 @@ class HubTokenizer(Tokenizer):
                 row.append(eos_id)
         return rows
 
+    def decode(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens))
+
+    def encode_pairs(self, pairs: list[Pair]) -> PairTokens:
+        texts = ([pair.first for pair in pairs], [pair.second for pair in pairs])
+        limit = self.framing.limit
+        encoded = self._tokenizer(*texts, truncation=False)
+        is_cut = limit is not None and max(map(len, encoded["input_ids"])) > limit
+        if is_cut:
+            encoded = self._tokenizer(*texts, truncation="longest_first", max_length=limit)
+        return PairTokens(encoded["input_ids"], encoded.get("token_type_ids"), is_cut)
+
+    def encode_instructions(self, instructions: list[Instruction]) -> list[MarkedTokens]:
+        eos = self._tokenizer.eos_token_id
+        end = self._closing if eos is None else [eos]
+        if not end:
+            raise BadInput(f"{self._name} has no EOS token, so no answer could end. Name another data.tokenizer.")
+        prompts = self._plain_ids([instruction.prompt for instruction in instructions])
+        answers = self._plain_ids([instruction.answer for instruction in instructions])
+        marked = []
+        for prompt, answer in zip(prompts, answers, strict=True):
+            opening = [] if prompt[:1] == self._opening else self._opening
+            closing = [] if answer[-1:] == end else end
+            marked.append(MarkedTokens.counting_from(len(opening + prompt), opening + prompt + answer + closing))
+        return marked
+
+    def encode_chat(self, chat: Chat) -> MarkedTokens:
+        return self._chat_template.marked_tokens(chat.turns)
+
     def cut(self, tokens: list[int]) -> list[int]:
         """Keep what the tokenizer adds. But a text that is cut short does not end there, so it has no EOS."""
         limit = self.framing.limit
@@ -53,6 +87,13 @@ class HubTokenizer(Tokenizer):
         if self.framing.predicts_next:
             return tokens[:limit]
         return tokens[: limit - len(self._closing)] + self._closing
+
+    @cached_property
+    def _chat_template(self) -> ChatTemplate:
+        return ChatTemplate(self._tokenizer, self._name)
+
+    def _plain_ids(self, texts: list[str]) -> list[list[int]]:
+        return list(self._tokenizer(texts, add_special_tokens=False, truncation=False)["input_ids"])
 
     def _ids(self, texts: list[str]) -> list[list[int]]:
         return [self._without_doubles(row) for row in self._tokenizer(texts, truncation=False)["input_ids"]]
@@ -71,5 +112,5 @@ def digest_of_rules(name: str) -> str:
     tokenizer = hub.load_tokenizer(name)
     backend = getattr(tokenizer, "backend_tokenizer", None)
     rules = backend.to_str() if backend else sorted(tokenizer.get_vocab().items())
-    described = json.dumps([rules, tokenizer.eos_token_id, tokenizer.model_max_length])
+    described = json.dumps([rules, tokenizer.eos_token_id, tokenizer.model_max_length, tokenizer.chat_template])
     return hashlib.sha256(described.encode()).hexdigest()

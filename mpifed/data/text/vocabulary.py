@@ -8,6 +8,7 @@ import numpy as np
 
 from mpifed.data.corpus import Corpus
 from mpifed.data.labels.targets import renumbered
+from mpifed.data.text.continuations import with_continuations
 from mpifed.ragged import Array
 
 SPECIAL_TOKENS = ("<padding>", "<unknown>")
@@ -27,6 +28,8 @@ def vocabulary_of(corpus: Corpus, rows: Array) -> list[str]:
     """Return the vocabulary that these rows alone would give."""
     tokens = corpus.encoding["vocabulary"]
     counts = np.zeros(len(tokens), np.int64)
+    if corpus.encoding.get("packed"):
+        rows, _ = with_continuations(corpus, rows)
     for piece in np.array_split(rows, math.ceil(len(rows) / _ROWS_AT_ONCE)):
         counts += np.bincount(_tokens_in(corpus, piece), minlength=len(tokens))
     counts[: len(SPECIAL_TOKENS)] = 0
@@ -53,8 +56,9 @@ def in_vocabulary(corpus: Corpus, vocabulary: list[str]) -> Corpus:
 
 
 def _tokens_in(corpus: Corpus, rows: Array) -> Array:
-    if not corpus.encoding["predicts_next"]:
-        return corpus.x[rows].ravel()
-    # Next-token targets hold all of a text but its first token.
+    x = corpus.x[rows]
+    if not corpus.encoding["predicts_next"] or corpus.encoding.get("packed"):
+        return x.ravel()
+    # Next-token targets hold all of a text but its first token and its prompt.
     targets = corpus.y[rows]
-    return np.concatenate([corpus.x[rows, 0], targets[targets >= 0]])
+    return np.concatenate([x[:, 0], x[:, 1:][targets[:, :-1] < 0], targets[targets >= 0]])

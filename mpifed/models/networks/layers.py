@@ -56,7 +56,7 @@ class StackedLstm(nn.Module):
         self.is_padded = is_padded
         self.answers_everywhere = answers_everywhere
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Any:
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **unused: Tensor) -> Any:
         x = self.embedding(input_ids)
         for layer in self.layers:
             x, _ = layer(x)

@@ -9,6 +9,7 @@ from mpifed.data import cache
 from mpifed.data.alignment import with_classes_of, with_columns_of
 from mpifed.data.corpus import Corpus, open_corpus
 from mpifed.data.federation import Federation, federate
+from mpifed.data.leaks.recutting import refuse_other_cut
 from mpifed.data.recipe import Learned, Recipe
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.schema import Experiment
@@ -28,6 +29,9 @@ def federation_for(experiment: Experiment, corpus: Corpus, own: Checkpoint | Non
     init = read_provenance(starting_file(experiment.model.init))
     _refuse_other_tokenizer(corpus, init)
     _refuse_other_target_order(experiment.data.label_columns, init)
+
+    if experiment.partition.holds_out:
+        refuse_other_cut(corpus.encoding, init.encoding, "model.init")
 
     latest = resumed if own else init
     vocabulary = latest.encoding.get("vocabulary")
