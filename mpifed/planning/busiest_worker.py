@@ -58,7 +58,13 @@ class BusiestWorker(Worker):
         return replace(self._effort)
 
     def ranks_of(self, jobs: Array) -> Array:
-        return self._with_busiest_first(super().ranks_of(jobs), self.costs(jobs))
+        ranks = super().ranks_of(jobs)
+        if self.setup.topology.homes(jobs["client"], self.world.size) is None:
+            return self._with_busiest_first(ranks, self.costs(jobs))
+        # These clients cannot leave their homes. So rank 0 keeps its own, and all loads shrink until it is the busiest.
+        loads = np.bincount(ranks, self.costs(jobs), self.world.size)
+        self._loads = loads * (loads[0] / max(loads.max(), 1))
+        return ranks
 
     def place_batch(self, jobs: Array, needed: int) -> tuple[Array, Array]:
         rows, ranks = super().place_batch(jobs, needed)

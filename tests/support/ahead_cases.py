@@ -23,6 +23,7 @@ AHEAD = WITH_PLAIN_FORM | {
     "twice_kept_solver": TWICE
     | _COLLUSION
     | {"local": {"kind": "adamw", "keep_state": True}, "algorithm": {"kind": "fedavg"}},
-    "one_by_one": ONE_BY_ONE | {"algorithm": {"kind": "fedavg"}},
+    "twice_ca2fl": TWICE | {"algorithm": {"kind": "ca2fl"}},
+    "one_by_one_fedasync": ONE_BY_ONE | {"algorithm": {"kind": "fedasync"}},
     "one_by_one_batch_norm": ONE_BY_ONE | {"model": _BATCH_NORM},
 }

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mpifed.algorithms.block import PERSONAL_LAYERS
 from mpifed.experiment.traits import Trait
 from mpifed.parallel.placement import balance
 from mpifed.ragged import Array
@@ -43,7 +44,9 @@ _NO_BATCH = JobBatch(np.zeros(0, JOB), np.zeros(0, np.int64), 0)
 
 def result_bytes(setup: Setup) -> int:
     """Return the memory of one held result: the update, its sums, and its client's state before and after."""
-    vectors = 1 + sum(len(part.summed) + 2 * len(part.client_state) for part in setup.parts)
+    small = {*PERSONAL_LAYERS[1:], *(name for part in setup.parts for name in part.client_numbers)}
+    states = [name for part in setup.parts for name in part.client_state if name not in small]
+    vectors = 1 + len(setup.runner.downloaded) + 2 * len(states)
     return vectors * setup.initial.parameters.nbytes + sum(buffer.nbytes for buffer in setup.initial.buffers)
 
 
