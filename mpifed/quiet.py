@@ -25,8 +25,9 @@ def without_repeats(logger: logging.Logger) -> Iterator[None]:
 @contextmanager
 def silenced() -> Iterator[None]:
     """Let no message pass."""
+    level_before = logging.root.manager.disable
     logging.disable()
     try:
         yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(level_before)

@@ -48,6 +48,8 @@ class Purpose(IntEnum):
     COMPUTE_WATTS = 23
     RADIO_WATTS = 24
     UNSEEN = 25
+    EDGE = 31
+    CLUSTER = 32
     TRANSFORM = 40
 
 

@@ -72,7 +72,7 @@ class Simulation:
             self._begin_launch()
 
         plan = self._schedule()
-        totals = self.setup.topology.collect(self._worker, self.state, plan, partial(self._exchange, votes))
+        totals = self._train_and_reduce(plan, votes)
         state = self._step(plan, totals)
         scores = self._evaluate(state, evaluates)
 
@@ -86,8 +86,13 @@ class Simulation:
         plan = self.setup.policy.next_round(self.state.clock, Knowledge(self.state.history, losses))
         return self.setup.aggregator.weigher.completed(plan, self.state.clock, losses)
 
+    def _train_and_reduce(self, plan: RoundPlan, votes: Callable[[], Array]) -> Totals:
+        """Return what the round's updates come to. The topology asks for one exchange, or for one an edge round."""
+        self.clients.begin_round()
+        return self.setup.topology.collect(self._worker, self.state, plan, partial(self._exchange, votes))
+
     def _exchange(self, votes: Callable[[], Array], state: State, plan: RoundPlan, weighting: Weighting) -> Totals:
-        """Train the jobs from the state's models, and add up their updates. The star does this once a round."""
+        """Train the jobs from the state's models, and add up their updates."""
         job_ranks = self._trainer.place(plan)
         assignment = Assignment(state, plan, weighting, job_ranks, job_ranks[plan.jobs["status"] == USED])
         accumulator = self._train(assignment)

@@ -162,6 +162,11 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
     elif algorithm.vectors_sent != 1:
         causes[Trait.SENDS_MORE_VECTORS] = f"{name}.vectors_sent = {algorithm.vectors_sent}"
 
+    if algorithm.client_state:
+        causes[Trait.KEEPS_CLIENT_STATE] = f"{name}.client_state"
+    if algorithm.personal or algorithm_class.personalize is not Algorithm.personalize:
+        causes[Trait.PERSONALIZES] = f"{name}.personalize"
+
     if algorithm_class.coefficients is not algorithm_class._standard_coefficients:
         causes[Trait.OWN_COEFFICIENTS] = f"{name}.coefficients"
     for method in ("finish", "server_step"):

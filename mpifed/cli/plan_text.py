@@ -75,6 +75,8 @@ def _optional_rows(summary: Summary) -> dict[str, str]:
         )
     if memory["update_bytes"]:
         rows["a round's updates"] = f"{in_bytes(memory['update_bytes'])}, spread over the ranks"
+    if "edge_bytes" in summary:
+        rows["edges' traffic"] = f"{in_bytes(summary['edge_bytes'])} to and from the cloud"
     if summary["joules"] is not None:
         rows["energy"] = f"{summary['joules']:,.6g} J"
     if summary["epsilon_basis"]:

@@ -7,7 +7,6 @@ from mpifed.algorithms.parts import RoundLimit
 from mpifed.evaluation.merit import merit, validation_row
 from mpifed.evaluation.regular_rounds import RoundSpan, is_regular, span_in
 from mpifed.experiment.scores import cross_entropy_column
-from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
@@ -24,7 +23,7 @@ class FinishCriteria:
         experiment = setup.experiment
         self._experiment = experiment
         self._stop = experiment.stop
-        self._samples = "personal_validation" if experiment.has(Trait.NO_GLOBAL_MODEL) else "validation"
+        self._samples = experiment.validation_set
         self._cross_entropy_column = cross_entropy_column(dict(experiment.model), self._samples)
 
         self._limit = RoundLimit(experiment.rounds, reason="")

@@ -17,6 +17,8 @@ from mpifed.storage.columns import Column
 class GlobalModelScorer(Scorer):
     """Scores each set of held-out samples as a whole, and the clients' own test samples also by client."""
 
+    scores_global_model = True
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         federation = self.setup.federation

@@ -14,6 +14,8 @@ from mpifed.rounds.worker import Worker
 class GradientNormScorer(Scorer):
     """Gives the norm of F's gradient, over all training samples and in evaluation mode."""
 
+    scores_global_model = True
+
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         federation = self.setup.federation
@@ -41,6 +43,8 @@ class GradientNormScorer(Scorer):
 
 class DistanceScorer(Scorer):
     """Gives the distance to F's minimum, for a task that knows it."""
+
+    scores_global_model = True
 
     def score(self, state: State) -> Scores:
         gap = state.weights.parameters.cpu().numpy() - self.setup.model.task.optimum

@@ -26,6 +26,7 @@ class Scorer(ABC):
 
     columns: Mapping[str, Column] = MappingProxyType({})
     """The columns of /rounds that it fills, beyond those that every trace has."""
+    scores_global_model = False
 
     def __init__(self, worker: Worker) -> None:
         self.worker = worker

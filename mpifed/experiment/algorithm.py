@@ -57,6 +57,7 @@ class FineTuningSettings(AlgorithmSettings):
     """The settings of an algorithm without personal models, whose global model clients may therefore fine-tune."""
 
     finetune_steps: Steps | None = setting("Also score each client after this many steps from the global model", None)
+    traits: ClassVar[Traits] = (Trait.PERSONALIZES.where("finetune_steps"),)
 
 
 def recorded_traits(settings: AlgorithmSettings) -> list[str]:

@@ -103,6 +103,8 @@ PARTS = {
     },
     "topology": {
         "star": "mpifed.topologies.star:Star",
+        "hierarchy": "mpifed.topologies.hierarchy.topology:Hierarchy",
+        "clusters": "mpifed.topologies.clusters.topology:Clusters",
     },
     "cohort": {
         "all": "mpifed.schedule.cohorts.everyone:Everyone",

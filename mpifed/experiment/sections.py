@@ -52,6 +52,16 @@ class Sections(Section):
     def has(self, trait: Trait) -> bool:
         return trait in self.all_causes()
 
+    @property
+    def has_global_model(self) -> bool:
+        """Whether there is one model to judge the run by. If not, it is judged by the clients' own."""
+        return not (self.has(Trait.NO_GLOBAL_MODEL) or self.has(Trait.SEVERAL_MODELS))
+
+    @property
+    def validation_set(self) -> str:
+        """The start of the names of the scores by which rounds are compared."""
+        return "validation" if self.has_global_model else "personal_validation"
+
     def sections_with(self, trait: Trait) -> list[str]:
         """Return the names of the sections whose settings have the trait."""
         return [name for name in SECTIONS if trait in getattr(self, name).causes(name)]

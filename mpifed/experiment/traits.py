@@ -21,6 +21,8 @@ class Trait(Enum):
     # Of the models
     NO_GLOBAL_MODEL = "leaves no whole global model"
     PERSONAL_LAYERS = "keeps personal layers"
+    PERSONALIZES = "gives each client a model of its own"
+    KEEPS_CLIENT_STATE = "keeps state on each client"
     SCORES_GLOBAL_MODEL = "scores the global model"
     MEASURES_GLOBAL_LOSS = "measures the global model's loss"
     CHOOSES_BY_VALIDATION = "chooses a round by the clients' data"
@@ -48,6 +50,9 @@ class Trait(Enum):
 
     # Of the topology
     NO_SINGLE_SERVER = "has no single server that combines all updates"
+    HAS_EDGES = "puts edges between the clients and the cloud"
+    HAS_CLUSTERS = "lets each client pick its model"
+    SEVERAL_MODELS = "keeps several models and no global one"
 
     # Of the uploads
     CHANGES_UPLOADS = "acts on the one update that a client sends"

@@ -159,7 +159,7 @@ def _server_vectors(setup: Setup) -> int:
     other_sums = (2 + in_64_bits) * sum(len(part.summed) for part in setup.parts)
     optimizer = setup.server_optimizer.working_vectors
     best_model = 1 if setup.experiment.run.keep_best else 0
-    return models + update + other_sums + optimizer + best_model
+    return setup.topology.sums * (models + update) + setup.topology.nodes * (optimizer + best_model) + other_sums
 
 
 def _state_bytes_of_a_client(setup: Setup) -> int:

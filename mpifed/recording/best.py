@@ -1,4 +1,4 @@
-"""`run.keep_best`: the global model of the round that did best on the validation samples."""
+"""`run.keep_best`: the global model, or the clusters' models, of the round that did best on the validation samples."""
 
 import logging
 import math
@@ -11,7 +11,7 @@ from mpifed.experiment.scores import cross_entropy_column
 from mpifed.front_end import option
 from mpifed.ragged import Array
 from mpifed.rounds.setup import Setup
-from mpifed.rounds.state import State, model_arrays, weights_in
+from mpifed.rounds.state import State, models_as_arrays, models_in
 from mpifed.storage.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -31,11 +31,12 @@ class BestModel:
         self.round = _NO_ROUND
         self.starts_late = False
         """Whether `run.keep_best` was turned on for a run that has had rounds already."""
-        self._model = setup.model
+        self._setup = setup
+        self._samples = setup.experiment.validation_set
         self._run = setup.experiment.run
         self._is_kept = setup.experiment.run.keep_best
-        self._cross_entropy_column = cross_entropy_column(dict(setup.experiment.model), "validation")
-        self._weights = setup.initial
+        self._cross_entropy_column = cross_entropy_column(dict(setup.experiment.model), self._samples)
+        self._models = setup.topology.initial_models(setup.initial)
         self._regular_round = _NO_ROUND
         self._merit = -math.inf
 
@@ -47,7 +48,7 @@ class BestModel:
         if score > self._merit:
             self.round = state.clock.round
             if is_regular(self._run, span):
-                self._weights = state.weights
+                self._models = state.models
                 self._regular_round = self.round
                 self._merit = score
 
@@ -58,7 +59,7 @@ class BestModel:
             self._is_kept = True  # or leaving the key out on resuming would lose the model
             # Merits of two kinds cannot be compared, so a run goes on with the kind that it began with.
             self._cross_entropy_column = stored.get("best_cross_entropy_column") or None
-            self._weights = weights_in(checkpoint, self._model, _PREFIX)
+            self._models = models_in(checkpoint, self._setup, _PREFIX)
             self._regular_round = stored["best_regular_round"]
             self._merit = stored["best_merit"]
         self.round = self._regular_round
@@ -101,7 +102,7 @@ class BestModel:
         """Return the checkpoint's arrays for the best model."""
         if self.round == _NO_ROUND:
             return {}
-        return model_arrays(self._weights, self._model, _PREFIX)
+        return models_as_arrays(self._models, self._setup.model, _PREFIX)
 
     def _merit_of(self, row: Mapping[str, float]) -> float:
-        return merit(row, "validation", self._cross_entropy_column)
+        return merit(row, self._samples, self._cross_entropy_column)

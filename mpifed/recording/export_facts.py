@@ -30,7 +30,7 @@ def describe_exports(setup: Setup) -> tuple[dict[str, str], dict[str, Array]]:
         "drawn_unsaved": sorted(model.random_unsaved),
         "algorithm_traits": recorded_traits(setup.experiment.algorithm),
         **setup.runner.export_facts(),
-        **setup.topology.export_facts(),
+        "topology": setup.topology.export_facts(),
     }
     facts["personal_state"] = facts["personal_state"] or _find_personal_state(setup)
     return {"adapter": json.dumps(adapter), "exports": json.dumps(facts)}, arrays

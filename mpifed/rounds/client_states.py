@@ -52,20 +52,24 @@ class ClientStates:
         versions[self._cohort] += 1
         return versions
 
+    def begin_round(self) -> None:
+        """Forget what an abandoned round has left. A round may then borrow and give back several times."""
+        self._trained = {}
+
     def borrow(self, clients: Array, trainers: Array) -> None:
         """Bring each client's state to the rank that trains it. All ranks call this together."""
         if not self.in_use:
             return
+        self._versions[self._cohort] += 1  # those who have trained earlier in this round
         self._cohort = clients
         self._trainers = trainers
-        self._trained = {}
         self._borrowed = {}
         self.borrow_to_read(clients, trainers)
 
     def borrow_to_read(self, clients: Array, readers: Array) -> None:
         """After `borrow`, bring more clients' state to ranks that give none back. All ranks call this together."""
         if self.in_use:
-            self._borrowed |= self._exchange(self._committed, clients, senders=self.home(clients), receivers=readers)
+            self._borrowed |= self._exchange(self.at_home, clients, senders=self.home(clients), receivers=readers)
 
     def borrowed(self, client: int) -> ClientState:
         """Return the state that a client's next job starts from, on the rank that trains it."""
@@ -91,7 +95,7 @@ class ClientStates:
         """Send each trained client's state home. All ranks call this together."""
         if not self.in_use:
             return
-        arrived = self._exchange(self._trained, self._cohort, senders=self._trainers, receivers=self.home(self._cohort))
+        arrived = self._exchange(self._new_state, self._cohort, self._trainers, receivers=self.home(self._cohort))
         states = self._trained | arrived
         clients = np.fromiter(states, np.int64)
         self._trained = {client: states[client] for client in clients[self.home(clients) == self._world.rank].tolist()}
@@ -130,7 +134,12 @@ class ClientStates:
             for client, row in zip(rows.clients.tolist(), rows.values, strict=True):
                 self._committed[client] = {**self._committed.get(client, {}), rows.name: np.array(row)}
 
-    def _exchange(self, states: _States, clients: Array, senders: Array, receivers: Array) -> _States:
+    def _new_state(self, client: int) -> ClientState:
+        return self._trained.get(client, {})
+
+    def _exchange(
+        self, state_of: Callable[[int], ClientState], clients: Array, senders: Array, receivers: Array
+    ) -> _States:
         """Move the state of each client from its sender to its receiver. Return what comes here."""
         is_sender = senders == self._world.rank
         is_receiver = receivers == self._world.rank
@@ -139,6 +148,6 @@ class ClientStates:
 
         parcels: dict[int, _States] = defaultdict(dict)
         for client, rank in zip(clients[leaves].tolist(), receivers[leaves].tolist(), strict=True):
-            parcels[rank][client] = states.get(client, {})
+            parcels[rank][client] = state_of(client)
         received = self._world.exchange(parcels, np.unique(senders[arrives]).tolist())
         return {client: state for parcel in received for client, state in parcel.items()}

@@ -8,8 +8,8 @@ over the updates i that are for this model and hold that coordinate. It is 0 whe
 HeteroFL (Diao, Ding and Tarokh, 2021), with any algorithm's coefficients c. Where every update is whole and is for the
 same model, the weights p add up to 1 and nothing is divided.
 
-Only a weighted sum has such a denominator. So a part that brings masks or further nodes must conflict with the traits
-PRIVATE and ROBUST.
+Only a weighted sum has such a denominator. So a part that brings masks must conflict with the traits PRIVATE and
+ROBUST, as NO_SINGLE_SERVER does.
 """
 
 from collections.abc import Sequence

@@ -39,10 +39,10 @@ def check_held_out_samples(experiment: Experiment, runner: Runner, federation: F
     keys_by_validation = [f"stop.{key}" for key in experiment.stop.by_validation]
     if experiment.run.keep_best:
         keys_by_validation.append("run.keep_best")
-    if experiment.has(Trait.NO_GLOBAL_MODEL):
-        has_validation_samples = len(federation.validation.rows) > 0
-    else:
+    if experiment.has_global_model:
         has_validation_samples = federation.has_validation_samples
+    else:
+        has_validation_samples = len(federation.validation.rows) > 0
     if keys_by_validation and not has_validation_samples:
         raise BadInput(
             f"{keys_by_validation[0]} is judged on validation samples, and there are none. "

@@ -1,6 +1,6 @@
 """All that lasts between rounds, besides the clients' own state. A checkpoint is this record."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -66,11 +66,9 @@ class State:
 
     def to_arrays(self, model: Model) -> dict[str, Array]:
         """Return the state's arrays, by their paths in a checkpoint."""
-        arrays = _as_arrays("server", self.server)
-        for node, weights in enumerate(self.models):
-            prefix = _node_prefix(node)
-            arrays |= model_arrays(weights, model, prefix)
-            arrays |= _as_arrays(f"{prefix}optimizer", self.optimizers[node])
+        arrays = _as_arrays("server", self.server) | models_as_arrays(self.models, model)
+        for node, optimizer in enumerate(self.optimizers):
+            arrays |= _as_arrays(f"{_node_prefix(node)}optimizer", optimizer)
         for started, version in self.older.items():
             arrays |= _version_arrays(version, started)
         arrays |= {f"history/{name}": values for name, values in self.history.items()}
@@ -88,7 +86,7 @@ class State:
         versions_in_use = set(clock.in_flight["started"].tolist())
         return cls(
             clock=clock,
-            models=tuple(weights_in(checkpoint, model, prefix) for prefix in prefixes),
+            models=models_in(checkpoint, setup),
             optimizers=tuple(_tensors_in(checkpoint, f"{prefix}optimizer", model) for prefix in prefixes),
             server=server,
             older={started: _version_in(checkpoint, started, setup, server) for started in versions_in_use},
@@ -96,14 +94,24 @@ class State:
         )
 
 
-def model_arrays(weights: Weights, model: Model, prefix: str = "") -> dict[str, Array]:
-    """Return a model's arrays by their paths. The buffers also stand apart, since a state dict may omit some."""
-    state_dict = _as_arrays(f"{prefix}model", model.tensors(weights, Role.SHARED))
-    return state_dict | _as_arrays(f"{prefix}buffers", weights.buffers._asdict())
+def models_as_arrays(models: Sequence[Weights], model: Model, prefix: str = "") -> dict[str, Array]:
+    """Return the nodes' models by their paths. The buffers also stand apart, since a state dict may omit some."""
+    arrays: dict[str, Array] = {}
+    for node, weights in enumerate(models):
+        place = prefix + _node_prefix(node)
+        arrays |= _as_arrays(f"{place}model", model.tensors(weights, Role.SHARED))
+        arrays |= _as_arrays(f"{place}buffers", weights.buffers._asdict())
+    return arrays
+
+
+def models_in(checkpoint: Checkpoint, setup: Setup, prefix: str = "") -> tuple[Weights, ...]:
+    """Return the models that `models_as_arrays` has stored under that prefix."""
+    nodes = range(setup.topology.nodes)
+    return tuple(weights_in(checkpoint, setup.model, prefix + _node_prefix(node)) for node in nodes)
 
 
 def weights_in(checkpoint: Checkpoint, model: Model, prefix: str = "") -> Weights:
-    """Return the model that `model_arrays` has stored under that prefix."""
+    """Return the model that is stored under that prefix."""
     state_dict = _tensors_in(checkpoint, f"{prefix}model", model)
     buffers = _tensors_in(checkpoint, f"{prefix}buffers", model)
     return Weights(model.parameters_from(state_dict), Buffers(**buffers))

@@ -42,6 +42,8 @@ class Topology(Part):
     settings: Any
     nodes = 1
     """How many models a checkpoint holds. Each takes a server step of its own."""
+    sums = 1
+    """How many nodes' models and sums a rank holds within a round, for the estimate of a run's memory."""
     personalizes = False
     """Whether it gives each client a model of its own, which is scored and can be exported."""
 
@@ -81,6 +83,10 @@ class Topology(Part):
     def export_facts(self) -> dict[str, Any]:
         """Return what an export must know to find a client's model, in place of `Runner.export_facts`."""
         return {}
+
+    def node_of(self, worker: Worker, state: State, client: int) -> int:
+        """Return the node whose model a client is scored with, for an export."""
+        return 0
 
     # In a round
 

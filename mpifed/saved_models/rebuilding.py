@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -48,12 +49,14 @@ def personal_model(checkpoint: Checkpoint, client: int) -> dict[str, Tensor]:
 
 def _personal_weights(setup: Setup, checkpoint: Checkpoint, client: int) -> Weights:
     state = State.from_checkpoint(checkpoint, setup)
+    worker = Worker(setup, World())
+    state = replace(state, models=(state.models[setup.topology.node_of(worker, state, client)],))
     clients = np.array([client])
     kept = {rows.name: rows.values[0] for rows in checkpoint.client_state(clients)}
     has_samples = setup.federation.train.sizes[client] > 0
     if not (has_samples and (kept or setup.runner.adapts)):
         return state.weights
-    ((block, models),) = personal_models(Worker(setup, World()), state, clients, np.arange(1), lambda _: kept)
+    ((block, models),) = personal_models(worker, state, clients, np.arange(1), lambda _: kept)
     return Weights(models[0].clone(), block.personal_buffers().row(0))
 
 

@@ -43,6 +43,8 @@ def trained_state(checkpoint: Checkpoint, client: str | None) -> StateDict:
     state = state_dict_of(checkpoint)
     if client is not None:
         state.update(_personal_tensors(checkpoint, client, state))
+    elif checkpoint.has_several_models:
+        raise BadInput("This run has a model for each cluster, and no global one. Name a client with --personal.")
     elif algorithm_has(checkpoint, Trait.TRAINS_ALONE):
         raise BadInput("This run's algorithm never trains the global model. Name a client with --personal.")
     elif _has_personal_layers(checkpoint):

@@ -92,7 +92,7 @@ def _score_on_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_lat
     worker = _worker_with_the_runs_engine(setup, checkpoint)
     state = State.from_checkpoint(checkpoint, setup)
     # The clients' and the server's state are those of the last round, and do not go with an earlier model.
-    if not is_latest and (setup.runner.client_state or setup.runner.downloaded):
+    if not is_latest and (setup.runner.client_state or setup.runner.downloaded or setup.topology.client_state):
         return GlobalModelScorer(worker).score(state)
 
     clients = ClientStates(World(), len(setup.federation.names), True)
@@ -108,7 +108,7 @@ def _score_on_other_samples(experiment: Experiment, checkpoint: Checkpoint) -> S
     if experiment.data.model_dump() == stored_config(checkpoint)["data"]:
         log.warning("The data has changed since the run, so it is scored as other data.")
     corpus = encode_like_the_run(experiment, checkpoint)
-    lacks_global_model = experiment.has(Trait.NO_GLOBAL_MODEL) or algorithm_has(checkpoint, Trait.NO_GLOBAL_MODEL)
+    lacks_global_model = not experiment.has_global_model or algorithm_has(checkpoint, Trait.NO_GLOBAL_MODEL)
     if lacks_global_model or experiment.data.task:
         raise BadInput(
             "This run's models belong to its own clients, and cannot score other data. Remove the data keys."

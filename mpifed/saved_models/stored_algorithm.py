@@ -28,6 +28,9 @@ def personal_model_facts(checkpoint: Checkpoint) -> dict[str, Any]:
     """Return the run's `Runner.export_facts`. A built-in algorithm is asked anew, since old checkpoints lack some."""
     config = checkpoint.decoded("config")
     settings = checked_section("algorithm", config["algorithm"])
+    stored = export_facts(checkpoint)
     if isinstance(settings, UserCode):
-        return _WHEN_UNRECORDED | export_facts(checkpoint)
-    return make_runner(settings, config["seed"]).export_facts()
+        facts = _WHEN_UNRECORDED | stored
+    else:
+        facts = make_runner(settings, config["seed"]).export_facts()
+    return facts | dict(stored.get("topology", {}))

@@ -58,8 +58,7 @@ def make_schedule(
         workload = PricedWorkload(rule, costs, speeds, experiment.seed, pricing)
 
     population = Population(shares, devices.availability)
-    _check_separation(experiment.cohort, len(population.members))
-    check_quorum(experiment.cohort, population)
+    check_population(experiment.cohort, population)
     policy_class: type[Policy] = registry.part("cohort", experiment.cohort.kind)
     return policy_class(experiment.cohort, population, workload, experiment.seed, experiment.all_causes())
 
@@ -77,6 +76,12 @@ def planned_rounds(policy: Policy, rounds: int) -> Iterator[RoundPlan]:
         history = policy.remember(history, plan, random_losses(plan.used["client"]))
         clock = plan.end
         yield plan
+
+
+def check_population(cohort: CohortSettings, population: Population) -> None:
+    """Refuse the keys that every cohort has, if they ask for more clients than there are."""
+    _check_separation(cohort, len(population.members))
+    check_quorum(cohort, population)
 
 
 def _check_separation(cohort: CohortSettings, members: int) -> None:

@@ -28,10 +28,11 @@ class Moment(NamedTuple):
 class Population:
     """All clients, with their shares P of the objective and the times at which they are online."""
 
-    def __init__(self, shares: Array, availability: Availability) -> None:
+    def __init__(self, shares: Array, availability: Availability, members: Array | None = None) -> None:
+        """With `members`, only those clients count, as within an edge."""
         self.shares = shares
         self.availability = availability
-        self.members = np.flatnonzero(shares)
+        self.members = np.flatnonzero(shares) if members is None else members
         """The clients with training samples. The others are never asked."""
         self._cumulative_shares = np.cumsum(shares[self.members])
 

@@ -54,6 +54,11 @@ class Checkpoint:
         """The format version that the file was written in."""
         return int(self.attributes["format_version"])
 
+    @property
+    def has_several_models(self) -> bool:
+        """Whether it holds the models of several nodes. The one at its top is then only the first of them."""
+        return bool(self.group("nodes"))
+
     def decoded(self, name: str) -> Any:
         """Return the value of an attribute that holds JSON."""
         return json.loads(self.attributes[name])

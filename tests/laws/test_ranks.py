@@ -8,6 +8,7 @@ from ahead_cases import AHEAD
 from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
 from helpers import assert_same_bits, checkpointed, cli, datasets, layered, write_sweep
 from language_cases import LANGUAGE
+from topology_cases import TOPOLOGIES
 from transform_cases import TRANSFORMS
 
 import mpifed
@@ -15,6 +16,7 @@ import mpifed
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 EVERY |= TRANSFORMS | LANGUAGE
+ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 
 
@@ -64,16 +66,14 @@ def test_stopping_on_three_ranks_and_resuming_on_two(sweeps, name):
 @pytest.fixture(scope="module")
 def upload_sweeps(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uploads")
-    sweep = write_sweep(
-        folder / "sweep.toml", layered(BLOBS, NINE).model_dump(exclude_unset=True), UPLOADS | CHOICES | AHEAD
-    )
+    sweep = write_sweep(folder / "sweep.toml", layered(BLOBS, NINE).model_dump(exclude_unset=True), ON_NINE)
     cli("sweep", sweep, "--out", folder / "1")
     cli("sweep", sweep, "--out", folder / "resumed", "--stop-after", 2, ranks=5, status=75)
     cli("sweep", sweep, "--out", folder / "resumed", ranks=2)
     return folder
 
 
-@pytest.mark.parametrize("name", UPLOADS | CHOICES | AHEAD)
+@pytest.mark.parametrize("name", ON_NINE)
 def test_uploads_and_choices_on_five_ranks_and_then_on_two(upload_sweeps, name):
     resumed = mpifed.read_trace(upload_sweeps / "resumed" / name)
     assert resumed.status == "finished" and [launch["ranks"] for launch in resumed.launches] == [5, 2]

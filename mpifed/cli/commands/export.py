@@ -31,9 +31,11 @@ def _export_table(arguments: Namespace) -> None:
 
 
 def _export_weights(arguments: Namespace) -> None:
-    if arguments.best and arguments.personal is not None:
+    checkpoint = checkpoint_in(arguments.folder)
+    if arguments.best and arguments.personal is not None and not checkpoint.has_several_models:
         raise BadInput("Only the global model is kept from the best round. Remove --best or --personal.")
-    checkpoint = checkpoint_in(arguments.folder, arguments.best)
+    if arguments.best:
+        checkpoint = checkpoint.best()
     inputs = inputs_of(json.loads(checkpoint.attributes["config"]))
     if arguments.model:
         _check_model_file(arguments.model, inputs)

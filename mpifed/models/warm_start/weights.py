@@ -69,6 +69,11 @@ def refuse_other_random_base(model: Model, init: str, seed: int) -> None:
 
 def _read_state_dict(file: Path) -> Any:
     with reading_file(file, f"Cannot read model.init, {file}", "Save it with torch.save(model.state_dict(), FILE)."):
-        if h5py.is_hdf5(file):
-            return state_dict_of(read_checkpoint(file, "Name a run's folder, or its checkpoint.h5."))
-        return torch.load(file, map_location="cpu", weights_only=True)
+        if not h5py.is_hdf5(file):
+            return torch.load(file, map_location="cpu", weights_only=True)
+        checkpoint = read_checkpoint(file, "Name a run's folder, or its checkpoint.h5.")
+        if checkpoint.has_several_models:
+            raise BadInput(
+                f"model.init, {file}, has a model for each cluster. Name one that `mpifed export --personal` wrote."
+            )
+        return state_dict_of(checkpoint)

@@ -75,7 +75,7 @@ def draw_labels(runs: Mapping[str, RunSummary]) -> Exhibit | None:
 def draw_accuracies(runs: Mapping[str, RunSummary]) -> Exhibit | None:
     """Plot the clients' accuracies from the worst to the best."""
     tables = {name: run.read_clients("test_accuracy", "personal_accuracy") for name, run in runs.items()}
-    tables = {name: table for name, table in tables.items() if np.isfinite(table["test_accuracy"]).any()}
+    tables = {name: table for name, table in tables.items() if np.isfinite(list(table.values())).any()}
     if not tables:
         return None
     figure, axes = panels(list(tables), across=3)

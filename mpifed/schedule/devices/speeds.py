@@ -7,7 +7,7 @@ import numpy as np
 from mpifed.ragged import Array
 from mpifed.schedule.devices.speed_trace import SpeedTrace
 
-_MEGABITS_A_BYTE = 8e-6
+MEGABITS_A_BYTE = 8e-6
 
 StartTime = Array | float | None
 """When each job starts, or when all do. It may be None only if the speeds follow no trace."""
@@ -60,12 +60,12 @@ class Speeds:
     def download_seconds(self, clients: Array, size: Array | float, time: StartTime = None) -> Array:
         """Return how long each client takes to receive `size` bytes."""
         latency = self.read("latency_seconds", clients, time)
-        return np.asarray(latency + _MEGABITS_A_BYTE * size / self.read("downlink_mbps", clients, time))
+        return np.asarray(latency + MEGABITS_A_BYTE * size / self.read("downlink_mbps", clients, time))
 
     def upload_seconds(self, clients: Array, size: Array | float, time: StartTime = None) -> Array:
         """Return how long each client takes to send `size` bytes."""
         latency = self.read("latency_seconds", clients, time)
-        return np.asarray(latency + _MEGABITS_A_BYTE * size / self.read("uplink_mbps", clients, time))
+        return np.asarray(latency + MEGABITS_A_BYTE * size / self.read("uplink_mbps", clients, time))
 
     def joules(self, jobs: Array) -> Array:
         """Return the energy that each job really spent."""

@@ -28,7 +28,11 @@ class Compressor(ABC):
     """A way to send a vector in fewer bytes. It works on NumPy arrays, for one client at a time."""
 
     class Settings(CompressionSettings):
-        traits: ClassVar[Traits] = (Trait.COMPRESSES, Trait.CHANGES_UPLOADS)
+        traits: ClassVar[Traits] = (
+            Trait.COMPRESSES,
+            Trait.CHANGES_UPLOADS,
+            Trait.KEEPS_CLIENT_STATE.where("error_feedback"),
+        )
 
     def __init__(self, settings: Settings, shapes: Shapes) -> None:
         self.settings = settings

@@ -1,0 +1,1 @@
+"""`topology.kind = "clusters"`: several models, of which each client picks one."""

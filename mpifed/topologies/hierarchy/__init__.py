@@ -1,0 +1,1 @@
+"""`topology.kind = "hierarchy"`: edge servers between the clients and the cloud."""
