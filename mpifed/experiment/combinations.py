@@ -55,6 +55,8 @@ CONFLICTS = (
     Conflict(Trait.NO_SINGLE_SERVER, Trait.COPIES_UPDATES, "Choose an attack in which each attacker acts alone."),
     Conflict(Trait.HAS_EDGES, Trait.OWN_COEFFICIENTS, "They say nothing of how the cloud weighs edges, so change one."),
     Conflict(Trait.HAS_EDGES, Trait.CHOOSES_BY_TRAINING, "Edge rounds are planned before any training, so change one."),
+    Conflict(Trait.HAS_EDGES, Trait.READS_UPDATE_NORMS, "The cloud sees only the edges' models, so change one."),
+    Conflict(Trait.HAS_CLUSTERS, Trait.KEEPS_SOLVER_STATE, "That would pass from one model to another, so change one."),
     Conflict(Trait.HAS_CLUSTERS, Trait.PERSONALIZES, "Its personal model is the one that it picks, so change one."),
     Conflict(Trait.HAS_CLUSTERS, Trait.PERSONAL_LAYERS, "It picks among whole models, so change one."),
     Conflict(Trait.HAS_CLUSTERS, Trait.KEEPS_CLIENT_STATE, "That would pass from one model to another, so change one."),

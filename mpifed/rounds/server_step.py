@@ -10,7 +10,7 @@ from mpifed.algorithms.server_view import PrivateServerView, ServerView
 from mpifed.errors import Diverged
 from mpifed.models.model import Weights
 from mpifed.rounds.accumulator import Totals
-from mpifed.rounds.node_sum import Places
+from mpifed.rounds.node_sum import ALL_PLACES, Places
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.jobs import RoundPlan
@@ -43,18 +43,20 @@ def _server_view(setup: Setup, model: Weights, totals: Totals, plan: RoundPlan, 
     local_lr = setup.experiment.local.rate(round_number)
     if setup.experiment.privacy.adds_noise:
         return PrivateServerView(round_number, local_lr, model.parameters, totals.server)
+    weights = finished.weighting.cohort.weights[places]
+    node_weight = 1.0 if places is ALL_PLACES else weights.sum()
     return ServerView(
         round=round_number,
         local_lr=local_lr,
         parameters=model.parameters,
         server=totals.server,
-        weights=finished.weighting.cohort.weights[places],
+        weights=weights / node_weight,
         staleness=round_number - plan.used["started"][places],
         norms=finished.norms[places],
         losses=finished.losses[places],
         records={name: values[places] for name, values in finished.records.items()},
         clients=plan.used["client"][places],
-        coefficients=finished.weighting.coefficients[places],
+        coefficients=finished.weighting.coefficients[places] / node_weight,
         start_losses=plan.start_losses,
     )
 

@@ -38,6 +38,8 @@ REQUIRED = {
     "lam": 1.0,
     "inner_lr": 0.02,
     "head_steps": 2,
+    "edges": 2,
+    "count": 2,
 }
 """A value for each key that some kind cannot do without."""
 FACTORIES = {"cohort": own("LeastSeen"), "algorithm": own("Noisy"), "model": own("Awkward")}
@@ -122,7 +124,7 @@ def test_every_task(run, task):
 
 
 @pytest.mark.parametrize(
-    ("section", "kind"), [(name, kind) for name in ("cohort", "algorithm") for kind in classes_of(name)]
+    ("section", "kind"), [(name, kind) for name in ("cohort", "algorithm", "topology") for kind in classes_of(name)]
 )
 def test_every_cohort_and_algorithm(run, section, kind):
     layers = {"model": {"kind": "mlp", "hidden": [32]}, "rounds": 30}

@@ -11,7 +11,7 @@ import pytest
 import torch
 from cases import BLOBS, FLOAT64
 from helpers import layered
-from kinds import ALGORITHM_KINDS, COHORT_KINDS, COMPRESSION_KINDS, WORK_KINDS
+from kinds import ALGORITHM_KINDS, COHORT_KINDS, COMPRESSION_KINDS, TOPOLOGY_KINDS, WORK_KINDS
 from torch import nn
 
 from mpifed.algorithms.block import Block
@@ -46,6 +46,7 @@ EACH_KIND = {
     **{f"work-{kind}": {"work": table} for kind, table in WORK_KINDS.items()},
     **{f"algorithm-{kind}": layer for kind, layer in ALGORITHMS.items()},
     **{f"compression-{kind}": {"compression": table} for kind, table in COMPRESSION_KINDS.items()},
+    **{f"topology-{kind}": {"topology": table, "cohort": {"size": 2}} for kind, table in TOPOLOGY_KINDS.items()},
 }
 SMALL = {
     "rounds": 3,

@@ -88,6 +88,7 @@ CASES = {
             {"kind": "fedavg", "finetune_steps": 2},
         )
     },
+    "clusters": Case(OWN, (5,), export="personal", settings={"topology": {"kind": "clusters", "count": 2}}),
     "a user's Ditto": Case(OWN, (5,), export="personal", settings=users_algorithm("KeepingDitto")),
     "a user's mixture": Case(OWN, (5,), export="personal", settings=users_algorithm("Mixing")),
     **{f"bert {task}": pretrained("bert", TEXTS, task, QUERY) for task in WHOLE_SAMPLES},

@@ -13,7 +13,7 @@ _TOP_K = {"kind": "top_k", "share": 0.2}
 
 WITH_PLAIN_LOOPS = {
     "hierarchy_fedavg": HIERARCHY | _FEDAVG | _SHAKY,
-    "hierarchy_fednova": HIERARCHY | {"local": _MOMENTUM | {"decay_rounds": [2]}, "server": _MOMENTUM} | _SHAKY,
+    "hierarchy_fednova": HIERARCHY | {"local": _MOMENTUM | {"cosine_rounds": 5}, "server": _MOMENTUM} | _SHAKY,
     "hierarchy_harmonic": HIERARCHY | {"algorithm": {"tau_eff": "harmonic"}, "server": {"kind": "adam"}},
     "hierarchy_adamw": HIERARCHY | {"algorithm": {"tau_eff": 2.5, "normalize_by": "steps"}, "local": {"kind": "adamw"}},
     "hierarchy_ditto": HIERARCHY | {"algorithm": {"kind": "ditto", "lam": 0.4}},

@@ -7,6 +7,7 @@ import pytest
 import torch
 from cases import BLOBS, FLOAT64, MODELS, NINE
 from helpers import assert_close, checkpointed, layered
+from matplotlib.colors import to_rgba_array
 from reference_topologies import PlainClusters
 from topology_cases import CLUSTERS, WITH_PLAIN_LOOPS
 from torch import nn
@@ -15,6 +16,9 @@ from users_code import blobs
 import mpifed
 from mpifed.cli.main import main
 from mpifed.randomness import Purpose, derive, seeded_globally
+from mpifed.reporting.figures.clusters import draw_clusters
+from mpifed.reporting.figures.style import COLOURS
+from mpifed.reporting.runs import summarize_run
 
 DATA = blobs(**NINE["data"]["args"])
 
@@ -110,8 +114,10 @@ def test_models_that_cannot_differ_are_refused(run):
         run(BLOBS, CLUSTERS, model=network())
 
 
-@pytest.mark.slow
-def test_the_report_draws_the_clusters(run, tmp_path):
-    run(BLOBS, CLUSTERS, out="out")
-    mpifed.report("out", figures="figures")
-    assert {"clusters", "client_accuracy"} <= {file.stem for file in (tmp_path / "figures").iterdir()}
+def test_the_figure_has_a_colour_for_each_pick(run):
+    result = run(BLOBS, CLUSTERS)
+    exhibit = draw_clusters({"ifca": summarize_run(result.folder / "trace.h5")})
+    drawn = exhibit.figure.axes[0].images[0].get_array()
+    expected = np.ones((5, 4, 3))
+    expected[result.updates.client, result.updates["round"] - 1] = to_rgba_array(COLOURS)[result.updates.node, :3]
+    np.testing.assert_allclose(drawn, expected, atol=1e-12)

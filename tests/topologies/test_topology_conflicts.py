@@ -18,7 +18,7 @@ WITH_NEITHER = [
     {"algorithm": {"kind": "local"}},
 ]
 REFUSED = {
-    "hierarchy": WITH_NEITHER,
+    "hierarchy": [*WITH_NEITHER, {"server": {"kind": "fedexp"}}],
     "clusters": [
         *WITH_NEITHER,
         {"algorithm": {"kind": "perfedavg", "inner_lr": 0.1}},
@@ -26,6 +26,7 @@ REFUSED = {
         {"model": {"personal": ["bias"]}},
         {"compression": {"kind": "sign", "error_feedback": True}},
         {"cohort": {"kind": "uniform", "size": 2, "renormalize": False}},
+        FEDAVG | {"local": {"momentum": 0.9, "keep_state": True}},
         {"run": {"gradient_norm": True}},
     ],
 }
