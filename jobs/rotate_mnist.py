@@ -1,8 +1,8 @@
-"""MNIST as 240 clients, of which each quarter sees its digits turned by another multiple of 90 degrees.
+"""MNIST as 1,200 clients of 50 images. Each quarter of them sees its digits turned by another multiple of 90 degrees.
 
 python rotate_mnist.py FOLDER OUT.npz
 
-FOLDER holds MNIST's four gzipped IDX files. Clients 0 to 59 have upright digits, 60 to 119 those turned once, and so on.
+FOLDER holds MNIST's four gzipped IDX files. Clients 0 to 299 have upright digits.
 """
 
 import gzip
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-CLIENTS = 240
+CLIENTS = 1200
 ROTATIONS = 4
 
 
@@ -31,4 +31,5 @@ for stem, suffix in (("train", ""), ("t10k", "_test")):
     arrays[f"x{suffix}"] = images
     arrays[f"y{suffix}"] = read_idx(folder / f"{stem}-labels-idx1-ubyte.gz", 8)
     arrays[f"client{suffix}"] = clients
+target.parent.mkdir(parents=True, exist_ok=True)
 np.savez(target, **arrays)
