@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
-	"$(BIN)/python" -m pip install --quiet --editable ".[mpich,parquet,privacy,dev]"
+	"$(BIN)/python" -m pip install --quiet --editable ".[mpich,parquet,excel,libsvm,privacy,dev]"
 	touch $@
 
 demo: install

@@ -14,4 +14,4 @@ dependencies:
   - numpy>=2.0
   - pip
   - pip:
-      - .[parquet]
+      - .[parquet,excel,libsvm]

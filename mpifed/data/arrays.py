@@ -1,6 +1,7 @@
 """Making NumPy arrays of users' values, which may be tensors, lists, rows of unequal length or several inputs."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,12 @@ def joined(pieces: Sequence[Array]) -> Array:
     if any(map(holds_text, pieces)):
         pieces = [as_text(piece) for piece in pieces]
     return np.concatenate(pieces)
+
+
+def mapped(file: Path) -> Array:
+    """Map an npy file into memory."""
+    # The kernel would set memory aside for a writable map, and refuse one that is larger than all it has.
+    return np.asarray(np.load(file, mmap_mode="r"))
 
 
 def first_row(marks: Array) -> int:

@@ -4,10 +4,10 @@ import json
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import numpy as np
-
+from mpifed.data.arrays import mapped
+from mpifed.data.sparse import SparseRows
 from mpifed.errors import reading_file
 from mpifed.ragged import Array
 
@@ -68,6 +68,8 @@ class Corpus:
     digest: str
     notes: list[str]
     warnings: list[str]
+    group: Array | None = None
+    """Each sample's value in the column of `partition.by`. Numbers are floats, and categories are whole numbers."""
 
     @property
     def shapes(self) -> dict[str, list[int | None]]:
@@ -103,6 +105,11 @@ def open_corpus(entry: Path) -> Corpus:
     """Map a cache entry into memory."""
     with reading_file(entry, f"Cannot open the cached data in {entry}", "Run the same command again."):
         facts = json.loads((entry / "facts.json").read_text())
-        # The kernel would set memory aside for a writable map, and refuse one that is larger than all it has.
-        arrays = {file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in entry.glob("*.npy")}
-        return Corpus(**(facts | arrays))
+        arrays = {file.stem: mapped(file) for file in entry.glob("*.npy")}
+        return Corpus(**(facts | arrays | {"x": open_inputs(entry)}))
+
+
+def open_inputs(entry: Path) -> Array:
+    """Map an entry's inputs into memory. Sparse ones stand in for the array that they would fill."""
+    file = entry / "x.npy"
+    return mapped(file) if file.exists() else cast(Array, SparseRows.open(file))

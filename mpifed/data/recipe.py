@@ -35,6 +35,8 @@ class Recipe:
     defers_vocabulary: bool
     """Whether samples of text will be held out. The vocabulary is then cut down only once they are known."""
     dtype: str
+    group_column: str | None
+    """The column that the partition deals by, which is then kept beside the samples."""
     learned: Learned | None
     """Set if the samples are for a model that other data has trained."""
 
@@ -50,6 +52,7 @@ class Recipe:
             is_for_transformers=experiment.model.is_of_transformers,
             defers_vocabulary=data.may_hold_text and experiment.partition.holds_out,
             dtype=experiment.run.dtype,
+            group_column=experiment.partition.group_column,
             learned=learned,
         )
 

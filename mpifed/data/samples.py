@@ -27,6 +27,8 @@ class Samples:
     client: Array | None = None
     """Each sample's client id, or one id for all."""
     split: int | Array = TRAIN
+    group: Array | None = None
+    """Each sample's value in the column that `partition.by` names."""
 
     # For messages
     places: Array | None = None
@@ -80,6 +82,7 @@ class Samples:
             y=selected(self.y),
             client=selected(self.client),
             split=selected(self.split),
+            group=selected(self.group),
             places=selected(self.places),
             label_lengths=selected(self.label_lengths),
             text_hashes=selected(self.text_hashes),
@@ -112,5 +115,7 @@ class Source:
     """Set if the labels are class numbers already, of which some may not occur."""
     may_hold_windows: bool = True
     """False spares the search for sliding windows."""
+    is_sparse: bool = False
+    """Whether the inputs come as `SparseRows`."""
     is_opaque: bool = False
     """Whether only the samples themselves tell if the data has changed, so that every launch must read them."""

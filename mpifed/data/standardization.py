@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from mpifed.data.corpus import Corpus
+from mpifed.data.sparse import SparseRows
 from mpifed.ragged import Array
 
 _VALUES_AT_ONCE = 2**18
@@ -24,8 +25,10 @@ def mean_and_deviation(corpus: Corpus, rows: Array, by_channel: bool) -> tuple[A
     return mean * corpus.scale, deviation
 
 
-def _moments(x: Array, rows: Array) -> tuple[Array, Array]:
+def _moments(x: Array | SparseRows, rows: Array) -> tuple[Array, Array]:
     """Return each feature's mean and variance. The sums are taken about one sample, so that they do not cancel."""
+    if isinstance(x, SparseRows):
+        return x.moments(rows)
     origin = x[rows[0]].astype(np.float64)
     total = np.zeros_like(origin)
     squares = np.zeros_like(origin)

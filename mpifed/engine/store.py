@@ -1,6 +1,8 @@
 """The samples, which become the model's inputs on the device as they are fetched."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mpifed.data.federation import Federation
+from mpifed.data.sparse import SparseRows
 from mpifed.errors import fitting_in_memory
 from mpifed.models.model import Model
 from mpifed.ragged import Array
@@ -39,9 +42,14 @@ class SampleStore:
         size = corpus.x.nbytes + corpus.y.nbytes
         if labels_differ:
             size += training_labels.nbytes
-        self._home = self.device if size <= room else torch.device("cpu")
+        self.is_sparse = isinstance(corpus.x, SparseRows)
+        self._home = self.device if size <= room and not self.is_sparse else torch.device("cpu")
         self.device_bytes = 0 if self._home.type == "cpu" else size
-        self.x = self._keep(corpus.x).reshape(len(corpus.x), -1)
+        if self.is_sparse:
+            self._gather: Callable[[Tensor], Tensor] = lambda rows: torch.from_numpy(corpus.x[rows.numpy()])
+        else:
+            self.x = self._keep(corpus.x).reshape(len(corpus.x), -1)
+            self._gather = partial(torch.embedding, self.x)  # It is the quickest way to gather whole rows.
         self.y = self._keep(corpus.y)
         self.training_y = self._keep(training_labels) if labels_differ else self.y
 
@@ -70,7 +78,7 @@ class SampleStore:
 
     def inputs(self, rows: Tensor, keys: Array | None) -> Tensor:
         """Return the inputs of `rows`, which is [clients, batch]. Training batches come with a key for each client."""
-        x = self._to_device(torch.embedding(self.x, rows))  # It is the quickest way to gather whole rows.
+        x = self._to_device(self._gather(rows))
         if len(self.shape) != 1:
             x = x.view(*rows.shape, *self.shape)
         return self.prepared(x, keys)

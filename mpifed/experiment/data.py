@@ -1,6 +1,6 @@
 """The `[data]` section: what all its kinds have, and the keys that several share. The kinds are in `data/readers`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
@@ -115,6 +115,10 @@ class DataSettings(Section):
 
     def with_inputs(self, columns: list[str]) -> Self:
         """Return settings that read these columns as the inputs, in this order, if the data has columns."""
+        return self
+
+    def numbered_like(self, encoding: Mapping[str, Any]) -> Self:
+        """Return settings that give numbered features the places that they have in `encoding`, if the data has any."""
         return self
 
     def without_columns(self, columns: Collection[str]) -> Self:

@@ -39,6 +39,11 @@ class PartitionSettings(Section):
         """Whether copies and overlapping windows are kept on one side of the hold-out."""
         return self.hold_out != "random"
 
+    @property
+    def group_column(self) -> str | None:
+        """The column of a table by which the samples are dealt, if there is one."""
+        return None
+
     def for_data_without_clients(self) -> "PartitionSettings":
         """Return the settings that apply if the data names no clients."""
         return self

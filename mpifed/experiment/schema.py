@@ -9,6 +9,7 @@ from pydantic import PrivateAttr, ValidationError
 
 from mpifed.errors import BadInput, suggestion
 from mpifed.experiment.algorithm import AlgorithmSettings
+from mpifed.experiment.data_kind import with_data_kind
 from mpifed.experiment.mistakes import value_mistake
 from mpifed.experiment.passed import Objects, with_names, without_addresses
 from mpifed.experiment.sections import SECTIONS, Sections, checked_section, classes_of
@@ -39,6 +40,7 @@ class Experiment(Sections):
         for key in settings:
             if key not in Experiment.model_fields:
                 raise BadInput(f"{key} is not a known key. {_where_it_belongs(key)}")
+        settings["data"] = with_data_kind(settings.get("data", {}))
         for name in SECTIONS:
             _refuse_keys_of_other_sections(name, settings.get(name))
         for name in SECTIONS:

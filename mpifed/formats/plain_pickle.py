@@ -2,7 +2,7 @@
 
 import pickle
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -14,15 +14,20 @@ def read_plain_pickle(path: str | Path) -> Any:
     """Return the content of a pickle that holds only containers, numbers, text and numeric arrays."""
     cure = "It is damaged, or holds more than plain data. Get a fresh copy."
     with reading_file(Path(path), f"Cannot read {path}", cure), existing(path).open("rb") as file:
-        return _resolved(_Unpickler(file, encoding="latin1").load())
+        return plain_content(file)
+
+
+def plain_content(stream: IO[bytes]) -> Any:
+    """Unpickle plain data, or raise an error. An array of objects becomes a list of them, or the one that it holds."""
+    return _resolved(_Unpickler(stream, encoding="latin1").load())
 
 
 class _Dtype:
-    """A stand-in for NumPy's dtype that takes only numbers."""
+    """A stand-in for NumPy's dtype that takes only numbers, and objects that are plain data themselves."""
 
     def __init__(self, code: str, *_: object) -> None:
         self.dtype = np.dtype(code)
-        if self.dtype.kind not in "biuf":
+        if self.dtype.kind not in "biufO":
             raise pickle.UnpicklingError(f"arrays of {code} are not plain data")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -37,7 +42,10 @@ class _Array:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         shape, dtype, fortran, content = state[-4:]
-        self.values = _from_buffer(content, dtype, shape, "F" if fortran else "C")
+        if dtype.dtype.kind == "O" and isinstance(content, list) and len(shape) < 2:
+            self.values = content if shape else content[0]
+        else:
+            self.values = _from_buffer(content, dtype, shape, "F" if fortran else "C")
 
 
 def _as_bytes(content: Any, *_: object) -> Any:
@@ -45,6 +53,8 @@ def _as_bytes(content: Any, *_: object) -> Any:
 
 
 def _from_buffer(content: Any, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> Any:
+    if dtype.dtype.kind == "O":
+        raise pickle.UnpicklingError("this array of objects is not plain data")
     return np.frombuffer(_as_bytes(content), dtype.dtype).reshape(shape, order=order)
 
 
@@ -83,4 +93,4 @@ def _resolved(value: Any) -> Any:
         return {key: _resolved(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_resolved(item) for item in value]
-    return value.values if isinstance(value, _Array) else value
+    return _resolved(value.values) if isinstance(value, _Array) else value

@@ -1,14 +1,10 @@
 """CSV files as spreadsheets save them. Python's `csv` module splits the cells, and the rules here say what they mean.
 
-The separator may be a comma, a semicolon, a tab or a bar. Titles above the header, empty rows, empty columns, padding
-and letter case are passed over. Anything doubtful is refused, with its line.
+The separator may be a comma, a semicolon, a tab, a bar or blanks. Titles above the header, empty rows, empty columns,
+padding and letter case are passed over. Anything doubtful is refused, with its line.
 """
 
-import csv
-import functools
-import io
 import math
-import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,25 +15,18 @@ from typing import NamedTuple
 import numpy as np
 
 from mpifed.errors import BadInput, MissingColumns, abridged
+from mpifed.formats import header
+from mpifed.formats.header import Row, filled_rows, lacking, lines_of
+from mpifed.formats.header import column_key as column_key
 from mpifed.formats.numbers import NumberReader, as_number
 from mpifed.formats.quotes import quotes_are_text
 from mpifed.formats.summaries import LAST_ROWS, may_be_summary, summary_rows
 from mpifed.formats.text import read_text, text_array
-from mpifed.formats.tidy import Chunk, read_if_tidy
+from mpifed.formats.tidy import Request, Words, read_if_tidy
 from mpifed.ragged import Array
 
 PLAIN_NUMBER = "Write a plain one there."
-_SEPARATORS = ",;\t|"
-_HEADER_WITHIN_ROWS = 50
 _CELLS_AT_ONCE = 2**20
-
-csv.field_size_limit(2**31 - 1)  # A cell may hold a whole document.
-
-
-@functools.lru_cache(maxsize=2**16)
-def column_key(name: str) -> str:
-    """Return what is left of a column's name when case and spacing are ignored."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 @dataclass(frozen=True)
@@ -49,27 +38,34 @@ class Cells:
     text: dict[str, Array]
 
 
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+class _Chunk(NamedTuple):
+    """Some rows of a table: the line of each, its numbers, and its cells of text."""
+
+    lines: Array
+    numbers: Array
+    words: Array
 
 
 class Sheet:
     """One CSV file, whose header is the row near the top that names the `required` columns."""
 
+    unit = "line"
+    """What messages call a place in the table."""
+
     def __init__(self, path: str | Path, required: Sequence[str]) -> None:
-        self.path = path
-        text = unicodedata.normalize("NFC", read_text(path))
-        self._lines = io.StringIO(text if text.endswith("\n") else text + "\n").readlines()
-        self._separator, (self._header_line, self._header) = self._find_header(required)
+        self.path = str(path)
+        text = unicodedata.normalize("NFC", self._text())
+        text, self._separator, names = self._find_header(text if text.endswith("\n") else text + "\n", required)
+        self._header_line = names.line
+        self._header = [name.strip() for name in names.cells]
         # A quoted name may break its line.
-        self._body_start = self._header_line + "".join(self._header).count("\n")
-        self._header = [name.strip() for name in self._header]
+        self._head = list(islice(lines_of(text), names.line + "".join(names.cells).count("\n")))
+        self._body = text[sum(map(len, self._head)) :]
         self._is_unquoted = quotes_are_text(
-            header="".join(self._lines[self._header_line - 1 : self._body_start]),
-            body="".join(self._lines[self._body_start :]),
+            header="".join(self._head[names.line - 1 :]),
+            body=self._body,
             separator=self._separator,
-            error=lambda line, problem: self.error(self._body_start + 1 + line, problem),
+            error=lambda line, problem: self.error(len(self._head) + 1 + line, problem),
         )
         self.columns = [name for name in self._header if name]
         self._keys = [column_key(name) for name in self._header]
@@ -85,36 +81,35 @@ class Sheet:
     @property
     def title_lines(self) -> list[int]:
         """The lines above the header that hold anything."""
-        return [index + 1 for index in range(self._header_line - 1) if self._is_filled(index)]
+        return [number for number in range(1, self._header_line) if self._is_filled(self._head[number - 1])]
 
     @property
     def has_row_names(self) -> bool:
-        """Whether the first column has no name, as pandas and R write their row index."""
-        return not self._header[0]
+        """Whether the first column has values and no name, as pandas and R write their row index."""
+        return not self._header[0] and any(row.cells[0].strip() for row in self._rows())
 
     def error(self, line: int, problem: str) -> BadInput:
-        return BadInput(f"{self.path}, line {line}: {problem}")
+        return BadInput(f"{self.path}, {self.unit} {line}: {problem}")
 
     def leave_out_summaries(self, labels: Sequence[str] = ()) -> list[int]:
         """Make `read` pass over the rows that sum or average others, and return their lines."""
         places = [self._place(name) for name in labels]
-        from_the_end = filter(self._is_filled, reversed(range(self._body_start, len(self._lines))))
-        start = min(islice(from_the_end, LAST_ROWS), default=len(self._lines))
-        if not any(may_be_summary(row.cells, places) for row in self._rows_from(start)):
+        last_lines = self._last_lines(LAST_ROWS + len(self._left_out))
+        last_rows = filled_rows(last_lines, self._separator, is_unquoted=self._is_unquoted)
+        if not any(may_be_summary(row.cells, places) for row in last_rows):
             return []
-        rows = list(self._rows_from(self._body_start))
-        found = [rows[index].line for index in summary_rows(self._as_matrix(rows), places)]
-        self._left_out.update(found)
-        return found
+        rows = list(self._rows())
+        return self._leave_out(
+            [rows[index].line for index in summary_rows(self._as_matrix(rows), places)] if rows else []
+        )
 
     def leave_out_repeated_headers(self) -> list[int]:
         """Make `read` pass over the headers of files that were joined end to end, and return their lines."""
-        header = self._lines[self._header_line - 1]
-        if len(self.columns) < 2 or self._lines.count(header) == 1:
+        names = self._head[self._header_line - 1]
+        if len(self.columns) < 2 or names not in self._body:
             return []
-        found = [row.line for row in self._rows_from(self._body_start) if self._lines[row.line - 1] == header]
-        self._left_out.update(found)
-        return found
+        repeats = {number for number, line in enumerate(lines_of(self._body), len(self._head) + 1) if line == names}
+        return self._leave_out([row.line for row in self._rows() if row.line in repeats])
 
     def read(
         self,
@@ -123,6 +118,7 @@ class Sheet:
         maybe_numbers: Sequence[str] = (),
         optional: Sequence[str] = (),
         cure: str = PLAIN_NUMBER,
+        either_way: Sequence[str] = (),
     ) -> Cells:
         """Read some of the columns.
 
@@ -132,13 +128,14 @@ class Sheet:
             maybe_numbers: Those of `text` that come as numbers if they hold nothing else.
             optional: The columns that may have empty cells. An empty number is NaN.
             cure: What to tell the user about a word among the numbers.
+            either_way: Those of `text` that may come as numbers where that is quicker.
         """
-        tidy = self._tidy_body(numbers, text)
-        chunks = [tidy] if tidy else self._checked_body(numbers, text, optional, cure)
-        stripped = [self._stripped(chunk, text, optional) for chunk in chunks]
-        if not stripped:
+        if tidy := self._tidy_cells(numbers, text, maybe_numbers, optional, either_way):
+            return tidy
+        chunks = [self._stripped(chunk, text, optional) for chunk in self._chunks(numbers, text, optional, cure)]
+        if not chunks:
             raise BadInput(f"{self.path} has no rows below its header. Add some.")
-        lines, values, words = map(np.concatenate, zip(*stripped, strict=True))
+        lines, values, words = map(np.concatenate, zip(*chunks, strict=True))
 
         columns = {name: text_array(column) for name, column in zip(text, words.T.tolist(), strict=True)}
         for name in maybe_numbers:
@@ -147,28 +144,44 @@ class Sheet:
         self._numbers.check_decimal_marks()
         return Cells(lines, values, columns)
 
-    def _tidy_body(self, numbers: Sequence[str], text: Sequence[str]) -> Chunk | None:
-        if self._left_out or not all(self._header[1:]):
+    def _tidy_cells(
+        self,
+        numbers: Sequence[str],
+        text: Sequence[str],
+        maybe_numbers: Sequence[str],
+        optional: Sequence[str],
+        either_way: Sequence[str],
+    ) -> Cells | None:
+        """Return the cells if nothing about them needs a closer look."""
+        may_have_empty_rows = not numbers and set(text) <= set(optional)
+        if self._left_out or not all(self._header[1:]) or may_have_empty_rows:
             return None
-        return read_if_tidy(
-            self._lines[self._body_start :],
-            first_line=self._body_start + 1,
-            separator=self._separator,
-            width=len(self._header),
-            number_places=[self._place(name) for name in numbers],
-            text_places=[self._place(name) for name in text],
-        )
+        places = [[self._place(name) for name in names] for names in (numbers, text, [*maybe_numbers, *either_way])]
+        tidy = read_if_tidy(self._body, Request(self._separator, len(self._header), *places))
+        if tidy is None:
+            return None
+        columns = {}
+        for name in text:
+            column = tidy.others[self._place(name)]
+            if isinstance(column, Words):
+                words = [word.strip() for word in column.distinct]
+                are_odd_numbers = name in maybe_numbers and not any(math.isnan(as_number(word)) for word in words)
+                if are_odd_numbers or ("" in words and name not in optional):
+                    return None
+                column = text_array(words, column.places)
+            columns[name] = column
+        return Cells(len(self._head) + 1 + tidy.lines, tidy.numbers, columns)
 
-    def _checked_body(
+    def _chunks(
         self, numbers: Sequence[str], text: Sequence[str], optional: Sequence[str], cure: str
-    ) -> Iterator[Chunk]:
+    ) -> Iterator[_Chunk]:
         """Yield the rows some at a time, since their cells take far more memory than their numbers."""
         number_places = [self._place(name) for name in numbers]
         text_places = [self._place(name) for name in text]
         may_be_missing = {""} | set(optional).intersection(numbers)
         fewest_cells = 1 + max(place for place, key in enumerate(self._keys) if key not in may_be_missing)
 
-        remaining = (row for row in self._rows_from(self._body_start) if row.line not in self._left_out)
+        remaining = self._rows()
         while rows := list(islice(remaining, _CELLS_AT_ONCE // len(self._header) + 1)):
             self._check_widths(rows, fewest_cells)
             lines = np.array([row.line for row in rows])
@@ -178,9 +191,9 @@ class Sheet:
                 cell = cells[row, number_places[column]].strip()
                 if cell or numbers[column] not in optional:
                     raise self.error(lines[row], f"{numbers[column]} is {cell[:40]!r}, not a finite number. {cure}")
-            yield Chunk(lines, values, cells[:, text_places])
+            yield _Chunk(lines, values, cells[:, text_places])
 
-    def _stripped(self, chunk: Chunk, text: Sequence[str], optional: Sequence[str]) -> Chunk:
+    def _stripped(self, chunk: _Chunk, text: Sequence[str], optional: Sequence[str]) -> _Chunk:
         words = np.asarray(np.frompyfunc(str.strip, 1, 1)(chunk.words))
         is_missing = (words == "") & ~np.isin(text, optional)
         if is_missing.any():
@@ -188,7 +201,7 @@ class Sheet:
             raise self.error(chunk.lines[row], f"{text[column]} is empty. Fill it in or remove the row.")
         return chunk._replace(words=words)
 
-    def _check_widths(self, rows: Sequence[_Row], fewest_cells: int) -> None:
+    def _check_widths(self, rows: Sequence[Row], fewest_cells: int) -> None:
         width = len(self._header)
         # The first column may be unnamed: it is the row index that pandas and R write.
         unnamed = [place for place in range(1, width) if not self._header[place]]
@@ -203,41 +216,54 @@ class Sheet:
                 if place < len(cells) and cells[place].strip():
                     raise self.error(line, f"column {place + 1} has a value but no name. Name it in the header.")
 
-    def _as_matrix(self, rows: Sequence[_Row]) -> Array:
+    def _as_matrix(self, rows: Sequence[Row]) -> Array:
         """Return the rows' cells, cut or filled up to the header's width."""
         width = len(self._header)
         blanks = [""] * width
         even = [cells if len(cells) == width else (cells + blanks)[:width] for _, cells in rows]
         return np.array(even, object).reshape(len(rows), width)
 
-    def _rows_from(self, start: int) -> Iterator[_Row]:
-        return _filled_rows(self._lines, start, self._separator, self._is_unquoted)
+    def _text(self) -> str:
+        return read_text(self.path)
 
-    def _is_filled(self, index: int) -> bool:
-        return bool(self._lines[index].replace(self._separator, "").strip())
+    def _rows(self) -> Iterator[Row]:
+        """Yield the rows below the header that hold anything, and have not been left out."""
+        rows = filled_rows(self._body, self._separator, len(self._head) + 1, self._is_unquoted)
+        return (row for row in rows if row.line not in self._left_out)
 
-    def _find_header(self, required: Sequence[str]) -> tuple[str, _Row]:
-        """Return the separator and the row that name the most required columns, and then the most columns."""
-        wanted = {column_key(name) for name in required}
+    def _leave_out(self, lines: list[int]) -> list[int]:
+        self._left_out.update(lines)
+        return lines
 
-        def merit(candidate: tuple[str, _Row]) -> tuple[int, int]:
-            cells = candidate[1].cells
-            return len(wanted.intersection(map(column_key, cells))), len(cells)
+    def _last_lines(self, count: int) -> str:
+        """Return the end of the body, with that many lines that hold anything."""
+        start = len(self._body)
+        while count and start:
+            end = start
+            start = self._body.rfind("\n", 0, end - 1) + 1
+            count -= self._is_filled(self._body[start:end])
+        return self._body[start:]
 
-        candidates = [
-            (separator, row)
-            for separator in _SEPARATORS
-            for row in islice(_filled_rows(self._lines, 0, separator), _HEADER_WITHIN_ROWS)
-        ]
+    def _is_filled(self, line: str) -> bool:
+        return bool(line.replace(self._separator, "").strip())
+
+    def _find_header(self, text: str, required: Sequence[str]) -> tuple[str, str, Row]:
+        """Return the text, its separator, and the row that names most required columns, and then most others."""
+        candidates = header.header_candidates(text, header.SEPARATORS)
         if not candidates:
             raise BadInput(f"{self.path} is empty. It needs a header with {abridged(required)}.")
-        separator, header = max(candidates, key=merit)
-        names = [cell.strip() for cell in header.cells]
-        missing = [name for name in required if column_key(name) not in map(column_key, names)]
-        if missing:
-            problem = f"no column is named {abridged(missing)}. Add or rename it; found {abridged(names)}."
-            raise MissingColumns(str(self.error(header.line, problem)), missing)
-        return separator, header
+        separator, names = max(candidates, key=lambda pair: (-len(lacking(pair[1], required)), len(pair[1].cells)))
+        if not lacking(names, required):
+            return text, separator, names
+        if spaced := header.with_single_blanks(text, required):
+            return spaced[0], header.BLANK, spaced[1]
+        raise self._missing_columns(names, required)
+
+    def _missing_columns(self, names: Row, required: Sequence[str]) -> MissingColumns:
+        missing = lacking(names, required)
+        found = abridged(cell.strip()[:80] for cell in names.cells)
+        problem = f"no column is named {abridged(missing)}. Add or rename it; found {found}."
+        return MissingColumns(str(self.error(names.line, problem)), missing)
 
     def _place(self, name: str) -> int:
         """Return a column's place. Its exact name decides between columns that differ only in case."""
@@ -246,14 +272,3 @@ class Sheet:
         if len(places) > 1:
             raise self.error(self._header_line, f"several columns are named {name}. Rename all but one.")
         return places[0]
-
-
-def _filled_rows(lines: Sequence[str], start: int, separator: str, is_unquoted: bool = False) -> Iterator[_Row]:
-    """Yield the rows that hold anything, from `lines[start]` on, each with the line on which it begins."""
-    quote = None if is_unquoted else '"'
-    reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True, quotechar=quote)
-    line = start + 1
-    for cells in reader:
-        if any(map(str.strip, cells)):
-            yield _Row(line, cells)
-        line = start + reader.line_num + 1

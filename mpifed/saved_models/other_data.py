@@ -63,6 +63,8 @@ def encode_like_the_run(experiment: Experiment, checkpoint: Checkpoint) -> Corpu
     if labels and not task:  # early checkpoints do not record the task
         task = "classification"
     settings = dict(experiment)
+    settings["partition"] = {}  # These samples are not dealt, so they need no column to deal by.
+    settings["data"] = experiment.data.numbered_like(encoding)
     settings["model"] = experiment.model.model_copy(update={"task": task or experiment.model.task})
     if "inputs" in encoding:
         settings["data"] = experiment.data.with_inputs(encoding["inputs"])

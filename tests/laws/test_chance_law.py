@@ -9,7 +9,7 @@ from typing import get_args
 
 import numpy as np
 import pytest
-from chance_data import CLASSES, WRITERS, frame, noise
+from chance_data import CLASSES, LEARNERS, WRITERS, frame, noise
 from helpers import assert_close, layered, own
 
 from mpifed import BadInput
@@ -71,7 +71,7 @@ def assert_learned_only_by_heart(result, chance=1 / CLASSES):
 @pytest.mark.parametrize("kind", [kind for kind, section in classes_of("data").items() if not section.is_generated])
 def test_every_way_of_reading(run, kind):
     data = {"kind": kind, "normalize": "feature"} | WRITERS[kind](kind)
-    assert_learned_only_by_heart(run(BY_HEART, {"data": data}))
+    assert_learned_only_by_heart(run(BY_HEART, {"data": data}, LEARNERS.get(kind, {})))
 
 
 @pytest.mark.parametrize("hold_out", choices("partition", "hold_out"))

@@ -16,7 +16,9 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import table_files
 from data_files import cache_entry
+from other_formats import as_libsvm
 from PIL import Image
 
 from mpifed import BadInput
@@ -27,6 +29,7 @@ from mpifed.experiment.sections import classes_of
 KINDS = [kind for kind, settings in classes_of("data").items() if not settings.is_generated]
 ROWS = 12
 Y = np.arange(ROWS) % 2
+MODELS = {"text": {"kind": "lstm", "task": "tokens"}}
 CLUTTER = ["README.md", ".cache/state", "extra/scan.pdf"]
 
 
@@ -46,12 +49,10 @@ Column = Callable[[str], np.ndarray]
 
 
 def table(kind: str, column: Column) -> Brought:
+    suffix = "xlsx" if kind == "excel" else kind
+
     def save(name, frame):
-        path = Path("data", f"{name}.{kind}")
-        if kind == "jsonl":
-            frame.to_json(path, orient="records", lines=True)
-        else:
-            getattr(frame, f"to_{kind}")(path, index=False)
+        table_files.save(frame, f"data/{name}.{suffix}")
 
     frame = pd.DataFrame({name: column(name) for name in ("patient_id", "height", "weight", "remark")})
     frame = frame.assign(label=np.array(["cat", "dog"])[Y])
@@ -59,14 +60,29 @@ def table(kind: str, column: Column) -> Brought:
     save("train", pd.concat([frame, total]).infer_objects())
     save("val", frame.assign(late=column("late"), label=["?", *frame.label[1:]]))
     save("unsupervised", frame[:5])
-    places = {"csv": ("line 14", "line 2"), "jsonl": ("line 13", "line 1")}
+    places = {"csv": ("line 14", "line 2"), "jsonl": ("line 13", "line 1"), "excel": ("row 14", "sheet Sheet1, row 2")}
     total_row, first_row = places.get(kind, ("sample 12", "sample 0"))
-    return Brought({"path": "data", "exclude": ["remark"]}, 2 * ROWS + 1, (total_row, f"val.{kind}, {first_row}"))
+    return Brought({"path": "data", "exclude": ["remark"]}, 2 * ROWS + 1, (total_row, f"val.{suffix}, {first_row}"))
 
 
 def npz(kind: str, column: Column) -> Brought:
     np.savez("set.npz", x=column("x"), y=np.r_[-100, Y[1:]], weights=column("weights"))
     return Brought({"path": "set.npz"}, ROWS, ("sample 0",))
+
+
+def libsvm(kind: str, column: Column) -> Brought:
+    lines = zip(column("qid"), column("x"), [-100, *Y[1:]], strict=True)
+    Path("data/train.svm").write_text("".join(f"{label} qid:{query} 1:{x}\n" for query, x, label in lines))
+    for name in ("test.svm", "unsupervised.svm"):
+        Path("data", name).write_text(as_libsvm(column("x")[:, None] + 1, Y))
+    return Brought({"path": "data"}, 2 * ROWS, ("train.svm, line 1",))
+
+
+def text(kind: str, column: Column) -> Brought:
+    for name in ("train/ann", "train/bo", "test/ann", "drafts/cy", "LICENSE"):
+        Path("data", name).parent.mkdir(exist_ok=True)
+        Path("data", f"{name}.txt").write_text("".join(f"{name} says {word}\n\n" for word in column("text")))
+    return Brought({"path": "data"}, 3 * ROWS)
 
 
 def factory(x, weights):
@@ -122,10 +138,10 @@ def cifar(kind: str, column: Column) -> Brought:
 
 
 WRITERS = {
-    **dict.fromkeys(("csv", "jsonl", "parquet"), table),
+    **dict.fromkeys(("csv", "excel", "jsonl", "parquet", "arrow"), table),
     **dict.fromkeys(("mnist", "fashion_mnist", "emnist"), idx),
     **dict.fromkeys(("cifar10", "cifar100"), cifar),
-    **{writer.__name__: writer for writer in (npz, python, leaf, tff, image_folder)},
+    **{writer.__name__: writer for writer in (npz, libsvm, text, python, leaf, tff, image_folder)},
 }
 
 
@@ -145,7 +161,7 @@ def brought(kind, changed=None):
 
 
 def converted(kind, data):
-    return open_corpus(cache_entry({"data": {"kind": kind, **data}}))
+    return open_corpus(cache_entry({"data": {"kind": kind, **data}, "model": MODELS.get(kind, {})}))
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+from other_formats import as_libsvm
 from PIL import Image
 from torch import nn
 
@@ -50,9 +51,20 @@ def _table(kind):
         "csv": lambda file: frame().to_csv(file, index=False),
         "jsonl": lambda file: frame().to_json(file, orient="records", lines=True),
         "parquet": frame().to_parquet,
+        "arrow": frame().to_feather,
+        "excel": lambda file: frame().to_excel(file, index=False),
+        "libsvm": lambda file: Path(file).write_text(as_libsvm(noise()["x"].reshape(SAMPLES, -1), noise()["y"])),
     }
-    writers[kind](f"table/rows.{kind}")
+    writers[kind](f"table/rows.{'xlsx' if kind == 'excel' else kind}")
     return _with_an_editors_copy("table")
+
+
+def _text(_):
+    """Lines of letters by chance. Their first few tell which line it is."""
+    letters = np.random.default_rng(0).choice(list("abcd"), (SAMPLES // 4, 32))
+    Path("text").mkdir()
+    Path("text/lines.txt").write_text("\n".join(map("".join, letters)))
+    return _with_an_editors_copy("text") | {"tokenizer": "characters", "normalize": "none"}
 
 
 def _npz(_):
@@ -107,16 +119,29 @@ def _cifar(kind):
 
 
 WRITERS = {
-    **dict.fromkeys(("csv", "jsonl", "parquet"), _table),
+    **dict.fromkeys(("csv", "excel", "jsonl", "parquet", "arrow", "libsvm"), _table),
     **dict.fromkeys(("mnist", "fashion_mnist", "emnist"), _idx),
     **dict.fromkeys(("cifar10", "cifar100"), _cifar),
     "npz": _npz,
+    "text": _text,
     "leaf": _leaf,
     "tff": _tff,
     "image_folder": _pictures,
     "python": lambda _: {"factory": "chance_data:noise"},
 }
 """Each writes its kind's files, and gives the keys that read them."""
+
+
+LEARNERS = {
+    "text": {
+        "rounds": 12,
+        "model": {"kind": "lstm", "task": "tokens", "hidden": [64]},
+        "partition": {"clients": 1},
+        "local": {"kind": "adamw", "lr": 0.02, "batch_size": 30},
+        "work": {"epochs": 10},
+    }
+}
+"""The settings that learn a kind's noise by heart, where a linear model cannot."""
 
 
 def windows(layout="flat", stride=1):

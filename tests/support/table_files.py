@@ -36,6 +36,12 @@ def save(frame, path):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     if str(path).endswith(".parquet"):
         frame.to_parquet(path, index=False)
+    elif str(path).endswith(".arrow"):
+        frame.reset_index(drop=True).to_feather(path)
+    elif str(path).endswith(".xlsx"):
+        frame.to_excel(path, index=False)
+    elif str(path).endswith(".json"):
+        frame.to_json(path, orient="records", indent=1)
     elif str(path).endswith(".jsonl"):
         frame.to_json(path, orient="records", lines=True)
     else:

@@ -13,7 +13,8 @@ from mpifed.data.conversion.checks import checked
 from mpifed.data.conversion.client_ids import owners_and_names
 from mpifed.data.conversion.inputs import InputWriter
 from mpifed.data.conversion.labelling import targets_of
-from mpifed.data.corpus import Windows
+from mpifed.data.conversion.sparse_inputs import SparseWriter
+from mpifed.data.corpus import Windows, open_inputs
 from mpifed.data.labels.joining import are_uneven_series, joined_labels, padding_of
 from mpifed.data.labels.next_tokens import LabelAlignment, without_masked_labels
 from mpifed.data.leaks.identity import hash_numbers, identities
@@ -21,6 +22,7 @@ from mpifed.data.leaks.windows import NO_WINDOWS, find_windows
 from mpifed.data.recipe import Recipe
 from mpifed.data.samples import Samples, Source
 from mpifed.data.splits import LEFT_OUT, TRAIN
+from mpifed.data.tables.groups import joined_groups
 from mpifed.errors import BadInput
 from mpifed.ragged import Array
 
@@ -29,7 +31,7 @@ def convert(source: Source, recipe: Recipe, folder: Path) -> None:
     """Fill `folder` with the fields of a `Corpus`: a file for each array, and facts.json for the rest."""
     spill_file = folder / "spill"
     with spill_file.open("w+b") as spill:
-        inputs = InputWriter(spill, recipe.dtype)
+        inputs = (SparseWriter if source.is_sparse else InputWriter)(spill, recipe.dtype)
         portions, labels = _read(source, recipe, inputs)
         filled = [samples for samples in portions if len(samples.y)]
         encoding = dict(filled[0].encoding)
@@ -53,7 +55,10 @@ def convert(source: Source, recipe: Recipe, folder: Path) -> None:
         value_range = inputs.write(folder / "x.npy", digest)
     spill_file.unlink()
 
-    x = np.load(folder / "x.npy", mmap_mode="r")
+    if (group := joined_groups(filled)) is not None:
+        np.save(folder / "group", group)
+
+    x = open_inputs(folder)
     windows = _windows(filled, x, split, owner) if source.may_hold_windows else NO_WINDOWS
     np.save(folder / "window_places", windows.places)
     np.save(folder / "identity", identities(_input_hashes(filled, x, inputs), targets))
@@ -94,7 +99,7 @@ def _read(source: Source, recipe: Recipe, inputs: InputWriter) -> tuple[list[Sam
             alignment.add(samples)
         if len(samples.y):
             inputs.add(samples)
-        portions.append(replace(samples, x=samples.x[:0].copy()))  # A view would keep the inputs in memory.
+        portions.append(replace(samples, x=np.zeros(0)))
 
     filled = [samples for samples in portions if len(samples.y)]
     # Samples for a model that has been trained already may all be held out.

@@ -1,17 +1,16 @@
 """Files that a file manager or a person has copied beside their original."""
 
 import filecmp
-import json
 import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from mpifed.data.folders.records import Record, records_of
 from mpifed.errors import BadInput
+from mpifed.formats.compression import stem_of
 from mpifed.formats.numbers import as_number, marks_a_gap
-from mpifed.formats.sheet import Sheet, column_key
-from mpifed.formats.text import read_text
 
 _COPY = re.compile(
     r"^copy of |[ _.-]+(copy|kopie|copie|copia|backup)([ _-]?\(?\d+\)?)?$| \([^)]*(copy|conflict)[^)]*\)$"
@@ -19,8 +18,6 @@ _COPY = re.compile(
     re.IGNORECASE,
 )
 _NUMBERED = re.compile(r" ?\(\d+\)$| \d$")
-
-_Record = dict[str, Any]
 
 
 def is_copy(path: Path) -> bool:
@@ -38,11 +35,13 @@ def is_copy(path: Path) -> bool:
 
 def _named_after(path: Path, mark: re.Pattern[str]) -> Path | None:
     """Return the neighbour that has the path's name without the mark, if there is one."""
-    stem = mark.sub("", path.stem)
-    if stem in ("", path.stem):
-        return None
-    original = path.with_name(stem + path.suffix)
-    return original if original.exists() else None
+    # A file manager may copy `a.csv.gz` as `a - Copy.csv.gz` or as `a.csv - Copy.gz`.
+    for marked in dict.fromkeys([path.stem, stem_of(path)]):
+        stem = mark.sub("", marked)
+        if stem not in ("", marked):
+            original = path.with_name(stem + path.name.removeprefix(marked))
+            return original if original.exists() else None
+    return None
 
 
 def _repeats(file: Path, original: Path) -> bool | None:
@@ -55,8 +54,8 @@ def _repeats(file: Path, original: Path) -> bool | None:
     if filecmp.cmp(file, original, shallow=False):
         return True
     try:
-        records = _records(file)
-        original_records = _records(original)
+        records = records_of(file)
+        original_records = records_of(original)
     except (BadInput, ImportError, OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
     if not records or not original_records:
@@ -70,32 +69,7 @@ def _repeats(file: Path, original: Path) -> bool | None:
     return 2 * len(rows & original_rows) >= min(len(rows), len(original_rows))
 
 
-def _records(file: Path) -> list[_Record]:
-    """Return a file's rows by the keys of their columns, or none if it is no table that is known here."""
-    match file.suffix.lower():
-        case ".csv" | ".tsv":
-            sheet = Sheet(file, required=())
-            columns = sheet.read((), sheet.columns, optional=sheet.columns).text
-            records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        case ".parquet":
-            from pyarrow import parquet
-
-            records = parquet.read_table(file).to_pylist()
-        case ".json" | ".jsonl" | ".ndjson":
-            records = _json_records(read_text(file))
-        case _:
-            records = []
-    return [{column_key(name): cell for name, cell in record.items()} for record in records]
-
-
-def _json_records(text: str) -> list[_Record]:
-    if '"user_data"' in text:  # It is one of LEAF's files.
-        users = json.loads(text)["user_data"].values()
-        return [{"x": x, "y": y} for user in users for x, y in zip(user["x"], user["y"], strict=True)]
-    return [json.loads(line) for line in text.split("\n") if line.strip()]
-
-
-def _distinct_rows(records: Iterable[_Record], columns: Sequence[str]) -> set[tuple[str, ...]]:
+def _distinct_rows(records: Iterable[Record], columns: Sequence[str]) -> set[tuple[str, ...]]:
     return {tuple(_plain(record.get(name)) for name in columns) for record in records}
 
 

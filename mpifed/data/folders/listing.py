@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mpifed.data.folders.copies import is_copy
 from mpifed.errors import abridged, reading_file
+from mpifed.formats.compression import suffix_of, unpacked_name
 
 _HIDDEN = re.compile(
     r"[.~].*|.*~|#.*#|.*\.(backup|old|(bak|orig|swp|tmp)(\.\w+)?)"
@@ -51,6 +52,13 @@ class Listing:
         counts = Counter(tops)
         names = [top if counts[top] > _FEW_FILES else path for path, top in zip(paths, tops, strict=True)]
         return abridged(name.relative_to(self.root) for name in dict.fromkeys(names))
+
+
+def with_suffixes(files: Sequence[Path], suffixes: Collection[str]) -> list[Path]:
+    """Return the files that have one of the suffixes. A compressed one counts unless it has been unpacked beside it."""
+    names = set(files)
+    fitting = [file for file in files if suffix_of(file) in suffixes]
+    return [file for file in fitting if unpacked_name(file) == file or unpacked_name(file) not in names]
 
 
 def list_folder(root: Path, deep: bool = True) -> Listing:

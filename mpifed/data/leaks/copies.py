@@ -84,7 +84,8 @@ def _collision_entropy(x: Array, rows: Array) -> float:
     column_step = math.ceil(x.shape[1] / _PROBED_COLUMNS)
     agreeing_pairs = np.array([_agreeing_pairs(column) for column in x[probed_rows, ::column_step].T])
     all_pairs = len(probed_rows) * (len(probed_rows) - 1)
-    return float(-np.log2(agreeing_pairs.clip(min=1) / all_pairs).sum())
+    # Each probed column stands for those that were passed over. In a bag of words, a few columns tell almost nothing.
+    return float(-column_step * np.log2(agreeing_pairs.clip(min=1) / all_pairs).sum())
 
 
 def _agreeing_pairs(column: Array) -> int:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from mpifed.data.labels.targets import Targets
+from mpifed.data.sparse import SparseRows
 from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 from mpifed.randomness import derive
@@ -34,10 +35,12 @@ def identities(input_hashes: Array, targets: Targets) -> Array:
     return np.asarray(of_inputs | of_labels)
 
 
-def hash_numbers(x: Array, fields: _Fields, encoding: Mapping[str, Any]) -> Array:
+def hash_numbers(x: Array | SparseRows, fields: _Fields, encoding: Mapping[str, Any]) -> Array:
     """Return a hash of each sample's inputs. It is a weighted sum of their bits, so zeros add nothing to it."""
     x = x.reshape(len(x), -1)
     weights = _column_weights(x.shape[1], fields, encoding)
+    if isinstance(x, SparseRows):
+        return np.concatenate([piece.row_sums(_float_bits(piece.values) * weights[piece.columns]) for piece in x.cut()])
     step = max(_VALUES_AT_ONCE // x.shape[1], 1)
     return np.concatenate([_float_bits(x[first : first + step]) @ weights for first in range(0, len(x), step)])
 

@@ -27,7 +27,7 @@ class Dealer(Partition):
         """Return each sample's client. If samples have no class, `classes` is 0 and the labels are all 0."""
 
     def assign(self, corpus: Corpus, training_rows: Array, seed: int) -> tuple[Array, Array]:
-        labels, classes = _one_class_each(corpus, training_rows)
+        labels, classes = self.classes_of(corpus, training_rows)
         owner = np.full(len(corpus.y), NOBODY)
         owner[training_rows] = self.deal(labels, classes, generator(derive(seed, Purpose.PARTITION)))
         digits = len(str(self.settings.clients))
@@ -39,12 +39,15 @@ class Dealer(Partition):
             keys = "partition.clients or partition.min_samples" if each > 1 else "partition.clients"
             raise BadInput(f"{samples:,} training samples cannot give {clients:,} clients {each:,} each. Lower {keys}.")
 
-    def require_classes(self, classes: int) -> None:
-        if not classes:
-            raise BadInput(
-                f"partition.kind = {self.settings.kind} deals by class, and a sample has none here. "
-                "Use iid or quantity."
-            )
+    def classes_of(self, corpus: Corpus, rows: Array) -> tuple[Array, int]:
+        """Return the class by which each sample is dealt, and the number of classes."""
+        if corpus.task == "classification":
+            return corpus.y[rows], corpus.outputs
+        if corpus.task == "multilabel":
+            return _rarest_labels(corpus.y[rows]), corpus.outputs
+        if corpus.task == "segmentation":
+            return _commonest_classes(corpus.y[rows]), corpus.outputs
+        return np.zeros(len(rows), np.int64), 0
 
 
 def shuffled_groups(group: Array, groups: int, random: RandomState) -> Groups:
@@ -75,17 +78,6 @@ def apportion(total: int, shares: Array) -> Array:
     cumulative = np.cumsum(shares)
     ends: Array = np.rint(cumulative / cumulative[-1] * total).astype(np.int64)
     return np.diff(ends, prepend=0)
-
-
-def _one_class_each(corpus: Corpus, rows: Array) -> tuple[Array, int]:
-    """Return the class by which each sample is dealt, and the number of classes."""
-    if corpus.task == "classification":
-        return corpus.y[rows], corpus.outputs
-    if corpus.task == "multilabel":
-        return _rarest_labels(corpus.y[rows]), corpus.outputs
-    if corpus.task == "segmentation":
-        return _commonest_classes(corpus.y[rows]), corpus.outputs
-    return np.zeros(len(rows), np.int64), 0
 
 
 def _rarest_labels(flags: Array) -> Array:

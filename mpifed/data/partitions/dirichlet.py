@@ -7,19 +7,20 @@ from numpy.random import RandomState
 from pydantic import Field
 
 from mpifed import ragged
-from mpifed.data.partitions.dealing import Dealer, apportion, dirichlet_shares, owners_by_row, shuffled_groups
+from mpifed.data.partitions.dealing import apportion, dirichlet_shares, owners_by_row, shuffled_groups
+from mpifed.data.partitions.strata import SkewedDealer
 from mpifed.experiment.fields import Positive, setting
 from mpifed.ragged import Array
 
 
-class Dirichlet(Dealer):
+class Dirichlet(SkewedDealer):
     """For each class k, draw p_k ~ Dir(alpha), and give client i the share p_ki of that class's samples.
 
     Yurochkin et al. (2019), "Bayesian Nonparametric Federated Learning of Neural Networks". The usual code draws
     again until every client is large enough, which may never end. Here small clients are topped up instead.
     """
 
-    class Settings(Dealer.Settings):
+    class Settings(SkewedDealer.Settings):
         alpha: Positive = setting("Concentration of each class's shares; smaller is more skewed")
         min_samples: Annotated[int, Field(ge=0, le=10**9)] = setting("Top smaller clients up to this", 1)
         capped: bool = setting("A client that holds its even share gets none of the later classes", False)
@@ -28,7 +29,6 @@ class Dirichlet(Dealer):
 
     def deal(self, labels: Array, classes: int, random: RandomState) -> Array:
         self.require_samples(len(labels), each=self.settings.min_samples)
-        self.require_classes(classes)
         by_class = shuffled_groups(labels, classes, random)
         owner = owners_by_row(by_class.rows, self._takers(by_class.sizes, random))
         self._top_up(owner, random)

@@ -6,20 +6,21 @@ import numpy as np
 from numpy.random import RandomState
 from pydantic import Field
 
-from mpifed.data.partitions.dealing import Dealer, apportion, owners_by_row, shuffled_groups
+from mpifed.data.partitions.dealing import apportion, owners_by_row, shuffled_groups
+from mpifed.data.partitions.strata import SkewedDealer
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import Count, setting
 from mpifed.ragged import Array
 
 
-class FewLabels(Dealer):
+class FewLabels(SkewedDealer):
     """Client u holds the classes u, u + 1, ... modulo their number. A class is shared out among its holders.
 
     With `drawn`, this is the quantity-based label imbalance of NIID-Bench: Li, Diao, Chen and He (2022), "Federated
     Learning on Non-IID Data Silos: An Experimental Study".
     """
 
-    class Settings(Dealer.Settings):
+    class Settings(SkewedDealer.Settings):
         per_client: Count = setting("Labels that each client holds")
         size_sigma: Annotated[float, Field(ge=0, le=50)] = setting("Lognormal spread of a label's shares", 0.0)
         drawn: bool = setting("Draw each client's labels after its first at random, as NIID-Bench does", False)
@@ -28,7 +29,6 @@ class FewLabels(Dealer):
 
     def deal(self, labels: Array, classes: int, random: RandomState) -> Array:
         self.require_samples(len(labels))
-        self.require_classes(classes)
         by_class = shuffled_groups(labels, classes, random)
         held = self._classes_held(by_class.sizes, random)
         owners = []

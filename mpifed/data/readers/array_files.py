@@ -25,11 +25,11 @@ class ArrayFileReader(Reader):
     settings: Settings
 
     @abstractmethod
-    def source_at(self, path: Path) -> Source:
+    def source_at(self, path: Path, recipe: Recipe) -> Source:
         """Return the samples of a file or a folder that exists, with their gaps."""
 
     def source(self, recipe: Recipe) -> Source:
-        stored = self.source_at(existing(self.settings.path))
+        stored = self.source_at(existing(self.settings.path), recipe)
 
         def read() -> Iterator[Samples]:
             return map(self._with_gaps_handled, stored.read())

@@ -14,8 +14,8 @@ from mpifed.data.readers.base import Reader
 from mpifed.data.recipe import Recipe
 from mpifed.data.samples import Samples, Source
 from mpifed.errors import BadInput, blamed_on
-from mpifed.experiment.data import AUGMENT, NORMALIZE, Augment, DataSettings, Normalize
-from mpifed.experiment.fields import FilePath, setting
+from mpifed.experiment.data import AUGMENT, NORMALIZE, TRANSFORM, Augment, DataSettings, Normalize
+from mpifed.experiment.fields import FilePath, Reference, setting
 
 if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
@@ -32,6 +32,7 @@ class ImageSet(Reader):
         path: FilePath | None = setting("Folder of the files; the cache's `downloads` if unset", None)
         download: bool = setting("Fetch missing files", True)
         augment: Augment = setting(AUGMENT, False)
+        transform: Reference | None = setting(TRANSFORM, None)
         pool: bool = setting("Merge the official test set into the rest before partitioning", False)
         split: Literal["balanced", "byclass", "bymerge", "digits", "letters", "mnist"] | None = setting(
             "Which EMNIST; `balanced` if unset", None
@@ -46,6 +47,10 @@ class ImageSet(Reader):
         @property
         def augmentation(self) -> bool | str:
             return self.augment
+
+        @property
+        def transform_reference(self) -> str | None:
+            return self.transform
 
         @property
         def pools_test_samples(self) -> bool:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from mpifed.data.arrays import as_array, first_row
-from mpifed.data.folders.listing import list_folder
+from mpifed.data.folders.listing import list_folder, with_suffixes
 from mpifed.data.readers.array_files import ArrayFileReader
+from mpifed.data.recipe import Recipe
 from mpifed.data.samples import Samples, Source
 from mpifed.data.splits import SPLITS, TRAIN, left_out_notes, splits_of_files
 from mpifed.data.tables.gaps import FOR_GAPS
@@ -32,7 +33,7 @@ class Leaf(ArrayFileReader):
         def may_hold_text(self) -> bool:
             return True
 
-    def source_at(self, path: Path) -> Source:
+    def source_at(self, path: Path, recipe: Recipe) -> Source:
         splits, notes = _files_in(path) if path.is_dir() else ({path: TRAIN}, [])
         if not splits:
             raise BadInput(f"{path} holds no JSON files, nor train/ and test/ folders of them. Check data.path.")
@@ -76,7 +77,7 @@ class Leaf(ArrayFileReader):
 def _files_in(root: Path) -> tuple[dict[Path, int], list[str]]:
     """Return the split of each file to read, and notes that name the rest."""
     listing = list_folder(root)
-    files = [existing(file) for file in listing.files if file.suffix.lower() == ".json"]
+    files = [existing(file) for file in with_suffixes(listing.files, [".json"])]
 
     in_folders = [file for file in files if file.parent.parent == root]
     splits = {file: SPLITS[file.parent.name.lower()] for file in in_folders if file.parent.name.lower() in SPLITS}

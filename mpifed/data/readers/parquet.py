@@ -1,11 +1,10 @@
 """Parquet files, as Hugging Face, pandas and databases write them."""
 
 import io
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,44 +16,40 @@ from mpifed.data.tables.files import TableFile
 from mpifed.data.tables.identifiers import is_named_like_a_measure
 from mpifed.data.tables.roles import FOR_DATES, ColumnRoles
 from mpifed.data.tables.rows import Rows, summary_notes
-from mpifed.errors import BadInput, reading_file
+from mpifed.errors import BadInput
+from mpifed.formats.arrow_files import ArrowFile, ParquetFile, opened
 from mpifed.formats.sheet import column_key
 from mpifed.formats.summaries import LAST_ROWS
 from mpifed.ragged import Array
 
-_ROWS_AT_ONCE = 8192
+_UNREAD_MEDIA = {"Audio": "audio", "Video": "video"}
 
 
 class Parquet(TableReader):
     """A table with typed columns, read a batch at a time. A lone input may be Hugging Face's encoded images."""
 
-    suffixes = (".parquet",)
+    suffixes: ClassVar[tuple[str, ...]] = (".parquet",)
+    layout: ClassVar[type[ArrowFile]] = ParquetFile
 
     def rows(self, file: TableFile, roles: ColumnRoles, blank: Samples) -> Iterator[Rows]:
-        try:
-            from pyarrow import parquet
-        except ImportError:
-            raise BadInput("Parquet needs pyarrow. Install it with `pip install pyarrow`.") from None
-        path = file.path
-        with reading_file(path, f"Cannot read {path}", "Get a fresh copy."), parquet.ParquetFile(path) as table:
-            schema = table.schema_arrow
-            wanted = roles.columns_to_read(file, schema.names, _index_columns(table))
-            fields = {name: _field(schema, name) for name in wanted}
-            _refuse_dates(fields, roles, blank.origin)
+        with opened(file.path, self.layout) as table:
+            wanted = roles.columns_to_read(file, table.schema.names, _index_columns(table))
+            fields = {name: _field(table.schema, name) for name in wanted}
+            _refuse_other_inputs(table, fields, roles, blank.origin)
             yield from _batches(table, fields, roles, blank)
 
 
-def _batches(table: Any, fields: Mapping[str, Any], roles: ColumnRoles, blank: Samples) -> Iterator[Rows]:
-    from pyarrow import types
-
+def _batches(table: ArrowFile, fields: Mapping[str, Any], roles: ColumnRoles, blank: Samples) -> Iterator[Rows]:
     summaries = _summaries(table, roles.labels)
-    are_images = any(name == roles.sole_input and types.is_struct(field.type) for name, field in fields.items())
+    are_images = any(name == roles.sole_input and _holds_files(field) for name, field in fields.items())
     notes = summary_notes(blank.origin, "sample", summaries)
     blank = replace(blank, place_unit="sample", may_be_grey=are_images, notes=notes)
-    class_labels = [name for name in roles.labels if name in fields and _is_class_label(table, fields[name].name)]
+    # Among Hugging Face's class numbers, a negative one means no label.
+    labels_in_file = [name for name in roles.labels if name in fields]
+    class_labels = [name for name in labels_in_file if table.feature_type(fields[name].name) == "ClassLabel"]
 
     first = 0
-    for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[field.name for field in fields.values()]):
+    for batch in table.batches([field.name for field in fields.values()]):
         places = first + np.arange(batch.num_rows)
         first += batch.num_rows
         is_sample = ~np.isin(places, summaries)
@@ -83,19 +78,24 @@ def _field(schema: Any, name: str) -> Any:
     return schema.field(name)
 
 
-def _refuse_dates(fields: Mapping[str, Any], roles: ColumnRoles, origin: str) -> None:
+def _refuse_other_inputs(table: ArrowFile, fields: Mapping[str, Any], roles: ColumnRoles, origin: str) -> None:
     from pyarrow import types
 
     for name in roles.inputs:
         if name in fields and types.is_temporal(fields[name].type) and not roles.is_categorical(name):
             raise BadInput(f"{origin}: the column {name} holds dates or times, which are no input. {FOR_DATES}")
+        if name in fields and (medium := _UNREAD_MEDIA.get(table.feature_type(fields[name].name) or "")):
+            raise BadInput(
+                f"{origin}: the column {name} holds {medium}, which mpifed does not read. "
+                "Decode it with datasets, and return the arrays x and y from a data.factory."
+            )
 
 
-def _index_columns(table: Any) -> list[str]:
+def _index_columns(table: ArrowFile) -> list[str]:
     """Return the columns of pandas' index that only tell the rows apart. One with a name may also be an input."""
     from pyarrow import types
 
-    schema = table.schema_arrow
+    schema = table.schema
     in_index = (schema.pandas_metadata or {}).get("index_columns", [])
 
     def only_names_rows(name: str) -> bool:
@@ -105,38 +105,35 @@ def _index_columns(table: Any) -> list[str]:
             return False
         if types.is_temporal(schema.field(name).type):
             return True
-        return not is_named_like_a_measure(name) and len(table.read([name])[name].unique()) == table.metadata.num_rows
+        return not is_named_like_a_measure(name) and len(table.read([name])[name].unique()) == table.row_count
 
     return [name for name in schema.names if only_names_rows(name)]
 
 
-def _summaries(table: Any, labels: Sequence[str]) -> list[int]:
+def _summaries(table: ArrowFile, labels: Sequence[str]) -> list[int]:
     """Return the rows that sum or average the others. All rows are read only if the last ones give cause."""
     from pyarrow import types
 
-    names = [field.name for field in table.schema_arrow if not types.is_nested(field.type)]
-    if not names or not table.metadata.num_rows:
+    names = [field.name for field in table.schema if not types.is_nested(field.type)]
+    if not names or not table.row_count:
         return []
-    last_rows: list[dict[str, Any]] = []
-    for batch in table.iter_batches(_ROWS_AT_ONCE, row_groups=[table.num_row_groups - 1], columns=names):
-        last_rows = batch.slice(max(batch.num_rows - LAST_ROWS, 0)).to_pylist()
-    if not may_end_in_summary(last_rows, names, labels):
+    if not may_end_in_summary(table.last_rows(names, LAST_ROWS), names, labels):
         return []
     return summaries_among(table.read(names).to_pylist(), names, labels)
 
 
-def _is_class_label(table: Any, column: str) -> bool:
-    """Tell whether a column has Hugging Face's type for class numbers, among which a negative one means no label."""
-    described = json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
-    feature = described.get("info", {}).get("features", {}).get(column, {})
-    return bool(feature.get("_type") == "ClassLabel")
+def _holds_files(column: Any) -> bool:
+    """Tell whether a column has the bytes of a file in each cell, as Hugging Face stores images."""
+    from pyarrow import types
+
+    return bool(types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0)
 
 
 def _values(column: Any, origin: str, places: Array, decoder: PictureDecoder) -> list[Any] | Array:
     """Return an Arrow column as `typed_rows` takes it."""
     from pyarrow import types
 
-    if types.is_struct(column.type) and not column.null_count:
+    if _holds_files(column) and not column.null_count:
         contents = zip(places, column.field("bytes").to_pylist(), strict=True)
         images = [decoder.decode(io.BytesIO(content), f"{origin}, sample {place}") for place, content in contents]
         return stacked(images, origin)

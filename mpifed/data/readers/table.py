@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from mpifed.data.recipe import Recipe
 from mpifed.data.samples import Samples, Source
 from mpifed.data.tables.encoding import encoded
 from mpifed.data.tables.files import TableFile, table_files
+from mpifed.data.tables.groups import GroupedRoles
 from mpifed.data.tables.roles import ColumnRoles
 from mpifed.data.tables.rows import Rows, as_samples, with_folder_values
 from mpifed.data.tables.settings import TableSettings
@@ -30,6 +32,12 @@ class TableReader(Reader):
     settings: Settings
     suffixes: ClassVar[tuple[str, ...]]
     """The files to take from a folder. Messages name the first."""
+    vague_suffixes: ClassVar[tuple[str, ...]] = ()
+    """The files to take from a folder that has none of those, unless they look like descriptions."""
+
+    def bookkeeping(self, files: Sequence[Path]) -> set[Path]:
+        """Return those of a folder's files that belong to the format, and hold no samples."""
+        return set()
 
     @abstractmethod
     def rows(self, file: TableFile, roles: ColumnRoles, blank: Samples) -> Iterator[Rows]:
@@ -39,13 +47,19 @@ class TableReader(Reader):
         """
 
     def source(self, recipe: Recipe) -> Source:
-        files, notes = table_files(self.settings, self.suffixes)
+        files, notes = table_files(self.settings, self.suffixes, self.vague_suffixes, self.bookkeeping)
 
         def read() -> Iterator[Samples]:
-            portions = self._samples(files, ColumnRoles(self.settings, predicts_next=recipe.task == "tokens"))
+            portions = self._samples(files, self._roles(recipe))
             return encoded(list(portions), self.settings) if self.settings.encodes_columns else portions
 
         return Source(read, [file.path for file in files], notes)
+
+    def _roles(self, recipe: Recipe) -> ColumnRoles:
+        predicts_next = recipe.task == "tokens"
+        if recipe.group_column:
+            return GroupedRoles(self.settings, predicts_next, recipe.group_column)
+        return ColumnRoles(self.settings, predicts_next)
 
     def _samples(self, files: Sequence[TableFile], roles: ColumnRoles) -> Iterator[Samples]:
         portions = self._judged_rows(files, roles)
@@ -56,7 +70,7 @@ class TableReader(Reader):
             if unused := [name for name in roles.unused() if name not in named]:
                 named.update(unused)
                 notes.append(f"Left out of {self.settings.path}: the column {abridged(unused)}.")
-            samples = as_samples(rows, roles)
+            samples = as_samples(roles.with_groups(rows) if isinstance(roles, GroupedRoles) else rows, roles)
             yield replace(samples, notes=[*notes, *samples.notes])
 
     def _judged_rows(self, files: Sequence[TableFile], roles: ColumnRoles) -> Iterator[Rows]:

@@ -10,6 +10,7 @@ import numpy as np
 from mpifed.data.arrays import as_array
 from mpifed.data.folders.listing import list_folder
 from mpifed.data.readers.array_files import ArrayFileReader
+from mpifed.data.recipe import Recipe
 from mpifed.data.samples import Samples, Source
 from mpifed.data.splits import TEST, TRAIN
 from mpifed.errors import BadInput, abridged
@@ -25,7 +26,7 @@ class Tff(ArrayFileReader):
         def may_hold_text(self) -> bool:
             return True
 
-    def source_at(self, path: Path) -> Source:
+    def source_at(self, path: Path, recipe: Recipe) -> Source:
         if not path.is_dir():
             return _source_of(path)
         listing = list_folder(path)

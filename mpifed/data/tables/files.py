@@ -1,19 +1,19 @@
 """The tables of a folder, and what their paths say: the split, the client and the values of `key=value` folders."""
 
-import filecmp
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from mpifed.data.folders.listing import list_folder
+from mpifed.data.folders.file_clients import splits_and_clients
+from mpifed.data.folders.listing import list_folder, with_suffixes
 from mpifed.data.splits import TRAIN, splits_of_files
-from mpifed.data.tables.file_clients import splits_and_clients
-from mpifed.data.tables.other_files import unread_tables
+from mpifed.data.tables.other_files import may_be_table, unread_tables
 from mpifed.data.tables.settings import TableSettings
-from mpifed.errors import BadInput, abridged, reading_file
+from mpifed.errors import BadInput, abridged
+from mpifed.formats.compression import have_one_content, unpacked, unpacked_name
 from mpifed.formats.text import existing
 
 _BYTES_TO_SORT_BY = 2**16
@@ -31,8 +31,13 @@ class TableFile:
     """The columns that Spark, pyarrow and pandas store as `key=value` folders. A gap is an empty text."""
 
 
-def table_files(settings: TableSettings, suffixes: Sequence[str]) -> tuple[list[TableFile], list[str]]:
-    """Return the files to read, and notes that name the rest."""
+def table_files(
+    settings: TableSettings,
+    suffixes: Sequence[str],
+    vague_suffixes: Sequence[str],
+    bookkeeping: Callable[[Sequence[Path]], set[Path]],
+) -> tuple[list[TableFile], list[str]]:
+    """Return the files to read, and notes that name the rest. `TableReader` explains the arguments."""
     root = existing(settings.path)
     if not root.is_dir():
         if settings.client_per_file:
@@ -43,13 +48,17 @@ def table_files(settings: TableSettings, suffixes: Sequence[str]) -> tuple[list[
         return abridged(file.relative_to(root) for file in files)
 
     listing = list_folder(root)
-    tables = [existing(file) for file in listing.files if file.suffix.lower() in suffixes]
+    aside = bookkeeping(listing.files)
+    candidates = [file for file in listing.files if file not in aside]
+    tables = [existing(file) for file in with_suffixes(candidates, suffixes)]
+    if not tables:
+        tables = [existing(file) for file in with_suffixes(candidates, vague_suffixes) if may_be_table(file, settings)]
     if not tables:
         found = named(listing.files) or "nothing"
         raise BadInput(f"{root} holds no *{suffixes[0]} files, but {found}. Check data.path and data.kind.")
     splits, notes = splits_of_files(tables, root, settings.client_per_file)
     _refuse_twins(splits)
-    if unread := unread_tables(listing.files, tables, root, settings):
+    if unread := unread_tables(candidates, tables, root, settings):
         raise BadInput(
             f"{root} also holds {named(unread)}, which data.kind = {settings.kind} does not read. "
             f"Save each as *{suffixes[0]}, or move it out of data.path."
@@ -68,7 +77,7 @@ def table_files(settings: TableSettings, suffixes: Sequence[str]) -> tuple[list[
 def _refuse_twins(tables: Iterable[Path]) -> None:
     by_stem: dict[Path, Path] = {}
     for file in tables:
-        twin = by_stem.setdefault(file.with_suffix(""), file)
+        twin = by_stem.setdefault(unpacked_name(file).with_suffix(""), file)
         if twin != file:
             raise BadInput(f"{twin} and {file.name} may be one table, saved twice. Remove one, or rename it.")
 
@@ -77,17 +86,18 @@ def _exact_copies(splits: Mapping[Path, int], root: Path, client_per_file: bool)
     """Return the tables that repeat another of their split. Their rows would be both held out and trained on."""
     sizes = {file: file.stat().st_size for file in splits}
     files_of_size = Counter(sizes.values())
-    suspects = [file for file in splits if files_of_size[sizes[file]] > 1]
+    some_are_compressed = any(unpacked_name(file) != file for file in splits)
+    suspects = [file for file in splits if files_of_size[sizes[file]] > 1 or some_are_compressed]
     originals: dict[object, list[Path]] = defaultdict(list)
     copies = []
     for file in sorted(suspects, key=lambda file: (len(file.parts), file)):
-        with reading_file(file, f"Cannot read {file}", "Check data.path."), file.open("rb") as stream:
+        with unpacked(file) as stream:
             start = zlib.crc32(stream.read(_BYTES_TO_SORT_BY))
-            client = file.name if client_per_file else None
+            client = unpacked_name(file).name if client_per_file else None
             key = (splits[file], start, client, *_folder_values(file, root).items())
             # Two clients may have the same samples, but a client's file in a folder below is its backup.
             others = [other for other in originals[key] if not client_per_file or other.parent in file.parents]
-            is_copy = any(filecmp.cmp(other, file, shallow=False) for other in others)
+            is_copy = any(have_one_content(other, file) for other in others)
         if is_copy:
             copies.append(file)
         else:

@@ -8,10 +8,11 @@ from mpifed.data.spelling import words_of
 from mpifed.data.splits import speaks_of_several_splits, splits_of_files
 from mpifed.data.tables.settings import TableSettings
 from mpifed.errors import BadInput
+from mpifed.formats.compression import unpacked_name
 from mpifed.formats.text import read_text
 
 _ANY_TABLE = re.compile(
-    r"\.(csv|tsv|tab|txt|data?|xls[xmb]?|ods|numbers|jsonl?|ndjson|parquet|pq|arrow|feather|arff|sav|dta|sas7bdat)"
+    r"\.(csv|tsv|tab|txt|data?|xls[xmb]?|ods|numbers|jsonl?|ndjson|parquet|pq|arrow|feather|arff|svm|libsvm|sav|dta|sas7bdat)"
     r"(\.(gz|bz2|xz|zst|zip))?$",
     re.IGNORECASE,
 )
@@ -29,7 +30,7 @@ _BYTES_OF_A_REMARK = 2**14
 
 def unread_tables(files: Sequence[Path], tables: Sequence[Path], root: Path, settings: TableSettings) -> list[Path]:
     """Return those of `files` that would have been read with the `tables`, had they been of their type."""
-    stems = {table.with_suffix("") for table in tables}
+    stems = {unpacked_name(table).with_suffix("") for table in tables}
     others = []
     for file in files:
         stem = file.with_suffix("")
@@ -38,6 +39,15 @@ def unread_tables(files: Sequence[Path], tables: Sequence[Path], root: Path, set
             others.append(file)
     wanted, _ = splits_of_files([*tables, *others], root, settings.client_per_file)
     return [file for file in others if file in wanted and not _is_a_remark(file, settings)]
+
+
+def may_be_table(file: Path, settings: TableSettings) -> bool:
+    """Tell whether a file with a suffix such as `.txt` is no description."""
+    return _may_be_data(file, settings) and not _is_a_remark(file, settings)
+
+
+def is_named_like_a_description(name: str) -> bool:
+    return bool(_DESCRIPTION.search(name)) or name.casefold() in ("variables", "legend", "key")
 
 
 def _may_be_data(file: Path, settings: TableSettings) -> bool:
@@ -53,7 +63,7 @@ def _is_a_remark(file: Path, settings: TableSettings) -> bool:
         return False
     if not file.is_file() or not 0 < file.stat().st_size <= _BYTES_OF_A_REMARK:
         return False
-    if settings.text and file.suffix.lower() == ".txt":  # It may be a client's own text.
+    if settings.text_columns and file.suffix.lower() == ".txt":  # It may be a client's own text.
         return False
     try:
         text = read_text(file)

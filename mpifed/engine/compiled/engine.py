@@ -65,7 +65,7 @@ class CompiledEngine:
         return self._threads * max(1, min(fitting, _MOST_CLIENTS))
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
-        if self._loader.transforms or not _has_kernel(descent):
+        if self._loader.transforms or self._loader.store.is_sparse or not _has_kernel(descent):
             descend_stepwise(y, descent, partial(self._add_gradient, buffers), self._loader)
             return
         solver = arguments.solver_record(descent.solver, descent.lr, descent.pull, descent.correction is not None)

@@ -36,6 +36,7 @@ def federation_for(experiment: Experiment, corpus: Corpus, own: Checkpoint | Non
     latest = resumed if own else init
     vocabulary = latest.encoding.get("vocabulary")
     corpus = _with_column_order(experiment, corpus, init.encoding.get("inputs"))
+    corpus = _with_feature_numbers(experiment, corpus, init)
     corpus = _with_known_words(experiment, corpus, vocabulary)
     federation = federate(experiment, corpus, vocabulary)
 
@@ -81,6 +82,14 @@ def _with_column_order(experiment: Experiment, corpus: Corpus, model_columns: li
         )
     recipe = replace(Recipe.of(experiment), data=experiment.data.with_inputs(model_columns))
     return open_corpus(cache.prepare(recipe))
+
+
+def _with_feature_numbers(experiment: Experiment, corpus: Corpus, init: Provenance) -> Corpus:
+    """Read numbered features again if this data lacks the model's first or last ones."""
+    data = experiment.data.numbered_like(init.encoding)
+    if data == experiment.data.numbered_like(corpus.encoding) or data == experiment.data:
+        return corpus
+    return open_corpus(cache.prepare(replace(Recipe.of(experiment), data=data)))
 
 
 def _with_known_words(experiment: Experiment, corpus: Corpus, vocabulary: list[str] | None) -> Corpus:

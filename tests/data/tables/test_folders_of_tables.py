@@ -32,7 +32,7 @@ def test_numbered_files_that_differ_and_linked_folders_are_data():
     assert len(read("data", "csv").y) == ROWS
 
 
-@pytest.mark.parametrize("other", ["c.xlsx", "c.txt", "c.csv.gz", "c.parquet", "c/data.ods"])
+@pytest.mark.parametrize("other", ["c.xlsx", "c.txt", "c.csv.zip", "c.parquet", "c/data.ods"])
 @pytest.mark.parametrize("client_per_file", [False, True])
 def test_a_table_of_another_type_is_refused_by_name(other, client_per_file):
     save(NUMBERS, "data/a.csv")

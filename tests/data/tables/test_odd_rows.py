@@ -1,6 +1,7 @@
 """Totals, repeated headers and stray quotes: no row is invented, and none is lost."""
 
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -17,14 +18,15 @@ CELLS = st.sampled_from(
 )
 
 
+@pytest.mark.parametrize("characters_for_pyarrow", [0, 10**9])
 @given(
     st.lists(st.lists(CELLS | st.floats(-9, 9).map(repr), min_size=2, max_size=4), max_size=4), st.sampled_from(",;\t")
 )
-def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(rows, separator):
+def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(characters_for_pyarrow, rows, separator):
     def read(is_careful):
         sheet = Sheet("table.csv", ["a"])
         if is_careful:
-            sheet._tidy_body = lambda *_: None
+            sheet._tidy_cells = lambda *_: None
         try:
             cells = sheet.read(["b", "a"], ["c"], maybe_numbers=["c"])
         except mpifed.BadInput as error:
@@ -34,8 +36,9 @@ def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(rows, separ
     tidy = [["0.1", "2", "3"], [], ["1e-7", "-0.30000000000000004", "4"]]
     for body in (tidy, tidy + rows, tidy + [row[:3] for row in rows if len(row) > 2][:1]):
         Path("table.csv").write_text("\n".join(separator.join(row) for row in [["a", "b", "c"], *body]))
-        assert read(False) == read(True)
-        assert body is not tidy or Sheet("table.csv", ["a"])._tidy_body(["a", "b"], ["c"])
+        with mock.patch("mpifed.formats.tidy._WORTH_AN_IMPORT", characters_for_pyarrow):
+            assert read(False) == read(True)
+        assert body is not tidy or Sheet("table.csv", ["a"])._tidy_cells(["a", "b"], ["c"], (), (), ())
 
 
 X = VISITS[["age", "dose"]].to_numpy()

@@ -1,4 +1,4 @@
-"""`data.client_per_file`: which client and which split the path of each table names."""
+"""Which client and which split a path names, where each file is a client's."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mpifed.data.splits import TEST, TRAIN, split_in_name, without_split
 from mpifed.errors import BadInput
+from mpifed.formats.compression import stem_of
 
 
 def splits_and_clients(splits: Mapping[Path, int], root: Path) -> tuple[dict[Path, int], dict[Path, str | None]]:
@@ -58,14 +59,14 @@ def _splits_of_stems(splits: Mapping[Path, int]) -> tuple[dict[Path, int], dict[
     """
     splits_of_client = defaultdict(set)
     for file in splits:
-        splits_of_client[file.parent, without_split(file.stem)].add(split_in_name(file.stem))
+        splits_of_client[file.parent, without_split(stem_of(file))].add(split_in_name(stem_of(file)))
     some_are_paired = any(len(named) > 1 for named in splits_of_client.values())
 
     new_splits = dict(splits)
-    stems = {file: file.stem for file in splits}
+    stems = {file: stem_of(file) for file in splits}
     for file in splits:
-        split = split_in_name(file.stem)
-        client = without_split(file.stem)
+        split = split_in_name(stem_of(file))
+        client = without_split(stem_of(file))
         is_paired = len(splits_of_client[file.parent, client]) > 1 or (some_are_paired and split == TRAIN)
         if split is not None and (is_paired or not client):
             new_splits[file] = split
