@@ -36,13 +36,13 @@ def transformers():
 
 @pytest.fixture
 def tuning(transformers):
-    lora = {"rank": 8, "targets": ["q_proj", "v_proj", "down_proj"]}
+    lora = {"rank": 8, "targets": ["v_proj", "up_proj", "lm_head"]}
     return {
         "rounds": 1,
         "data": write_rows("rows.jsonl", instructions()) | {"split": "split", "client": "site"},
         "model": {"kind": "huggingface", "name": saved_llama(Path("llama").absolute()), "lora": lora},
         "algorithm": {"kind": "fedavg"},
-        "local": {"kind": "adamw", "lr": 0.02, "batch_size": 8},
+        "local": {"kind": "adamw", "lr": 0.01, "batch_size": 8},
         "run": {"device": "cpu", "eval_every": 0},
     }
 
