@@ -1,9 +1,7 @@
 """The figure of what clients do in the first rounds, on the simulated clock."""
 
-import bisect
 from collections.abc import Mapping
 
-import h5py
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
@@ -20,14 +18,16 @@ from mpifed.reporting.figures.style import (
     panels,
     spread_evenly,
 )
+from mpifed.reporting.first_jobs import ROUNDS, FirstJobs, read_first_jobs
 from mpifed.reporting.runs import RunSummary
 from mpifed.schedule.jobs import USED
-from mpifed.storage.reading import columns_of, read_from_trace
 
-_ROUNDS = 3
+_MOST_LINES = 40
 _MOST_CLIENTS = 20
 _LONGEST_NAME = 14
 _NARROWEST_LABELLED_BAR = 0.06  # as a share of the axis
+_NARROWEST_EDGED_BAR = 0.01
+_IN_FLIGHT = "#56B4E9"
 _ACTIVITIES = {"computing": BLUE, "sending": ORANGE, "idle": "#DDDDDD", "late or dropped": BLACK}
 
 
@@ -37,31 +37,33 @@ def draw_timeline(runs: Mapping[str, RunSummary]) -> Exhibit | None:
     if not runs:
         return None
     figure, axes = panels(list(runs), across=2, height=3)
+    activities = dict(_ACTIVITIES)
     for panel, run in zip(axes, runs.values(), strict=True):
-        jobs = read_from_trace(run.path, _first_jobs)
-        clients = np.unique(jobs["client"])
+        first = read_first_jobs(run.path)
+        clients = np.unique(first.jobs["client"])
         clients = clients[spread_evenly(len(clients), _MOST_CLIENTS)]
-        is_shown = np.isin(jobs["client"], clients)
-        _draw_jobs(panel, {column: values[is_shown] for column, values in jobs.items()}, clients)
-        for round_end in run.rounds["sim_time"][1 : _ROUNDS + 1]:
-            panel.axvline(round_end, color=GREY, linewidth=0.6)
+        is_shown = np.isin(first.jobs["client"], clients)
+        first = first._replace(jobs={column: values[is_shown] for column, values in first.jobs.items()})
+        _draw_jobs(panel, first, clients)
+        if first.is_in_flight.any():
+            activities["still in flight"] = _IN_FLIGHT
+        for round_end in first.round_ends[spread_evenly(len(first.round_ends), _MOST_LINES)]:
+            panel.axvline(round_end, color=GREY, linewidth=0.6, zorder=0)
         names = run.read_clients("name")["name"][clients]
         panel.yaxis.set_ticks(range(len(clients)), [_shortened(name.decode()) for name in names], fontsize=6)
         panel.set(xlabel="simulated time (s)", ylabel="client", ylim=(len(clients) - 0.4, -0.6))
-    add_legend(figure, [Patch(color=colour) for colour in _ACTIVITIES.values()], list(_ACTIVITIES))
+    add_legend(figure, [Patch(color=colour) for colour in activities.values()], list(activities))
     caption = (
-        f"The first {_ROUNDS} rounds, each ended by a line, for up to {_MOST_CLIENTS} of their clients. "
-        "A number is the local steps."
+        f"The first {ROUNDS} rounds, or more if they are asynchronous, for up to {_MOST_CLIENTS} of their clients. "
+        f"Lines mark the ends of up to {_MOST_LINES} rounds. A number is the local steps."
     )
     return Exhibit("timeline", "What clients do", caption, figure)
 
 
-def _first_jobs(file: h5py.File) -> dict[str, Array]:
-    count = bisect.bisect_right(file["updates/round"], _ROUNDS)
-    return columns_of(file["updates"], rows=slice(count))
-
-
-def _draw_jobs(panel: Axes, jobs: Mapping[str, Array], clients: Array) -> None:
+def _draw_jobs(panel: Axes, first: FirstJobs, clients: Array) -> None:
+    """Draw the jobs up to the last round's end. How one that is in flight will end is not known by then."""
+    jobs = first.jobs
+    end = first.round_ends[-1]
     phases = (
         ("sending", jobs["download_seconds"]),
         ("computing", jobs["compute_seconds"]),
@@ -69,17 +71,20 @@ def _draw_jobs(panel: Axes, jobs: Mapping[str, Array], clients: Array) -> None:
         ("idle", jobs["idle_seconds"]),
     )
     rows = np.searchsorted(clients, jobs["client"])
-    last_end = (jobs["start_time"] + sum(seconds for _, seconds in phases)).max()
     start = jobs["start_time"]
-    for activity, seconds in phases:
+    for activity, whole_seconds in phases:
+        seconds = np.minimum(whole_seconds, np.maximum(end - start, 0))
         is_wasted = (jobs["status"] != USED) & (activity != "idle")
         colours = np.where(is_wasted, _ACTIVITIES["late or dropped"], _ACTIVITIES[activity])
-        bars = panel.barh(rows, seconds, left=start, color=colours.tolist(), height=0.7, linewidth=0)
+        colours = np.where(first.is_in_flight, _IN_FLIGHT, colours)
+        # The white edge parts two jobs of one client that follow each other at once.
+        edges = np.where(seconds > _NARROWEST_EDGED_BAR * end, 0.4, 0)
+        bars = panel.barh(rows, seconds, 0.7, start, color=colours.tolist(), edgecolor="white", linewidth=edges)
         if activity == "computing":
-            labels = np.where(seconds > _NARROWEST_LABELLED_BAR * last_end, jobs["steps"].astype(str), "")
+            labels = np.where(seconds > _NARROWEST_LABELLED_BAR * end, jobs["steps"].astype(str), "")
             panel.bar_label(bars, labels, label_type="center", color="white", size=5)
         start = start + seconds
-    panel.set_xlim(0, 1.02 * start.max() or 1)
+    panel.set_xlim(0, 1.02 * end or 1)
 
 
 def _shortened(name: str) -> str:
