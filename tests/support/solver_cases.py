@@ -1,8 +1,11 @@
-"""The server's short rules and the local solver's options, as layers on `BLOBS`."""
+"""The server's short rules, the local solver's options and the clock's limits, as layers on `BLOBS`."""
+
+from helpers import SUPPORT
 
 _FEDAVG = {"algorithm": {"kind": "fedavg", "weights": "uniform"}}
 _KEPT_ADAMW = {"kind": "adamw", "betas": [0.9, 0.95], "weight_decay": 0.1, "keep_state": True, "warmup_rounds": 3}
-_SPEEDS = {"step_seconds": [1.0, 0.3, 2.0, 1.1, 0.7]}
+_SPEEDS = {"step_seconds": {"kind": "lognormal", "median": 1.0, "sigma": 0.7}}
+_TRACE = {"devices": str(SUPPORT / "speed_trace.csv")}
 _ONE_BY_ONE = {"kind": "buffered", "concurrency": 4, "buffer": 1}
 
 SOLVERS = {
@@ -26,3 +29,9 @@ SOLVERS = {
     "fedexp": {"algorithm": {"kind": "fedavg"}, "server": {"kind": "fedexp", "epsilon": 1e-5}},
     "fedexp_normalized": {"server": {"kind": "fedexp", "epsilon": 1e-5}},
 }
+LIMITS = {
+    "timeout_and_quorum": {"work": {"timeout": 6.0}, "cohort": {"quorum": 5}, "clock": _SPEEDS | {"dropout": 0.1}},
+    "traced": {"clock": _TRACE, "work": {"kind": "proportional", "steps": 4}, "run": {"eval_seconds": 9.0}},
+    "traced_in_flight": {"rounds": 12, "clock": _TRACE, "cohort": _ONE_BY_ONE, "run": {"eval_seconds": 2.0}},
+}
+"""On top of `NINE`."""
