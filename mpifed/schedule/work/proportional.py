@@ -1,5 +1,7 @@
 """`work.kind = "proportional"`: slower clients take fewer steps, so that all jobs last about as long."""
 
+import copy
+
 import numpy as np
 
 from mpifed.experiment.fields import Steps, setting
@@ -26,13 +28,20 @@ class Proportional(CountedWork):
     settings: Settings
 
     def __post_init__(self) -> None:
-        members = np.flatnonzero(self.samples)
-        trace = self.speeds.trace
-        self._fastest = trace.least(_KEY, members) if trace else float(self.speeds.step_seconds[members].min())
+        self._fastest = self._fastest_of(np.flatnonzero(self.samples))
         super().__post_init__()
+
+    def among(self, members: Array) -> "Proportional":
+        rule = copy.copy(self)
+        rule._fastest = self._fastest_of(members)
+        return rule
 
     def allot(self, jobs: Array, step_seconds: Array) -> None:
         self.set_steps(jobs, self._steps(jobs["client"], jobs["start_time"]), step_seconds, "Lower work.steps")
+
+    def _fastest_of(self, members: Array) -> SpeedTrace | float:
+        trace = self.speeds.trace
+        return trace.least(_KEY, members) if trace else float(self.speeds.step_seconds[members].min())
 
     def _steps(self, clients: Array, times: Array) -> Array:
         fastest = self._fastest.read(_KEY, clients, times) if isinstance(self._fastest, SpeedTrace) else self._fastest

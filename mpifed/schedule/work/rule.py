@@ -54,6 +54,10 @@ class WorkRule(ABC):
         """The longest that a synchronous round may last, if the rule limits it."""
         return None
 
+    def among(self, members: Array) -> "WorkRule":
+        """Return the rule for those clients alone, as within an edge."""
+        return self
+
     @abstractmethod
     def allot(self, jobs: Array, step_seconds: Array) -> None:
         """Give steps to jobs that start together, by `set_steps`. Their transfers are already timed."""
