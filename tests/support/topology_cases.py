@@ -1,6 +1,6 @@
 """Hierarchies and clusters as layers of settings, on top of `NINE`."""
 
-from cases import CLOCKS, MODELS, PERSONAL
+from cases import MODELS, PERSONAL, STORED_FILES
 
 _FEDAVG = {"algorithm": {"kind": "fedavg"}}
 _MOMENTUM = {"momentum": 0.9}
@@ -9,6 +9,7 @@ HIERARCHY = {"topology": _EDGES, "cohort": {"size": 2}}
 CLUSTERS = {"topology": {"kind": "clusters", "count": 3}}
 _ONE_EDGE_ROUND = {"topology": _EDGES | {"edge_rounds": 1}, "cohort": {"size": 2}}
 _SHAKY = {"clock": {"dropout": 0.6}}
+_ONLINE = {"clock": {"availability": str(STORED_FILES / "online.csv")}, "work": {"kind": "deadline", "seconds": 3.0}}
 _TOP_K = {"kind": "top_k", "share": 0.2}
 
 WITH_PLAIN_LOOPS = {
@@ -25,7 +26,7 @@ WITH_PLAIN_LOOPS = {
 TOPOLOGIES = WITH_PLAIN_LOOPS | {
     "hierarchy_batch_norm": HIERARCHY | MODELS["batch_norm"],
     "hierarchy_personal": HIERARCHY | PERSONAL["fedbn"] | {"compression": _TOP_K | {"error_feedback": True}},
-    "hierarchy_online": HIERARCHY | CLOCKS["online_deadline"] | {"cohort": {"size": 1, "min_separation": 2}},
+    "hierarchy_online": HIERARCHY | _ONLINE | {"cohort": {"size": 1, "min_separation": 2}},
     "clusters_batch_norm": CLUSTERS | MODELS["batch_norm"] | {"compression": _TOP_K},
     "clusters_best": CLUSTERS | {"run": {"keep_best": True}, "partition": {"validation_fraction": 0.2}},
 }
