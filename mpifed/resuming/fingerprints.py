@@ -1,16 +1,17 @@
 """Digests of all that a run depends on besides its settings."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mpifed.experiment.keys import flatten
 from mpifed.experiment.schema import Experiment
 from mpifed.models.layout import Role
 from mpifed.models.warm_start.weights import starting_file
 from mpifed.resuming.digests import sha256_of, sha256_of_file
-from mpifed.resuming.used_code import find_used_code
+from mpifed.resuming.used_code import find_used_code, is_passed
 from mpifed.resuming.verbatim_code import digest_of_referenced_files, digests_of_sources
 from mpifed.rounds.setup import Setup
+from mpifed.user_code.references import files_of
 
 CODE = "code"
 """The entry of `Fingerprints.inputs` that stands for the user's files."""
@@ -34,6 +35,10 @@ def take_fingerprints(setup: Setup) -> Fingerprints:
     module = setup.model.module
     inputs = _input_digests(setup) | {CODE: digest_of_referenced_files(settings, module)}
     used_code = find_used_code(settings)
+    factory = setup.experiment.data.factory_reference
+    if "redrawn" in setup.federation.corpus.encoding and not is_passed(factory):
+        # The data's digest is of one draw, which a small change to a random transform may leave as it is.
+        used_code = replace(used_code, files=used_code.files | files_of(factory))
     used_classes = [type(setup.runner.algorithm), *set(map(type, module.modules()))]
     sources = digests_of_sources(settings, used_code.files, used_classes)
     return Fingerprints(inputs, sources, used_code.digests())

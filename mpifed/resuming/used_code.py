@@ -45,6 +45,11 @@ def find_used_code(settings: Mapping[str, Any]) -> UsedCode:
     return _collect(settings, CodeCollector(settings["seed"], first_walk.usage))
 
 
+def is_passed(reference: str) -> bool:
+    """Return whether a reference stands for an object of the caller's, and not for a name in a file."""
+    return reference in lent() or reference.startswith("__main__:")
+
+
 def _collect(settings: Mapping[str, Any], collector: CodeCollector) -> UsedCode:
     files: dict[Path, str] = {}
     for key, value in settings.items():
@@ -53,7 +58,7 @@ def _collect(settings: Mapping[str, Any], collector: CodeCollector) -> UsedCode:
         if value is None:
             continue
         counts_weights = not _belongs_to_factory("model", key)
-        if is_reference(key) and (value in lent() or value.startswith("__main__:")):
+        if is_reference(key) and is_passed(value):
             collector.add(key, resolve(value), counts_weights)
         elif is_reference(key) and ":" in value:
             files |= files_of(value)

@@ -101,6 +101,16 @@ def test_held_out_samples_are_not_transformed_and_an_edit_is_noticed(run):
         run(*spoiled, {"rounds": 2}, out="mine")
 
 
+def test_an_edit_that_one_draw_of_a_dataset_does_not_show_is_noticed(run):
+    code = "from transform_cases import datasets\nRARE = {}\n"
+    layers = (ONE_ROUND, {"data": {"factory": "mine.py:datasets"}})
+    Path("mine.py").write_text(code.format(0.001))
+    run(*layers, out="mine")
+    Path("mine.py").write_text(code.format(0.01))
+    with pytest.raises(BadInput, match=r"mine\.py"):
+        run(*layers, {"rounds": 2}, out="mine")
+
+
 def test_torchvisions_transforms_get_images_from_0_to_1(run):
     from data_files import write_idx_set
     from torchvision.transforms import v2

@@ -15,7 +15,8 @@ from mpifed.randomness import global_state, seeded_globally, streams_set_aside
 
 USE_GLOBAL_GENERATORS = "Draw from torch's, NumPy's or Python's global generator, which mpifed seeds for each batch."
 
-_READS_FOR_HIDDEN_STATE = 32
+_FIRST_REPEATS = 32
+_LATER_REPEATS = 4
 _FEWEST_SECOND_READS = 256
 
 
@@ -90,7 +91,8 @@ class DrawWatch:
 
     def _refuse_hidden_state(self, rows: Array) -> None:
         """Raise BadInput if one seed gives two results, which no other rank or launch could then repeat."""
-        tried = rows[np.linspace(0, len(rows) - 1, _READS_FOR_HIDDEN_STATE).astype(int)]
+        count = _LATER_REPEATS if rows[0] else _FIRST_REPEATS
+        tried = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
         with seeded_globally(1):
             first = read_rows(self._dataset, tried, self._origin)
         with seeded_globally(1):

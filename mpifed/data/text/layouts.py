@@ -70,7 +70,7 @@ def content_of(text: Text) -> str:
     if isinstance(text, Instruction):
         return _BETWEEN_TEXTS.join([*sorted(filter(None, text.cells)), text.answer])
     if isinstance(text, Chat):
-        return _BETWEEN_TEXTS.join(_content_of_turn(turn) for turn in text.turns if turn["role"] != "system")
+        return _BETWEEN_TEXTS.join(map(_content_of_turn, text.turns))
     return text
 
 
