@@ -163,7 +163,7 @@ class TextDataSettings(UserDataSettings):
         if self.pack and not self.max_length:
             yield "data.pack cuts texts into rows of data.max_length tokens. Set that too."
         model = experiment.model
-        if self.language_key and (model.task not in (None, "tokens") or model.loss == "mse"):
+        if self.language_key and (model.task != "tokens" or model.loss == "mse"):
             yield f"data.{self.language_key} is for a language model. Remove model.task and model.loss, or that key."
 
     @property

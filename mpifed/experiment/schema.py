@@ -46,6 +46,8 @@ class Experiment(Sections):
         for name in SECTIONS:
             settings[name] = checked_section(name, settings.get(name, {}))
         settings["algorithm"] = _with_default_weights(settings["algorithm"], settings["topology"])
+        if settings["data"].language_key and not settings["model"].task:
+            settings["model"] = settings["model"].model_copy(update={"task": "tokens"})
         try:
             super().__init__(**settings)
         except ValidationError as error:
@@ -56,8 +58,6 @@ class Experiment(Sections):
     @property
     def task(self) -> str | None:
         """The task that the settings name or imply, or None if the labels decide."""
-        if self.data.language_key:
-            return "tokens"
         implied = {"cross_entropy": "classification", "mse": "regression"}
         return self.data.task or self.model.task or implied.get(self.model.loss)
 

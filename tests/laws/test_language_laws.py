@@ -94,7 +94,7 @@ def test_running_text_cannot_be_scored_after_it_is_cut_another_way(run, capsys):
     Path("play.txt").write_text("\n".join(random_texts(40)))
     layers = (LSTM, {"data": {"kind": "text", "path": "play.txt", "pack": True, "max_length": 5}})
     run(*layers, out="trained")
-    for keys in (["data.max_length=6"], ["data.pack=false", "model.task=tokens"]):
+    for keys in (["data.max_length=6"], ["data.pack=false"]):
         assert main(["evaluate", "trained", *keys]) == 2
         assert "Cut the text as before" in capsys.readouterr().err
     with pytest.raises(BadInput, match="Cut the text as before"):

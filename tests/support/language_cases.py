@@ -77,7 +77,7 @@ def instructions():
                 if colour:
                     chat.insert(0, {"role": "system", "content": colour})
                 row = {"colour": colour or None, "animal": animal, "sound": SOUNDS[animal], "chat": chat}
-                rows.append(row | {"split": split, "site": len(rows) % 2})
+                rows.append(row | {"split": split, "site": len(rows) // len(ANIMALS) % 2})
     return rows
 
 

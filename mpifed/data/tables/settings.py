@@ -41,7 +41,7 @@ class TableSettings(DataFileSettings):
             yield "data.client and data.client_per_file both name the clients. Keep one."
         if self.features and self.exclude:
             yield "data.features and data.exclude both choose the inputs. Keep one."
-        yield from self._text_problems(predicts_next=bool(self.language_key) or experiment.model.task == "tokens")
+        yield from self._text_problems(predicts_next=experiment.model.task == "tokens")
         yield from super().problems(experiment)
 
     def _text_problems(self, predicts_next: bool) -> Iterator[str]:

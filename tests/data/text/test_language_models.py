@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import layered, require
+from helpers import ROOT, layered, require
 from language_cases import PROMPT, SOUNDS, TEMPLATES, WORDS, instructions, saved_llama, tokenizer, write_rows
 
 from mpifed import BadInput
@@ -16,6 +16,8 @@ from mpifed.cli.main import main
 from mpifed.data import cache
 from mpifed.data.corpus import open_corpus
 from mpifed.data.recipe import Recipe
+from mpifed.experiment.loading import read_toml
+from mpifed.experiment.scores import cross_entropy_column
 
 pytestmark = pytest.mark.slow
 
@@ -163,6 +165,26 @@ def test_a_pretrained_model_takes_changes_to_its_configuration(run, transformers
     result = run(tuning, ANSWERS, {"model": {"config": {"hidden_act": "relu"}}})
     network = transformers.AutoModelForCausalLM.from_pretrained("llama", hidden_act="relu")
     assert result.rounds.test_loss[0] == pytest.approx(own_loss(network, map(answered, TEST_ROWS)), abs=1e-5)
+
+
+def test_the_dolly_job_on_stand_ins(run, tuning):
+    rows = [
+        {"instruction": row["animal"], "context": row["colour"], "response": row["sound"], "category": row["animal"]}
+        for row in instructions()
+    ]
+    shortened = {"rounds": 1, "partition": {"clients": 2, "test_fraction": 0.2}, "run": {"device": "cpu"}}
+    stand_ins = {"data": write_rows("dolly.jsonl", rows), "model": {"name": "llama"}}
+    losses = run(read_toml(ROOT / "jobs/dolly_lora.toml"), shortened, stand_ins).rounds.test_loss
+    assert losses[1] < losses[0]
+
+
+def test_the_diloco_job_is_reported_in_perplexity(run, transformers):
+    Path("plays.txt").write_text(400 * "To be, or not to be.\n")
+    shortened = {"rounds": 2, "data": {"path": "plays.txt"}, "work": {"steps": 4}, "local": {"batch_size": 2}}
+    result = run(read_toml(ROOT / "jobs/shakespeare_diloco.toml"), shortened, {"run": {"device": "cpu"}})
+    assert result.updates.steps[:8].tolist() == [4, 4, 3, 2, 2, 2, 1, 1]
+    assert result.rounds.test_loss[2] < result.rounds.test_loss[0]
+    assert cross_entropy_column(result.config["model"], "test") == "test_loss"
 
 
 REFUSALS = {
