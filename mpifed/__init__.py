@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from mpifed.api.traces import Trace, read_trace
     from mpifed.errors import BadInput
     from mpifed.experiment.schema import Experiment
+    from mpifed.schedule.dispatcher import Dispatcher
+    from mpifed.schedule.held_updates import EndedJob
     from mpifed.storage.reading import read_runs
 
 __all__ = [
@@ -27,6 +29,8 @@ __all__ = [
     "Block",
     "Cohort",
     "Delivery",
+    "Dispatcher",
+    "EndedJob",
     "Experiment",
     "JobCosts",
     "NewJobs",
@@ -51,6 +55,8 @@ _HOMES = {
     "Block": "algorithms.block",
     "Cohort": "algorithms.base",
     "Delivery": "algorithms.delivery",
+    "Dispatcher": "schedule.dispatcher",
+    "EndedJob": "schedule.held_updates",
     "Experiment": "experiment.schema",
     "JobCosts": "algorithms.job_costs",
     "NewJobs": "algorithms.job_costs",

@@ -19,6 +19,7 @@ from mpifed.evaluation.scorer import Scores
 from mpifed.evaluation.training_losses import training_losses
 from mpifed.ragged import Array
 from mpifed.rounds.accumulator import Accumulator, FinishedRound, Totals
+from mpifed.rounds.agreement import agreed_round
 from mpifed.rounds.asynchrony.trainer import make_trainer
 from mpifed.rounds.client_states import ClientStates
 from mpifed.rounds.server_step import next_state
@@ -83,7 +84,8 @@ class Simulation:
     def _schedule(self) -> RoundPlan:
         """Decide who trains for how many steps, and when the round ends."""
         losses = partial(training_losses, self._worker, self.state.weights)
-        plan = self.setup.policy.next_round(self.state.clock, Knowledge(self.state.history, losses))
+        knowledge = Knowledge(self.state.history, losses)
+        plan = agreed_round(self.setup.policy, self.state.clock, knowledge, self.world, self._worker.listen)
         return self.setup.aggregator.weigher.completed(plan, self.state.clock, losses)
 
     def _train_and_reduce(self, plan: RoundPlan, votes: Callable[[], Array]) -> Totals:
@@ -143,7 +145,7 @@ class Simulation:
 
     def _step(self, plan: RoundPlan, totals: Totals) -> State:
         """Take the server's step, and return the state after the round."""
-        may_fail_alone = self.setup.runner.step_may_fail_alone
+        may_fail_alone = self.setup.runner.step_may_fail_alone or self.setup.policy.users_name
         with self.world.together(self._worker.listen) if may_fail_alone else nullcontext():
             state = next_state(self.setup, self.state, plan, totals)
         self.stopwatch.skip()

@@ -1,7 +1,7 @@
 """The `[cohort]` section: who trains, and when a round closes. Its kinds are the policies in `schedule/cohorts/`."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from mpifed.experiment.fields import Clients, Count, Section, setting
 from mpifed.experiment.traits import Trait, Traits
@@ -28,6 +28,10 @@ class CohortSettings(Section):
     def chances_of_being_drawn(self, shares: "Array") -> "Array | float | None":
         """Return the chance that a round draws each client with samples if all are online, where a formula gives it."""
         return self.sampling_rate
+
+    def with_code_loaded(self) -> Self:
+        """Return these settings with the traits of the user's code that they name, which checking them never runs."""
+        return self
 
     @property
     def sampling_rate(self) -> float | None:

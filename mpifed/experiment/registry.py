@@ -115,9 +115,11 @@ PARTS = {
         "uniform": "mpifed.schedule.cohorts.uniform:UniformCohort",
         "weighted": "mpifed.schedule.cohorts.weighted:WeightedCohort",
         "buffered": "mpifed.schedule.cohorts.buffered:Buffered",
+        "periodic": "mpifed.schedule.cohorts.periodic:Periodic",
+        "compass": "mpifed.schedule.cohorts.compass:Compass",
         "poisson": "mpifed.schedule.cohorts.poisson:PoissonCohort",
         "power_of_choice": "mpifed.schedule.cohorts.power_of_choice:PowerOfChoice",
-        "python": "mpifed.schedule.cohorts.users_selector:UsersSelector",
+        "python": "mpifed.schedule.cohorts.users_cohort:UsersCohort",
     },
     "work": {
         "epochs": "mpifed.schedule.work.counted:FixedEpochs",

@@ -27,7 +27,7 @@ from mpifed.rounds import preflight
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.shared_data import Loading, shared_corpus
 from mpifed.rounds.topology import Topology
-from mpifed.schedule.factory import Devices, make_schedule
+from mpifed.schedule.factory import Devices, make_schedule, with_cohort_traits
 from mpifed.schedule.work.rule import Costs
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.uploads.aggregator_factory import make_aggregator
@@ -84,7 +84,7 @@ def assemble(
 ) -> Setup:
     """Build the model and the parts for a federation, on this rank's `device`. No rank communicates in here."""
     runner = make_runner(experiment.algorithm, experiment.seed, experiment.privacy.adds_noise, len(federation.names))
-    experiment = with_traits_of(runner, experiment)
+    experiment = with_cohort_traits(with_traits_of(runner, experiment))
     if experiment.data.packs:
         federation = packed(federation, experiment)
     preflight.check_held_out_samples(experiment, runner, federation)

@@ -20,6 +20,7 @@ from mpifed.rounds.topology import Topology
 from mpifed.schedule.factory import planned_rounds
 from mpifed.schedule.jobs import ClockState
 from mpifed.schedule.policy import Policy
+from mpifed.schedule.progress import check_progress
 from mpifed.uploads.aggregator import Aggregator
 
 log = logging.getLogger(__name__)
@@ -82,6 +83,9 @@ def rehearse_schedule(experiment: Experiment, schedule: Policy, aggregator: Aggr
     # A user's algorithm might keep something of the rehearsed rounds, so another is built for them.
     twin = copy.copy(aggregator)
     twin.weigher = replace(aggregator.weigher, runner=make_runner(experiment.algorithm, experiment.seed))
+
+    if experiment.has(Trait.ASYNCHRONOUS):
+        check_progress(schedule, experiment.rounds)
 
     give_up_at = time.monotonic() + _REHEARSAL_SECONDS
     with schedule.rehearsing():

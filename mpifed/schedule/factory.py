@@ -37,6 +37,15 @@ class Devices(NamedTuple):
         return cls(draw_speeds(experiment.clock, clients, experiment.seed), availability)
 
 
+def with_cohort_traits(experiment: Experiment) -> Experiment:
+    """Return the experiment with the traits that only the cohort's code shows, or raise BadInput if they conflict."""
+    cohort = experiment.cohort.with_code_loaded()
+    if cohort is not experiment.cohort:
+        experiment = experiment.model_copy(update={"cohort": cohort})
+        experiment.check_together()
+    return experiment
+
+
 def make_schedule(
     experiment: Experiment,
     samples: Array,

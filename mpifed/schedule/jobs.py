@@ -80,6 +80,11 @@ class ClockState:
     normalizers: Array = field(default_factory=lambda: np.zeros(0))
     """Under the population's tau_eff, the A of each client's latest update, or 0 before its first."""
 
+    @cached_property
+    def ends(self) -> Array:
+        """The time at which each job in flight ends."""
+        return np.asarray(self.in_flight["start_time"] + durations(self.in_flight))
+
     @property
     def resting_clients(self) -> Array:
         """The clients that the next round may not draw."""

@@ -33,7 +33,7 @@ class Policy(ABC):
     - If a cohort starts together and nobody carries on into the next round, subclass `SynchronousPolicy`,
       and only `select` the clients.
     - Otherwise write `next_round` on a `Timeline`: start jobs, wait, collect those that end, and close the round.
-      Its settings then have `Trait.ASYNCHRONOUS`.
+      As an `AsynchronousPolicy` with `AsynchronousSettings`, it has the keys for staleness.
 
     Every rank plans every round, and a resumed run has only the `ClockState` and the history. So a policy keeps
     nothing in its attributes, and keys its random draws by the seed and the round.
@@ -48,6 +48,11 @@ class Policy(ABC):
 
     def __post_init__(self) -> None:  # noqa: B027
         """Prepare for the first round, and raise BadInput if the settings do not suit this population."""
+
+    @property
+    def users_name(self) -> str | None:
+        """The name of the user's class that decides, if one does. Its answers may differ from rank to rank."""
+        return None
 
     @abstractmethod
     def next_round(self, after: ClockState, knowledge: Knowledge) -> RoundPlan:

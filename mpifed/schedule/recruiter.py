@@ -1,29 +1,59 @@
 """Filling the free places of an asynchronous round with idle clients, drawn uniformly."""
 
+import math
+
 import numpy as np
 
+from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive
 from mpifed.schedule.policy import Policy
 from mpifed.schedule.timeline import PreparedJob, Timeline
 
+MISSES_BEFORE_SEARCH = 16
 _CANDIDATES_A_KEY = 128
-_MISSES_BEFORE_SEARCH = 16
 _CANDIDATES = 0
 _SEARCH = 1
 
 
-class Recruiter:
-    """Starts idle clients during one round.
+class Lottery:
+    """The random draws that fill one round's places.
 
-    It draws any client, and passes over one that is busy or offline. That costs the same however many clients there
-    are. After too many misses in a row few can be idle, and it searches them all.
+    A candidate is any client, and one that is busy or offline is passed over. That costs the same however many clients
+    there are. After `MISSES_BEFORE_SEARCH` misses in a row few can be idle, and a search looks at them all.
     """
+
+    def __init__(self, policy: Policy, round_number: int) -> None:
+        self._population = policy.population
+        self._key = derive(policy.seed, Purpose.COHORT, round_number)
+        self._keys_used = 0
+
+    @property
+    def candidates_drawn(self) -> int:
+        return self._keys_used * _CANDIDATES_A_KEY
+
+    def candidates(self, at_least: int) -> Array:
+        """Return the next candidates. Their sequence is the same however it is cut into batches."""
+        count = max(math.ceil(at_least / _CANDIDATES_A_KEY), 1)
+        numbers = self._keys_used + np.arange(count)
+        self._keys_used += count
+        keys = derive(self._key, _CANDIDATES, numbers[:, None], np.arange(_CANDIDATES_A_KEY))
+        return self._population.draw_any(keys.ravel())
+
+    def search(self, idle: Array, places: int, jobs_started: int) -> Array:
+        """Draw one of the idle clients for each place, or return them all if they are too few."""
+        if len(idle) <= places:
+            return idle
+        lots = derive(self._key, _SEARCH, jobs_started, idle)
+        return np.asarray(idle[np.argpartition(lots, places - 1)[:places]])
+
+
+class Recruiter:
+    """Starts the clients that the `Lottery` draws on a timeline, one at a time."""
 
     def __init__(self, policy: Policy, timeline: Timeline) -> None:
         self._population = policy.population
         self._timeline = timeline
-        self._key = derive(policy.seed, Purpose.COHORT, timeline.round)
-        self._keys_used = 0
+        self._lottery = Lottery(policy, timeline.round)
         self._candidates: list[PreparedJob] = []
         """The next one is the last."""
 
@@ -38,7 +68,7 @@ class Recruiter:
         may_be_offline = not self._population.availability.is_always_online
         next_are_online: list[bool] = []
         misses = 0
-        while timeline.jobs_in_flight < concurrency and misses < _MISSES_BEFORE_SEARCH:
+        while timeline.jobs_in_flight < concurrency and misses < MISSES_BEFORE_SEARCH:
             if not self._candidates:
                 self._draw_candidates()
             is_online = True
@@ -54,26 +84,17 @@ class Recruiter:
 
     def _draw_candidates(self) -> None:
         """Draw a batch that grows with the number drawn so far, so that a long round needs few batches."""
-        batches = max(self._keys_used // 4, 1)
-        numbers = self._keys_used + np.arange(batches)
-        self._keys_used += batches
-        keys = derive(self._key, _CANDIDATES, numbers[:, None], np.arange(_CANDIDATES_A_KEY))
-        clients = self._population.draw_any(keys.ravel())
+        clients = self._lottery.candidates(self._lottery.candidates_drawn // 4)
         self._candidates = self._timeline.prepare(clients)[::-1]
 
     def _look_up_next_candidates(self) -> list[bool]:
         """Return whether each of the next few candidates is online now. One look-up serves them all."""
-        clients = np.array([job[0] for job in self._candidates[-_MISSES_BEFORE_SEARCH:]])
+        clients = np.array([job[0] for job in self._candidates[-MISSES_BEFORE_SEARCH:]])
         are_online: list[bool] = self._population.availability.is_online(clients, self._timeline.now).tolist()
         return are_online
 
     def _start_by_search(self, concurrency: int) -> None:
         timeline = self._timeline
         idle = timeline.idle_clients()
-        if not len(idle):
-            return
-        count = min(concurrency - timeline.jobs_in_flight, len(idle))
-        lots = derive(self._key, _SEARCH, timeline.jobs_started, idle)
-        winners = np.argpartition(lots, count - 1)[:count]
-        for job in timeline.prepare(idle[winners]):
-            timeline.start_prepared(job)
+        if len(idle):
+            timeline.start(self._lottery.search(idle, concurrency - timeline.jobs_in_flight, timeline.jobs_started))

@@ -1,11 +1,13 @@
 """The events of one asynchronous round, for a policy to step through."""
 
 import heapq
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
 
 from mpifed.ragged import Array
+from mpifed.schedule.asynchronous import RoundJobs, closed_round
 from mpifed.schedule.jobs import SAME_INSTANT, USED, ClockState, History, RoundPlan, durations, joined
 from mpifed.schedule.policy import Policy
 from mpifed.schedule.population import ran_out
@@ -22,7 +24,8 @@ class JobEnd(NamedTuple):
 
     client: int
     has_arrived: bool
-    """False if the client dropped out."""
+    """False if the client dropped out, or if its update is too stale."""
+    row: int
 
 
 class Timeline:
@@ -31,10 +34,10 @@ class Timeline:
     A policy `start`s jobs, `wait`s, `collect`s the jobs that have ended, and at last `close`s the round. The jobs
     that it has collected are the round's. All others stay in flight.
 
-    A policy that closes the round by its `most_arrivals`th update may say so, and saves the sorting of later events.
+    A policy that closes the round by a time may give that `horizon`, and saves the sorting of later events.
     """
 
-    def __init__(self, policy: Policy, after: ClockState, most_arrivals: int | None = None) -> None:
+    def __init__(self, policy: Policy, after: ClockState, horizon: float = np.inf) -> None:
         self.round = after.round + 1
         self.now = after.time
         self.jobs_in_flight = len(after.in_flight)
@@ -43,15 +46,17 @@ class Timeline:
         """Whether each client is working or resting. Bytes are quicker than an array to read one at a time."""
 
         self._after = after
+        self._policy = policy
         self._workload = policy.workload
         self._population = policy.population
+        self._depends_on_time = depends_on_time(policy)
         self._separation = policy.settings.min_separation
         self._busy_flags = np.frombuffer(self.is_busy, bool)
         self._busy_flags[after.in_flight["client"]] = True
         self._busy_flags[after.resting_clients] = True
         self._ledger = _Ledger(after.in_flight)
         self._starts_by_client: dict[int, int] = {}
-        self._events = _first_events(after.in_flight, most_arrivals)
+        self._events = _first_events(after, horizon)
         self._due: list[tuple[int, int, bool]] = []
         """The events that are due now, without their times. The next one is the last."""
 
@@ -64,13 +69,15 @@ class Timeline:
         """Return when the next client comes online who could then start, or infinity."""
         return self._population.presence.next_online(self.now, self._busy_flags)
 
-    def start(self, client: int, steps: int | None = None) -> None:
-        """Start an idle client now, from the current model. Without `steps`, it takes those that `[work]` gives."""
-        earlier_starts = self._starts_by_client.get(client, 0)
-        jobs = self._workload.assign(self.round, np.array([client]), earlier_starts, steps)
+    def start(self, clients: Array | int, steps: Array | int | None = None) -> None:
+        """Start idle clients now, from the current model. Without `steps`, they take those that `[work]` gives."""
+        clients = np.atleast_1d(clients)
+        counts = [self._starts_by_client.get(client, 0) for client in clients.tolist()]
+        earlier_starts = counts[0] if len(counts) == 1 else np.array(counts, np.int64)  # a number is quicker
+        jobs = self._workload.assign(self.round, clients, earlier_starts, steps)
         self._population.availability.drop_leavers(jobs, self.now)
-        (job,) = self._ledger.enter(jobs)
-        self._launch(job)
+        for job in self._ledger.enter(jobs):
+            self._launch(job)
 
     def prepare(self, clients: Array) -> list[PreparedJob]:
         """Make jobs for `start_prepared`, which need not all be started. Making many at once is far faster."""
@@ -79,8 +86,8 @@ class Timeline:
     def start_prepared(self, job: PreparedJob) -> None:
         """Do what `start` does for that job's client."""
         client = job[0]
-        # It was prepared as the client's first job of the round, and as if the client stayed online.
-        if client in self._starts_by_client or not self._population.availability.is_always_online:
+        # It was prepared as the client's first job of the round, and with no regard to the time.
+        if client in self._starts_by_client or self._depends_on_time:
             self.start(client)
         else:
             self._launch(job)
@@ -108,14 +115,19 @@ class Timeline:
         self._ledger.collected.append(row)
         self.jobs_in_flight -= 1
         self.is_busy[client] = has_arrived and self._separation is not None
-        return JobEnd(client, has_arrived)
+        return JobEnd(client, has_arrived, row)
 
     def close(self, history: History | None = None) -> RoundPlan:
         """End the round now. The policy gets that history back in the next one."""
-        jobs, in_flight = self._ledger.collected_and_in_flight()
-        resting = self._after.resting_after(jobs, self._separation)
-        end = ClockState(self.round, self.now, in_flight, resting)
-        return RoundPlan(jobs, np.zeros(len(jobs)), end, history or {})
+        return closed_round(self._policy, self._after, self.now, self.round_jobs(), history)
+
+    def job(self, row: int) -> Array:
+        """Return the record of a job that has ended, as an array of one."""
+        return self._ledger.job(row)
+
+    def round_jobs(self) -> RoundJobs:
+        """Return the round's jobs so far, for a policy that keeps some of those collected for a later round."""
+        return self._ledger.round_jobs()
 
     def _launch(self, job: PreparedJob) -> None:
         client, row, seconds, arrives = job
@@ -127,6 +139,11 @@ class Timeline:
         heapq.heappush(self._events, (self.now + seconds, client, row, arrives))
 
 
+def depends_on_time(policy: Policy) -> bool:
+    """Return whether a job can be made only once its start is known."""
+    return not policy.population.availability.is_always_online
+
+
 class _Ledger:
     """Numbers the jobs that a round has inherited or prepared, and notes which were started and collected."""
 
@@ -134,6 +151,7 @@ class _Ledger:
         self.start_times: dict[int, float] = {}
         self.collected: list[int] = []
         self._pieces = [in_flight]
+        self._first_rows = [0]
         self._inherited = len(in_flight)
         self._rows = len(in_flight)
 
@@ -141,11 +159,18 @@ class _Ledger:
         rows = range(self._rows, self._rows + len(jobs))
         self._rows += len(jobs)
         self._pieces.append(jobs)
+        self._first_rows.append(rows.start)
         arrives = jobs["status"] == USED
         return list(zip(jobs["client"].tolist(), rows, durations(jobs).tolist(), arrives.tolist(), strict=True))
 
-    def collected_and_in_flight(self) -> tuple[Array, Array]:
-        """Return the collected jobs and those that go on, each sorted by client."""
+    def job(self, row: int) -> Array:
+        piece = bisect_right(self._first_rows, row) - 1
+        job = self._pieces[piece].take([row - self._first_rows[piece]])
+        if row in self.start_times:
+            job["start_time"] = self.start_times[row]
+        return job
+
+    def round_jobs(self) -> RoundJobs:
         jobs = joined(self._pieces)
         started = np.fromiter(self.start_times, np.int64)
         collected = np.array(self.collected, np.int64)
@@ -154,22 +179,14 @@ class _Ledger:
         goes_on = np.arange(len(jobs)) < self._inherited
         goes_on[started] = True
         goes_on[collected] = False
-        return _by_client(jobs, collected), _by_client(jobs, np.flatnonzero(goes_on))
+        return RoundJobs(jobs, collected, np.flatnonzero(goes_on))
 
 
-def _by_client(jobs: Array, rows: Array) -> Array:
-    order = np.argsort(jobs["client"][rows], kind="stable")
-    return jobs.take(rows[order])
-
-
-def _first_events(jobs: Array, most_arrivals: int | None) -> list[tuple[float, int, int, bool]]:
+def _first_events(after: ClockState, horizon: float) -> list[tuple[float, int, int, bool]]:
     """Return the ends of the jobs as a heap of (time, client, row, arrives), up to the last that the round can see."""
-    ends = jobs["start_time"] + durations(jobs)
-    arrives = jobs["status"] == USED
-    last = np.inf
-    if most_arrivals and arrives.sum() >= most_arrivals:
-        last = np.partition(ends[arrives], most_arrivals - 1)[most_arrivals - 1]
-    rows = np.flatnonzero(ends <= last * (1 + 4 * SAME_INSTANT))
+    jobs = after.in_flight
+    ends = after.ends
+    rows = np.flatnonzero(ends <= horizon * (1 + 4 * SAME_INSTANT))
     rows = rows[np.argsort(ends[rows], kind="stable")]
-    columns = (ends[rows], jobs["client"][rows], rows, arrives[rows])
+    columns = (ends[rows], jobs["client"][rows], rows, jobs["status"][rows] == USED)
     return list(zip(*(column.tolist() for column in columns), strict=True))

@@ -1,7 +1,8 @@
-"""Calling a user's compressor, rule or selector. Its mistakes get a message, and its random draws are keyed."""
+"""Calling a user's compressor, rule, selector or policy. Its mistakes get a message, and its random draws are keyed."""
 
 import copy
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
@@ -17,6 +18,16 @@ from mpifed.user_code.references import blamed_on_factory, resolve
 from mpifed.user_code.watching import HELD_NOWHERE_ELSE, AttributeWatch, SpotChecks
 
 _CALLS_ALL_WATCHED = 8
+
+
+class Instrument(ABC):
+    """An argument through which a call acts, in place of returning. Its deep copy is one that is not yet used."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def _outcome(self) -> object:
+        """Return all that the call has done through it."""
 
 
 class Plugin:
@@ -102,10 +113,9 @@ class Plugin:
 
     def _gives(self, outcome: object, twin: object, method: str, key: int, arguments: Sequence[Any]) -> bool:
         try:
-            result = self._call_seeded(twin, method, key, arguments)
+            return _outcome(self._call_seeded(twin, method, key, arguments), arguments) == outcome
         except BadInput:
             return False
-        return _outcome(result, arguments) == outcome
 
     def _call_seeded(self, target: object, method: str, key: int, arguments: Sequence[Any]) -> Any:
         seed_globals(key)
@@ -115,15 +125,17 @@ class Plugin:
     def _refusal(self, method: str, verb: str, names: list[str]) -> BadInput:
         return BadInput(
             f"{self.name}.{method} {verb} {abridged(names)}, which {HELD_NOWHERE_ELSE}, so the results would "
-            "depend on the number of ranks and on resuming. Keep a selector's state in `memory`, a compressor's "
+            "depend on the number of ranks and on resuming. Keep a cohort's state in `memory`, a compressor's "
             "with compression.error_feedback, and a cache with functools.cache."
         )
 
 
 def _outcome(result: object, arguments: Sequence[Any]) -> object:
-    """Return what a call has returned and what it has left in a dict, such as `memory`, in a form that compares."""
+    """Return what a call has returned and done to an instrument or to `memory`, in a form that compares."""
     with suppress(Exception):
         numbers = np.asarray(result)
         if numbers.dtype.kind in "fiub":
             result = numbers
-    return attributes.content([result, *(argument for argument in arguments if isinstance(argument, dict))])
+    dicts = [argument for argument in arguments if isinstance(argument, dict)]
+    deeds = [argument._outcome() for argument in arguments if isinstance(argument, Instrument)]
+    return attributes.content([result, *dicts, *deeds])

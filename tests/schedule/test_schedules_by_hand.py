@@ -182,7 +182,7 @@ def test_real_time_is_waited_out_and_changes_nothing(run):
     ],
 )
 def test_impossible_schedules_are_refused_before_training(run, monkeypatch, settings, rows, reason):
-    monkeypatch.setattr("mpifed.schedule.cohorts.buffered._MAX_DROPS_IN_A_ROW", 100)
+    monkeypatch.setattr("mpifed.schedule.asynchronous._MAX_DROPS_IN_A_ROW", 100)
     with pytest.raises(BadInput, match=reason):
         run(THREE, settings, online(f"client,start,end,period\n{rows}") if rows else {}, out="refused")
     assert not Path("refused").exists()

@@ -15,6 +15,8 @@ COHORT_KINDS = _every(
         "uniform": {"size": 3},
         "weighted": {"size": 3},
         "buffered": {"concurrency": 4, "buffer": 2},
+        "periodic": {"concurrency": 4, "seconds": 6.0},
+        "compass": {"min_steps": 2, "max_steps": 6},
         "poisson": {"rate": 0.5},
         "power_of_choice": {"size": 2, "candidates": 4},
         "python": {"factory": own("LeastSeen")},
