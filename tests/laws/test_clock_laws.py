@@ -13,6 +13,7 @@ from cases import BLOBS, FLOAT64
 from helpers import layered
 from kinds import ALGORITHM_KINDS, COHORT_KINDS, COMPRESSION_KINDS, TOPOLOGY_KINDS, WORK_KINDS
 from torch import nn
+from users_policies import policy as own_policy
 
 from mpifed.algorithms.block import Block
 from mpifed.randomness import Purpose, derive, uniform
@@ -25,12 +26,15 @@ COHORTS = COHORT_KINDS | {
     "first_arrivals": {"kind": "uniform", "size": 5, "keep": 3},
     "resting": {"kind": "uniform", "size": 2, "min_separation": 2},
     "buffered_resting": COHORT_KINDS["buffered"] | {"min_separation": 2},
+    "own_policy": own_policy("OldestTwo"),
 }
+SETTING_STEPS = ("compass", "own_policy")
 POLICIES = {
     f"{cohort}-{work}": {"cohort": COHORTS[cohort], "work": WORK_KINDS[work]}
     for cohort in COHORTS
     for work in WORK_KINDS
-    if not (COHORTS[cohort]["kind"] == "buffered" and "seconds" in WORK_KINDS[work])  # which is refused
+    if not ("concurrency" in COHORTS[cohort] and "seconds" in WORK_KINDS[work])  # which is refused
+    and (work == "epochs" or cohort not in SETTING_STEPS)
 }
 ALGORITHMS = {
     **{
@@ -43,6 +47,7 @@ ALGORITHMS = {
 }
 EACH_KIND = {
     **{f"cohort-{kind}": {"cohort": table} for kind, table in COHORTS.items()},
+    **{f"cohort-{kind}": {"cohort": COHORTS[kind], "work": {"epochs": 1}} for kind in SETTING_STEPS},
     **{f"work-{kind}": {"work": table} for kind, table in WORK_KINDS.items()},
     **{f"algorithm-{kind}": layer for kind, layer in ALGORITHMS.items()},
     **{f"compression-{kind}": {"compression": table} for kind, table in COMPRESSION_KINDS.items()},
