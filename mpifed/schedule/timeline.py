@@ -74,14 +74,14 @@ class Timeline:
         clients = np.atleast_1d(clients)
         counts = [self._starts_by_client.get(client, 0) for client in clients.tolist()]
         earlier_starts = counts[0] if len(counts) == 1 else np.array(counts, np.int64)  # a number is quicker
-        jobs = self._workload.assign(self.round, clients, earlier_starts, steps)
+        jobs = self._workload.assign(self.round, clients, earlier_starts, steps, self.now)
         self._population.availability.drop_leavers(jobs, self.now)
         for job in self._ledger.enter(jobs):
             self._launch(job)
 
     def prepare(self, clients: Array) -> list[PreparedJob]:
         """Make jobs for `start_prepared`, which need not all be started. Making many at once is far faster."""
-        return self._ledger.enter(self._workload.assign(self.round, clients))
+        return self._ledger.enter(self._workload.assign(self.round, clients, time=self.now))
 
     def start_prepared(self, job: PreparedJob) -> None:
         """Do what `start` does for that job's client."""
@@ -141,7 +141,7 @@ class Timeline:
 
 def depends_on_time(policy: Policy) -> bool:
     """Return whether a job can be made only once its start is known."""
-    return not policy.population.availability.is_always_online
+    return policy.workload.depends_on_time or not policy.population.availability.is_always_online
 
 
 class _Ledger:

@@ -33,8 +33,8 @@ class Workload:
         self,
         round_number: int,
         clients: Array,
-        earlier_starts: int = 0,
-        steps: int | None = None,
+        earlier_starts: Array | int = 0,
+        steps: Array | int | None = None,
         time: StartTime = None,
     ) -> Array:
         """Return a job for each client, as it goes if the client stays online.

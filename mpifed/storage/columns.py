@@ -71,7 +71,7 @@ TABLES = {
         "download_seconds": _simulated("The part of link_seconds that came before computing"),
         "compute_seconds": _simulated("Time spent on local steps"),
         "link_seconds": _simulated("Time spent on both transfers"),
-        "idle_seconds": _simulated("Time from its end to the end of a synchronous round"),
+        "idle_seconds": _simulated("Time that its client then waits for the server's step"),
         "bytes_up": _count("Sent to the server, if the update was used", "bytes"),
         "bytes_down": _count("Sent to the client", "bytes"),
         "joules": Column("Energy that it really spent, if `[clock]` gives watts", "J"),

@@ -10,13 +10,14 @@ from helpers import assert_same_bits, checkpointed, cli, datasets, layered, writ
 from language_cases import LANGUAGE
 from topology_cases import TOPOLOGIES
 from transform_cases import TRANSFORMS
+from users_policies import SCHEDULES
 
 import mpifed
 
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 EVERY |= TRANSFORMS | LANGUAGE
-ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES
+ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 
 

@@ -13,7 +13,12 @@ from manual import EXAMPLE, TUTORIAL, follow
 import mpifed
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LEARNING = {"extending.md": ["top_k", "moon", "fedsam"], "uploads.md": ["parts"], "clock.md": ["oort"]}
+LEARNING = {
+    "extending.md": ["top_k", "moon", "fedsam"],
+    "uploads.md": ["parts"],
+    "clock.md": ["oort"],
+    "asynchrony.md": ["paced"],
+}
 """It submits a job, so the tests with SLURM follow it."""
 
 
