@@ -156,7 +156,7 @@ def test_planning_in_bulk_changes_no_bit(monkeypatch, seed):
         ((COMPASS, {"aggregator": {"kind": "median"}}), "keeps the sample weights"),
         ((COMPASS, {"clock": {"dropout": 0.999999}}), "in a row dropped out"),
         ((PERIODIC, STEPS, {"cohort": {"seconds": 0.05, "max_staleness": 1}}), "would be too stale"),
-        ((PERIODIC, STEPS, {"clock": {"dropout": 0.999999}}), "No update would be used in 5 rounds.* drop out"),
+        ((PERIODIC, STEPS, {"clock": {"dropout": 0.999999}, "cohort": {"seconds": 0.1}}), "5 rounds.* would drop out"),
         ((PERIODIC, STEPS, {"cohort": {"seconds": 1e9}}), "Lower cohort.seconds"),
     ],
 )
