@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from event_loops import OPTIMA, PlainServer
-from helpers import assert_same_bits, layered
+from helpers import assert_same_bits, datasets, layered
 from users_policies import policy
 
 import mpifed
@@ -94,9 +94,13 @@ def test_a_schedule_matches_its_plain_event_loop_and_its_plan(run, kind, is_stri
     assert plan["late_share"] == len(late) / len(result.updates) and not plan["is_estimate"]
 
 
-def test_fedcompass_as_a_users_policy_gives_the_same_bits(run):
+def test_fedcompass_resumed_with_held_updates_equals_its_copy_as_a_users_policy(run):
     args = {"min_steps": 2, "max_steps": 10, "speed_momentum": 0.9, "deadline_factor": 1.5}
-    built_in = run(POINTS, SHORT_COMPASS, ROUGH)
+    held = 0
+    for rounds in (10, 15, 20, 30):
+        built_in = run(POINTS, SHORT_COMPASS, ROUGH, {"rounds": rounds}, out="resumed")
+        held += len(datasets("resumed/checkpoint.h5", "history")["held.places"]) * (rounds < 30)
+    assert held
     assert_same_bits(built_in.folder, run(POINTS, ROUGH, {"cohort": policy("CopiedCompass") | {"args": args}}).folder)
 
 
