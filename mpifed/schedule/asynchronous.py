@@ -13,6 +13,7 @@ from mpifed.schedule.policy import Policy
 
 _MAX_DROPS_IN_A_ROW = 5_000
 _ROW_BITS = 32
+_FEW_RUNS = 100
 
 
 class AsynchronousPolicy(Policy):
@@ -77,5 +78,7 @@ def check_drops(drops_in_a_row: int, concurrency: int, round_number: int) -> Non
 
 def _by_client(jobs: Array, rows: Array) -> Array:
     """Sort rows by their clients. Sorting is several times as fast as argsort, so each rides along in the low bits."""
-    entries = np.sort((jobs["client"][rows] << _ROW_BITS) | rows)
+    entries = (jobs["client"][rows] << _ROW_BITS) | rows
+    is_nearly_sorted = np.count_nonzero(entries[1:] < entries[:-1]) < _FEW_RUNS
+    entries.sort(kind="stable" if is_nearly_sorted else "quicksort")  # the first merges runs that are sorted already
     return np.asarray(entries & (2**_ROW_BITS - 1))

@@ -66,7 +66,7 @@ class BulkPool:
         """Fill up to `size` of those vacancies. Return how many, or 0 if a job ends at the instant of its start."""
         clients, draws = self._recruit(times[:size] * _WITH_TIES)
         if not len(clients):
-            clients = self._search(times[0], places=np.count_nonzero(times == times[0]))
+            clients = self._search(times[0], places=int(np.count_nonzero(times == times[0])))
             draws = np.full(len(clients), MISSES_BEFORE_SEARCH)
         times = times[: len(clients)]
         jobs = self._policy.workload.assign(self._after.round + 1, clients, self._starts[clients])
@@ -75,7 +75,7 @@ class BulkPool:
         if (ends <= times * _WITH_TIES).any():
             return 0
 
-        kept = np.count_nonzero(np.minimum.accumulate(ends) > times * _WITH_TIES)
+        kept = int(np.count_nonzero(np.minimum.accumulate(ends) > times * _WITH_TIES))
         self._now = float(times[kept - 1])
         self._candidates = self._candidates[draws[kept - 1] :]
         self._vacancies = self._vacancies[kept:]
