@@ -11,7 +11,7 @@ from mpifed.errors import in_bytes
 from mpifed.launch.memory_limit import node_memory_limit
 from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD
-from mpifed.rounds.asynchrony.dispatcher import result_bytes, results_a_rank
+from mpifed.rounds.asynchrony.batches import result_bytes, results_a_rank
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.worker import Worker
 

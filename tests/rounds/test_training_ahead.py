@@ -13,16 +13,17 @@ from mpifed import Algorithm, BadInput, Update
 from mpifed.algorithms.block import Block
 from mpifed.randomness import Purpose, derive
 from mpifed.rounds.asynchrony import trainer
-from mpifed.rounds.asynchrony.dispatcher import Dispatcher
+from mpifed.rounds.asynchrony.batches import BatchPlanner
 from mpifed.rounds.asynchrony.held import HeldResults
 from mpifed.rounds.state import Version
 from mpifed.rounds.worker import Worker
+from mpifed.schedule.jobs import LATE, USED
 
 
 @pytest.fixture
 def holding(monkeypatch):
     """Give a function that lets the one rank hold so many results, as each of several would."""
-    monkeypatch.setattr(Dispatcher, "_is_batch_worthwhile", lambda *_: True)
+    monkeypatch.setattr(BatchPlanner, "_is_batch_worthwhile", lambda *_: True)
     return lambda results: monkeypatch.setattr(trainer, "results_a_rank", lambda *_, **__: results)
 
 
@@ -119,8 +120,14 @@ MANY = {
 @pytest.mark.parametrize("end", [{"rounds": 60}, {"rounds": 999, "stop": {"sim_seconds": 4.0}}])
 def test_few_jobs_are_trained_in_vain(run, holding, trained, end):
     holding(64)
-    used = (run(MANY, end).updates.status == 0).sum()
+    used = (run(MANY, end).updates.status == USED).sum()
     assert used > 50 and len(trained) == len(set(trained)) <= used + 2
+
+
+def test_few_jobs_are_trained_that_will_be_too_stale(run, holding, trained):
+    holding(64)
+    statuses = run(MANY, {"rounds": 150, "cohort": {"max_staleness": 8}}).updates.status
+    assert len(trained) - (statuses == USED).sum() < (statuses == LATE).sum() / 4
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.staleness import StalenessSettings
 from mpifed.ragged import Array
 from mpifed.rounds.asynchrony.turns import Turns
 from mpifed.schedule.jobs import USED, RoundPlan, durations
@@ -32,7 +33,7 @@ def _seems_in_time(jobs: Array, ends: Array, plan: RoundPlan, experiment: Experi
     is_in_time = arrival_rounds <= experiment.rounds
     if experiment.stop.sim_seconds:
         is_in_time &= ends <= experiment.stop.sim_seconds
-    max_staleness = getattr(experiment.cohort, "max_staleness", None)
-    if max_staleness is not None:
-        is_in_time &= arrival_rounds - jobs["started"] <= max_staleness
+    cohort = experiment.cohort
+    if isinstance(cohort, StalenessSettings) and cohort.max_staleness is not None:
+        is_in_time &= arrival_rounds - jobs["started"] <= cohort.max_staleness
     return np.asarray(is_in_time)

@@ -11,7 +11,7 @@ from mpifed.algorithms.weighting import Weighting
 from mpifed.errors import abridged
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
-from mpifed.rounds.asynchrony.dispatcher import Dispatcher, JobBatch, results_a_rank
+from mpifed.rounds.asynchrony.batches import BatchPlanner, JobBatch, results_a_rank
 from mpifed.rounds.asynchrony.held import HeldResults
 from mpifed.rounds.asynchrony.notes import NoteWatch
 from mpifed.rounds.asynchrony.turns import Turns, refuse_overtaking
@@ -45,7 +45,7 @@ class AsynchronousTrainer(Trainer):
     def __init__(self, worker: Worker, clients: ClientStates, capacity: int) -> None:
         super().__init__(worker, clients)
         runner = self._setup.runner
-        self._dispatcher = Dispatcher(worker, capacity)
+        self._planner = BatchPlanner(worker, capacity)
         self._held = HeldResults(worker, clients)
         self._note_watch = NoteWatch(runner.algorithm) if runner.is_users and capacity else None
         self._may_train_ahead = True
@@ -53,7 +53,7 @@ class AsynchronousTrainer(Trainer):
     def place(self, plan: RoundPlan) -> Array:
         if self._clients.in_use:
             refuse_overtaking(plan)
-        job_ranks, self._batch = self._dispatcher.place(plan)
+        job_ranks, self._batch = self._planner.place(plan)
         if self._clients.in_use:
             # A client's later jobs go to the rank of its first, where its new state is.
             self._turns = Turns.of(plan.used)

@@ -70,7 +70,7 @@ def _gains_by_fuller_blocks(worker: Worker) -> bool:
     return blocks_mix_versions and worker.engine.block_size(solver.batch_size) >= _FULL_BLOCK
 
 
-class Dispatcher:
+class BatchPlanner:
     """Places the jobs of asynchronous rounds, and remembers which rank holds each that was trained ahead."""
 
     def __init__(self, worker: Worker, capacity: int) -> None:
