@@ -1,12 +1,14 @@
 """IFCA: what clients pick, what that costs, and what is scored and exported."""
 
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from cases import BLOBS, FLOAT64, MODELS, NINE
-from helpers import assert_close, checkpointed, layered
+from helpers import ROOT, assert_close, call, checkpointed, layered
 from matplotlib.colors import to_rgba_array
 from reference_topologies import PlainClusters
 from topology_cases import CLUSTERS, WITH_PLAIN_LOOPS
@@ -15,6 +17,7 @@ from users_code import blobs
 
 import mpifed
 from mpifed.cli.main import main
+from mpifed.experiment.sweep import read_sweep
 from mpifed.randomness import Purpose, derive, seeded_globally
 from mpifed.reporting.figures.clusters import draw_clusters
 from mpifed.reporting.figures.style import COLOURS
@@ -60,6 +63,32 @@ def test_one_cluster_is_the_star_with_uniform_weights(run):
     assert clusters.updates.equals(star.updates)
     assert clusters.rounds.test_loss.equals(star.rounds.test_loss)
     assert clusters.rounds.personal_accuracy.equals(star.rounds.test_accuracy)
+
+
+class Cautious(mpifed.Algorithm):
+    def coefficients(self, cohort):
+        return cohort.weights / cohort.steps.max()
+
+    def server_step(self, update, view):
+        return update / (view.weights @ view.norms + view.coefficients.sum())
+
+
+@pytest.mark.parametrize("name", ["fedexp", "a user's"])
+def test_a_clusters_server_sees_only_its_own_clients(run, name):
+    """The first two clients pick the first model, which so runs as in a star of those two."""
+    optima = [[9.0, -2.0], [-9.0, 4.0], [-15.0, -50.0]]
+    steps = [1, 3, 7]
+
+    def with_clients(count, topology):
+        data = {"kind": "quadratic", "optima": optima[:count]}
+        settings = {"rounds": 1, "data": data, "work": {"kind": "steps", "steps": steps[:count]}, "topology": topology}
+        if name == "fedexp":
+            return run(settings, FLOAT64, {"server": {"kind": "fedexp"}})
+        return run(settings, FLOAT64, algorithm=Cautious())
+
+    clusters = with_clients(3, {"kind": "clusters", "count": 2})
+    assert clusters.updates.node.tolist() == [0, 0, 1]
+    assert_close(clusters.model, with_clients(2, {}).model, 1e-12)
 
 
 def test_two_groups_of_quadratics_each_reach_their_optimum_and_pay_for_both_models(run):
@@ -121,3 +150,14 @@ def test_the_figure_has_a_colour_for_each_pick(run):
     expected = np.ones((5, 4, 3))
     expected[result.updates.client, result.updates["round"] - 1] = to_rgba_array(COLOURS)[result.updates.node, :3]
     np.testing.assert_allclose(drawn, expected, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_ifca_recovers_the_rotations_of_mnist_and_beats_one_model(run, real_data):
+    """The job's first seed, for its first rounds."""
+    call([sys.executable, ROOT / "jobs/rotate_mnist.py", real_data / "mnist", "rotated.npz"])
+    shortened = ["seed=0", "rounds=6", "run.eval_every=0", f"data.path={Path('rotated.npz').absolute()}"]
+    ifca, single = (run(one.experiment.model_dump()) for one in read_sweep(ROOT / "jobs/rotated_mnist.toml", shortened))
+    picks_by_rotation = [set(picks) for picks in ifca.clients.node.to_numpy().reshape(4, -1)]
+    assert sorted(picks_by_rotation, key=min) == [{0}, {1}, {2}, {3}]
+    assert ifca.rounds.personal_accuracy.iloc[-1] > single.rounds.test_accuracy.iloc[-1] + 0.1

@@ -1,9 +1,11 @@
 """Edges between the clients and the cloud: their models, their clocks and their refusals."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from cases import BLOBS, FLOAT64, MODELS, NINE
+from cases import BLOBS, FLOAT64, MODELS, NINE, PERSONAL
 from clocks import clients_at, leaving_at
 from helpers import assert_close, assert_same_bits, checkpointed, layered
 from reference_topologies import PlainHierarchy
@@ -46,11 +48,17 @@ def test_one_edge_runs_the_stars_rounds(run):
     """So its clients keep their state, their rests and their buffers from one edge round to the next."""
     feedback = {"compression": {"kind": "top_k", "share": 0.3, "error_feedback": True}}
     resting = {"cohort": {"size": 2, "min_separation": 2}, "server": {"momentum": 0.0}}
-    layers = (BLOBS, FLOAT64, MODELS["batch_norm"], feedback, resting)
+    solver = {"local": {"momentum": 0.9, "keep_state": True}, "algorithm": {"normalize_by": "steps"}}
+    layers = (BLOBS, FLOAT64, MODELS["batch_norm"], feedback, resting, solver)
     star = run(*layers, {"rounds": 6})
     hierarchy = run(*layers, {"rounds": 2}, edges(1, edge_rounds=3))
     assert_close(hierarchy.model, star.model, 1e-10)
     assert hierarchy.rounds.sim_time.tolist() == star.rounds.sim_time[::3].tolist()
+
+
+def test_a_users_algorithm_keeps_its_clients_state_between_edge_rounds(run):
+    layers = (BLOBS, FLOAT64, PERSONAL["own_loss_and_mask"])
+    assert_close(run(*layers, {"rounds": 1}, edges(1, edge_rounds=4)).model, run(*layers).model, 1e-10)
 
 
 def test_fednova_weighs_edges_and_clients_as_intended_and_fedavg_does_not(run):
@@ -93,6 +101,21 @@ def test_deadlines_and_availability_hold_within_each_edge(run):
     assert result.updates.steps.tolist() == [3, 3, 2, 0] * 2
     assert result.updates.status.tolist() == [0, 0, 0, 1, 2, 0, 0, 1]
     assert result.rounds.sim_time[1] == 12
+
+
+def test_proportional_work_timeouts_and_quorums_hold_within_each_edge(run):
+    """Edge 1 has its own fastest client. Its other one misses the timeout, which leaves it short of its quorum."""
+    keys = {"work": {"kind": "proportional", "steps": 2, "timeout": 7.0}, "cohort": {"quorum": 2}}
+    result = run(clients_at(1, 2, 3, 8), keys, edges(2))
+    assert result.updates.steps.tolist() == [2, 1, 2, 1]
+    assert result.updates.status.tolist() == [0, 0, 1, 1]
+    assert result.rounds.sim_time[1] == 7
+
+
+def test_an_edge_rounds_jobs_have_the_speeds_of_their_own_start(run):
+    Path("speeds.csv").write_text("client,time,step_seconds\n0,0,1\n0,1,4\n1,0,3\n")
+    settings = clients_at(1, 1) | {"clock": {"devices": "speeds.csv"}}
+    assert run(settings, edges(2, edge_rounds=2)).updates.compute_seconds.tolist() == [1, 3, 4, 3]
 
 
 def test_edges_draw_their_cohorts_independently(run):

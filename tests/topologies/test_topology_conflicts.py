@@ -16,6 +16,9 @@ WITH_NEITHER = [
     {"algorithm": {"variance_reduction": True}},
     {"algorithm": {"kind": "feddyn", "alpha": 0.1}},
     {"algorithm": {"kind": "local"}},
+    {"algorithm": {"kind": "fedstale"}},
+    {"algorithm": {"kind": "qfedavg", "q": 1.0}},
+    {"algorithm": {"tau_eff": "population"}},
 ]
 REFUSED = {
     "hierarchy": [*WITH_NEITHER, {"server": {"kind": "fedexp"}}],

@@ -78,10 +78,11 @@ def side_by_side(plans: Sequence[RoundPlan], end: ClockState) -> RoundPlan:
 def _policy_within(cohort: Policy, edges: Edges, edge: int) -> Policy:
     """Return the cohort's policy for one edge's clients. The first edge draws as the star would."""
     population = Population(edges.shares_within, cohort.population.availability, edges.members(edge))
+    workload = replace(cohort.workload, rule=cohort.workload.rule.among(population.members))
     seed = derive(cohort.seed, Purpose.EDGE, edge) if edge else cohort.seed
     with _naming(edge):
         check_population(cohort.settings, population)
-        return replace(cohort, population=population, seed=seed)
+        return replace(cohort, population=population, workload=workload, seed=seed)
 
 
 @contextmanager
