@@ -67,7 +67,8 @@ def _picks(file: h5py.File, clients: int, rounds: int) -> Array:
     return picks
 
 
-def _colour(cluster: int) -> Array:
+def _colour(cluster: int) -> tuple[float, float, float]:
     """Return the cluster's colour. Each time that the colours are used up, they get paler."""
     turn, place = divmod(cluster, len(COLOURS))
-    return 1 - (1 - np.array(to_rgb(COLOURS[place]))) / (1 + turn)
+    red, green, blue = (1 - (1 - channel) / (1 + turn) for channel in to_rgb(COLOURS[place]))
+    return red, green, blue
