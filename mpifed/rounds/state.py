@@ -123,23 +123,19 @@ def _node_prefix(node: int) -> str:
 
 
 def _version_arrays(version: Version, started: int) -> dict[str, Array]:
-    arrays = _as_arrays(f"older_server/{started}", version.server)
-    for node, weights in enumerate(version.models):
-        vectors = {"parameters": weights.parameters, **weights.buffers._asdict()}
-        arrays |= _as_arrays(f"{_node_prefix(node)}older/{started}", vectors)
-    return arrays
+    (weights,) = version.models  # only the star has jobs in flight
+    vectors = {"parameters": weights.parameters, **weights.buffers._asdict()}
+    return _as_arrays(f"older_server/{started}", version.server) | _as_arrays(f"older/{started}", vectors)
 
 
 def _version_in(checkpoint: Checkpoint, started: int, setup: Setup, latest_server: Tensors) -> Version:
-    models = []
-    for node in range(setup.topology.nodes):
-        vectors = _tensors_in(checkpoint, f"{_node_prefix(node)}older/{started}", setup.model)
-        parameters = vectors.pop("parameters")
-        models.append(Weights(parameters, Buffers(**vectors)))
+    vectors = _tensors_in(checkpoint, f"older/{started}", setup.model)
+    parameters = vectors.pop("parameters")
+    weights = Weights(parameters, Buffers(**vectors))
     # A checkpoint of an earlier release has only the latest server vectors.
     server = {name: latest_server[name] for name in setup.runner.downloaded}
     server |= _tensors_in(checkpoint, f"older_server/{started}", setup.model)
-    return Version(tuple(models), server)
+    return Version((weights,), server)
 
 
 def _clock_in(checkpoint: Checkpoint, setup: Setup) -> ClockState:

@@ -87,7 +87,7 @@ def test_a_clusters_server_sees_only_its_own_clients(run, name):
         return run(settings, FLOAT64, algorithm=Cautious())
 
     clusters = with_clients(3, {"kind": "clusters", "count": 2})
-    assert clusters.updates.node.tolist() == [0, 0, 1]
+    assert clusters.updates.node.tolist() == [0, 0, 1] and clusters.config["algorithm"]["weights"] == "uniform"
     assert_close(clusters.model, with_clients(2, {}).model, 1e-12)
 
 
