@@ -97,7 +97,9 @@ def test_text_is_cut_into_samples():
         write(f"to {split}", f"wiki/wiki.{split}.txt")
     found = corpus(LANGUAGE_MODEL, path="wiki")
     assert found.split.tolist() == [TEST, TRAIN, VALIDATION] and not len(found.names)
-    assert len(corpus(path="plays", tokenizer="characters", pack=True, max_length=8).y) == 4
+    packed = corpus(path="plays", tokenizer="characters", pack=True, max_length=8)
+    tokens = np.array(packed.encoding["vocabulary"])[packed.x[packed.owner == 0]]
+    assert "".join(tokens.ravel()).startswith("To be,\n  or not\n \n\nto be")
 
 
 def test_medmnist():
