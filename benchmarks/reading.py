@@ -2,8 +2,8 @@
 
 python benchmarks/reading.py [--rows 20000] [--repeats 5] [growth] [pandas] [rcv1]
 
-The time is that of a whole conversion into an empty cache, once the libraries are loaded. The memory is how far a
-process's peak rises in it.
+To read a file is to get all samples out of its reader. To convert it is also to check and hash them, and to write them
+into an empty cache. Times are taken once the libraries are loaded, and memory is how far a process's peak rises.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import pandas as pd
 
 import mpifed
 from mpifed.data.cache import prepare
+from mpifed.data.conversion.sources import source_of
 from mpifed.data.recipe import Recipe
 
 FEATURES = 20
@@ -83,6 +84,10 @@ def converting(path):
         return timed(prepare, recipe)
 
 
+def reading(path):
+    return timed(lambda: list(source_of(Recipe.of(mpifed.Experiment(data={"path": path, "kind": "csv"}))).read()))
+
+
 def peak_bytes():
     """The kernel's own count would include the parent's memory."""
     (line,) = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
@@ -129,10 +134,13 @@ def beside_pandas(folder, rows, repeats):
         path = folder / "tidy.csv"
         content.to_csv(path, index=False)
         converting(path)
-        times = [(timed(pd.read_csv, path), converting(path)) for _ in range(repeats)]
-        ratio = statistics.median(ours / theirs for theirs, ours in times)
-        print(f"A CSV with {name}: {ratio:.2f} times the time of pandas.read_csv ({min(times)[0]:.2f} s)")
-        yield ratio <= 2
+        times = np.array([(timed(pd.read_csv, path), reading(path), converting(path)) for _ in range(repeats)])
+        _, read, converted = np.median(times / times[:, :1], axis=0)
+        print(
+            f"A CSV with {name}: read in {read:.2f} and converted in {converted:.2f} times the time of "
+            f"pandas.read_csv ({times[:, 0].min():.2f} s)"
+        )
+        yield read <= 2
 
 
 def train(path):

@@ -51,13 +51,20 @@ def unpacked(path: Path) -> Iterator[io.BufferedReader]:
         reading_file(path, f"Cannot read {path}", "Name a readable file, or get a fresh copy."),
         path.open("rb") as file,
     ):
-        start = file.peek(16)
-        opener = next((opener for signature, opener in _OPENERS.items() if re.match(signature, start)), None)
+        opener = _opener(file.peek(16))
         if opener is None:
             yield file
             return
         with resolve_name(opener)(file) as stream:
             yield io.BufferedReader(_Limited(stream, path))
+
+
+def is_compressed(start: bytes) -> bool:
+    return _opener(start) is not None
+
+
+def _opener(start: bytes) -> str | None:
+    return next((opener for signature, opener in _OPENERS.items() if re.match(signature, start)), None)
 
 
 def have_one_content(path: Path, other: Path) -> bool:

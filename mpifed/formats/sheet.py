@@ -5,7 +5,6 @@ padding and letter case are passed over. Anything doubtful is refused, with its 
 """
 
 import math
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -14,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpifed.errors import BadInput, MissingColumns, abridged
-from mpifed.formats import header
-from mpifed.formats.header import Row, filled_rows, lacking, lines_of
+from mpifed.errors import BadInput
+from mpifed.formats.header import Row, filled_rows, lines_of
 from mpifed.formats.header import column_key as column_key
 from mpifed.formats.numbers import NumberReader, as_number
 from mpifed.formats.quotes import quotes_are_text
 from mpifed.formats.summaries import LAST_ROWS, may_be_summary, summary_rows
-from mpifed.formats.text import read_text, text_array
+from mpifed.formats.table_parts import TableParts, parts_of_file
+from mpifed.formats.text import text_array
 from mpifed.formats.tidy import Request, Words, read_if_tidy
 from mpifed.ragged import Array
 
@@ -54,16 +53,12 @@ class Sheet:
 
     def __init__(self, path: str | Path, required: Sequence[str]) -> None:
         self.path = str(path)
-        text = unicodedata.normalize("NFC", self._text())
-        text, self._separator, names = self._find_header(text if text.endswith("\n") else text + "\n", required)
+        self._separator, names, self._head, self._body = self._parts(required)
         self._header_line = names.line
         self._header = [name.strip() for name in names.cells]
-        # A quoted name may break its line.
-        self._head = list(islice(lines_of(text), names.line + "".join(names.cells).count("\n")))
-        self._body = text[sum(map(len, self._head)) :]
-        self._is_unquoted = quotes_are_text(
+        self._is_unquoted = '"' in self._body and quotes_are_text(
             header="".join(self._head[names.line - 1 :]),
-            body=self._body,
+            body=self._body.text,
             separator=self._separator,
             error=lambda line, problem: self.error(len(self._head) + 1 + line, problem),
         )
@@ -86,7 +81,10 @@ class Sheet:
     @property
     def has_row_names(self) -> bool:
         """Whether the first column has values and no name, as pandas and R write their row index."""
-        return not self._header[0] and any(row.cells[0].strip() for row in self._rows())
+        if self._header[0]:
+            return False
+        first_rows = filled_rows(self._body.start, self._separator, is_unquoted=self._is_unquoted)
+        return any(row.cells[0].strip() for row in first_rows) or any(row.cells[0].strip() for row in self._rows())
 
     def error(self, line: int, problem: str) -> BadInput:
         return BadInput(f"{self.path}, {self.unit} {line}: {problem}")
@@ -108,7 +106,9 @@ class Sheet:
         names = self._head[self._header_line - 1]
         if len(self.columns) < 2 or names not in self._body:
             return []
-        repeats = {number for number, line in enumerate(lines_of(self._body), len(self._head) + 1) if line == names}
+        repeats = {
+            number for number, line in enumerate(lines_of(self._body.text), len(self._head) + 1) if line == names
+        }
         return self._leave_out([row.line for row in self._rows() if row.line in repeats])
 
     def read(
@@ -223,12 +223,12 @@ class Sheet:
         even = [cells if len(cells) == width else (cells + blanks)[:width] for _, cells in rows]
         return np.array(even, object).reshape(len(rows), width)
 
-    def _text(self) -> str:
-        return read_text(self.path)
+    def _parts(self, required: Sequence[str]) -> TableParts:
+        return parts_of_file(Path(self.path), required)
 
     def _rows(self) -> Iterator[Row]:
         """Yield the rows below the header that hold anything, and have not been left out."""
-        rows = filled_rows(self._body, self._separator, len(self._head) + 1, self._is_unquoted)
+        rows = filled_rows(self._body.text, self._separator, len(self._head) + 1, self._is_unquoted)
         return (row for row in rows if row.line not in self._left_out)
 
     def _leave_out(self, lines: list[int]) -> list[int]:
@@ -237,33 +237,16 @@ class Sheet:
 
     def _last_lines(self, count: int) -> str:
         """Return the end of the body, with that many lines that hold anything."""
-        start = len(self._body)
+        text = self._body.end
+        start = len(text)
         while count and start:
             end = start
-            start = self._body.rfind("\n", 0, end - 1) + 1
-            count -= self._is_filled(self._body[start:end])
-        return self._body[start:]
+            start = text.rfind("\n", 0, end - 1) + 1
+            count -= self._is_filled(text[start:end])
+        return text[start:]
 
     def _is_filled(self, line: str) -> bool:
         return bool(line.replace(self._separator, "").strip())
-
-    def _find_header(self, text: str, required: Sequence[str]) -> tuple[str, str, Row]:
-        """Return the text, its separator, and the row that names most required columns, and then most others."""
-        candidates = header.header_candidates(text, header.SEPARATORS)
-        if not candidates:
-            raise BadInput(f"{self.path} is empty. It needs a header with {abridged(required)}.")
-        separator, names = max(candidates, key=lambda pair: (-len(lacking(pair[1], required)), len(pair[1].cells)))
-        if not lacking(names, required):
-            return text, separator, names
-        if spaced := header.with_single_blanks(text, required):
-            return spaced[0], header.BLANK, spaced[1]
-        raise self._missing_columns(names, required)
-
-    def _missing_columns(self, names: Row, required: Sequence[str]) -> MissingColumns:
-        missing = lacking(names, required)
-        found = abridged(cell.strip()[:80] for cell in names.cells)
-        problem = f"no column is named {abridged(missing)}. Add or rename it; found {found}."
-        return MissingColumns(str(self.error(names.line, problem)), missing)
 
     def _place(self, name: str) -> int:
         """Return a column's place. Its exact name decides between columns that differ only in case."""

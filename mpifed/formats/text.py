@@ -27,13 +27,18 @@ def read_text(path: str | Path) -> str:
     """Return the text of a file, which may be compressed, with every line ending as a newline."""
     with unpacked(existing(path)) as stream:
         content = stream.read()
+    return decoded(content, path)
+
+
+def decoded(content: bytes, path: str | Path) -> str:
+    """Do what `read_text` does, for bytes of that file."""
     # A byte order mark decides, and otherwise the first encoding that fits. Any other would be a guess.
     found = UnicodeDammit(content or b"\n", user_encodings=["utf-8", "windows-1252"])
     is_known = str(found.original_encoding).startswith(("utf-", "windows-1252"))
-    decoded = found.unicode_markup or ""
-    if not is_known or found.contains_replacement_characters or "\0" in decoded:
+    text = found.unicode_markup or ""
+    if not is_known or found.contains_replacement_characters or "\0" in text:
         raise BadInput(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
-    return decoded.replace("\r\n", "\n").replace("\r", "\n") if "\r" in decoded else decoded
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 @contextmanager

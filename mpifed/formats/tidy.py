@@ -1,22 +1,26 @@
 """A shortcut for tables whose rows are all full and unquoted. A library converts them without a string for each cell.
 
-pyarrow does so fastest, where it is installed, and NumPy otherwise. Both round as Python does, so the bits are alike.
+pandas does so fastest, and from version 3.1 on rounds as Python does. NumPy stands in for an older one, and
+for small tables.
 """
 
+import csv
+import math
 import warnings
 from collections.abc import Collection
 from dataclasses import dataclass
-from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mpifed.formats.numbers import plain_numbers
+from mpifed.formats import bodies
+from mpifed.formats.bodies import Body
+from mpifed.formats.numbers import as_number, plain_numbers
 from mpifed.ragged import Array
 
-_WORTH_AN_IMPORT = 2**20
-"""With fewer characters than this, NumPy is done before pyarrow is loaded."""
-_BYTES_AT_ONCE = 2**20
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ROWS_AT_ONCE = 2**11
 
 
@@ -49,21 +53,23 @@ class Request:
     """Those of `others` that come as numbers if all their cells are plain ones."""
 
 
-def read_if_tidy(body: str, request: Request) -> TidyColumns | None:
+def read_if_tidy(body: Body, request: Request) -> TidyColumns | None:
     """Return the columns if all rows are full and unquoted, and all of `request.numbers` are plain and finite."""
     # Beside another separator, a comma may be a decimal mark.
     is_untidy = '"' in body or (request.separator != "," and "," in body)
-    if is_untidy or not body or body.isspace() or set(request.numbers) & set(request.others):
+    if is_untidy or not body.size or body.start.isspace() or set(request.numbers) & set(request.others):
         return None
-    parse = _with_arrow if len(body) > _WORTH_AN_IMPORT and find_spec("pyarrow") else _with_numpy
     try:
-        numbers, others = parse(body, request)
-    except ValueError:
+        if body.size > bodies.LARGE and _pandas_rounds_exactly():
+            numbers, others = _with_pandas(body, request)
+        else:
+            numbers, others = _with_numpy(body.text, request)
+    except (ValueError, Warning):
         return None
 
     lines = np.arange(body.count("\n"))
     if len(lines) != len(numbers):
-        lines = np.flatnonzero([bool(line) for line in body.split("\n")])
+        lines = np.flatnonzero([bool(line) for line in body.text.split("\n")])
     is_sound = len(lines) == len(numbers) and np.isfinite(numbers).all()
     return TidyColumns(lines, numbers, others) if is_sound else None
 
@@ -93,39 +99,52 @@ def _as_words(cells: list[str]) -> Words:
     return Words(list(places), np.array([places[cell] for cell in cells], np.int64))
 
 
-def _with_arrow(body: str, request: Request) -> tuple[Array, dict[int, Array | Words]]:
-    import pyarrow as pa
-    from pyarrow import csv
+def _pandas_rounds_exactly() -> bool:
+    import pandas as pd
 
-    types = {str(place): pa.float64() for place in request.numbers}
-    types |= {str(place): pa.large_string() for place in request.others}
-    names = list(map(str, range(request.width)))
-    block_size = max(_BYTES_AT_ONCE, _ROWS_AT_ONCE * request.width)
-    table = csv.read_csv(
-        pa.py_buffer(body.encode()),
-        csv.ReadOptions(use_threads=False, block_size=block_size, column_names=names),
-        csv.ParseOptions(delimiter=request.separator, quote_char=False),
-        csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[], include_columns=list(types)),
-    )
-    numbers = np.empty((len(request.numbers), table.num_rows))
-    for column, place in zip(numbers, request.numbers, strict=True):
-        np.concatenate(_views(table[str(place)]), out=column)
-    others = {place: _from_arrow(table[str(place)], place in request.maybe_numbers) for place in request.others}
-    return numbers.T, others
+    return np.lib.NumpyVersion(pd.__version__) >= "3.1.0"
 
 
-def _from_arrow(column: Any, may_be_numbers: bool) -> Array | Words:
-    if may_be_numbers and plain_numbers(column[:1].to_pylist()) is not None:
-        try:
-            values = np.concatenate(_views(column.cast("float64")))
-        except ValueError:
-            values = np.array([np.nan])
-        if np.isfinite(values).all():
-            return values
-    encoded = column.combine_chunks().dictionary_encode()
-    return Words(encoded.dictionary.to_pylist(), np.from_dlpack(encoded.indices))
+def _with_pandas(body: Body, request: Request) -> tuple[Array, dict[int, Array | Words]]:
+    first_row = body.start.lstrip("\n").partition("\n")[0].split(request.separator)
+    # pandas would take a column of True and False for numbers.
+    numeric = {place for place, cell in enumerate(first_row) if not math.isnan(as_number(cell))}
+    if not numeric.issuperset(request.numbers):
+        raise ValueError("a number is a word")
+    try:
+        frame = _frame(body, request, {*request.numbers, *numeric.intersection(request.maybe_numbers)})
+    except ValueError:
+        frame = _frame(body, request, set(request.numbers))
+    if body.count(request.separator) != len(frame) * (request.width - 1):  # pandas fills short rows up.
+        raise ValueError("a row is short")
+
+    others: dict[int, Array | Words] = {}
+    for place in request.others:
+        cells = frame[place].to_numpy()
+        if cells.dtype == object:
+            places, distinct = frame[place].factorize()
+            others[place] = Words(distinct.tolist(), places)
+        elif np.isfinite(cells).all():
+            others[place] = cells.copy()
+        else:
+            raise ValueError("a number is not finite")
+    return frame[request.numbers].to_numpy(np.float64), others
 
 
-def _views(column: Any) -> list[Array]:
-    """Return the pieces of a column without gaps. pyarrow's own `to_numpy` would import pandas, which is slow."""
-    return [np.from_dlpack(piece) for piece in column.chunks]
+def _frame(body: Body, request: Request, numeric: Collection[int]) -> "pd.DataFrame":
+    import pandas as pd
+
+    source, skipped_lines = body.for_pandas()
+    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # It would cut long rows.
+        return pd.read_csv(
+            source,
+            sep=request.separator,
+            header=None,
+            names=range(request.width),
+            index_col=False,
+            skiprows=skipped_lines,
+            dtype={place: np.float64 if place in numeric else object for place in range(request.width)},
+            na_filter=False,
+            quoting=csv.QUOTE_NONE,
+            compression=None,
+        )

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from mpifed.errors import BadInput, reading_file
-from mpifed.formats import header
 from mpifed.formats.compression import over_the_limit, unpacking_limit
-from mpifed.formats.header import Row, lacking
+from mpifed.formats.header import Row, header_candidates, lacking
 from mpifed.formats.sheet import Cells, Sheet
+from mpifed.formats.table_parts import TableParts, missing_columns
 
 _MOST_CELLS = 5 * 10**7
 _LINE_BREAK = "\r"
@@ -125,23 +126,21 @@ class Worksheet(Sheet):
                 problem = f"{names[column]} is a formula, and none in this sheet has a result."
                 raise self.error(row + 1, f"{problem} Open and save it in a spreadsheet, or paste the values.")
 
-    def _text(self) -> str:
-        text = io.StringIO()
-        csv.writer(text).writerows(map(_printed, row) for row in self._cells)
-        return text.getvalue().replace("\r\n", "\n")
+    def _parts(self, required: Sequence[str]) -> TableParts:
+        """All rows are equally wide here, so the header is the fullest of those that name most required columns."""
+        stream = io.StringIO()
+        csv.writer(stream).writerows(map(_printed, row) for row in self._cells)
+        text = unicodedata.normalize("NFC", stream.getvalue().replace("\r\n", "\n"))
+        rows = [row for _, row in header_candidates(text, ",")] or [Row(1, [""])]
+        header = max(rows, key=lambda row: (-len(lacking(row, required)), sum(map(bool, row.cells))))
+        if lacking(header, required):
+            raise missing_columns(f"{self.path}, row {header.line}", header, required)
+        return TableParts.of(text, ",", Row(header.line, [cell.replace(_LINE_BREAK, " ") for cell in header.cells]))
 
     def _rows(self) -> Iterator[Row]:
         if _LINE_BREAK not in self._body:
             return super()._rows()
         return (Row(line, [cell.replace(_LINE_BREAK, "\n") for cell in cells]) for line, cells in super()._rows())
-
-    def _find_header(self, text: str, required: Sequence[str]) -> tuple[str, str, Row]:
-        """All rows are equally wide here, so the header is the fullest of those that name most required columns."""
-        rows = [row for _, row in header.header_candidates(text, ",")]
-        names = max(rows, key=lambda row: (-len(lacking(row, required)), sum(map(bool, row.cells))), default=Row(1, []))
-        if lacking(names, required) or not rows:
-            raise self._missing_columns(Row(names.line, list(filter(None, names.cells))), required)
-        return text, ",", Row(names.line, [cell.replace(_LINE_BREAK, " ") for cell in names.cells])
 
 
 def _printed(cell: Any) -> str:

@@ -69,7 +69,7 @@ class InputWriter:
             np.lib.format.write_array_header_2_0(stream, header)
             for first, piece in self._pieces(dtype):
                 if all_integers and dtype.kind == "f":
-                    all_integers = bool((piece % 1 == 0).all())
+                    all_integers = bool((np.floor(piece) == piece).all())
                 minima.append(_value_and_row(piece, int(piece.argmin()), first))
                 maxima.append(_value_and_row(piece, int(piece.argmax()), first))
                 stream.write(piece.data)

@@ -49,7 +49,7 @@ def _write_sparse(matrices: Sequence[SparseRows], file: Path, digest: Any) -> Va
         _write_joined(pieces, SparseRows.file_of(part, file), digest)
 
     whole = SparseRows.open(file)
-    all_integers = all((matrix.values % 1 == 0).all() for matrix in matrices)
+    all_integers = all((np.floor(matrix.values) == matrix.values).all() for matrix in matrices)
     extreme_places = [whole.values.argmin(), whole.values.argmax()] if len(whole.values) else [0, 0]
     extreme_rows = whole.starts.searchsorted(extreme_places, "right") - 1
     return ValueRange(all_integers, extreme_rows.tolist())

@@ -140,4 +140,4 @@ def _numbers_if_all_are(y: Array, needs_numbers: bool, complaints: Complaints) -
 
 
 def _fractions(y: Array) -> Array:
-    return np.asarray(y % 1 != 0) if y.dtype.kind == "f" else np.zeros(y.shape, bool)
+    return np.asarray(np.floor(y) != y) if y.dtype.kind == "f" else np.zeros(y.shape, bool)

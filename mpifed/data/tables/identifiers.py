@@ -62,6 +62,8 @@ def is_named_like_a_measure(name: str) -> bool:
 
 def is_id(name: str, portions: Sequence[Array]) -> bool:
     """Tell whether a column holds ids or row numbers. The less its name says, the more its values must."""
+    if not is_named_like_an_id(name) and _repeats_a_number(portions):
+        return False
     values = _whole_numbers_or_words(portions)
     if values is None:
         return False
@@ -97,7 +99,7 @@ def may_give_the_label_away(name: str, portions: Sequence[Array], labels: Sequen
     """
     if is_named_like_a_measure(name) or not labels or any(portion.ndim > 1 for portion in labels):
         return False
-    values = _whole_numbers_or_words(portions)
+    values = None if _repeats_a_number(portions) else _whole_numbers_or_words(portions)
     if values is None or values.dtype.kind != "f" or not len(values) or not _count_the_rows(values, portions):
         return False
     _, ranks = np.unique(np.concatenate(labels), return_inverse=True)
@@ -132,6 +134,15 @@ def _whole_numbers_or_words(portions: Sequence[Array]) -> Array | None:
         return None
     values = known_values(portions)
     return None if _has_fractions(values) else values
+
+
+def _repeats_a_number(portions: Sequence[Array]) -> bool:
+    """Tell from its first rows alone that a column of numbers does not count the rows."""
+    if not all(portion.ndim == 1 and holds_numbers(portion) for portion in portions):
+        return False
+    first = portions[0][:_ROWS_TO_BE_SURE]
+    known = first[np.isfinite(first)].tolist()
+    return len(set(known)) < len(known)
 
 
 def _has_fractions(values: Array) -> bool:

@@ -18,7 +18,7 @@ from table_files import ROWS, VISITS, said, save, write
 
 from mpifed import BadInput
 from mpifed.data.corpus import open_corpus
-from mpifed.formats import compression, tidy
+from mpifed.formats import bodies, compression
 
 TABLE = VISITS.sort_values("clinic", kind="stable").reset_index(drop=True)
 TABLE = TABLE.assign(dose=(TABLE.dose / 7).round(9), ward=np.array(["east wing", "Süd"])[TABLE.age % 2])
@@ -69,15 +69,15 @@ def test_every_way_of_saving(way):
 
 
 def test_large_and_small_csv_files_are_read_alike(monkeypatch):
-    """Large ones go through pyarrow. Quotes send a file through Python's own csv module and floats."""
+    """Large ones go through pandas. Quotes send a file through Python's own csv module and floats."""
     table = TABLE.assign(dose=np.random.default_rng(0).lognormal(0, 9, ROWS))
-    text = table.to_csv(index=False).replace("\n", "\n\n", 2)
+    text = "Visits\n" + table.replace("Süd", "south").to_csv(index=False).replace("\n", "\n\n", 2)
     for keys in ({}, {"categorical": [], "exclude": ["ward"]}):
-        expected = bits(read(write(text.replace("Süd", '"Süd"'), "quoted.csv"), **keys))
-        for name, size in (("small.csv", 10**9), ("large.csv", 0)):
-            monkeypatch.setattr(tidy, "_WORTH_AN_IMPORT", size)
-            assert bits(read(write(text, name), **keys)) == expected
-    with pytest.raises(BadInput, match=f"line {ROWS + 4}: the client is 'NA'"):
+        expected = bits(read(write(text.replace("south", '"south"'), "quoted.csv"), **keys))
+        for name, size, end in (("small.csv", 10**9, "\n"), ("large.csv", 0, "\n"), ("windows.csv", 0, "\r\n")):
+            monkeypatch.setattr(bodies, "LARGE", size)
+            assert bits(read(write(text.replace("\n", end), name), **keys)) == expected
+    with pytest.raises(BadInput, match=f"line {ROWS + 5}: the client is 'NA'"):
         read(write(text + "NA,1,2,1,Süd\n"))
 
 

@@ -18,11 +18,11 @@ CELLS = st.sampled_from(
 )
 
 
-@pytest.mark.parametrize("characters_for_pyarrow", [0, 10**9])
+@pytest.mark.parametrize("large", [0, 10**9])
 @given(
     st.lists(st.lists(CELLS | st.floats(-9, 9).map(repr), min_size=2, max_size=4), max_size=4), st.sampled_from(",;\t")
 )
-def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(characters_for_pyarrow, rows, separator):
+def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(large, rows, separator):
     def read(is_careful):
         sheet = Sheet("table.csv", ["a"])
         if is_careful:
@@ -36,8 +36,9 @@ def test_the_quick_way_through_a_csv_gives_what_the_careful_one_does(characters_
     tidy = [["0.1", "2", "3"], [], ["1e-7", "-0.30000000000000004", "4"]]
     for body in (tidy, tidy + rows, tidy + [row[:3] for row in rows if len(row) > 2][:1]):
         Path("table.csv").write_text("\n".join(separator.join(row) for row in [["a", "b", "c"], *body]))
-        with mock.patch("mpifed.formats.tidy._WORTH_AN_IMPORT", characters_for_pyarrow):
-            assert read(False) == read(True)
+        with mock.patch("mpifed.formats.bodies.LARGE", large):
+            quick = read(False)
+        assert quick == read(True)
         assert body is not tidy or Sheet("table.csv", ["a"])._tidy_cells(["a", "b"], ["c"], (), (), ())
 
 
