@@ -26,7 +26,7 @@ def packed(federation: Federation, experiment: Experiment) -> Federation:
     """Return the federation with rows of `data.max_length` tokens in place of its texts."""
     packer = _Packer(federation.corpus, experiment.data.token_limit or federation.corpus.y.shape[1])
     train = packer.pack(federation.train)
-    log.info(f"The {len(federation.train.rows):,} training texts are packed into {len(train.rows):,} rows.")
+    log.info(f"The training text is packed into {len(train.rows):,} rows.")
     held_out = {name: packer.pack(getattr(federation, name)) for name in ("validation", "test", "unseen")}
     common_validation = packer.pack_together(federation.common_validation)
     common_test = packer.pack_together(federation.common_test)

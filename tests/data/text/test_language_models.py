@@ -38,7 +38,7 @@ def transformers():
 
 @pytest.fixture
 def tuning(transformers):
-    lora = {"rank": 8, "targets": ["v_proj", "up_proj", "lm_head"]}
+    lora = {"rank": 8, "targets": ["q_proj", "k_proj", "v_proj", "up_proj", "lm_head"]}
     return {
         "rounds": 1,
         "data": write_rows("rows.jsonl", instructions()) | {"split": "split", "client": "site"},
@@ -82,7 +82,7 @@ def converted(*layers):
 def test_the_loss_is_transformers_own_and_tuned_answers_end(run, transformers, tuning, data, laid_out):
     import peft
 
-    result = run(tuning, data, {"rounds": 12, "work": {"epochs": 4}}, out="tuned")
+    result = run(tuning, data, {"rounds": 10, "work": {"epochs": 8}}, out="tuned")
     network = transformers.AutoModelForCausalLM.from_pretrained("llama")
     samples = list(map(laid_out, TEST_ROWS))
     assert result.rounds.test_loss[0] == pytest.approx(own_loss(network, samples), abs=1e-5)
