@@ -116,8 +116,19 @@ def test_qfedavg_takes_powers_that_no_sum_could_hold(run, scale):
     assert result.updates.compute_seconds.tolist() == STEPS
 
 
+def test_a_plan_has_fedstales_coefficients_and_takes_all_losses_as_equal(run):
+    layers = (BLOBS, algorithm("fedstale", normalize_by="steps"), {"clock": {"dropout": 0.2}})
+    planned = mpifed.plan(layered(*layers))["mean_step_scale"]
+    assert planned == pytest.approx(run(*layers).rounds.step_scale.mean(), abs=1e-12)
+
+    fair = mpifed.plan(layered(BLOBS, algorithm("qfedavg", q=5.0)))
+    plain = mpifed.plan(layered(BLOBS, algorithm("fedavg", weights="uniform")))
+    assert fair["mean_tau_eff"] == pytest.approx(plain["mean_tau_eff"])
+
+
 FEDSTALE = algorithm("fedstale")
 PRIVATE = {"privacy": {"clip_norm": 0.3, "noise_multiplier": 0.2}}
+PERIODIC = {"kind": "periodic", "concurrency": 3, "seconds": 1.0}
 MEDIAN = {"aggregator": {"kind": "median"}}
 
 
@@ -148,10 +159,12 @@ def test_fedstale_guesses_no_chances(run, tmp_path, layers, cause):
     [
         ([algorithm("fedasync")], r"one model at a time\. Set cohort\.kind = buffered"),
         ([algorithm("fedasync"), buffered(2)], "one model at a time"),
+        ([algorithm("fedasync"), {"cohort": PERIODIC}], "one model at a time"),
         ([algorithm("fedasync"), buffered(1), PRIVATE], "works on each update as it arrives"),
         ([algorithm("ca2fl"), MEDIAN], "works on each update as it arrives"),
         ([algorithm("ca2fl", normalize_by="solver"), {"local": {"kind": "adamw"}}], "no normalizer"),
         ([FEDSTALE, buffered(2)], "assumes synchronous rounds"),
+        ([algorithm("ca2fl"), {"topology": {"kind": "hierarchy", "edges": 2}}], "assumes one server"),
         ([algorithm("fedstale", chances=[0.5, 0.5])], "lists 2 values for 5 clients"),
         ([FEDSTALE, {"cohort": {"quorum": 2}}], "takes a step in every round"),
         ([algorithm("fedstale", chances=0)], "should be a number above 0"),

@@ -3,11 +3,13 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import pytest
 from ahead_cases import AHEAD
 from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
 from helpers import assert_same_bits, checkpointed, cli, datasets, layered, write_sweep
 from language_cases import LANGUAGE
+from plain_methods import METHODS
 from topology_cases import TOPOLOGIES
 from transform_cases import TRANSFORMS
 from users_policies import SCHEDULES
@@ -17,7 +19,7 @@ import mpifed
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 EVERY |= TRANSFORMS | LANGUAGE
-ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES
+ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES | METHODS
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 
 
@@ -79,6 +81,17 @@ def test_uploads_and_choices_on_five_ranks_and_then_on_two(upload_sweeps, name):
     resumed = mpifed.read_trace(upload_sweeps / "resumed" / name)
     assert resumed.status == "finished" and [launch["ranks"] for launch in resumed.launches] == [5, 2]
     assert_same_bits(upload_sweeps / "1" / name, upload_sweeps / "resumed" / name)
+
+
+def test_each_rank_holds_only_its_own_clients_cached_updates(upload_sweeps):
+    folder = upload_sweeps / "resumed/ca2fl_normalized"
+    with h5py.File(folder / "checkpoint.h5") as checkpoint:
+        files = sorted((folder / checkpoint.attrs["parts"]).glob("*.h5"))
+    parts = [datasets(file, "client_state/cache") for file in files]
+    held = [{client for path in part if path.endswith("clients") for client in part[path]} for part in parts]
+    used = set(mpifed.read_trace(folder).updates.query("status == 0").client)
+    assert held == [{client for client in used if client % 2 == rank} for rank in (0, 1)]
+    assert set(datasets(folder / "checkpoint.h5", "server")) == {"algorithm.mean", "algorithm.change"}
 
 
 def test_only_clients_that_trained_have_state(sweeps):

@@ -46,7 +46,7 @@ class PlainServer:
         return sum(share * self.cache[client] for client, share in enumerate(self.shares))
 
     def fednova(self, x, arrivals, lr):
-        total = sum(self.shares[one.client] for one in arrivals)
+        total = 1 if self.cohort["kind"] == "compass" else sum(self.shares[one.client] for one in arrivals)
         return sum(self.shares[one.client] / total * self.factor(one.staleness) * one.delta for one in arrivals)
 
     def fedasync(self, x, arrivals, lr):
@@ -140,6 +140,12 @@ class PlainNetwork(Reference):
 _CLOCK = {"step_seconds": [1.0, 0.1, 2.0, 1.1, 0.7, 0.4, 1.3, 0.9, 0.6], "dropout": 0.1}
 _SOLVER = {"momentum": 0.9, "cosine_rounds": 30}
 _NOVA = {"normalize_by": "solver"}
+_COMPASS = {
+    "rounds": 18,
+    "cohort": {"kind": "compass", "min_steps": 1, "max_steps": 4, "deadline_factor": 1.1},
+    "work": {"epochs": 1},
+    "clock": _CLOCK | {"jitter": 0.5},
+}
 
 
 def _asynchronous(algorithm, **cohort):
@@ -149,10 +155,12 @@ def _asynchronous(algorithm, **cohort):
 
 METHODS = {
     "fedasync": _asynchronous({"kind": "fedasync"}),
-    "fedasync_normalized": _asynchronous({"kind": "fedasync", "mixing": 0.6} | _NOVA),
-    "ca2fl": _asynchronous({"kind": "ca2fl"}, buffer=4),
+    "fedasync_normalized": _asynchronous({"kind": "fedasync", "mixing": 0.6} | _NOVA, hinge={"slope": 2.0, "after": 1}),
+    "ca2fl_periodic": _asynchronous({"kind": "ca2fl"}, kind="periodic", concurrency=9, seconds=0.7, max_staleness=8),
+    "ca2fl_compass": _COMPASS | {"algorithm": {"kind": "ca2fl"} | _NOVA},
     "ca2fl_normalized": _asynchronous({"kind": "ca2fl", "weights": "samples"} | _NOVA, buffer=4, concurrency=9),
     "population": _asynchronous({"tau_eff": "population"}, buffer=2),
+    "population_compass": _COMPASS | {"algorithm": {"tau_eff": "population"}},
     "fedstale": {"algorithm": {"kind": "fedstale"}, "cohort": {"size": 4}, "clock": _CLOCK},
     "fedstale_normalized": {
         "rounds": 12,
