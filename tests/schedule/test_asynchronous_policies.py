@@ -68,6 +68,10 @@ def test_fedcompass_does_what_appfl_did(run):
     np.testing.assert_allclose(result.rounds.distance[1:], np.mean(OPTIMA) - np.array(models), 0, 1e-9)
     assert model_of(result) == pytest.approx(models[-1], abs=1e-9)
 
+    longer = run(POINTS, COMPASS, {"rounds": 17}, out=result.folder).updates
+    started = longer[["start_time", "client", "steps"]].round(9)
+    assert set(map(tuple, RECORDED["jobs"])) <= set(started.itertuples(index=False, name=None))
+
 
 @pytest.mark.parametrize("is_strict", [False, True], ids=["fedavg", "fednova with a hinge and a limit"])
 @pytest.mark.parametrize("kind", ["buffered", "periodic", "compass"])
