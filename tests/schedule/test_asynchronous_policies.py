@@ -114,9 +114,10 @@ def test_a_client_is_idle_while_it_waits_for_its_group(run):
 
 
 def test_an_update_at_the_deadline_is_in_time_and_its_client_gets_the_new_model(run):
+    """Tenths add up to a little less than 0.8, and later to a little more than its multiples."""
     tenths = {"rounds": 3, "clock": {"step_seconds": 0.1}, "work": {"kind": "steps", "steps": 1}}
-    updates = run(POINTS, PERIODIC, tenths, {"cohort": {"seconds": 0.3}}).updates
-    assert updates["round"].value_counts().tolist() == [15, 15, 15] and not updates.staleness.any()
+    updates = run(POINTS, PERIODIC, tenths, {"cohort": {"seconds": 0.8}}).updates
+    assert updates["round"].value_counts().tolist() == [40, 40, 40] and not updates.staleness.any()
 
 
 def test_privacy_counts_a_clients_updates_of_one_round_together_and_noises_empty_rounds(run):
