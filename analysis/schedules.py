@@ -16,23 +16,23 @@ SECONDS = 60
 STEP_SECONDS = [0.5, 0.8, 1.3, 2.4]
 USED = "#0072B2"
 LATE = "#D55E00"
-SERVER_STEP = {"color": "black", "linewidth": 0.8}
+SERVER_STEP = {"color": "black", "linewidth": 0.8, "zorder": 0}
 
 TEN_STEPS = {"kind": "steps", "steps": 10}
 SCHEDULES = {
     "Synchronous: all wait for the slowest": {"work": TEN_STEPS},
     "Timeout: the slowest's work is lost": {"work": TEN_STEPS | {"timeout": 15.0}},
     "Deadline: each takes the steps that fit": {"work": {"kind": "deadline", "seconds": 15.0}},
-    "Buffered: a step after every 3 arrivals": {
+    "Buffered: a round ends after 3 arrivals": {
         "work": TEN_STEPS,
         "cohort": {"kind": "buffered", "concurrency": 4, "buffer": 3},
     },
-    "Periodic: a step every 15 s, and stragglers carry on": {
+    "Periodic: rounds of 15 s, and stragglers carry on": {
         "work": TEN_STEPS,
         "cohort": {"kind": "periodic", "concurrency": 4, "seconds": 15.0},
     },
     "Compass: steps are chosen so that groups arrive together": {
-        "cohort": {"kind": "compass", "min_steps": 4, "max_steps": 20},
+        "cohort": {"kind": "compass", "min_steps": 2, "max_steps": 12},
     },
 }
 
@@ -52,7 +52,7 @@ def simulate(schedule):
 def draw(panel, rounds, updates):
     for job in updates[updates.start_time < SECONDS].itertuples():
         seconds = min(job.compute_seconds, SECONDS - job.start_time)
-        panel.barh(job.client, seconds, 0.7, job.start_time, color=LATE if job.status else USED, edgecolor="white")
+        panel.barh(job.client, seconds, 0.62, job.start_time, color=LATE if job.status else USED, edgecolor="white")
         if seconds > SECONDS / 25:
             panel.text(job.start_time + seconds / 2, job.client, job.steps, color="white", ha="center", va="center")
     for time in rounds.sim_time[rounds.participants > 0]:

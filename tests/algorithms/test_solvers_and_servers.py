@@ -91,6 +91,8 @@ def test_a_second_descent_cannot_keep_its_state(run):
     [
         ((KEPT,), 'normalize_by = "steps"'),
         ((KEPT, {"algorithm": {"kind": "scaffold"}}), "needs a solver that sums gradients"),
+        ((KEPT, {"algorithm": {"kind": "ditto", "lam": 0.1}}), "runs the solver more than once"),
+        ((FEDEXP, {"algorithm": {"kind": "fedstale"}}), "changes the mean update"),
         ((FEDAVG, {"local": {"keep_state": True}}), "nothing to keep"),
         (({"local": {"kind": "adamw", "betas": [0.9]}},), "local.betas"),
         ((FEDAVG, FEDEXP, {"privacy": {"clip_norm": 1.0, "noise_multiplier": 0}}), "neither clipped nor noised"),

@@ -36,12 +36,17 @@ POLICIES = {
     if not ("concurrency" in COHORTS[cohort] and "seconds" in WORK_KINDS[work])  # which is refused
     and (work == "epochs" or cohort not in SETTING_STEPS)
 }
+POLICIES |= {
+    "timeout": {"cohort": COHORTS["first_arrivals"], "work": {"timeout": 4.0}},
+    "quorum": {"cohort": {"kind": "uniform", "size": 4, "quorum": 3}, "work": {"timeout": 4.0}},
+}
 ALGORITHMS = {
     **{
         kind: {"algorithm": table, "local": {"mu": 0.1 * (kind == "fedprox")}}
         for kind, table in ALGORITHM_KINDS.items()
     },
     "fedasync": {"algorithm": ALGORITHM_KINDS["fedasync"], "cohort": COHORT_KINDS["buffered"] | {"buffer": 1}},
+    "sam": {"algorithm": ALGORITHM_KINDS["fedrep"], "local": {"sam_radius": 0.1}},
     "variance_reduced": {"algorithm": {"variance_reduction": True}},
     "hessian_free": {"algorithm": ALGORITHM_KINDS["perfedavg"] | {"hessian_free": True}},
 }

@@ -10,6 +10,7 @@ from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLO
 from helpers import assert_same_bits, checkpointed, cli, datasets, layered, write_sweep
 from language_cases import LANGUAGE
 from plain_methods import METHODS
+from solver_cases import LIMITS, SOLVERS
 from topology_cases import TOPOLOGIES
 from transform_cases import TRANSFORMS
 from users_policies import SCHEDULES
@@ -19,7 +20,7 @@ import mpifed
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 EVERY |= TRANSFORMS | LANGUAGE
-ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES | METHODS
+ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES | METHODS | SOLVERS | LIMITS
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 
 

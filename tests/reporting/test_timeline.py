@@ -1,7 +1,12 @@
 """The report's timeline has every job that was under way, whenever it ended."""
 
+import runpy
+from pathlib import Path
+
+import matplotlib
 import pytest
 from clocks import clients_at
+from helpers import ROOT
 from matplotlib.colors import to_hex
 
 from mpifed.reporting.figures.timeline import draw_timeline
@@ -29,3 +34,12 @@ def test_a_trace_without_its_checkpoint_has_the_jobs_that_ended(run):
     folder = run(clients_at(1, 4.5, 20), BUFFERED, {"rounds": 9}).folder
     (folder / "checkpoint.h5").unlink()
     assert bars_of_slow_clients(folder) == [(1, 0, 4.5, ENDED)]
+
+
+@pytest.mark.slow
+def test_the_manuals_picture_of_the_schedules_can_be_drawn(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["schedules.py", "schedules.png"])
+    with matplotlib.rc_context():
+        script = runpy.run_path(ROOT / "analysis/schedules.py")
+    script["plt"].close("all")
+    assert Path("schedules.png").exists() and all(panel.patches for panel in script["panels"].flat)

@@ -9,6 +9,7 @@ import pytest
 from cases import BLOBS
 from clocks import clients_at
 from helpers import assert_same_bits
+from users_policies import policy
 
 import mpifed
 from mpifed import BadInput
@@ -159,6 +160,7 @@ def test_evaluation_by_time_goes_on_when_the_run_is_extended(run, stopped_at):
         (lambda: {"work": {"timeout": 0.5}}, "quickest job takes 1 s"),
         (lambda: {"work": {"timeout": 5.0}} | BUFFERED, "work.timeout assumes synchronous rounds"),
         (lambda: {"cohort": BUFFERED["cohort"] | {"quorum": 1}}, "cohort.quorum assumes synchronous rounds"),
+        (lambda: {"cohort": policy("OldestTwo") | {"quorum": 1}}, "cohort.quorum assumes synchronous rounds"),
         (lambda: {"cohort": {"quorum": 3}}, "only 2 clients have samples"),
         (lambda: {"cohort": {"kind": "uniform", "size": 1, "quorum": 2}}, "at most 1 updates"),
         (lambda: {"cohort": {"quorum": 2}} | PRIVATE, "must hide who takes part"),
