@@ -52,7 +52,8 @@ class Simulation:
         self.setup = worker.setup
         self.world = worker.world
         self.state = State.initial(self.setup)
-        self.clients = ClientStates(self.world, len(self.setup.federation.names), self.setup.has_client_state)
+        homes = partial(self.setup.topology.homes, ranks=self.world.size)
+        self.clients = ClientStates(self.world, len(self.setup.federation.names), self.setup.has_client_state, homes)
         self.evaluator = Evaluator(worker, self.clients)
         self.stopwatch = Stopwatch(self.setup.model.device, self.world)
         self._worker = worker

@@ -82,7 +82,8 @@ class PersonalModelScorer(Scorer):
     def _clients_to_score(self, versions: Array) -> tuple[Array, Array]:
         """Return the clients whose own models have not been scored yet, and those that have the global model."""
         # An algorithm that adapts the global model gives a model of its own even to a client that has never trained.
-        has_own = self.setup.federation.train.sizes > 0 if self.setup.runner.adapts else versions > 0
+        all_have_own = self.setup.runner.adapts or self.setup.topology.personalizes
+        has_own = self.setup.federation.train.sizes > 0 if all_have_own else versions > 0
         is_new = versions != self._scored_versions
         return np.flatnonzero(self._has_samples & has_own & is_new), np.flatnonzero(self._has_samples & ~has_own)
 

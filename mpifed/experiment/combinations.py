@@ -13,6 +13,7 @@ class Conflict(NamedTuple):
 
 
 _IGNORES_COEFFICIENTS = "would ignore those coefficients. Remove that method, and scale the update in `train`."
+_USE_A_PLAIN_ALGORITHM = "Use an algorithm such as fednova, fedavg or fedprox."
 
 CONFLICTS = (
     Conflict(Trait.NEEDS_SYNCHRONY, Trait.ASYNCHRONOUS),
@@ -63,6 +64,12 @@ CONFLICTS = (
     Conflict(Trait.SEVERAL_MODELS, Trait.MEASURES_GLOBAL_LOSS),
     Conflict(Trait.SEVERAL_MODELS, Trait.CHOOSES_BY_TRAINING, "Use a cohort that is drawn at random."),
     Conflict(Trait.SEVERAL_MODELS, Trait.KEEPS_SAMPLE_WEIGHTS, "Each model's weights sum to 1, so remove the second."),
+    Conflict(Trait.SERVERLESS, Trait.CHANGES_UPLOADS, "Clients send whole models there, so remove the second."),
+    Conflict(Trait.SERVERLESS, Trait.PERSONAL_LAYERS, "All layers are mixed there, so remove the second."),
+    Conflict(Trait.SERVERLESS, Trait.CHOOSES_BY_LOSS, "Nobody holds the mean model, so change the cohort."),
+    Conflict(Trait.SERVERLESS, Trait.OWN_SERVER_STEP, _USE_A_PLAIN_ALGORITHM),
+    Conflict(Trait.SERVERLESS, Trait.PERSONALIZES, "Each client has one already, so change one of them."),
+    Conflict(Trait.SERVERLESS, Trait.KEEPS_CLIENT_STATE, _USE_A_PLAIN_ALGORITHM),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.PRIVATE, "Privacy uses no sample weights, so remove the first."),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.ROBUST, "Such a rule uses no sample weights, so remove the first."),
     Conflict(

@@ -6,6 +6,7 @@ from typing import Any
 
 PATH_KEYS = ("data.path", "model.init", "clock.devices", "clock.availability")
 NAME_OR_FOLDER_KEYS = ("model.name", "data.tokenizer")
+NAME_OR_FILE_KEYS = ("topology.graph",)
 ARITHMETIC_KEYS = ("run.dtype", "run.precision")
 _REFERENCE_KEYS = (
     "data.factory",
@@ -22,6 +23,16 @@ _REFERENCE_KEYS = (
 def is_reference(key: str) -> bool:
     """Return whether a key names a user's code."""
     return key in _REFERENCE_KEYS or key.startswith("model.metrics.")
+
+
+def looks_like_a_path(text: str) -> bool:
+    """Return whether the value of one of `NAME_OR_FILE_KEYS` is a file. A name has none of a path's marks."""
+    return any(mark in text for mark in "./$")
+
+
+def names_a_file(key: str, value: Any) -> bool:
+    """Return whether a setting is the path of an input, whose content has a fingerprint."""
+    return key in PATH_KEYS or (key in NAME_OR_FILE_KEYS and isinstance(value, str) and looks_like_a_path(value))
 
 
 def _is_folder(key: str, value: Any) -> bool:
@@ -54,8 +65,12 @@ def defining_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         if value == {} or _may_change(key):
             continue
         # A file may move, since its content has a fingerprint.
-        is_file = (is_reference(key) and value is not None) or _is_folder(key, value)
-        defining[key] = PurePath(value).name if is_file else value
+        if names_a_file(key, value):
+            defining[key] = "a file"
+        elif (is_reference(key) and value is not None) or _is_folder(key, value):
+            defining[key] = PurePath(value).name
+        else:
+            defining[key] = value
     return defining
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from mpifed.errors import BadInput
 from mpifed.experiment.fields import Section, absolute, absolute_reference
-from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference
+from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference, names_a_file
 from mpifed.experiment.per_client import DISTRIBUTIONS
 from mpifed.experiment.registry import PARTS, Kinds
 from mpifed.experiment.schema import Experiment, plain
@@ -126,7 +126,7 @@ def _anchored(key: str, value: Any, folder: Path) -> Any:
         return value
     if is_reference(key):
         return absolute_reference(value, folder)
-    if key in PATH_KEYS and value:
+    if names_a_file(key, value) and value:
         return absolute(value, folder)
     # Without a configuration in that folder, the value is a name on Hugging Face's hub.
     if key in NAME_OR_FOLDER_KEYS and any(Path(absolute(value, folder)).glob("*config.json")):

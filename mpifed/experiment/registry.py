@@ -108,6 +108,7 @@ PARTS = {
     "topology": {
         "star": "mpifed.topologies.star:Star",
         "hierarchy": "mpifed.topologies.hierarchy.topology:Hierarchy",
+        "gossip": "mpifed.topologies.gossip.topology:Gossip",
         "clusters": "mpifed.topologies.clusters.topology:Clusters",
     },
     "cohort": {

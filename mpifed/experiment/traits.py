@@ -16,6 +16,7 @@ class Trait(Enum):
     NEEDS_QUORUM = "uses an update only if enough others arrive"
     GROWS_BATCHES = "grows the clients' batches"
     CHOOSES_BY_TRAINING = "may choose clients by their data"
+    CHOOSES_BY_LOSS = "chooses clients by the global model's loss"
     KEEPS_SAMPLE_WEIGHTS = "keeps the sample weights as they are"
 
     # Of the models
@@ -53,6 +54,7 @@ class Trait(Enum):
     HAS_EDGES = "puts edges between the clients and the cloud"
     HAS_CLUSTERS = "lets each client pick its model"
     SEVERAL_MODELS = "keeps several models and no global one"
+    SERVERLESS = "lets clients mix their models without a server"
 
     # Of the uploads
     CHANGES_UPLOADS = "acts on the one update that a client sends"

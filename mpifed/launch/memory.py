@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mpifed.engine.choice import choose_engine
 from mpifed.engine.loader import padded_widths
 from mpifed.errors import in_bytes
+from mpifed.experiment.traits import Trait
 from mpifed.launch.memory_limit import node_memory_limit
 from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD
@@ -67,10 +68,11 @@ def estimate(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool, libra
         rank_bytes = int(_bookkeeping_bytes(setup, load) + tensor_bytes)
         device_bytes = 0
     update_bytes = int(setup.aggregator.copies_of_each_update * load.most_updates_a_round * vector_bytes)
-    state_bytes = _state_bytes_of_a_client(setup) * load.trained_clients
+    holders, renewed = _states(setup, load.trained_clients, load.most_updates_a_round)
+    state_bytes = int(_state_bytes_of_a_client(setup) * holders)
 
     # A round's new state stands beside the old until the round is over.
-    peak_state_bytes = state_bytes * (1 + load.most_updates_a_round / max(load.trained_clients, 1))
+    peak_state_bytes = _state_bytes_of_a_client(setup) * (holders + renewed)
     peak_bytes = library_bytes + rank_bytes + data_bytes + (peak_state_bytes + update_bytes) / ranks
     return {
         "rank_bytes": rank_bytes,
@@ -92,7 +94,7 @@ def warn_if_short(worker: Worker) -> None:
     share_of_node = world.local_size / world.size
     vector_bytes = _vector_bytes(setup)
 
-    states = min(clients, updates * setup.experiment.rounds) + updates
+    states = sum(_states(setup, min(clients, updates * setup.experiment.rounds), updates))
     state_bytes = share_of_node * (_state_bytes_of_a_client(setup) * states)
     update_bytes = share_of_node * setup.aggregator.copies_of_each_update * updates * vector_bytes
     model_bytes = world.local_size * _server_vectors(setup) * vector_bytes if setup.model.device.type == "cpu" else 0
@@ -160,6 +162,14 @@ def _server_vectors(setup: Setup) -> int:
     optimizer = setup.server_optimizer.working_vectors
     best_model = 1 if setup.experiment.run.keep_best else 0
     return setup.topology.sums * (models + update) + setup.topology.nodes * (optimizer + best_model) + other_sums
+
+
+def _states(setup: Setup, trained_clients: float, updates_a_round: float) -> tuple[float, float]:
+    """Return how many clients have state in the end, and how many of them get new state in one round."""
+    if setup.experiment.has(Trait.SERVERLESS):
+        everyone = len(setup.policy.population.members)
+        return everyone, everyone
+    return trained_clients, updates_a_round
 
 
 def _state_bytes_of_a_client(setup: Setup) -> int:

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 
-from mpifed.experiment.keys import flatten
+from mpifed.experiment.keys import NAME_OR_FILE_KEYS, flatten, names_a_file
 from mpifed.experiment.schema import Experiment
 from mpifed.models.layout import Role
 from mpifed.models.warm_start.weights import starting_file
@@ -34,6 +34,7 @@ def take_fingerprints(setup: Setup) -> Fingerprints:
     settings = flatten(setup.experiment.model_dump())
     module = setup.model.module
     inputs = _input_digests(setup) | {CODE: digest_of_referenced_files(settings, module)}
+    inputs |= {key: sha256_of_file(settings[key]) for key in NAME_OR_FILE_KEYS if names_a_file(key, settings.get(key))}
     used_code = find_used_code(settings)
     factory = setup.experiment.data.factory_reference
     if "redrawn" in setup.federation.corpus.encoding and not is_passed(factory):

@@ -14,6 +14,7 @@ from mpifed.storage.checkpoint import StateRows
 
 _BYTES_STORED_AT_ONCE = 2**22
 _States = dict[int, ClientState]
+_Homes = Callable[[Array], Array | None]
 
 
 class ClientStates:
@@ -23,8 +24,8 @@ class ClientStates:
     state stands beside the old until `commit`, so that the round can be abandoned.
     """
 
-    def __init__(self, world: World, clients: int, in_use: bool, homes: Callable[[Array], Array] | None = None) -> None:
-        """`homes` gives each client's home. Without it, the clients are dealt to the ranks in turn."""
+    def __init__(self, world: World, clients: int, in_use: bool, homes: _Homes = lambda _: None) -> None:
+        """`homes` gives each client's home. Where it gives None, the clients are dealt to the ranks in turn."""
         self._world = world
         self._homes = homes
         self.in_use = in_use
@@ -40,7 +41,8 @@ class ClientStates:
 
     def home(self, clients: Array) -> Array:
         """Return the rank that is each client's home."""
-        return self._homes(clients) if self._homes else np.asarray(clients % self._world.size)
+        homes = self._homes(clients)
+        return np.asarray(clients % self._world.size) if homes is None else homes
 
     def at_home(self, client: int) -> ClientState:
         """Return the state of a client whose home is this rank, with what the round under way has changed."""

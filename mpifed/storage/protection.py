@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpifed.errors import BadInput
-from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, PATH_KEYS, flatten, is_reference
+from mpifed.experiment.keys import NAME_OR_FOLDER_KEYS, flatten, is_reference, names_a_file
 from mpifed.front_end import option
 from mpifed.storage.folder import CHECKPOINT, RunFolder
 
@@ -85,7 +85,7 @@ def _possible_paths(key: str, value: object) -> Iterator[str]:
     if is_reference(key) and isinstance(value, str):
         source, _, _ = value.rpartition(":")
         yield source
-    elif key in PATH_KEYS or key in NAME_OR_FOLDER_KEYS or ".args." in key:
+    elif names_a_file(key, value) or key in NAME_OR_FOLDER_KEYS or ".args." in key:
         yield from _texts_within(value)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 
 from mpifed.errors import BadInput, abridged
-from mpifed.experiment.keys import ARITHMETIC_KEYS, PATH_KEYS, flatten, is_reference
+from mpifed.experiment.keys import ARITHMETIC_KEYS, NAME_OR_FILE_KEYS, PATH_KEYS, flatten, is_reference
 from mpifed.storage import hdf5
 from mpifed.storage.folder import CHECKPOINT
 from mpifed.storage.header import Header
@@ -20,7 +20,7 @@ from mpifed.storage.header import Header
 MODELS_TENSORS = "the tensors in the model's attributes"
 """A piece of the code that each seed may draw anew, like the weights."""
 
-_FINGERPRINT_NAMES = {key: "the data" if key == "data.path" else key for key in PATH_KEYS}
+_FINGERPRINT_NAMES = {key: "the data" if key == "data.path" else key for key in PATH_KEYS + NAME_OR_FILE_KEYS}
 _DIGITS_SHOWN = 6
 _MOST_DIFFERENCES_NAMED = 3
 
@@ -117,7 +117,7 @@ class _FirstPlaces:
 
     def of(self, key: str, value: Any, origin: Origin) -> Any:
         """Return the first path or reference with the same content as this setting's. Any other setting stays."""
-        digest = origin.fingerprints.get(_FINGERPRINT_NAMES[key]) if key in PATH_KEYS else None
+        digest = origin.fingerprints.get(_FINGERPRINT_NAMES[key]) if key in _FINGERPRINT_NAMES else None
         if digest:
             return self._files.setdefault((key, digest), value)
         if is_reference(key) and value and origin.fingerprints.get("code"):

@@ -12,16 +12,19 @@ from mpifed.uploads.aggregator import Aggregator
 from mpifed.uploads.privacy.budget import PrivacyBudget
 from mpifed.uploads.privacy.private_mean import PrivateMean
 from mpifed.uploads.robust.aggregator import RobustAggregator
+from mpifed.uploads.unsummed import Unsummed
 
 
 def make_aggregator(experiment: Experiment, runner: Runner, policy: Policy, layout: Layout, world: World) -> Aggregator:
-    """Return the private mean, a robust rule or the plain weighted sum, as the experiment's traits say."""
+    """Return the private mean, a robust rule, the plain weighted sum or no sum, as the experiment's traits say."""
     weigher = Weigher(experiment, runner, policy)
     if experiment.has(Trait.PRIVATE):
         _refuse_running_statistics(layout)
         return PrivateMean(weigher, PrivacyBudget(experiment, policy))
     if experiment.has(Trait.ROBUST):
         return RobustAggregator(weigher, world, layout.shared_sizes[0])
+    if experiment.has(Trait.SERVERLESS):
+        return Unsummed(weigher)
     return Aggregator(weigher)
 
 

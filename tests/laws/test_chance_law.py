@@ -39,6 +39,7 @@ REQUIRED = {
     "inner_lr": 0.02,
     "head_steps": 2,
     "edges": 2,
+    "graph": "ring",
     "count": 2,
 }
 """A value for each key that some kind cannot do without."""

@@ -60,6 +60,7 @@ QUERY = {"targets": ["query"]}
 Q_PROJ = {"targets": ["q_proj"]}
 TEXTS = "SequenceClassification"
 BEST = {"rounds": 6, "local": {"lr": 0.1}, "run": {"keep_best": True}}
+GOSSIP = {"topology": {"kind": "gossip", "graph": "one_peer"}, "cohort": {"size": 2}}
 CASES = {
     **{
         f"{kind} {task}": Case({"kind": kind, **settings}, inputs, task)
@@ -88,6 +89,8 @@ CASES = {
             {"kind": "fedavg", "finetune_steps": 2},
         )
     },
+    "gossip": Case(OWN, (5,), export="personal", settings=GOSSIP),
+    "the mean of gossip": Case(OWN, (5,), settings=GOSSIP),
     "clusters": Case(OWN, (5,), export="personal", settings={"topology": {"kind": "clusters", "count": 2}}),
     "a user's Ditto": Case(OWN, (5,), export="personal", settings=users_algorithm("KeepingDitto")),
     "a user's mixture": Case(OWN, (5,), export="personal", settings=users_algorithm("Mixing")),

@@ -27,7 +27,9 @@ WORK_KINDS = _every(
     {"steps": {"steps": {"low": 1, "high": 4}}, "proportional": {"steps": 6}}
     | {kind: {"seconds": 7.0} for kind in ("deadline", "slowest", "scaled_batch")},
 )
-TOPOLOGY_KINDS = _every("topology", {"hierarchy": {"edges": 2, "edge_rounds": 2}, "clusters": {"count": 2}})
+TOPOLOGY_KINDS = _every(
+    "topology", {"hierarchy": {"edges": 2, "edge_rounds": 2}, "gossip": {"graph": "ring"}, "clusters": {"count": 2}}
+)
 ALGORITHM_KINDS = _every(
     "algorithm",
     {

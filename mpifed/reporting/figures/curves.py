@@ -40,6 +40,7 @@ _QUANTITIES = {
     "unseen_accuracy": _Quantity("Accuracy on unseen clients", "unseen_accuracy"),
     "training_loss": _Quantity("Training loss", "train_loss"),
     "distance": _Quantity("Distance to the optimum", "distance"),
+    "consensus": _Quantity("Mean squared distance of the clients' models from their mean", "consensus_distance"),
     "gradient_norm": _Quantity("Norm of the true gradient", "gradient_norm"),
 }
 _X_LABELS = {

@@ -28,7 +28,7 @@ class PowerOfChoice(SynchronousPolicy):
     class Settings(CohortSettings):
         size: Clients = setting("The candidates with the highest loss that train")
         candidates: Clients = setting("Clients drawn by their weights, whose loss is measured")
-        traits = (Trait.CHOOSES_BY_TRAINING, Trait.MEASURES_GLOBAL_LOSS)
+        traits = (Trait.CHOOSES_BY_TRAINING, Trait.CHOOSES_BY_LOSS, Trait.MEASURES_GLOBAL_LOSS)
 
         def problems(self, experiment: "Sections") -> Iterator[str]:
             if self.size > self.candidates:

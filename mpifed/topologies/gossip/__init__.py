@@ -1,0 +1,1 @@
+"""`topology.kind = "gossip"`: clients that average their models with their neighbours', without a server."""
