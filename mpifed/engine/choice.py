@@ -8,14 +8,14 @@ from torch import Tensor
 
 from mpifed.engine.base import Engine
 from mpifed.engine.compiled.engine import CompiledEngine, add_compiled
-from mpifed.engine.compiled.loading import load_kernels
+from mpifed.engine.compiled.loading import linked
 from mpifed.engine.compiled.translation import translate
+from mpifed.engine.graph import LayerCall, Unrecognized
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.recognition import recognize
 from mpifed.engine.single import SingleEngine
 from mpifed.engine.stacked.engine import StackedEngine
 from mpifed.engine.stacked.translation import stack
-from mpifed.engine.tracing import LayerCall, NotAChain
 from mpifed.errors import BadInput
 from mpifed.models.model import Model
 
@@ -54,8 +54,8 @@ def choose_engine(wanted: str, model: Model, input_shape: Sequence[int], for_gpu
         if on_cpu and wanted != "stacked":
             return _compiled(calls, model)
         return _stacked(calls, model, on_cpu, is_asked_for=wanted == "stacked")
-    except NotAChain as obstacle:
-        reason = f"the model is no chain of known layers, because {obstacle}"
+    except Unrecognized as obstacle:
+        reason = f"the model is no graph of known layers, because {obstacle}"
         if wanted != "auto":
             raise BadInput(f"run.engine is {wanted}, but {reason}. Set run.engine = auto.") from None
         return _single(model, reason)
@@ -66,11 +66,12 @@ def _single(model: Model, reason: str) -> EngineChoice:
 
 
 def _compiled(calls: Sequence[LayerCall], model: Model) -> EngineChoice:
+    program = translate(calls, model)
     return EngineChoice(
         "compiled",
         "every layer has a kernel",
-        start=partial(CompiledEngine, translate(calls, model), model),
-        prepare=partial(load_kernels, model.dtype),
+        start=partial(CompiledEngine, program, model),
+        prepare=partial(linked, program, model.dtype),
         adder=add_compiled,
         kernel_bytes=110 * 10**6,
     )

@@ -1,6 +1,7 @@
 """BatchNorm on a batch of one, which torch refuses and a small client cannot avoid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -13,6 +14,28 @@ def tolerate_single_samples(module: nn.Module) -> None:
     for layer in module.modules():
         if isinstance(layer, _BatchNorm):
             layer.forward = partial(_tolerant_forward, layer, layer.forward)  # type: ignore[method-assign]
+
+
+@contextmanager
+def without_tolerance(module: nn.Module) -> Iterator[None]:
+    """Give torch's own BatchNorms their first `forward` for a while, for a tracer whose engine has this rule itself."""
+    tolerant = {}
+    for layer in module.modules():
+        forward = vars(layer).get("forward")
+        if type(layer) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d) and _wraps_the_class(forward, layer):
+            tolerant[layer] = vars(layer).pop("forward")
+    try:
+        yield
+    finally:
+        for layer, forward in tolerant.items():
+            vars(layer)["forward"] = forward
+
+
+def _wraps_the_class(forward: object, layer: nn.Module) -> bool:
+    """Return whether that is the tolerant `forward`, around the one that the layer's class has."""
+    if not (isinstance(forward, partial) and forward.func is _tolerant_forward):
+        return False
+    return getattr(forward.args[1], "__func__", None) is type(layer).forward
 
 
 def _tolerant_forward(layer: _BatchNorm, forward: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Starting commands from fork servers, which have done their imports already.
 
-Tests of signals, of imports, of SLURM and of the manual start new interpreters. So does any test that changes the
-environment, since libraries read that as they are imported.
+Tests of signals, of imports, of SLURM and of the manual start new interpreters. So does any test that changes a
+variable which libraries read as they are imported.
 """
 
 import os
@@ -11,7 +11,10 @@ import sys
 from collections import deque
 from pathlib import Path
 
+import mpifed  # noqa: F401 (it sets one of those variables)
+
 SUPPORT = Path(__file__).absolute().parent
+READ_ON_IMPORT = ("PYTHON", "MPIFED_", "NUMBA_", "OMP_", "MKL_", "ATEN_", "NPY_", "CUDA_")
 SERVERS = 2
 """The copies of a server share its string hashes. So neighbouring ranks, and consecutive commands, take turns."""
 
@@ -50,7 +53,7 @@ class ForkServers:
 
 
 def _lasting_environment():
-    return {name: value for name, value in os.environ.items() if name != "PYTEST_CURRENT_TEST"}
+    return {name: value for name, value in os.environ.items() if name.startswith(READ_ON_IMPORT)}
 
 
 servers = ForkServers()

@@ -50,10 +50,10 @@ def _download_models(experiments: Sequence[Experiment]) -> None:
 def _compile_kernels(experiments: Sequence[Experiment]) -> None:
     import torch
 
-    from mpifed.engine.compiled.loading import load_kernels
+    from mpifed.engine.compiled.loading import load_all
 
     for experiment in experiments:
         run = experiment.run
         may_be_compiled = run.engine in ("auto", "compiled") and run.device in ("auto", "cpu")
         if may_be_compiled and not experiment.model.takes_tokens:
-            load_kernels(getattr(torch, run.dtype))
+            load_all(getattr(torch, run.dtype))

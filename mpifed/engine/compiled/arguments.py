@@ -1,33 +1,45 @@
 """mpifed's own objects, in the forms that the kernels take."""
 
 import math
+import mmap
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mpifed.engine.alignment import SLACK, block_copy
-from mpifed.engine.base import Batch
-from mpifed.engine.compiled.program import SOLVER, ClientArrays, Program, SampleArrays, Workspace
+from mpifed.engine.base import Batch, Descent
+from mpifed.engine.compiled.program import (
+    MOST_LANES,
+    SOLVER,
+    ClientArrays,
+    KeptState,
+    LayerKind,
+    Program,
+    SampleArrays,
+    Workspace,
+)
 from mpifed.engine.compiled.translation import as_records
+from mpifed.engine.solvers import FIRST_MOMENT, SECOND_MOMENT, STEPS_TAKEN, VELOCITY
 from mpifed.engine.store import SampleStore
-from mpifed.experiment.local import SolverSettings
+from mpifed.experiment.local import AdamW, SolverSettings
 from mpifed.ragged import Array, Groups
 
 SHUFFLING_ROOM = 4
 """A shuffle needs room for this many times the client's samples."""
-_MOST_LANES = 16
 
 
 def make_workspace(program: Program, parameters: int, dtype: torch.dtype, batch_size: int, samples: int) -> Workspace:
     """Return a workspace for batches of up to `batch_size`, from clients with up to that many samples."""
     capacity = _in_whole_vectors(batch_size)
-    longest_run = capacity * max(int(program.layers["out_columns"].max()), 1)
-    most_rows = max(program.piece_size, longest_run)
+    convolves = np.isin(program.layers["kind"], (LayerKind.CONVOLUTION, LayerKind.WINOGRAD))
+    longest_run = capacity * (int(program.layers["out_columns"][convolves].max(initial=0)) + 1)
+    most_rows = max(program.longest_side, longest_run) + SLACK
 
-    # The memory comes from torch, which aligns it to a cache line.
+    # An anonymous map is aligned, and takes memory only where a batch reaches.
     def zeros(size: int) -> Array:
-        return torch.zeros(size, dtype=dtype).numpy()
+        pages = mmap.mmap(-1, size * dtype.itemsize, access=mmap.ACCESS_COPY)
+        return torch.frombuffer(pages, dtype=dtype).numpy()
 
     return Workspace(
         capacity=capacity,
@@ -50,25 +62,36 @@ def readable_rows(block: Tensor) -> Array:
     return block_copy(block).numpy()
 
 
-def solver_record(
-    solver: SolverSettings | None, rate: float = 0, pull: float = 0, has_correction: bool = False
-) -> Array:
+def solver_record(solver: SolverSettings | None, descent: Descent | None = None) -> Array:
     """Return an array of one `SOLVER` record. Without a solver, it leaves a gradient as it is."""
     if solver is None:
         return np.zeros(1, SOLVER)
     fields = {
-        "rate": rate,
         "rate_decay": solver.within_round_decay,
         "momentum": solver.momentum,
-        "pull": pull,
         "clip_norm": solver.clip_norm or 0,
         "coupled_decay": solver.coupled_decay,
         "decoupled_decay": solver.decoupled_decay,
         "nesterov": solver.nesterov,
         "is_adamw": solver.is_adaptive,
-        "has_correction": has_correction,
     }
+    if isinstance(solver, AdamW):
+        fields["beta1"], fields["beta2"] = solver.betas
+    if descent is not None:
+        fields["rate"] = descent.lr
+        fields["pull"] = descent.pull
+        fields["has_correction"] = descent.correction is not None
+        fields["keeps_state"] = descent.state is not None
     return as_records([fields], SOLVER)
+
+
+def kept_state(descent: Descent, y: Tensor, clients: slice) -> KeptState:
+    """Return those clients' solver state. Where there is none, `y` stands in for it, and is not read."""
+    state = descent.state or {}
+    m = state.get(FIRST_MOMENT, state.get(VELOCITY, y))
+    v = state.get(SECOND_MOMENT, y)
+    steps = state[STEPS_TAKEN].numpy() if STEPS_TAKEN in state else np.zeros(len(y), np.int64)
+    return KeptState(m.numpy()[clients], v.numpy()[clients], steps[clients].copy())
 
 
 def client_arrays(jobs: Array, train: Groups) -> ClientArrays:
@@ -110,7 +133,7 @@ def batch_samples(batch: Batch, zeros: Array, ones: Array) -> SampleArrays:
     """Return a batch's samples. They are standardized already, so their mean is `zeros` and their gain is `ones`."""
     labels, real_targets = _labels_and_real_targets(batch.targets)
     return SampleArrays(
-        floats=batch.inputs.numpy().ravel(),
+        floats=batch.inputs.numpy().ravel().astype(zeros.dtype, copy=False),
         raw_bytes=np.zeros(0, np.uint8),
         integer_size=0,
         mean=zeros,
@@ -132,4 +155,4 @@ def _labels_and_real_targets(targets: Tensor) -> tuple[Array, Array]:
 
 
 def _in_whole_vectors(size: int) -> int:
-    return math.ceil(size / _MOST_LANES) * _MOST_LANES
+    return math.ceil(size / MOST_LANES) * MOST_LANES

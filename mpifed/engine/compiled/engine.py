@@ -11,12 +11,21 @@ from mpifed import ragged
 from mpifed.engine.alignment import SLACK, empty_block
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.compiled import arguments, dropout
-from mpifed.engine.compiled.loading import load_kernels
-from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, ClientArrays, Program, SampleArrays, Workspace
+from mpifed.engine.compiled.frozen_vector import FrozenVector
+from mpifed.engine.compiled.loading import linked, load_kernels
+from mpifed.engine.compiled.program import (
+    BlockArrays,
+    ClientArrays,
+    LayerKind,
+    Program,
+    SampleArrays,
+    Workspace,
+)
 from mpifed.engine.compiled.threads import Poll, run_on_threads
 from mpifed.engine.loader import BatchLoader
-from mpifed.engine.solvers import ADAM_BETAS, StepBatches, descend_stepwise
-from mpifed.experiment.local import AdamW, SolverSettings
+from mpifed.engine.solvers import STEPS_TAKEN, StepBatches, descend_stepwise
+from mpifed.errors import BadInput
+from mpifed.experiment.local import SolverSettings
 from mpifed.models.model import Buffers, Model
 from mpifed.ragged import Array
 
@@ -29,6 +38,9 @@ _MASK_VALUES_A_CALL = 2**20
 _STEP_OVERHEAD = 8
 """Whatever its batch, a step costs about as much again as this many samples."""
 
+_Vectors = tuple[tuple[Array, ...], Array, Array, tuple[Array, ...]]
+"""A thread's models, anchors, corrections and solver states, in the order in which the kernel takes them."""
+
 
 def add_compiled(total: Tensor, rows: Tensor, scales: Tensor) -> None:
     """Do what `exact_sum.add_truncated` does, in one pass."""
@@ -37,19 +49,13 @@ def add_compiled(total: Tensor, rows: Tensor, scales: Tensor) -> None:
     load_kernels(rows.dtype).add_truncated(total.numpy(), rows.numpy(), scales.numpy())
 
 
-def _has_kernel(descent: Descent) -> bool:
-    """Return whether the kernels' solver fits. It starts afresh for each client, and has AdamW's default betas."""
-    solver = descent.solver
-    has_own_betas = isinstance(solver, AdamW) and tuple(solver.betas) != ADAM_BETAS
-    return descent.state is None and not has_own_betas
-
-
 class CompiledEngine:
     """An `Engine` whose threads each take some of the block's clients through the kernels, one after another."""
 
     def __init__(self, program: Program, model: Model, loader: BatchLoader) -> None:
         self.activations = program.input_size + program.mask_size
-        self._program = program
+        self._unlinked = program
+        self._frozen = FrozenVector(model)
         self._loader = loader
         self._dtype = model.dtype
         self._parameter_count = model.layout.size
@@ -57,6 +63,8 @@ class CompiledEngine:
         self._workspaces: dict[int, Workspace] = {}
         self._zeros = torch.zeros(program.input_size + SLACK, dtype=model.dtype).numpy()
         self._ones = self._zeros + 1
+        embeddings = program.layers[program.layers["kind"] == LayerKind.EMBEDDING]
+        self._vocabulary = min(embeddings["weight_size"] // embeddings["columns"], default=None)
         uses_of_a_weight = np.maximum(program.layers["out_rows"] * program.layers["out_columns"], 1)
         self._products_a_sample = program.memory_size + int((program.layers["weight_size"] * uses_of_a_weight).sum())
 
@@ -65,11 +73,12 @@ class CompiledEngine:
         return self._threads * max(1, min(fitting, _MOST_CLIENTS))
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
-        if self._loader.transforms or self._loader.store.is_sparse or not _has_kernel(descent):
+        if self._loader.transforms or self._loader.store.is_sparse:
             descend_stepwise(y, descent, partial(self._add_gradient, buffers), self._loader)
             return
-        solver = arguments.solver_record(descent.solver, descent.lr, descent.pull, descent.correction is not None)
+        solver = arguments.solver_record(descent.solver, descent)
         rows = y.numpy()
+        block = self._block(rows, buffers)
         # The kernel needs an array for each of these, even where it does not read it.
         anchor = descent.anchor.numpy() if descent.pull else rows
         correction = rows if descent.correction is None else arguments.readable_rows(descent.correction.to(y.dtype))
@@ -78,9 +87,15 @@ class CompiledEngine:
         def work(thread: int, poll: Poll) -> None:
             mine = slice(thread, None, self._threads)
             clients = arguments.client_arrays(descent.jobs[mine], self._loader.train)
-            losses[mine] = self._descend(thread, clients, solver, rows[mine], anchor[mine], correction[mine], poll)
+            own_block = BlockArrays(rows[mine], block.floats[mine], block.integers[mine], block.constants)
+            kept = arguments.kept_state(descent, y, mine)
+            vectors = (tuple(own_block), anchor[mine], correction[mine], tuple(kept))
+            losses[mine] = self._descend(thread, clients, solver, vectors, poll)
 
+        _ = self._program, self._stored_samples  # They are made once, and not by each thread.
         run_on_threads(work, min(self._threads, len(y)), self._loader.poll)
+        if descent.state and STEPS_TAKEN in descent.state:
+            descent.state[STEPS_TAKEN] += torch.from_numpy(descent.jobs["steps"].copy())
         if descent.losses is not None:
             descent.losses.add_(torch.from_numpy(losses))
 
@@ -97,10 +112,10 @@ class CompiledEngine:
         self._kernels.differentiate(
             self._program,
             workspace,
-            arguments.batch_samples(batch, self._zeros, self._ones),
+            self._samples_of(batch),
             np.ascontiguousarray(batch.counts),
             arguments.solver_record(solver),
-            arguments.readable_rows(y),
+            tuple(self._block(arguments.readable_rows(y), buffers)),
             gradients.numpy(),
             losses.numpy(),
             masks,
@@ -113,10 +128,10 @@ class CompiledEngine:
         outputs = y.new_empty(*batch.weights.shape, self._program.output_size)
         self._kernels.predict(
             self._program,
-            self._workspace(0, PREDICTED_AT_ONCE),
-            arguments.batch_samples(batch, self._zeros, self._ones),
+            self._workspace(0, self._program.predicted_at_once),
+            self._samples_of(batch),
             np.ascontiguousarray(batch.counts),
-            arguments.readable_rows(y),
+            tuple(self._block(arguments.readable_rows(y), buffers)),
             outputs.numpy(),
         )
         return batch.unpadded(outputs)
@@ -126,15 +141,36 @@ class CompiledEngine:
         return load_kernels(self._dtype)
 
     @cached_property
+    def _program(self) -> Program:
+        return linked(self._unlinked, self._dtype)
+
+    @cached_property
     def _stored_samples(self) -> SampleArrays:
+        self._check_tokens(self._loader.store.x)
         return arguments.stored_samples(self._loader.store)
+
+    def _samples_of(self, batch: Batch) -> SampleArrays:
+        self._check_tokens(batch.inputs)
+        return arguments.batch_samples(batch, self._zeros, self._ones)
+
+    def _check_tokens(self, inputs: Tensor) -> None:
+        """Refuse a token that an embedding lacks, for which the kernels would read other memory."""
+        if self._vocabulary is None:
+            return
+        for token in (int(inputs.numpy().min()), int(inputs.numpy().max())):
+            if not 0 <= token < self._vocabulary:
+                raise BadInput(
+                    f"The data has the token {token}, and the model has an embedding of only {self._vocabulary} "
+                    "tokens. Enlarge it, or set run.engine = single if it never meets that token."
+                )
+
+    def _block(self, y: Array, buffers: Buffers) -> BlockArrays:
+        return BlockArrays(y, buffers.floats.numpy(), buffers.integers.numpy(), self._frozen.current())
 
     def _add_gradient(self, buffers: Buffers, y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
         into.add_(self.gradient(y, buffers, batches[0]), alpha=scale)
 
-    def _descend(
-        self, thread: int, clients: ClientArrays, solver: Array, y: Array, anchor: Array, correction: Array, poll: Poll
-    ) -> Array:
+    def _descend(self, thread: int, clients: ClientArrays, solver: Array, vectors: _Vectors, poll: Poll) -> Array:
         """Take all steps of one thread's clients, and return each client's sum of losses.
 
         The steps are numbered through, one client after another, and each call of the kernel takes a stretch of them.
@@ -142,7 +178,7 @@ class CompiledEngine:
         program = self._program
         batch_size = int(clients.batch_sizes.max())
         workspace = self._workspace(thread, batch_size, int(clients.sizes.max()))
-        losses = np.zeros(len(y), y.dtype)
+        losses = np.zeros(len(clients.steps), workspace.memory.dtype)
         masks = workspace.zeros
         first_steps = ragged.starts(clients.steps)
         total_steps = int(clients.steps.sum())
@@ -160,9 +196,7 @@ class CompiledEngine:
                 self._stored_samples,
                 clients,
                 solver,
-                y,
-                anchor,
-                correction,
+                *vectors,
                 losses,
                 masks,
                 client,

@@ -1,7 +1,7 @@
 """The compiled kernels, from the cache. For each kind of CPU one process compiles them, while the others wait.
 
-Numba's own cache files are kept in one zip archive, whose checksums reveal damage. Each process unpacks it into a
-private folder, so that Numba never writes where another process reads.
+Numba's own cache files are kept in a zip archive for each module, whose checksums reveal damage. Each process
+unpacks it into a private folder, so that Numba never writes where another process reads.
 """
 
 import hashlib
@@ -18,28 +18,59 @@ from typing import Any
 import torch
 
 from mpifed.cache_folder import cache_folder, drafting, one_at_a_time
+from mpifed.engine.compiled.program import MODULE_OF_KIND, Program
 
 log = logging.getLogger(__name__)
+
+ENTRY_POINTS = "entry_points"
 
 
 @cache
 def load_kernels(precision: torch.dtype) -> SimpleNamespace:
     """Return the functions of `kernels.entry_points` by name, compiled for that precision."""
+    return _load(precision, ENTRY_POINTS)
+
+
+@cache
+def load_layer(precision: torch.dtype, module: str) -> SimpleNamespace:
+    """Return the addresses of `forward` and `backward` in a module of `kernels.layers`."""
+    return _load(precision, module)
+
+
+def load_all(precision: torch.dtype) -> None:
+    """Load the kernels that any network may need."""
+    load_kernels(precision)
+    for module in dict.fromkeys(MODULE_OF_KIND.values()):
+        load_layer(precision, module)
+
+
+def linked(program: Program, precision: torch.dtype) -> Program:
+    """Load the kernels that the program needs, and return it with their addresses."""
+    load_kernels(precision)
+    layers = program.layers.copy()
+    for layer in layers:
+        compiled = load_layer(precision, MODULE_OF_KIND[layer["kind"]])
+        layer["forward"] = compiled.forward
+        layer["backward"] = compiled.backward
+    return program._replace(layers=layers)
+
+
+def _load(precision: torch.dtype, module: str) -> SimpleNamespace:
     dtype = str(precision).removeprefix("torch.")
-    archive = archive_path(dtype)
+    archive = archive_path(dtype, module)
     with tempfile.TemporaryDirectory(prefix="mpifed-") as private:
         if not _unpack(archive, private):
-            log.info(f"Compiling the {dtype} kernels for this kind of CPU. It is done once, and takes under a minute.")
+            log.info(f"Compiling the {dtype} kernels of {module} for this kind of CPU. It is done once.")
             with one_at_a_time(archive.with_suffix(".lock")):
                 if not _unpack(archive, private):  # Another process may have compiled them while this one waited.
-                    kernels = _load_or_compile(dtype, private)
+                    kernels = _load_or_compile(dtype, module, private)
                     _pack(private, archive)
                     return kernels
-        return _load_or_compile(dtype, private)
+        return _load_or_compile(dtype, module, private)
 
 
-def archive_path(dtype: str) -> Path:
-    """Return where the cache keeps the kernels. The name holds a digest of all that the machine code depends on.
+def archive_path(dtype: str, module: str) -> Path:
+    """Return where the cache keeps a module's kernels. The name holds a digest of all that they depend on.
 
     Where the package lies, and since when, plays no part. So a new install of the same kernels compiles nothing.
     """
@@ -54,16 +85,16 @@ def archive_path(dtype: str) -> Path:
     facts = [numba.__version__, sys.version, cpu.description(), sorted(switches.items()), baked_in]
     digest = hashlib.sha256(repr(facts).encode())
     here = Path(__file__).parent
-    for source in (here / "locator.py", here / "program.py", *sorted(here.glob("kernels/*.py"))):
+    for source in (here / "locator.py", here / "program.py", *sorted(here.glob("kernels/**/*.py"))):
         digest.update(source.read_bytes())
-    return cache_folder() / "kernels" / f"{dtype}-{digest.hexdigest()[:20]}.zip"
+    return cache_folder() / "kernels" / f"{dtype}-{module}-{digest.hexdigest()[:20]}.zip"
 
 
-def _load_or_compile(dtype: str, folder: str) -> SimpleNamespace:
+def _load_or_compile(dtype: str, module: str, folder: str) -> SimpleNamespace:
     """Have Numba load the kernels from the folder, or else compile them into it."""
     import numba
 
-    from mpifed.engine.compiled.kernels.signatures import compile_entry_points
+    from mpifed.engine.compiled.kernels.signatures import compile_entry_points, compile_layer
 
     config: Any = numba.config
     usual_folder = config.CACHE_DIR
@@ -71,7 +102,7 @@ def _load_or_compile(dtype: str, folder: str) -> SimpleNamespace:
     config.CACHE_DIR = folder
     config.CACHE_LOCATOR_CLASSES = "mpifed.engine.compiled.locator.ContentLocator"
     try:
-        return compile_entry_points(dtype)
+        return compile_entry_points(dtype) if module == ENTRY_POINTS else compile_layer(dtype, module)
     finally:
         config.CACHE_DIR = usual_folder
         config.CACHE_LOCATOR_CLASSES = usual_locators

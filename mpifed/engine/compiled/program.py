@@ -14,7 +14,10 @@ from mpifed.ragged import Array
 PIECE_VALUES = 4608
 """The size of a piece of a dense layer's gradient, which stays in the first cache on its way to the solver."""
 PIECE_COLUMNS = 192
-PREDICTED_AT_ONCE = 48
+MOST_LANES = 16
+"""The values in a vector on any CPU, at most."""
+TILE_SAMPLES_AT_ONCE = 96
+"""Winograd's convolution takes as many tiles at once as have this many samples together."""
 
 
 class LayerKind(IntEnum):
@@ -24,10 +27,22 @@ class LayerKind(IntEnum):
     CONVOLUTION = auto()
     SPREAD = auto()
     """Pads an image and reorders its columns, for the convolution that follows."""
+    WINOGRAD = auto()
+    DEPTHWISE = auto()
     POOL = auto()
+    SUMS = auto()
+    NORMALIZATION = auto()
+    EMBEDDING = auto()
+    BRANCH = auto()
+    ADD = auto()
+    PLACE = auto()
     RELU = auto()
     LEAKY_RELU = auto()
     TANH = auto()
+    CLAMP = auto()
+    SILU = auto()
+    GELU = auto()
+    TANH_GELU = auto()
     DROPOUT = auto()
     LOG_SOFTMAX = auto()
     OFFSET = auto()
@@ -36,18 +51,49 @@ class LayerKind(IntEnum):
     """Stands for parameters that no layer uses, which the solver may still move."""
 
 
+_KINDS_OF_MODULES = {
+    "dense": (LayerKind.DENSE,),
+    "convolution": (LayerKind.CONVOLUTION,),
+    "spreading": (LayerKind.SPREAD,),
+    "winograd": (LayerKind.WINOGRAD,),
+    "depthwise": (LayerKind.DEPTHWISE,),
+    "pooling": (LayerKind.POOL,),
+    "sums": (LayerKind.SUMS,),
+    "normalization": (LayerKind.NORMALIZATION,),
+    "embedding": (LayerKind.EMBEDDING,),
+    "joining": (LayerKind.BRANCH, LayerKind.ADD, LayerKind.PLACE),
+    "pointwise": (
+        LayerKind.RELU,
+        LayerKind.LEAKY_RELU,
+        LayerKind.TANH,
+        LayerKind.CLAMP,
+        LayerKind.DROPOUT,
+        LayerKind.OFFSET,
+    ),
+    "gates": (LayerKind.SILU, LayerKind.GELU, LayerKind.TANH_GELU),
+    "softmax": (LayerKind.LOG_SOFTMAX,),
+    "unused": (LayerKind.UNUSED,),
+}
+MODULE_OF_KIND = {kind: module for module, kinds in _KINDS_OF_MODULES.items() for kind in kinds}
+"""The module of `kernels.layers` that has each kind."""
+
 LAYER = np.dtype(
     [
         ("kind", np.int64),
+        # The addresses of its compiled functions.
+        ("forward", np.uintp),
+        ("backward", np.uintp),
         # Its regions.
         ("input", np.int64),
+        ("base", np.int64),  # the second input of a layer that joins two
         ("output", np.int64),
         ("input_gradient", np.int64),
         ("output_gradient", np.int64),
-        ("saved", np.int64),  # for the backward pass: a pool's winners, or dropout's mask
+        ("saved", np.int64),  # for the backward pass: a pool's winners, dropout's mask, or a norm's statistics
         ("mask", np.int64),  # the offset among a batch's dropout masks
         # Its shapes.
         ("input_size", np.int64),
+        ("groups", np.int64),
         ("channels", np.int64),
         ("rows", np.int64),
         ("columns", np.int64),
@@ -63,15 +109,32 @@ LAYER = np.dtype(
         ("row_padding", np.int64),
         ("column_padding", np.int64),
         # Its parameters.
-        ("weight", np.int64),  # the offset among the model's parameters, or -1
+        ("weight", np.int64),  # the offset among the trained parameters, or else the frozen ones, or -1
         ("weight_size", np.int64),
         ("bias", np.int64),  # likewise
+        # A norm's buffers, by their offsets in their vectors, and its options.
+        ("running_mean", np.int64),
+        ("running_variance", np.int64),
+        ("counter", np.int64),  # -1 if it counts no batches
+        ("momentum", np.float64),
+        ("epsilon", np.float64),
         # The rest.
-        ("first_patch_offset", np.int64),  # where a convolution's entries start in `Program.patch_offsets`
+        ("table", np.int64),  # where its entries start in `Program.tables`
+        ("first_column", np.int64),  # of a part within a concatenation
+        ("padding_token", np.int64),  # -1 if an embedding has none
+        ("least", np.float64),  # the bounds of a clamp
+        ("most", np.float64),
         ("factor", np.float64),  # a leaky ReLU's slope, or what dropout multiplies by
         ("kept", np.float64),  # the share that dropout keeps
         ("needs_input_gradient", np.bool_),
-        ("is_first", np.bool_),
+        ("needs_output_gradient", np.bool_),  # otherwise it has no backward pass
+        ("trains_weight", np.bool_),
+        ("trains_bias", np.bool_),
+        ("is_first", np.bool_),  # it alone reads the network's input
+        ("then_relu", np.bool_),  # it also does the work of the ReLU after it
+        ("is_batch_norm", np.bool_),
+        ("trains_on_batch", np.bool_),  # a frozen BatchNorm uses its running statistics in training too
+        ("updates_statistics", np.bool_),
     ],
     align=True,
 )
@@ -80,6 +143,8 @@ SOLVER = np.dtype(
         ("rate", np.float64),
         ("rate_decay", np.float64),  # multiplies the rate at each step
         ("momentum", np.float64),
+        ("beta1", np.float64),
+        ("beta2", np.float64),
         ("pull", np.float64),
         ("clip_norm", np.float64),  # 0 for no clipping
         ("coupled_decay", np.float64),  # weight decay that is part of the gradient
@@ -87,6 +152,7 @@ SOLVER = np.dtype(
         ("nesterov", np.bool_),
         ("is_adamw", np.bool_),
         ("has_correction", np.bool_),
+        ("keeps_state", np.bool_),
     ],
     align=True,
 )
@@ -97,13 +163,15 @@ class Program(NamedTuple):
 
     layers: Array
     """Records of `LAYER`."""
-    patch_offsets: Array
-    """For each weight of a convolution's filter, the offset of the pixel that it meets in the first patch."""
-    first_trained: int
-    """The backward pass ends at this layer."""
+    tables: Array
+    """The layers' tables of places in their inputs, end to end."""
     input_size: int
     output_size: int
-    has_images: bool
+    pads_batches: bool
+    """Whether a batch is padded to whole vectors. Only a chain of dense layers does that, since others need runs."""
+    shares_parameters: bool
+    """Whether some parameter is used twice."""
+    predicted_at_once: int
     error_factor: float
     """What multiplies a squared error. It is 0 where the loss is cross-entropy."""
     samples_region: int
@@ -114,7 +182,9 @@ class Program(NamedTuple):
     mask_size: int
     """The values for one sample in all dropout masks."""
     piece_size: int
-    """The values in the largest piece of a gradient."""
+    """The values in the largest piece of a gradient, with what its layer keeps beside it."""
+    longest_side: int
+    """The most rows that a matrix has, apart from those with a row for each sample."""
 
 
 class Workspace(NamedTuple):
@@ -150,6 +220,27 @@ class SampleArrays(NamedTuple):
     """Whether a crop sees the image's reflection beyond its edges, and not zeros."""
     labels: Array
     real_targets: Array
+
+
+class BlockArrays(NamedTuple):
+    """The models of a block. Each array but `constants` has a row for each client."""
+
+    y: Array
+    """The trainable parameters."""
+    floats: Array
+    """The buffers that are floats, as `integers` are the others."""
+    integers: Array
+    constants: Array
+    """The frozen parameters, which all clients share."""
+
+
+class KeptState(NamedTuple):
+    """The solver's state for each client of a block, where it outlasts a descent."""
+
+    m: Array
+    v: Array
+    steps: Array
+    """The steps that AdamW has taken with it."""
 
 
 class ClientArrays(NamedTuple):

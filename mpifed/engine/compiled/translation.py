@@ -1,4 +1,4 @@
-"""From a recognized chain to the kernels' program: its layers, and where each keeps its values."""
+"""From a recognized graph to the kernels' program: its layers, their tables, and the memory that they need."""
 
 import math
 from collections.abc import Sequence
@@ -7,61 +7,48 @@ from typing import Any
 import numpy as np
 
 from mpifed.engine.alignment import SLACK
-from mpifed.engine.compiled.program import LAYER, PIECE_VALUES, LayerKind, Program
-from mpifed.engine.recognition import parameters_of
-from mpifed.engine.tracing import LayerCall
+from mpifed.engine.compiled.lowering import Layer, lower, new_layer
+from mpifed.engine.compiled.program import LAYER, MOST_LANES, PIECE_VALUES, TILE_SAMPLES_AT_ONCE, LayerKind, Program
+from mpifed.engine.compiled.regions import assign_regions
+from mpifed.engine.graph import LayerCall, parameters_of, shares_parameters
 from mpifed.models.model import Model
 from mpifed.models.tasks import loss_functions
 from mpifed.ragged import Array
 
-_Layer = dict[str, Any]
-"""The fields of a `LAYER` record by name. Those that are missing are 0."""
-
-_KEEP_THEIR_SHAPE = {
-    "relu": LayerKind.RELU,
-    "leaky_relu": LayerKind.LEAKY_RELU,
-    "tanh": LayerKind.TANH,
-    "dropout": LayerKind.DROPOUT,
-    "log_softmax": LayerKind.LOG_SOFTMAX,
-    "offset": LayerKind.OFFSET,
+_TAKE_PADDED_BATCHES = {
+    LayerKind.DENSE,
+    LayerKind.RELU,
+    LayerKind.LEAKY_RELU,
+    LayerKind.TANH,
+    LayerKind.DROPOUT,
+    LayerKind.LOG_SOFTMAX,
+    LayerKind.OFFSET,
+    LayerKind.UNUSED,
 }
-_OVERWRITE_THEIR_GRADIENT = (*_KEEP_THEIR_SHAPE.values(), LayerKind.UNUSED)
-_MAY_OVERWRITE_THEIR_INPUT = (LayerKind.RELU, LayerKind.TANH, LayerKind.DROPOUT)
-_NEED_THEIR_OUTPUT = (LayerKind.RELU, LayerKind.TANH, LayerKind.LOG_SOFTMAX)
+_PREDICTED_AT_ONCE = 48
+_LARGE_NETWORK = 2**18
+"""With more values than this for a sample, a network predicts for one vector of samples at a time, to save memory."""
 
 
 def translate(calls: Sequence[LayerCall], model: Model) -> Program:
-    """Return the program of a chain that `recognize` found in the model."""
-    layers = [layer for call in calls for layer in _layers_of(call)]
+    """Return the program of a graph that `recognize` found in the model."""
+    layers = lower(calls)
     input_size = layers[0]["input_size"]
     output_size = layers[-1]["output_size"]
-    used = parameters_of(calls)
+    layers[0]["is_first"] = True
+    used = set(parameters_of(calls))
     for slot in model.layout.parameters:
         if slot not in used:
-            shape = (output_size,)
-            layers.append(_layer(LayerKind.UNUSED, shape, shape, weight=slot.offset, weight_size=slot.size))
-    first_trained = next(number for number, layer in enumerate(layers) if layer["weight"] >= 0 or layer["bias"] >= 0)
-    for number, layer in enumerate(layers):
-        layer["is_first"] = number == 0
-        layer["needs_input_gradient"] = number > first_trained
-
-    convolutions = [layer for layer in layers if layer["kind"] == LayerKind.CONVOLUTION]
-    patch_offsets = _assign_patch_offsets(convolutions)
+            fields = {"weight": slot.offset, "weight_size": slot.size, "source": len(layers), "base_source": None}
+            layers.append(new_layer(LayerKind.UNUSED, (output_size,), (output_size,), trains_weight=True, **fields))
+    tables = _join_tables(layers)
     mask_size = _assign_masks(layers)
 
     # The workspace holds the layers' regions, the gathered samples, the targets and a scratch region, in that order.
-    widest = max(max(layer["input_size"], layer["output_size"]) for layer in layers)
-    samples_region = _assign_regions(layers, widest)
+    samples_region = assign_regions(layers)
     targets_region = samples_region + input_size + SLACK
     scratch_region = targets_region + output_size
-    scratch_size = widest + SLACK
-    piece_size = max(PIECE_VALUES, widest)
-    for layer in convolutions:
-        padded_channels = layer["out_channels"] + SLACK
-        patch = layer["weight_size"] // layer["out_channels"]
-        scratch_size = max(scratch_size, layer["out_columns"] * padded_channels)
-        piece_size = max(piece_size, 2 * patch * padded_channels)  # for the gradient and its transpose
-
+    memory_size = scratch_region + max(map(_scratch_size, layers)) + SLACK
     error_factors = {
         loss_functions.cross_entropy: 0.0,
         loss_functions.mse: 1 / output_size,
@@ -69,18 +56,20 @@ def translate(calls: Sequence[LayerCall], model: Model) -> Program:
     }
     return Program(
         layers=as_records(layers, LAYER),
-        patch_offsets=patch_offsets,
-        first_trained=first_trained,
+        tables=tables,
         input_size=input_size,
         output_size=output_size,
-        has_images=any(layer["kind"] in (LayerKind.CONVOLUTION, LayerKind.POOL) for layer in layers),
+        pads_batches=all(layer["kind"] in _TAKE_PADDED_BATCHES for layer in layers),
+        shares_parameters=shares_parameters(calls),
+        predicted_at_once=_PREDICTED_AT_ONCE if memory_size <= _LARGE_NETWORK else MOST_LANES,
         error_factor=error_factors[model.task.loss],
         samples_region=samples_region,
         targets_region=targets_region,
         scratch_region=scratch_region,
-        memory_size=scratch_region + scratch_size,
+        memory_size=memory_size,
         mask_size=mask_size,
-        piece_size=piece_size,
+        piece_size=max(PIECE_VALUES, *map(_piece_size, layers)),
+        longest_side=max(PIECE_VALUES, *map(_longest_side, layers)),
     )
 
 
@@ -90,89 +79,19 @@ def as_records(rows: Sequence[dict[str, Any]], dtype: np.dtype[Any]) -> Array:
     return np.array([tuple(row.get(name, 0) for name in names) for row in rows], dtype)
 
 
-def _layers_of(call: LayerCall) -> list[_Layer]:
-    """Return the layers that do one call's work. A reshape needs none, since the batch is the last axis."""
-    shapes = (call.input_shape, call.output_shape)
-    match call.name:
-        case "reshape":
-            return []
-        case "linear":
-            return [_layer(LayerKind.DENSE, *shapes, **_parameter_fields(call))]
-        case "conv2d":
-            return _convolution_layers(call)
-        case "max_pool2d":
-            return [_layer(LayerKind.POOL, *shapes, **_window_fields(call, call.options["kernel_size"]))]
-        case "dropout":
-            kept = 1 - call.options["p"]
-            return [_layer(LayerKind.DROPOUT, *shapes, factor=1 / kept, kept=kept)]
-        case "leaky_relu":
-            return [_layer(LayerKind.LEAKY_RELU, *shapes, factor=call.options["negative_slope"])]
-    return [_layer(_KEEP_THEIR_SHAPE[call.name], *shapes, **_parameter_fields(call))]
+def _join_tables(layers: Sequence[Layer]) -> Array:
+    """Return all layers' tables end to end, and tell each layer where its own starts."""
+    pieces = [np.zeros(0, np.int64)]
+    end = 0
+    for layer in layers:
+        if "entries" in layer:
+            layer["table"] = end
+            pieces.append(layer["entries"])
+            end += len(layer["entries"])
+    return np.concatenate(pieces)
 
 
-def _convolution_layers(call: LayerCall) -> list[_Layer]:
-    """Return a convolution, after a layer that spreads its input if it has padding or a stride across."""
-    window = _window_fields(call, call.options["weight"].shape[2:])
-    stride = window["column_stride"]
-    channels, rows, columns = call.input_shape
-    padded_rows = rows + 2 * window["row_padding"]
-    padded_columns = columns + 2 * window["column_padding"]
-    spread_shape = (channels, padded_rows, math.ceil(padded_columns / stride) * stride)
-    convolution = _layer(LayerKind.CONVOLUTION, spread_shape, call.output_shape, **window, **_parameter_fields(call))
-    if spread_shape == call.input_shape and stride == 1:
-        return [convolution]
-    return [_layer(LayerKind.SPREAD, call.input_shape, spread_shape, **window), convolution]
-
-
-def _layer(kind: LayerKind, input_shape: Sequence[int], output_shape: Sequence[int], /, **fields: Any) -> _Layer:
-    layer: _Layer = {"kind": kind, "weight": -1, "bias": -1}
-    layer["input_size"] = math.prod(input_shape)
-    layer["output_size"] = math.prod(output_shape)
-    layer.update(zip(("channels", "rows", "columns"), input_shape, strict=False))
-    layer.update(zip(("out_channels", "out_rows", "out_columns"), output_shape, strict=False))
-    return layer | fields
-
-
-def _parameter_fields(call: LayerCall) -> dict[str, int]:
-    weight = call.options.get("weight")
-    bias = call.options.get("bias")
-    fields = {}
-    if weight is not None:
-        fields["weight"] = weight.offset
-        fields["weight_size"] = weight.size
-    if bias is not None:
-        fields["bias"] = bias.offset
-    return fields
-
-
-def _window_fields(call: LayerCall, kernel_size: Sequence[int]) -> dict[str, int]:
-    stride = call.options["stride"]
-    padding = call.options["padding"]
-    return {
-        "kernel_rows": kernel_size[0],
-        "kernel_columns": kernel_size[1],
-        "row_stride": stride[0],
-        "column_stride": stride[1],
-        "row_padding": padding[0],
-        "column_padding": padding[1],
-    }
-
-
-def _assign_patch_offsets(convolutions: list[_Layer]) -> Array:
-    """Return the offsets of all convolutions' first patches, and tell each layer where its own start."""
-    offsets = np.zeros(0, np.int64)
-    for layer in convolutions:
-        patch_shape = (layer["channels"], layer["kernel_rows"], layer["kernel_columns"])
-        channel, row, column = np.indices(patch_shape).reshape(3, -1)
-        quotient, remainder = np.divmod(column, layer["column_stride"])
-        spread_column = remainder * (layer["columns"] // layer["column_stride"]) + quotient
-        pixels = (channel * layer["rows"] + row) * layer["columns"] + spread_column
-        layer["first_patch_offset"] = len(offsets)
-        offsets = np.concatenate([offsets, pixels])
-    return offsets
-
-
-def _assign_masks(layers: list[_Layer]) -> int:
+def _assign_masks(layers: Sequence[Layer]) -> int:
     """Lay the dropout masks end to end, and return their values for one sample."""
     end = 0
     for layer in layers:
@@ -182,32 +101,46 @@ def _assign_masks(layers: list[_Layer]) -> int:
     return end
 
 
-def _assign_regions(layers: list[_Layer], widest: int) -> int:
-    """Give each layer its regions, and return where the last one ends.
+def _scratch_size(layer: Layer) -> int:
+    """Return the scratch that a layer needs for each sample of the capacity, which is at least a vector."""
+    match layer["kind"]:
+        case LayerKind.DENSE:
+            return int(layer["input_size"])
+        case LayerKind.CONVOLUTION:
+            return int(layer["out_columns"] * (layer["out_channels"] + SLACK))
+        case LayerKind.NORMALIZATION:
+            return int(6 * layer["columns"])
+        case LayerKind.WINOGRAD:
+            tiles = math.ceil(TILE_SAMPLES_AT_ONCE / MOST_LANES)
+            return int(16 * tiles * (layer["channels"] + layer["out_channels"] + SLACK))
+    return 0
 
-    The network's input comes first. Then come two regions in which the gradients take turns, and then the outputs.
-    """
-    activation = 0
-    gradient: int = layers[0]["input_size"]
-    spare_gradient = gradient + widest
-    end = spare_gradient + widest
-    input_is_needed = False  # by the backward pass of the layer before
-    for layer in layers:
-        kind = layer["kind"]
-        layer["input"] = activation
-        overwrites_input = kind in _MAY_OVERWRITE_THEIR_INPUT and not input_is_needed
-        if not overwrites_input and kind != LayerKind.UNUSED:
-            activation = end
-            end += layer["output_size"]
-        layer["output"] = activation
-        input_is_needed = kind in _NEED_THEIR_OUTPUT
 
-        if kind in (LayerKind.POOL, LayerKind.DROPOUT):
-            layer["saved"] = end
-            end += layer["output_size"]
+def _piece_size(layer: Layer) -> int:
+    """Return how much of `Workspace.gradient_piece` a layer needs."""
+    match layer["kind"]:
+        case LayerKind.CONVOLUTION:
+            gradient_and_transpose = 2 * len(layer["entries"]) * (layer["out_channels"] + SLACK)
+            return int(max(gradient_and_transpose, layer["groups"] * layer["out_channels"]))
+        case LayerKind.WINOGRAD:
+            places = 16 * (layer["out_channels"] + 2) * (layer["channels"] + 2 * MOST_LANES)
+            return int(2 * places + 9 * layer["channels"] + layer["out_channels"])
+        case LayerKind.NORMALIZATION | LayerKind.DEPTHWISE | LayerKind.EMBEDDING:
+            return int(2 * layer["weight_size"])
+        case LayerKind.DENSE | LayerKind.OFFSET:
+            return int(layer["output_size"])
+    return 0
 
-        layer["input_gradient"] = gradient
-        if kind not in _OVERWRITE_THEIR_GRADIENT:
-            gradient, spare_gradient = spare_gradient, gradient
-        layer["output_gradient"] = gradient
-    return end
+
+def _longest_side(layer: Layer) -> int:
+    """Return how far a layer reads `Workspace.zeros` and `Workspace.arange`, apart from runs."""
+    match layer["kind"]:
+        case LayerKind.DENSE:
+            return int(max(layer["input_size"], layer["output_size"]))
+        case LayerKind.CONVOLUTION | LayerKind.DEPTHWISE:
+            return int(max(len(layer["entries"]), layer["groups"] * layer["out_channels"]))
+        case LayerKind.WINOGRAD:
+            return int(max(layer["channels"], layer["out_channels"]))
+        case LayerKind.NORMALIZATION:
+            return int(layer["weight_size"])
+    return 0

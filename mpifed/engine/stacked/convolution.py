@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from mpifed.engine.alignment import empty_block
 from mpifed.engine.base import Batch
-from mpifed.engine.recognition import Pair
+from mpifed.engine.known_layers import Pair
 from mpifed.engine.stacked.dense import matrix_products
 from mpifed.engine.stacked.layers import Pullback
 from mpifed.models.layout import Slot

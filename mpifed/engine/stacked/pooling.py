@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from mpifed.engine.base import Batch
-from mpifed.engine.recognition import Pair
+from mpifed.engine.known_layers import Pair
 from mpifed.engine.stacked.layers import Pullback, aten
 
 

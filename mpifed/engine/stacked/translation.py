@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mpifed.engine.recognition import parameters_of
+from mpifed.engine.graph import FrozenSlot, LayerCall, Unrecognized, parameters_of, shares_parameters
 from mpifed.engine.stacked import layers
 from mpifed.engine.stacked.convolution import StackedConvolution
 from mpifed.engine.stacked.dense import StackedDense
 from mpifed.engine.stacked.dropout import DropoutMasks
 from mpifed.engine.stacked.layers import Layer
 from mpifed.engine.stacked.pooling import LargerOfPairs, StackedMaxPool
-from mpifed.engine.tracing import LayerCall, NotAChain
 
+_WITH_OPTIONS = ("linear", "conv2d", "max_pool2d", "dropout", "leaky_relu", "offset", "reshape")
 _WITHOUT_OPTIONS = {"relu": layers.relu, "tanh": layers.tanh, "log_softmax": layers.log_softmax}
 
 
@@ -30,7 +30,8 @@ class StackedNetwork:
 
 
 def stack(calls: Sequence[LayerCall]) -> StackedNetwork:
-    """Return the stacked form of a chain that `recognize` found."""
+    """Return the stacked form of a graph that `recognize` found, or raise Unrecognized unless it is a plain chain."""
+    _check_chain(calls)
     first_trained_call = next(call for call in calls if parameters_of([call]))
     masks = DropoutMasks()
     stacked: list[Layer] = []
@@ -44,6 +45,20 @@ def stack(calls: Sequence[LayerCall]) -> StackedNetwork:
     return StackedNetwork(stacked, first_trained, activations, patches)
 
 
+def _check_chain(calls: Sequence[LayerCall]) -> None:
+    if shares_parameters(calls):
+        raise Unrecognized("it uses a parameter twice")
+    for number, call in enumerate(calls):
+        if call.name not in _WITH_OPTIONS and call.name not in _WITHOUT_OPTIONS:
+            raise Unrecognized(f"it uses {call.name}")
+        if call.inputs != (number,):
+            raise Unrecognized("its layers do not form one chain")
+        if any(isinstance(value, FrozenSlot) for value in call.options.values()):
+            raise Unrecognized("it has frozen layers")
+        if call.options.get("groups", 1) > 1 or (call.name == "linear" and len(call.input_shape) > 1):
+            raise Unrecognized(f"it uses {call.name} with those options")
+
+
 def _layers_of(call: LayerCall, masks: DropoutMasks, needs_input_gradient: bool) -> list[Layer]:
     options = call.options
     match call.name:
@@ -51,7 +66,7 @@ def _layers_of(call: LayerCall, masks: DropoutMasks, needs_input_gradient: bool)
             return [StackedDense(options["weight"], options["bias"], needs_input_gradient)]
         case "conv2d":
             if call.output_shape[0] == 1:  # torch would add up a block of one in another order than a larger one.
-                raise NotAChain("it has a conv2d with one output channel")
+                raise Unrecognized("it has a conv2d with one output channel")
             window = (options["stride"], options["padding"])
             return [StackedConvolution(options["weight"], options["bias"], *window, needs_input_gradient)]
         case "max_pool2d":

@@ -1,4 +1,4 @@
-"""Filling, copying, scaling, summing and transposing."""
+"""Filling, copying, adding, scaling, summing and transposing."""
 
 from typing import Any
 
@@ -44,6 +44,12 @@ def copy(out: Pointer, x: Pointer, size: int) -> None:
 
 
 @inlined
+def add(out: Pointer, x: Pointer, y: Pointer, size: int) -> None:
+    for i in range(0, size, lanes(out)):
+        store(out, i, size, load(x, i, size) + load(y, i, size))
+
+
+@inlined
 def scale(x: Pointer, size: int, factor: float) -> None:
     for i in range(0, size, lanes(x)):
         store(x, i, size, load(x, i, size) * factor)
@@ -59,12 +65,11 @@ def total(x: Pointer, size: int) -> Any:
 
 
 @kernel
-def total_of_squares(x: Pointer, size: int) -> Any:
-    """Return sum_i x[i]^2."""
+def dot(x: Pointer, y: Pointer, size: int) -> Any:
+    """Return sum_i x[i] y[i]."""
     sums = splat(_load_for_sum(x, 0, 0), 0.0)
     for i in range(0, size, _SUM_LANES):
-        values = _load_for_sum(x, i, size)
-        sums = fma(values, values, sums)
+        sums = fma(_load_for_sum(x, i, size), _load_for_sum(y, i, size), sums)
     return _sum_of_lanes(sums)
 
 

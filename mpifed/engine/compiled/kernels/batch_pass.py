@@ -1,16 +1,22 @@
 """One batch on its way through the network, forward and back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpifed.engine.compiled.kernels.arrays import padded
 from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, pointer
-from mpifed.engine.compiled.program import Program, Workspace
+from mpifed.engine.compiled.program import BlockArrays, Program, Workspace
+from mpifed.ragged import Array
 
 
 class BatchPass(NamedTuple):
     """What each layer gets beside its own record: the client's parameters, the batch's size and the workspace."""
 
     parameters: Pointer
+    constants: Pointer
+    """The frozen parameters."""
+    statistics: Pointer
+    """The client's float buffers, as `counters` are its integer ones."""
+    counters: Pointer
     size: int
     """The number of samples in the batch."""
     pitch: int
@@ -23,21 +29,30 @@ class BatchPass(NamedTuple):
     gradient_piece: Pointer
     zeros: Pointer
     arange: Pointer
-    patch_offsets: Pointer
+    tables: Pointer
     masks: Pointer
     is_training: bool
 
 
 @inlined
 def begin_pass(
-    program: Program, workspace: Workspace, parameters: Pointer, size: int, masks: Pointer, is_training: bool
+    program: Program,
+    workspace: Workspace,
+    block: BlockArrays,
+    client: int,
+    size: int,
+    masks: Pointer,
+    is_training: bool,
 ) -> BatchPass:
-    """Return the pass of a batch of `size` samples. Images get no padding, so that their rows stay contiguous."""
+    """Return the pass of a client's batch of `size` samples."""
     memory = pointer(workspace.memory)
     capacity = workspace.capacity
-    pitch = size if program.has_images else padded(size, memory)
+    pitch = padded(size, memory) if program.pads_batches else size
     return BatchPass(
-        parameters=parameters,
+        parameters=row_of(block.y, client),
+        constants=pointer(block.constants),
+        statistics=row_of(block.floats, client),
+        counters=row_of(block.integers, client),
         size=size,
         pitch=pitch,
         capacity=capacity,
@@ -47,10 +62,20 @@ def begin_pass(
         gradient_piece=pointer(workspace.gradient_piece),
         zeros=pointer(workspace.zeros),
         arange=pointer(workspace.arange),
-        patch_offsets=pointer(program.patch_offsets),
+        tables=pointer(program.tables),
         masks=masks,
         is_training=is_training,
     )
+
+
+@inlined
+def row_of(matrix: Array, row: int) -> Pointer:
+    return at(pointer(matrix), row * matrix.strides[0] // matrix.itemsize)
+
+
+@inlined
+def weights_of(layer: Any, batch: BatchPass) -> Pointer:
+    return at(batch.parameters if layer.trains_weight else batch.constants, layer.weight)
 
 
 @inlined

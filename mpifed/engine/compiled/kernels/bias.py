@@ -11,13 +11,15 @@ from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, kernel
 @inlined
 def bias_of(layer: Any, batch: BatchPass) -> Pointer:
     """Return the layer's bias, or zeros if it has none."""
-    return at(batch.parameters, layer.bias) if layer.bias >= 0 else batch.zeros
+    if layer.bias < 0:
+        return batch.zeros
+    return at(batch.parameters if layer.trains_bias else batch.constants, layer.bias)
 
 
 @kernel
 def bias_backward(layer: Any, batch: BatchPass, step: SolverStep, rows: int, pitch: int, columns: int) -> None:
     """Submit dbias[o] = sum_j dout[o, j], where dout is [rows, columns]."""
-    if layer.bias >= 0:
+    if layer.trains_bias:
         dout = region(batch, layer.output_gradient)
         dbias = batch.gradient_piece
         for o in range(rows):

@@ -6,7 +6,6 @@ Numba bakes them into the machine code, so their values are part of the key of t
 from mpifed.engine import solvers, store
 from mpifed.randomness import Purpose
 
-ADAM_BETA1, ADAM_BETA2 = solvers.ADAM_BETAS
 ADAM_EPSILON = solvers.ADAM_EPSILON
 CROP_PADDING = store.CROP_PADDING
 PURPOSE_AUGMENT = int(Purpose.AUGMENT)

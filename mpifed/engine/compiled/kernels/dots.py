@@ -66,7 +66,7 @@ def _emit_partial_sums(emitter: Emitter, a_rows: list[Any], b_rows: list[Any], d
     width = int64(emitter.lanes)
     remainder = builder.urem(depth, width)
     in_whole_vectors = builder.sub(depth, remainder)
-    with cgutils.for_range_slice(builder, int64(0), in_whole_vectors, width) as (k, _):
+    with emitter.rolled_loop(int64(0), in_whole_vectors, emitter.lanes) as k:
         add_terms(k, None)
     with builder.if_then(cgutils.is_not_null(builder, remainder)):
         add_terms(in_whole_vectors, remainder)

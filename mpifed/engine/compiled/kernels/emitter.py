@@ -4,6 +4,8 @@ Numba's own vectorizer cannot keep a tile of sums in registers, so the kernels s
 """
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -128,6 +130,20 @@ class Emitter:
     def add_product(self, running_sum: Any, a: Any, b: Any) -> None:
         """Add a * b to a variable from `new_sum`, with one rounding."""
         self.builder.store(self.call("fma", a, b, self.builder.load(running_sum)), running_sum)
+
+    @contextmanager
+    def rolled_loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
+        """Give the index of a loop that LLVM may not unroll. It would then run out of registers for a tile's sums."""
+        builder = self.builder
+        module = builder.module
+        with cgutils.for_range_slice(builder, start, stop, start.type(step)) as (index, _):
+            yield index
+            last_block = builder.block
+        # LLVM wants a loop's options in a node whose first item is the node itself.
+        stays_rolled = module.add_metadata(["llvm.loop.unroll.disable"])
+        options = ir.MDValue(module, [], name=str(len(module.metadata)))
+        options.operands = (options, stays_rolled)
+        last_block.terminator.set_metadata("llvm.loop", options)
 
     def _fills_all_lanes(self, count: Any) -> Any:
         return self.builder.icmp_signed(">=", count, count.type(self.lanes))

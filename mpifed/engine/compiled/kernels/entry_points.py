@@ -1,4 +1,7 @@
-"""The functions that Python calls. `y` is a block: [clients, parameters]."""
+"""The functions that Python calls.
+
+`BlockArrays` and `KeptState` come as plain tuples, in which Numba takes a block with any distance between its rows.
+"""
 
 from typing import Any
 
@@ -6,13 +9,13 @@ import numpy as np
 
 from mpifed.engine.compiled.kernels import network
 from mpifed.engine.compiled.kernels.arrays import fill
-from mpifed.engine.compiled.kernels.batch_pass import BatchPass, begin_pass, region
+from mpifed.engine.compiled.kernels.batch_pass import BatchPass, begin_pass, region, row_of
 from mpifed.engine.compiled.kernels.constants import PURPOSE_BATCH, PURPOSE_SHUFFLE
 from mpifed.engine.compiled.kernels.gathering import gather_inputs, gather_targets
 from mpifed.engine.compiled.kernels.shuffling import derive, shuffle
 from mpifed.engine.compiled.kernels.solver import SolverStep, clip, step_factors, update_parameters
 from mpifed.engine.compiled.kernels.vectors import Pointer, at, fma, inlined, lanes, load, pointer, store
-from mpifed.engine.compiled.program import PREDICTED_AT_ONCE, ClientArrays, Program, SampleArrays, Workspace
+from mpifed.engine.compiled.program import BlockArrays, ClientArrays, KeptState, Program, SampleArrays, Workspace
 from mpifed.ragged import Array
 
 _SUMS_AT_ONCE = 2048
@@ -25,9 +28,10 @@ def descend(
     samples: SampleArrays,
     clients: ClientArrays,
     solver_record: Array,
-    y: Array,
+    block_arrays: Any,
     anchor: Array,
     correction: Array,
+    kept_arrays: Any,
     losses: Array,
     masks: Array,
     client: int,
@@ -38,17 +42,19 @@ def descend(
 
     Each step's loss is added to losses[client]. `masks` holds the dropout masks of each step.
     """
+    block = BlockArrays(*block_arrays)
+    kept = KeptState(*kept_arrays)
     solver = solver_record[0]
-    size = y.shape[1]
+    size = block.y.shape[1]
     order = pointer(workspace.order)
-    gradient = _row(workspace.solver_state, 0)
-    m = _row(workspace.solver_state, 1)
-    v = _row(workspace.solver_state, 2)
+    gradient = row_of(workspace.solver_state, 0)
     for taken in range(steps):
         if number == clients.steps[client]:
             client += 1
             number = 0
-        if number == 0:
+        m = row_of(kept.m, client) if solver.keeps_state else row_of(workspace.solver_state, 1)
+        v = row_of(kept.v, client) if solver.keeps_state else row_of(workspace.solver_state, 2)
+        if number == 0 and not solver.keeps_state:
             if solver.momentum or solver.is_adamw:
                 fill(m, size, 0.0)
             if solver.is_adamw:
@@ -67,27 +73,30 @@ def descend(
         rows_left = sample_count - batch_in_epoch * batch_size
         batch_key = derive(derive(key, PURPOSE_BATCH), number)
 
-        parameters = _row(y, client)
         batch_masks = at(pointer(masks), taken * program.mask_size * workspace.capacity)
-        batch = begin_pass(program, workspace, parameters, min(batch_size, rows_left), batch_masks, True)
-        rate, m_correction, v_correction = step_factors(solver, number)
+        batch = begin_pass(program, workspace, block, client, min(batch_size, rows_left), batch_masks, True)
+        rate, m_correction, v_correction = step_factors(solver, number, kept.steps[client])
         clips = solver.clip_norm > 0
         step = SolverStep(
             solver=solver,
             rate=rate,
             m_correction=m_correction,
             v_correction=v_correction,
-            only_collects=clips,
-            y=parameters,
+            only_collects=clips or program.shares_parameters,
+            adds_up=program.shares_parameters,
+            y=batch.parameters,
             gradient=gradient,
             m=m,
             v=v,
-            anchor=_row(anchor, client),
-            correction=_row(correction, client),
+            anchor=row_of(anchor, client),
+            correction=row_of(correction, client),
         )
+        if step.adds_up:
+            fill(gradient, size, 0.0)
         losses[client] += _forward_and_backward(program, samples, rows, rows_left, batch_key, batch, step)
         if clips:
             clip(gradient, size, solver.clip_norm)
+        if step.only_collects:
             update_parameters(step, 0, size, gradient, 1, size)
         number += 1
 
@@ -98,7 +107,7 @@ def differentiate(
     samples: SampleArrays,
     counts: Array,
     solver_record: Array,
-    y: Array,
+    block_arrays: Any,
     gradients: Array,
     losses: Array,
     masks: Array,
@@ -109,18 +118,22 @@ def differentiate(
 
     `samples` is [clients, width], and the first counts[client] of each row are real.
     """
+    block = BlockArrays(*block_arrays)
     solver = solver_record[0]
-    size = y.shape[1]
+    size = block.y.shape[1]
     rows = pointer(workspace.order)
     for client in range(len(counts)):
         for b in range(counts[client]):
             rows[b] = client * width + b
-        parameters = _row(y, client)
-        gradient = _row(gradients, client)
+        parameters = row_of(block.y, client)
+        gradient = row_of(gradients, client)
         batch_masks = at(pointer(masks), client * program.mask_size * workspace.capacity)
-        batch = begin_pass(program, workspace, parameters, counts[client], batch_masks, is_training)
+        batch = begin_pass(program, workspace, block, client, counts[client], batch_masks, is_training)
         unused = parameters  # A step that only collects reads no vector but `gradient`.
-        step = SolverStep(solver, 0.0, 0.0, 0.0, True, parameters, gradient, unused, unused, unused, unused)
+        adds_up = program.shares_parameters
+        step = SolverStep(solver, 0.0, 0.0, 0.0, True, adds_up, parameters, gradient, unused, unused, unused, unused)
+        if adds_up:
+            fill(gradient, size, 0.0)
         losses[client] += _forward_and_backward(program, samples, rows, batch.size, np.uint64(0), batch, step)
         if solver.clip_norm:
             clip(gradient, size, solver.clip_norm)
@@ -131,22 +144,23 @@ def differentiate(
 
 
 def predict(
-    program: Program, workspace: Workspace, samples: SampleArrays, counts: Array, y: Array, outputs: Array
+    program: Program, workspace: Workspace, samples: SampleArrays, counts: Array, block_arrays: Any, outputs: Array
 ) -> None:
     """Fill `outputs`, which is [clients, width, outputs], for the first counts[client] samples of each client.
 
     A sample's outputs do not depend on the others, so a few go at a time, and stay in the cache.
     """
+    block = BlockArrays(*block_arrays)
     width = outputs.shape[1]
     rows = pointer(workspace.order)
     no_masks = pointer(workspace.zeros)
     last = program.layers[len(program.layers) - 1]
     for client in range(len(counts)):
-        for first in range(0, counts[client], PREDICTED_AT_ONCE):
-            size = min(counts[client] - first, PREDICTED_AT_ONCE)
+        for first in range(0, counts[client], program.predicted_at_once):
+            size = min(counts[client] - first, program.predicted_at_once)
             for b in range(size):
                 rows[b] = client * width + first + b
-            batch = begin_pass(program, workspace, _row(y, client), size, no_masks, False)
+            batch = begin_pass(program, workspace, block, client, size, no_masks, False)
             gather_inputs(program, samples, rows, batch.size, np.uint64(0), batch)
             network.forward(program, batch)
             out = region(batch, last.output)
@@ -162,7 +176,7 @@ def add_truncated(total: Array, rows: Array, scales: Array) -> None:
     for start in range(0, size, _SUMS_AT_ONCE):
         end = min(start + _SUMS_AT_ONCE, size)
         for r in range(len(rows)):
-            row = _row(rows, r)
+            row = row_of(rows, r)
             scale = scales[r]
             for i in range(start, end):
                 sums[i] += np.int64(row[i] * scale)
@@ -185,8 +199,3 @@ def _forward_and_backward(
     loss = network.loss(program, batch)
     network.backward(program, batch, step)
     return loss
-
-
-@inlined
-def _row(matrix: Array, row: int) -> Pointer:
-    return at(pointer(matrix), row * matrix.strides[0] // matrix.itemsize)

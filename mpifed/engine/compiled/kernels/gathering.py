@@ -6,7 +6,7 @@ from mpifed.engine.compiled.kernels.arrays import padded, transpose
 from mpifed.engine.compiled.kernels.augmentation import crop_and_flip
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
 from mpifed.engine.compiled.kernels.constants import PURPOSE_AUGMENT
-from mpifed.engine.compiled.kernels.dense import uses_dots
+from mpifed.engine.compiled.kernels.layers.dense import uses_dots
 from mpifed.engine.compiled.kernels.shuffling import derive
 from mpifed.engine.compiled.kernels.stored_values import load_bytes, read_integer
 from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, lanes, load, pointer, prefetch, store
@@ -49,7 +49,8 @@ def gather_inputs(
             raw = at(pointer(samples.floats), start)
         for i in range(0, inputs, lanes(mean)):
             store(sample, i, pitch, (load(raw, i, inputs) - load(mean, i, pitch)) * load(gain, i, pitch))
-    if not uses_dots(program.layers[0], batch):
+    first = program.layers[0]
+    if not (first.is_first and uses_dots(first, batch)):
         transpose(region(batch, 0), batch.pitch, batch.samples, pitch, batch.size, inputs)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from mpifed.engine.compiled.kernels.arrays import total
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass
 from mpifed.engine.compiled.kernels.elementary import log
-from mpifed.engine.compiled.kernels.softmax import shifted_exponentials
+from mpifed.engine.compiled.kernels.layers.softmax import shifted_exponentials
 from mpifed.engine.compiled.kernels.vectors import Pointer, at, fma, kernel, lanes, load, splat, store, where
 
 

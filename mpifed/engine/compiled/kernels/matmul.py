@@ -102,7 +102,7 @@ def _make_panel(height: int, breadth: int) -> Function:
             rows, columns, terms = values[3:]
             emitter = Emitter(context, builder, vector_type)
             int64 = rows.type
-            with cgutils.for_range_slice(builder, int64(0), rows, int64(height)) as (top, _):
+            with emitter.rolled_loop(int64(0), rows, height) as top:
                 tile_rows = [builder.add(top, int64(i)) for i in range(height)]
                 clamped_rows = [emit_clamped(builder, row, rows) for row in tile_rows]
                 sums = _emit_tile_sums(emitter, a, b, clamped_rows, breadth, terms)
@@ -121,8 +121,7 @@ def _emit_tile_sums(emitter: Emitter, a: Any, b: Any, rows: list[Any], breadth: 
     int64 = terms.type
     a_rows = [emit_row_start(builder, a, row) for row in rows]
     sums = [[emitter.new_sum() for _ in range(breadth)] for _ in rows]
-    with cgutils.for_range(builder, terms) as loop:
-        k = loop.index
+    with emitter.rolled_loop(int64(0), terms) as k:
         b_row = emit_row_start(builder, b, k)
         a_column = builder.mul(k, a.column_step)
         b_vectors = [emitter.load(builder.gep(b_row, [int64(emitter.lanes * j)])) for j in range(breadth)]

@@ -1,14 +1,17 @@
-"""A whole network: its layers one after another, the loss, and the layers in reverse."""
+"""A whole network: its layers one after another, the loss, and the layers in reverse.
+
+A layer's record has the addresses of its two functions. So only the layers that a network has are ever compiled.
+"""
 
 from typing import Any
 
-from mpifed.engine.compiled.kernels import convolution, dense, losses, pointwise, pooling, softmax
+from numba import types
+
+from mpifed.engine.compiled.kernels import losses
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
-from mpifed.engine.compiled.kernels.bias import bias_backward
-from mpifed.engine.compiled.kernels.solver import SolverStep, submit_gradient
-from mpifed.engine.compiled.kernels.spreading import spread
-from mpifed.engine.compiled.kernels.vectors import inlined
-from mpifed.engine.compiled.program import PIECE_VALUES, LayerKind, Program
+from mpifed.engine.compiled.kernels.solver import SolverStep
+from mpifed.engine.compiled.kernels.vectors import inlined, intrinsic
+from mpifed.engine.compiled.program import Program
 
 
 @inlined
@@ -16,18 +19,7 @@ def forward(program: Program, batch: BatchPass) -> None:
     """Compute each layer's output, from the inputs that `gather_inputs` left in the workspace."""
     for number in range(len(program.layers)):
         layer = program.layers[number]
-        if layer.kind == LayerKind.DENSE:
-            dense.forward(layer, batch)
-        elif layer.kind == LayerKind.CONVOLUTION:
-            convolution.forward(layer, batch)
-        elif layer.kind == LayerKind.SPREAD:
-            spread(layer, batch, is_backward=False)
-        elif layer.kind == LayerKind.POOL:
-            pooling.forward(layer, batch)
-        elif layer.kind == LayerKind.LOG_SOFTMAX:
-            softmax.forward(layer, batch)
-        elif layer.kind != LayerKind.UNUSED:
-            pointwise.forward(layer, batch)
+        _call(layer.forward, (layer, batch))
 
 
 @inlined
@@ -44,23 +36,21 @@ def loss(program: Program, batch: BatchPass) -> Any:
 
 @inlined
 def backward(program: Program, batch: BatchPass, step: SolverStep) -> None:
-    """Pass the gradient back to the first layer with parameters. Each layer submits its own part to the solver."""
-    for number in range(len(program.layers) - 1, program.first_trained - 1, -1):
+    """Pass the gradient back as far as there are parameters. Each layer submits its own part to the solver."""
+    for number in range(len(program.layers) - 1, -1, -1):
         layer = program.layers[number]
-        if layer.kind == LayerKind.DENSE:
-            dense.backward(layer, batch, step)
-        elif layer.kind == LayerKind.CONVOLUTION:
-            convolution.backward(layer, batch, step)
-        elif layer.kind == LayerKind.SPREAD:
-            spread(layer, batch, is_backward=True)
-        elif layer.kind == LayerKind.POOL:
-            pooling.backward(layer, batch)
-        elif layer.kind == LayerKind.LOG_SOFTMAX:
-            softmax.backward(layer, batch)
-        elif layer.kind == LayerKind.OFFSET:
-            bias_backward(layer, batch, step, layer.output_size, batch.pitch, batch.size)
-        elif layer.kind == LayerKind.UNUSED:
-            for done in range(0, layer.weight_size, PIECE_VALUES):
-                submit_gradient(step, layer.weight + done, batch.zeros, min(layer.weight_size - done, PIECE_VALUES))
-        else:
-            pointwise.backward(layer, batch)
+        if layer.needs_output_gradient:
+            _call(layer.backward, (layer, batch, step))
+
+
+@intrinsic
+def _call(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call the function at that address, which Numba has compiled for just those types, and which returns None."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        function_type = context.call_conv.get_function_type(types.none, tuple(arguments))
+        function = builder.inttoptr(values[0], function_type.as_pointer())
+        unpacked = [builder.extract_value(values[1], index) for index in range(len(arguments))]
+        context.call_conv.call_function(builder, function, types.none, tuple(arguments), unpacked)
+
+    return types.void(address, arguments), emit

@@ -1,5 +1,6 @@
-"""The types for which the entry points are compiled."""
+"""The types for which the entry points and the layers are compiled."""
 
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -7,9 +8,18 @@ import numba
 import numpy as np
 from numba import types
 
+from mpifed.engine.compiled.kernels.batch_pass import BatchPass
 from mpifed.engine.compiled.kernels.entry_points import add_truncated, descend, differentiate, predict
-from mpifed.engine.compiled.kernels.vectors import Function
-from mpifed.engine.compiled.program import LAYER, SOLVER, ClientArrays, Program, SampleArrays, Workspace
+from mpifed.engine.compiled.kernels.solver import SolverStep
+from mpifed.engine.compiled.kernels.vectors import OPTIONS, Function
+from mpifed.engine.compiled.program import (
+    LAYER,
+    SOLVER,
+    ClientArrays,
+    Program,
+    SampleArrays,
+    Workspace,
+)
 
 
 def compile_entry_points(dtype: str) -> SimpleNamespace:
@@ -21,15 +31,33 @@ def compile_entry_points(dtype: str) -> SimpleNamespace:
     return compiled
 
 
+def compile_layer(dtype: str, module: str) -> SimpleNamespace:
+    """Return the addresses of a layer's `forward` and `backward`. They hold as long as the result is kept."""
+    reals = types.CPointer(numba.from_dtype(np.dtype(dtype)))
+    int64s = types.CPointer(types.int64)
+    layer = numba.from_dtype(LAYER)
+    batch = _tuple_type(BatchPass, reals, counters=int64s, arange=int64s, tables=int64s)
+    step = _tuple_type(SolverStep, reals, solver=numba.from_dtype(SOLVER))
+    source = import_module(f"mpifed.engine.compiled.kernels.layers.{module}")
+
+    compiled = SimpleNamespace(functions=[])
+    for name, arguments in (("forward", (layer, batch)), ("backward", (layer, batch, step))):
+        function = numba.njit([types.none(*arguments)], cache=True, **OPTIONS)(getattr(source, name))
+        overload = function.overloads[arguments]
+        compiled.functions.append(function)
+        setattr(compiled, name, overload.library.get_pointer_to_function(overload.fndesc.llvm_func_name))
+    return compiled
+
+
 def _signatures(dtype: str) -> dict[Function, tuple[Any, ...]]:
     """Return the types of each entry point's arguments. In Numba's notation, `[::1]` is a contiguous axis."""
     real = numba.from_dtype(np.dtype(dtype))
     reals = real[::1]
-    block = real[:, :]
+    rows = real[:, :]
     int64 = types.int64
     int64s = int64[::1]
     solver = numba.from_dtype(SOLVER)[::1]
-    program = _tuple_type(Program, layers=numba.from_dtype(LAYER)[::1], patch_offsets=int64s)
+    program = _tuple_type(Program, layers=numba.from_dtype(LAYER)[::1], tables=int64s)
     workspace = _tuple_type(
         Workspace,
         memory=reals,
@@ -51,16 +79,21 @@ def _signatures(dtype: str) -> dict[Function, tuple[Any, ...]]:
     clients = _tuple_type(
         ClientArrays, keys=types.uint64[::1], steps=int64s, batch_sizes=int64s, sizes=int64s, starts=int64s, rows=int64s
     )
+    block = types.Tuple((rows, rows, int64[:, :], reals))
+    kept = types.Tuple((rows, rows, int64s))
     common = (program, workspace, samples)
     return {
-        descend: (*common, clients, solver, block, block, block, reals, reals, int64, int64, int64),
-        differentiate: (*common, int64s, solver, block, block, reals, reals, int64, types.boolean),
+        descend: (*common, clients, solver, block, rows, rows, kept, reals, reals, int64, int64, int64),
+        differentiate: (*common, int64s, solver, block, rows, reals, reals, int64, types.boolean),
         predict: (*common, int64s, block, real[:, :, ::1]),
-        add_truncated: (int64s, block, reals),
+        add_truncated: (int64s, rows, reals),
     }
 
 
-def _tuple_type(named_tuple: Any, **array_types: Any) -> Any:
-    """Return Numba's type of a named tuple. The types of its scalars come from their annotations."""
-    fields = [array_types.get(name) or numba.typeof(hint()) for name, hint in named_tuple.__annotations__.items()]
+def _tuple_type(named_tuple: Any, usual: Any = None, /, **named_types: Any) -> Any:
+    """Return Numba's type of a named tuple. Its scalars are as annotated, and other fields are `usual` or named."""
+    fields = [
+        numba.typeof(hint()) if hint in (int, float, bool) else named_types.get(name, usual)
+        for name, hint in named_tuple.__annotations__.items()
+    ]
     return types.BaseTuple.from_types(fields, named_tuple)

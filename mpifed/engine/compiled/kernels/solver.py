@@ -6,8 +6,8 @@ A layer submits its gradient in small pieces, and the solver moves those paramet
 import math
 from typing import Any, NamedTuple
 
-from mpifed.engine.compiled.kernels.arrays import copy, scale, total_of_squares
-from mpifed.engine.compiled.kernels.constants import ADAM_BETA1, ADAM_BETA2, ADAM_EPSILON
+from mpifed.engine.compiled.kernels.arrays import add, copy, dot, scale
+from mpifed.engine.compiled.kernels.constants import ADAM_EPSILON
 from mpifed.engine.compiled.kernels.vectors import Pointer, Vector, at, fma, inlined, kernel, lanes, load, sqrt, store
 
 
@@ -23,6 +23,8 @@ class SolverStep(NamedTuple):
     """AdamW's 1 / sqrt(1 - beta2^t)."""
     only_collects: bool
     """Whether the pieces only go to `gradient`, and move nothing yet. Clipping needs the whole gradient."""
+    adds_up: bool
+    """Whether collected pieces are added to `gradient`, as those of a parameter that is used twice must be."""
     y: Pointer
     gradient: Pointer
     m: Pointer
@@ -34,13 +36,13 @@ class SolverStep(NamedTuple):
 
 
 @inlined
-def step_factors(solver: Any, number: int) -> tuple[float, float, float]:
-    """Return the rate, m_correction and v_correction of a step, counted from 0."""
+def step_factors(solver: Any, number: int, earlier_steps: int) -> tuple[float, float, float]:
+    """Return the rate, m_correction and v_correction of a step, counted from 0. A kept state has `earlier_steps`."""
     rate = solver.rate * _power(solver.rate_decay, number)
     if not solver.is_adamw:
         return rate, 1.0, 1.0
-    m_correction = 1 / (1 - _power(ADAM_BETA1, number + 1))
-    v_correction = 1 / math.sqrt(1 - _power(ADAM_BETA2, number + 1))
+    m_correction = 1 / (1 - _power(solver.beta1, earlier_steps + number + 1))
+    v_correction = 1 / math.sqrt(1 - _power(solver.beta2, earlier_steps + number + 1))
     return rate, m_correction, v_correction
 
 
@@ -64,7 +66,11 @@ def submit_gradient_rows(step: SolverStep, offset: int, pitch: int, piece: Point
     """Submit a piece that is [rows, columns], and whose rows lie `pitch` apart among the parameters."""
     if step.only_collects:
         for row in range(rows):
-            copy(at(step.gradient, offset + row * pitch), at(piece, row * columns), columns)
+            collected = at(step.gradient, offset + row * pitch)
+            if step.adds_up:
+                add(collected, collected, at(piece, row * columns), columns)
+            else:
+                copy(collected, at(piece, row * columns), columns)
     else:
         update_parameters(step, offset, pitch, piece, rows, columns)
 
@@ -72,7 +78,7 @@ def submit_gradient_rows(step: SolverStep, offset: int, pitch: int, piece: Point
 @kernel
 def clip(gradient: Pointer, size: int, largest_norm: float) -> None:
     """Multiply the gradient by min(1, largest_norm / its norm). A norm that is NaN makes all of it NaN."""
-    norm = math.sqrt(total_of_squares(gradient, size))
+    norm = math.sqrt(dot(gradient, gradient, size))
     if not norm <= largest_norm:
         scale(gradient, size, largest_norm / norm)
 
@@ -89,6 +95,8 @@ def update_parameters(step: SolverStep, offset: int, pitch: int, piece: Pointer,
     # The record is read once, since LLVM cannot know that the loops do not write to it.
     solver = step.solver
     is_adamw = solver.is_adamw
+    beta1 = solver.beta1
+    beta2 = solver.beta2
     momentum = solver.momentum
     nesterov = solver.nesterov
     terms = (solver.coupled_decay, solver.pull, solver.has_correction)
@@ -104,8 +112,8 @@ def update_parameters(step: SolverStep, offset: int, pitch: int, piece: Pointer,
             for i in range(start, end, width):
                 y = load(step.y, i, end)
                 g = _direction(step, terms, load(gradient, i, end), y, i, end)
-                m = fma(1 - ADAM_BETA1, g, ADAM_BETA1 * load(step.m, i, end))
-                v = fma(1 - ADAM_BETA2, g * g, ADAM_BETA2 * load(step.v, i, end))
+                m = fma(1 - beta1, g, beta1 * load(step.m, i, end))
+                v = fma(1 - beta2, g * g, beta2 * load(step.v, i, end))
                 store(step.m, i, end, m)
                 store(step.v, i, end, v)
                 denominator = fma(sqrt(v), step.v_correction, ADAM_EPSILON)

@@ -28,10 +28,10 @@ Vector = Any
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # `forceinline` must be given even where it is False, or a function takes on its caller's choice.
-kernel: Decorator = numba.njit(forceinline=False, **_OPTIONS)
-inlined: Decorator = numba.njit(forceinline=True, **_OPTIONS)
+kernel: Decorator = numba.njit(forceinline=False, **OPTIONS)
+inlined: Decorator = numba.njit(forceinline=True, **OPTIONS)
 intrinsic: Decorator = numba_intrinsic
 
 
@@ -112,6 +112,27 @@ def store(typing: Any, start: Any, i: Any, end: Any, vector: Any) -> Any:
         Emitter(context, builder, vector_type).store(builder.gep(start, [i]), vector, builder.sub(end, i))
 
     return types.void(start, types.int64, types.int64, vector), emit
+
+
+@inlined
+def load_whole(start: Pointer, i: int) -> Vector:
+    """Return the vector that begins at start[i], where it may be read to its end."""
+    return load(at(start, i), 0, lanes(start))
+
+
+@inlined
+def store_whole(start: Pointer, i: int, vector: Vector) -> None:
+    store(at(start, i), 0, lanes(start), vector)
+
+
+@intrinsic
+def is_float32(typing: Any, like: Any) -> Any:
+    """Return whether a vector has single precision, which is known when it is compiled."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant(types.boolean, like.dtype == types.float32)
+
+    return types.boolean(like), emit
 
 
 @intrinsic

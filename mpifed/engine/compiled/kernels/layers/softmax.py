@@ -5,12 +5,12 @@ from typing import Any
 
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
 from mpifed.engine.compiled.kernels.elementary import exp, log
+from mpifed.engine.compiled.kernels.solver import SolverStep
 from mpifed.engine.compiled.kernels.vectors import (
     Pointer,
     Vector,
     at,
     inlined,
-    kernel,
     lanes,
     load,
     splat,
@@ -19,7 +19,6 @@ from mpifed.engine.compiled.kernels.vectors import (
 )
 
 
-@kernel
 def forward(layer: Any, batch: BatchPass) -> None:
     """Set out[c, b] = x[c, b] - log sum_k exp(x[k, b])."""
     x = region(batch, layer.input)
@@ -34,8 +33,7 @@ def forward(layer: Any, batch: BatchPass) -> None:
             store(at(out, c * pitch), b, pitch, value - largest - log_sum_exp)
 
 
-@kernel
-def backward(layer: Any, batch: BatchPass) -> None:
+def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
     """Set dx[c, b] = dout[c, b] - exp(out[c, b]) sum_k dout[k, b], in the place of dout."""
     out = region(batch, layer.output)
     dout = region(batch, layer.output_gradient)

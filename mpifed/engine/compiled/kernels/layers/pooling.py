@@ -8,10 +8,10 @@ from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import fill
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
-from mpifed.engine.compiled.kernels.vectors import at, inlined, kernel, lanes, load, splat, store, where
+from mpifed.engine.compiled.kernels.solver import SolverStep
+from mpifed.engine.compiled.kernels.vectors import at, inlined, lanes, load, splat, store, where
 
 
-@kernel
 def forward(layer: Any, batch: BatchPass) -> None:
     """Set out[c, i, j, b] to the largest x[c, row, column, b] in window (i, j), and save its place in that window."""
     size = batch.size
@@ -41,8 +41,7 @@ def forward(layer: Any, batch: BatchPass) -> None:
                 winners = at(winners, size)
 
 
-@kernel
-def backward(layer: Any, batch: BatchPass) -> None:
+def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
     """Set dx[c, row, column, b] to the sum of dout[c, i, j, b] over the windows (i, j) that it won."""
     size = batch.size
     columns = layer.columns

@@ -4,6 +4,7 @@
 | ReLU       | max(x, 0)               | dout where out > 0, or 0   |
 | Leaky ReLU | x, or slope x if x <= 0 | dout, or slope dout        |
 | tanh       | tanh(x)                 | dout (1 - out^2)           |
+| Clamp      | x within least..most    | dout where x is inside, or 0 |
 | Dropout    | x mask / kept           | dout mask / kept           |
 | Offset     | bias - x                | none, since it comes first |
 
@@ -14,18 +15,21 @@ from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import copy, transpose
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
+from mpifed.engine.compiled.kernels.bias import bias_backward
 from mpifed.engine.compiled.kernels.elementary import tanh
-from mpifed.engine.compiled.kernels.vectors import at, kernel, lanes, load, store, where
+from mpifed.engine.compiled.kernels.solver import SolverStep
+from mpifed.engine.compiled.kernels.vectors import at, lanes, load, store, where
 from mpifed.engine.compiled.program import LayerKind
 
 
-@kernel
 def forward(layer: Any, batch: BatchPass) -> None:
     x = region(batch, layer.input)
     out = region(batch, layer.output)
     features = layer.input_size
     size = features * batch.pitch
     factor = layer.factor
+    least = layer.least
+    most = layer.most
     if layer.kind == LayerKind.RELU:
         for i in range(0, size, lanes(x)):
             value = load(x, i, size)
@@ -37,6 +41,10 @@ def forward(layer: Any, batch: BatchPass) -> None:
     elif layer.kind == LayerKind.TANH:
         for i in range(0, size, lanes(x)):
             store(out, i, size, tanh(load(x, i, size)))
+    elif layer.kind == LayerKind.CLAMP:
+        for i in range(0, size, lanes(x)):
+            value = load(x, i, size)
+            store(out, i, size, where(value < least, least, where(most < value, most, value)))
     elif layer.kind == LayerKind.OFFSET:
         for feature in range(features):
             start = feature * batch.pitch
@@ -52,8 +60,7 @@ def forward(layer: Any, batch: BatchPass) -> None:
         copy(out, x, size)
 
 
-@kernel
-def backward(layer: Any, batch: BatchPass) -> None:
+def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
     x = region(batch, layer.input)
     out = region(batch, layer.output)
     dout = region(batch, layer.output_gradient)
@@ -71,6 +78,12 @@ def backward(layer: Any, batch: BatchPass) -> None:
         for i in range(0, size, lanes(x)):
             value = load(out, i, size)
             store(dx, i, size, load(dout, i, size) * (1.0 - value * value))
+    elif layer.kind == LayerKind.CLAMP:
+        for i in range(0, size, lanes(x)):
+            value = load(x, i, size)
+            store(dx, i, size, where((value <= layer.least) | (layer.most <= value), 0.0, load(dout, i, size)))
+    elif layer.kind == LayerKind.OFFSET:
+        bias_backward(layer, batch, step, layer.output_size, batch.pitch, batch.size)
     elif batch.is_training:  # Dropout.
         mask = region(batch, layer.saved)
         for i in range(0, size, lanes(x)):

@@ -8,11 +8,20 @@ from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import copy, fill
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
-from mpifed.engine.compiled.kernels.vectors import at, kernel
+from mpifed.engine.compiled.kernels.solver import SolverStep
+from mpifed.engine.compiled.kernels.vectors import at, inlined
 
 
-@kernel
-def spread(layer: Any, batch: BatchPass, is_backward: bool) -> None:
+def forward(layer: Any, batch: BatchPass) -> None:
+    _spread(layer, batch, False)
+
+
+def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
+    _spread(layer, batch, True)
+
+
+@inlined
+def _spread(layer: Any, batch: BatchPass, is_backward: bool) -> None:
     """Copy x[c, row, column] to out[c, row + padding, sorted column], or copy the gradient the other way."""
     if is_backward:
         image = region(batch, layer.input_gradient)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from mpifed.engine.compiled.kernels.arrays import padded, scale, transpose
-from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
+from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region, weights_of
 from mpifed.engine.compiled.kernels.bias import bias_backward, bias_of
 from mpifed.engine.compiled.kernels.dots import dots
 from mpifed.engine.compiled.kernels.matmul import matmul
 from mpifed.engine.compiled.kernels.matrices import ResultMatrix, RowMatrix, StridedMatrix
 from mpifed.engine.compiled.kernels.solver import SolverStep, is_plain_sgd, submit_gradient_rows
-from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, kernel
+from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined
 from mpifed.engine.compiled.program import PIECE_COLUMNS, PIECE_VALUES, LayerKind
 
 _LONG_ROW = 192
@@ -18,12 +18,11 @@ _WHOLE_TILES = 12
 """A piece of the gradient has a multiple of this many rows, which tiles of 4 and of 6 rows both fill."""
 
 
-@inlined
 def forward(layer: Any, batch: BatchPass) -> None:
     """Set out[o, b] = bias[o] + sum_i w[o, i] x[i, b]."""
     inputs = layer.input_size
     outputs = layer.output_size
-    weights = at(batch.parameters, layer.weight)
+    weights = weights_of(layer, batch)
     out = ResultMatrix(region(batch, layer.output), batch.pitch, accumulates=False, bias=bias_of(layer, batch))
     if uses_dots(layer, batch):
         w_rows = RowMatrix(weights, batch.arange, inputs)
@@ -46,7 +45,6 @@ def uses_dots(layer: Any, batch: BatchPass) -> Any:
     return has_long_rows and (layer.is_first or batch.size % _MOST_LANES > 0)
 
 
-@kernel
 def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
     """Set dx[i, b] = sum_o dout[o, b] w[o, i], and submit dw[o, i] = sum_b dout[o, b] x[i, b].
 
@@ -55,7 +53,7 @@ def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
     """
     inputs = layer.input_size
     outputs = layer.output_size
-    weights = at(batch.parameters, layer.weight)
+    weights = weights_of(layer, batch)
     dout = region(batch, layer.output_gradient)
     padded_inputs = padded(inputs, dout)
 
@@ -66,8 +64,10 @@ def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
         matmul(dx_t, dout_t, RowMatrix(weights, batch.arange, inputs), batch.size, padded_inputs, outputs)
         transpose(region(batch, layer.input_gradient), batch.pitch, batch.scratch, padded_inputs, batch.size, inputs)
 
-    x_t = _transposed_input(layer, batch)
     bias_backward(layer, batch, step, outputs, batch.pitch, batch.size)
+    if not layer.trains_weight:
+        return
+    x_t = _transposed_input(layer, batch)
 
     # Plain SGD needs no dw: the product of -rate dout and x_t is added straight to the weights.
     if is_plain_sgd(step):
