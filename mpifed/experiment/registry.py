@@ -44,6 +44,7 @@ PARTS = {
         "lenet": "mpifed.models.networks.lenet:LeNet",
         "cnn": "mpifed.models.networks.cnn:Cnn",
         "vgg11": "mpifed.models.networks.vgg11:Vgg11",
+        "resnet": "mpifed.models.networks.resnet:ResNet",
         "torchvision": "mpifed.models.networks.torchvision:Torchvision",
         "lstm": "mpifed.models.networks.lstm:Lstm",
         "huggingface": "mpifed.models.networks.huggingface:HuggingFace",

@@ -137,6 +137,7 @@ SLOW_MODELS = ("huggingface", "vgg11")
 MODELS = {
     "torchvision": {"name": "squeezenet1_1"},
     "python": {"factory": "chance_data:by_heart", "args": {"task": "classification"}},
+    "resnet": {"width": 0.25, "norm": "batch"},
     "lstm": {"hidden": [4]},
     "huggingface": {"name": "base"},
 }

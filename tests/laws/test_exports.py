@@ -52,6 +52,7 @@ NETWORKS = {
     "lenet": ({}, (1, 16, 16), WHOLE_SAMPLES),
     "cnn": ({}, (1, 16, 16), ["classification"]),
     "vgg11": ({}, (1, 17, 17), ["classification"]),
+    "resnet": ({"depth": 18, "norm": "batch"}, (3, 9, 9), ["classification"]),
     "torchvision": ({"name": "shufflenet_v2_x0_5"}, (3, 8, 8), ["classification"]),
     "lstm": ({"hidden": [4]}, "tokens", [*WHOLE_SAMPLES, "tokens"]),
 }
@@ -132,7 +133,7 @@ def run_and_export(case, folder):
         "local": {"lr": 0.3 if case.head else 0.02, "batch_size": 3},
         "run": {"device": "cpu"},
     }
-    if model["kind"] in ("cnn", "vgg11", "torchvision"):  # a single step of these is slow enough
+    if model["kind"] in ("cnn", "vgg11", "resnet", "torchvision"):  # a single step of these is slow enough
         settings |= {"rounds": 1, "local": {"lr": 0.002, "batch_size": 6}}
     rounds = run_in(folder / "run", settings, case.settings).rounds
 

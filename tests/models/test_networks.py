@@ -7,24 +7,34 @@ import torch
 from cases import BLOBS, FLOAT64, TASKS
 from helpers import assert_close, call
 
+from mpifed.errors import BadInput
 from mpifed.experiment import registry
 from mpifed.models.networks.base import NetworkSpec
 
 
 @pytest.mark.parametrize(
-    ("kind", "input_shape", "parameters"),
+    ("keys", "input_shape", "parameters"),
     [
-        ("lenet", (784,), 156 + 2416 + 30_840 + 10_164 + 850),
-        ("cnn", (1, 28, 28), 1_663_370),
-        ("vgg11", (3, 32, 32), 9_750_922),
+        ({"kind": "lenet"}, (784,), 156 + 2416 + 30_840 + 10_164 + 850),
+        ({"kind": "cnn"}, (1, 28, 28), 1_663_370),
+        ({"kind": "cnn", "width": 0.1}, (1, 28, 28), 4 * 26 + 7 * 101 + 52 * (7 * 49 + 1) + 530),
+        ({"kind": "vgg11"}, (3, 32, 32), 9_750_922),
+        ({"kind": "vgg11", "width": 1 / 64}, (3, 32, 32), 28 + 20 + 76 + 148 + 296 + 3 * 584 + 2 * 72 + 90),
+        ({"kind": "resnet"}, (3, 32, 32), 272_474),
+        ({"kind": "resnet", "depth": 18, "norm": "batch"}, (3, 32, 32), 11_173_962),
     ],
 )
-def test_a_network_for_images_has_its_papers_size(kind, input_shape, parameters):
-    architecture = registry.part("model", kind)
+def test_a_network_for_images_has_its_papers_size(keys, input_shape, parameters):
+    architecture = registry.part("model", keys["kind"])
     spec = NetworkSpec(input_shape, 10, corpus=None, dtype=torch.float32, predicts_next_token=False)
-    module = architecture(architecture.Settings(kind=kind)).build(spec)
-    assert sum(values.numel() for values in module.state_dict().values()) == parameters
+    module = architecture(architecture.Settings(**keys)).build(spec)
+    assert sum(values.numel() for values in module.parameters()) == parameters
     assert module(torch.zeros(2, *input_shape)).shape == (2, 10)
+
+
+def test_a_width_that_groupnorms_groups_do_not_divide_names_those_that_do(run):
+    with pytest.raises(BadInput, match=r"multiple of 0\.25, such as 0\.25 or 0\.5"):
+        run(BLOBS, {"model": {"kind": "resnet", "width": 0.3}})
 
 
 def test_the_lstm_has_leafs_sizes(run):

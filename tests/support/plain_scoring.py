@@ -56,6 +56,16 @@ def vgg11(outputs):
     return nn.Sequential(*layers, nn.Flatten(), *dense, nn.Linear(512, outputs))
 
 
+def resnet18(outputs):
+    """torchvision's, with the first layers that CIFAR's small images are given."""
+    from torchvision import models
+
+    network = models.resnet18(num_classes=outputs)
+    network.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+    network.maxpool = nn.Identity()
+    return network
+
+
 def two_stages(channels, padding, widths):
     layers = [
         layer for pair in (channels[:2], channels[1:]) for layer in (*convolutions(pair, 5, padding), nn.MaxPool2d(2))
@@ -87,6 +97,8 @@ def network_of(case):
             return two_stages((1, 32, 64), 2, (64 * 4 * 4, 512, outputs))
         case "vgg11":
             return vgg11(outputs)
+        case "resnet":
+            return resnet18(outputs)
         case "lstm":
             return Lstm(12, outputs, case["task"] == "tokens")
         case "torchvision":

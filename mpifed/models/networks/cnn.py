@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from mpifed.models.networks.base import Architecture, NetworkSpec
 from mpifed.models.networks.images import image_shape
+from mpifed.models.networks.width import WidthSettings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -21,6 +22,9 @@ class Cnn(Architecture):
     McMahan et al., 2017, "Communication-Efficient Learning of Deep Networks from Decentralized Data".
     """
 
+    Settings = WidthSettings
+    settings: WidthSettings
+
     def build(self, spec: NetworkSpec) -> nn.Module:
         from torch import nn
 
@@ -29,10 +33,10 @@ class Cnn(Architecture):
         shape = image_shape(spec.input_shape, "cnn", smallest_side=4)
         channels, *sides = shape
         layers: list[nn.Module] = []
-        for width in (32, 64):
+        for width in map(self.settings.scaled, (32, 64)):
             layers += [nn.Conv2d(channels, width, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
             channels = width
             sides = [side // 2 for side in sides]
         layers.append(nn.Flatten())
-        layers += dense_layers(channels * math.prod(sides), 512, spec.outputs)
+        layers += dense_layers(channels * math.prod(sides), self.settings.scaled(512), spec.outputs)
         return ReshapingSequential(shape, *layers)

@@ -1,4 +1,4 @@
-"""The modules and hooks that the built-in networks are made of. It is the one file here that imports torch at once."""
+"""The modules and hooks that the built-in networks share. Unlike a kind's own file, it imports torch at once."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from mpifed.models.networks.base import Architecture, NetworkSpec
 from mpifed.models.networks.images import image_shape
+from mpifed.models.networks.width import WidthSettings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,6 +27,9 @@ class Vgg11(Architecture):
     Wang et al., 2020, "Tackling the Objective Inconsistency Problem in Heterogeneous Federated Optimization".
     """
 
+    Settings = WidthSettings
+    settings: WidthSettings
+
     def build(self, spec: NetworkSpec) -> nn.Module:
         from torch import nn
 
@@ -35,7 +39,7 @@ class Vgg11(Architecture):
         channels, *sides = shape
         layers: list[nn.Module] = []
         for stage in _STAGES:
-            for width in stage:
+            for width in map(self.settings.scaled, stage):
                 convolution = nn.Conv2d(channels, width, 3, padding=1)
                 # He's initialization, by the fan-out.
                 nn.init.normal_(convolution.weight, std=math.sqrt(2 / (9 * width)))
@@ -45,7 +49,8 @@ class Vgg11(Architecture):
             layers.append(nn.MaxPool2d(2, ceil_mode=True))  # rounding up lets 28 x 28 images through
             sides = [math.ceil(side / 2) for side in sides]
         layers.append(nn.Flatten())
-        layers += [nn.Dropout(0.5), nn.Linear(channels * math.prod(sides), 512), nn.ReLU()]
-        layers += [nn.Dropout(0.5), nn.Linear(512, 512), nn.ReLU()]
-        layers.append(nn.Linear(512, spec.outputs))
+        units = self.settings.scaled(512)
+        layers += [nn.Dropout(0.5), nn.Linear(channels * math.prod(sides), units), nn.ReLU()]
+        layers += [nn.Dropout(0.5), nn.Linear(units, units), nn.ReLU()]
+        layers.append(nn.Linear(units, spec.outputs))
         return ReshapingSequential(shape, *layers)

@@ -1,0 +1,17 @@
+"""`model.width`, which the networks that come in several sizes share."""
+
+import math
+
+from mpifed.experiment.fields import Positive, setting
+from mpifed.experiment.model import ModelSettings
+
+
+class WidthSettings(ModelSettings):
+    """The keys of a network whose hidden layers can be made narrower or wider."""
+
+    width: Positive = setting("Scales the channels and units of the hidden layers, which are rounded up", 1.0)
+
+    def scaled(self, channels: int) -> int:
+        """Return the size of a hidden layer that has so many channels at width 1."""
+        # A width such as 0.1 is stored a little too large, which must not add a channel.
+        return max(1, math.ceil(round(self.width * channels, 9)))
