@@ -7,6 +7,7 @@ from functools import partial
 from torch import Tensor
 
 from mpifed.engine.base import Engine
+from mpifed.engine.compiled.arguments import workspace_bytes
 from mpifed.engine.compiled.engine import CompiledEngine, add_compiled
 from mpifed.engine.compiled.loading import linked
 from mpifed.engine.compiled.translation import translate
@@ -36,6 +37,8 @@ class EngineChoice:
     """A faster `exact_sum.add_truncated`, with the same result."""
     kernel_bytes: int = 0
     """The memory that its compiled kernels take, as measured."""
+    workspace_bytes: Callable[[int], int] = lambda batch_size: 0
+    """The memory in which it works on a batch of that size, whatever the block."""
     uses_autograd: bool = False
     """If so, torch holds a batch's activations, and the engine does not count them."""
 
@@ -74,6 +77,7 @@ def _compiled(calls: Sequence[LayerCall], model: Model) -> EngineChoice:
         prepare=partial(linked, program, model.dtype),
         adder=add_compiled,
         kernel_bytes=110 * 10**6,
+        workspace_bytes=partial(workspace_bytes, program, model.layout.size, model.dtype),
     )
 
 

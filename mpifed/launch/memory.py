@@ -148,6 +148,7 @@ def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int, held: int) -> 
     jobs_at_once = max(math.ceil(load.most_updates_a_round / ranks), held)
     block_clients = min(worker.block_size(batch_width), jobs_at_once)
     block_bytes: float = block_clients * worker.client_bytes(batch_width)
+    block_bytes += setup.engine.workspace_bytes(batch_width)
     if setup.engine.uses_autograd:
         block_bytes += batch_width * saved_for_backward(setup.model, setup.federation)
     return float(frozen_bytes + server_bytes + block_bytes)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from cases import ALGORITHMS, BLOBS, EVERY_CASE, FLOAT64, OWN_ALGORITHM, SINGLE_ONLY
+from cases import ALGORITHMS, BLOBS, EVERY_CASE, FLOAT64, OWN_ALGORITHM, SINGLE_ONLY, WITH_NORMS
 from helpers import assert_close, assert_same_bits, own
 from reference import Reference
 from torch import nn
@@ -62,7 +62,7 @@ def test_global_measures_match_autograd(run):
 
 @pytest.mark.parametrize("name", [name for name in EVERY_CASE if name not in SINGLE_ONLY])
 def test_the_engines_agree(run, name):
-    engines = ["single", "stacked", "compiled"]
+    engines = ["single", "compiled"] if name in WITH_NORMS else ["single", "stacked", "compiled"]
     runs = [run(BLOBS, EVERY_CASE[name], FLOAT64, {"run": {"engine": one}}) for one in engines]
     single, *others = runs
     assert [one.launches[0]["engine"] for one in runs] == engines

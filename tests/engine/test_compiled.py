@@ -6,10 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bare_models import model_of
 from cases import BLOBS, EVERY_CASE, FLOAT64, MODELS
 from data_files import write_idx_set
+from graph_cases import GRAPHS
 from helpers import MPIFED, assert_close, assert_same_bits, ended, own, started, wait_for, words
 from users_code import blobs
+
+from mpifed.engine.choice import choose_engine
 
 EVERY_LAYER = MODELS["lenet"] | {"model": {"kind": "python", "factory": own("every_layer")}}
 
@@ -25,6 +29,18 @@ def test_shuffles_and_masks_carry_on_from_one_call_to_the_next(run, monkeypatch)
     monkeypatch.setattr("mpifed.engine.compiled.engine._MASK_VALUES_A_CALL", 70_000)
     sizes = {"data": {"args": {"sizes": [301, 1, 64, 17, 130]}}, "local": {"batch_size": 16, "momentum": 0.5}}
     assert_equals_single(run, BLOBS, EVERY_LAYER, sizes, {"rounds": 2})
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_graph_descends_as_on_the_single_engine(run, name):
+    assert_equals_single(run, BLOBS, GRAPHS[name], {"rounds": 2})
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnext50_32x4d", "mobilenet_v2"])
+def test_torchvisions_residual_networks_are_compiled(name):
+    from torchvision import models
+
+    assert choose_engine("auto", model_of(models.get_model(name, num_classes=3)), (3, 32, 32)).name == "compiled"
 
 
 def test_vgg11_whose_layers_are_wider_than_its_images(run):
@@ -47,9 +63,9 @@ def test_augmentation(run, augment):
     assert_equals_single(run, BLOBS, {"data": images, "partition": {"kind": "iid", "clients": 3}})
 
 
-@pytest.mark.parametrize("name", ["fednova_everything", "scaffold", "pfedme", "dropout", "lenet", "wide_odd"])
+@pytest.mark.parametrize("name", ["fednova_everything", "scaffold", "pfedme", "dropout", "lenet", "wide_odd", "graph"])
 def test_threads_change_no_bit(run, name):
-    settings = (BLOBS, EVERY_CASE[name], {"cohort": {"kind": "all"}})
+    settings = (BLOBS, (EVERY_CASE | GRAPHS)[name], {"cohort": {"kind": "all"}})
     one = run(*settings, {"run": {"threads": 1}})
     three = run(*settings, {"run": {"threads": 3}})
     assert_same_bits(one.folder, three.folder)

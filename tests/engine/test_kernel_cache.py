@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 from cases import BLOBS, EVERY_CASE, FLOAT64, MODELS, SINGLE_ONLY
+from graph_cases import GRAPHS
 from helpers import assert_close, assert_same_bits, call, cli, datasets, own, words, write_sweep
 
 import mpifed
@@ -19,10 +20,12 @@ from mpifed.cli.main import main
 from mpifed.engine.compiled import loading
 from mpifed.engine.compiled.cpu import vector_bits
 from mpifed.engine.compiled.kernels import constants
+from mpifed.engine.compiled.program import MODULE_OF_KIND
 
 PACKAGE = Path(mpifed.__file__).parent
 COMPILES = "Compiling the float32 kernels"
 ENTRY_POINTS = 4
+FUNCTIONS_A_LAYER = 2
 AVX2_NODE = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -32,12 +35,13 @@ AVX2_NODE = {
 }
 
 
-def copy_of_the_archive(dtype):
-    """Copy the shared kernels into the folder `cache`, and return the copy."""
-    loading.load_kernels(getattr(torch, dtype))
+def copy_of_the_archives(dtype):
+    """Copy the shared kernels into the folder `cache`, and return the copies by their modules."""
+    loading.load_all(getattr(torch, dtype))
     folder = Path("cache/kernels")
     folder.mkdir(parents=True, exist_ok=True)
-    return Path(shutil.copy(loading.archive_path(dtype), folder))
+    modules = {loading.ENTRY_POINTS, *MODULE_OF_KIND.values()}
+    return {module: Path(shutil.copy(loading.archive_path(dtype, module), folder)) for module in modules}
 
 
 def copy_of_the_package():
@@ -47,38 +51,40 @@ def copy_of_the_package():
 
 
 def test_a_copy_of_the_package_at_another_path_and_time_compiles_nothing():
-    copy_of_the_archive("float32")
+    copy_of_the_archives("float32")
     script = (
         "import torch; from mpifed.engine.compiled import loading; "
-        "print(loading.__file__); loading.load_kernels(torch.float32)"
+        "print(loading.__file__); loading.load_all(torch.float32)"
     )
     printed = call([sys.executable, "-c", script], MPIFED_CACHE="cache", NUMBA_DEBUG_CACHE="1", **copy_of_the_package())
     assert str(Path("site/mpifed").absolute()) in printed.stdout
-    assert printed.stdout.count("data loaded from") == ENTRY_POINTS
+    assert printed.stdout.count("data loaded from") == ENTRY_POINTS + FUNCTIONS_A_LAYER * len(
+        set(MODULE_OF_KIND.values())
+    )
     assert "data saved to" not in printed.stdout
 
 
-@pytest.mark.parametrize("edited", ["program.py", "kernels/dense.py"])
+@pytest.mark.parametrize("edited", ["program.py", "kernels/layers/dense.py"])
 def test_an_edit_of_the_kernels_changes_their_key(edited, monkeypatch):
-    usual = loading.archive_path("float32")
+    usual = loading.archive_path("float32", "dense")
     shutil.copytree(PACKAGE / "engine/compiled", "compiled")
     monkeypatch.setattr(loading, "__file__", "compiled/loading.py")
-    assert loading.archive_path("float32") == usual
+    assert loading.archive_path("float32", "dense") == usual
     with Path("compiled", edited).open("a") as source:
         source.write("\n")
-    assert loading.archive_path("float32") != usual
+    assert loading.archive_path("float32", "dense") != usual
 
 
 def test_a_new_value_of_a_constant_changes_their_key(monkeypatch):
-    usual = loading.archive_path("float32")
+    usual = loading.archive_path("float32", "dense")
     monkeypatch.setattr(constants, "CROP_PADDING", 2)
-    assert loading.archive_path("float32") != usual
+    assert loading.archive_path("float32", "dense") != usual
 
 
 def test_the_kernels_import_nothing_that_their_key_leaves_out():
     """A number from any other module would stay in the cached machine code after that module had changed."""
     compiled = PACKAGE / "engine/compiled"
-    sources = {compiled / "program.py", *compiled.glob("kernels/*.py")} - {compiled / "kernels/constants.py"}
+    sources = {compiled / "program.py", *compiled.glob("kernels/**/*.py")} - {compiled / "kernels/constants.py"}
     imported = set()
     for source in sources:
         for node in ast.walk(ast.parse(source.read_text())):
@@ -91,14 +97,14 @@ def test_the_kernels_import_nothing_that_their_key_leaves_out():
 
 def test_a_cache_that_cannot_be_replaced_costs_a_compilation_and_nothing_else(run, monkeypatch, caplog):
     expected = run(BLOBS)
-    archive = copy_of_the_archive("float32")
+    archive = copy_of_the_archives("float32")[loading.ENTRY_POINTS]
     ready_made = archive.rename("ready_made.zip")
     (archive / "in the way").mkdir(parents=True)  # This stops root too, which a lack of permission does not.
     load_or_compile = loading._load_or_compile
 
-    def compile_at_once(dtype, folder):
+    def compile_at_once(dtype, module, folder):
         shutil.unpack_archive(ready_made, folder)
-        return load_or_compile(dtype, folder)
+        return load_or_compile(dtype, module, folder)
 
     monkeypatch.setattr(loading, "_load_or_compile", compile_at_once)
     monkeypatch.setenv("MPIFED_CACHE", "cache")
@@ -112,15 +118,16 @@ def test_a_cache_that_cannot_be_replaced_costs_a_compilation_and_nothing_else(ru
 
 @pytest.mark.slow
 def test_sixteen_ranks_replace_a_damaged_cache_by_one_compilation(run):
-    archive = copy_of_the_archive("float32")
+    archives = copy_of_the_archives("float32")
+    archive = archives["dense"]
     with archive.open("r+b") as file:
         file.seek(archive.stat().st_size // 2)
         file.write(bytes(50))
     cache = {"MPIFED_CACHE": "cache", "NUMBA_DEBUG_CACHE": "1"}
     first = cli("run", *words(BLOBS), "--out", "first", ranks=16, **cache)
     assert first.stderr.count(COMPILES) == 1
-    assert first.stdout.count("data saved to") == ENTRY_POINTS
-    assert list(archive.parent.glob("*.zip")) == [archive]
+    assert first.stdout.count("data saved to") == FUNCTIONS_A_LAYER
+    assert set(archive.parent.glob("*.zip")) == set(archives.values())
     again = cli("run", *words(BLOBS), "--out", "again", ranks=2, **cache)
     assert COMPILES not in again.stderr
     assert "data saved to" not in again.stdout
@@ -132,8 +139,8 @@ def test_sixteen_ranks_replace_a_damaged_cache_by_one_compilation(run):
 @pytest.mark.parametrize("bits", ["128", "256", "512"])
 def test_each_vector_width_is_prepared_apart_and_gives_the_same_model(bits):
     """With 256 bits, everything else is also held to AVX2, as on an older node."""
-    copy_of_the_archive("float32")
-    copy_of_the_archive("float64")
+    copy_of_the_archives("float32")
+    copy_of_the_archives("float64")
     node = {"MPIFED_CACHE": "cache", "MPIFED_VECTOR_BITS": bits}
     if bits == "256" and torch.backends.cpu.get_cpu_capability() == "AVX512":
         node |= AVX2_NODE
@@ -142,7 +149,7 @@ def test_each_vector_width_is_prepared_apart_and_gives_the_same_model(bits):
 
     every_layer = MODELS["lenet"] | {"model": {"kind": "python", "factory": own("every_layer")}}
     cases = {name: case for name, case in EVERY_CASE.items() if name not in SINGLE_ONLY}
-    cases |= {"every_layer": every_layer, "every_layer_float64": every_layer | FLOAT64}
+    cases |= {"every_layer": every_layer, "every_layer_float64": every_layer | FLOAT64} | GRAPHS
     sweep = write_sweep("sweep.toml", BLOBS, cases)
     assert COMPILES not in cli("sweep", sweep, "--out", bits, **node).stderr
     assert main(["sweep", str(sweep), "--out", "native"]) == 0

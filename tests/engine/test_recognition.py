@@ -1,4 +1,4 @@
-"""Which modules count as a chain of known layers, and what is said of the others."""
+"""Which modules count as a graph of known layers, and what is said of the others."""
 
 import numpy as np
 import pytest
@@ -35,13 +35,33 @@ def counting(net, x):
     return net.first(x)
 
 
-NO_CHAINS = {
-    "a skip connection": lambda net, x: net.second(x + net.first(x)),
+def changing_a_view(net, x):
+    hidden = net.first(x)
+    hidden[:, :2].relu_()
+    return net.second(hidden)
+
+
+def reading_a_view_of_what_changed(net, x):
+    hidden = net.first(x)
+    view = hidden.view(-1, 2, 2)
+    return net.second(hidden.relu_()) + view.flatten(1)
+
+
+NO_GRAPHS = {
+    "a change through a view": changing_a_view,
+    "a view of what has changed since": reading_a_view_of_what_changed,
+    "a sum that broadcasts": lambda net, x: net.first(x) + x[:, :1],
+    "a sum with a factor": lambda net, x: torch.add(net.first(x), x, alpha=2),
+    "a sum with a constant": lambda net, x: net.first(x) + 1,
+    "a mean over the batch": lambda net, x: net.first(x) + x.mean(0, keepdim=True).expand(len(x), 4),
+    "a slice of the batch": lambda net, x: net.first(x)[:5],
+    "a batch rolled by slices": lambda net, x: net.first(torch.cat([x[1:], x[:1]])),
+    "padding with ones": lambda net, x: net.first(functional.pad(x[:, :3], (0, 1), value=1.0)),
+    "a batch's statistics in evaluation": lambda net, x: functional.batch_norm(net.first(x), None, None, training=True),
     "a branch on the data": lambda net, x: net.first(x) if x.sum() >= 0 else net.second(x),
     "a branch on the mode": lambda net, x: net.first(x) if net.training else net.second(x),
     "a branch on the batch": lambda net, x: net.first(x) if len(x) > 1 else net.second(x),
     "a branch on chance": lambda net, x: net.first(x) if np.random.rand() < 1 else net.second(x),  # noqa: NPY002
-    "a layer used twice": lambda net, x: net.first(net.first(x)),
     "a backward pass of its own": lambda net, x: net.second(Reversed.apply(net.first(x))),
     "a detached part": lambda net, x: net.second(net.first(x).detach()),
     "a softmax over the batch": lambda net, x: net.first(x).log_softmax(0),
@@ -52,19 +72,31 @@ NO_CHAINS = {
 }
 
 
-@pytest.mark.parametrize("name", NO_CHAINS)
-def test_what_is_not_a_plain_chain_runs_on_the_single_engine(name):
-    model = model_of(Custom(NO_CHAINS[name]))
+@pytest.mark.parametrize("name", NO_GRAPHS)
+def test_what_is_no_graph_of_known_layers_runs_on_the_single_engine(name):
+    model = model_of(Custom(NO_GRAPHS[name]))
     engine = choose_engine("auto", model, (4,))
-    assert engine.name == "single" and "no chain of known layers, because" in engine.reason
+    assert engine.name == "single" and "no graph of known layers, because" in engine.reason
     for fast in ("stacked", "compiled"):
         with pytest.raises(BadInput, match=r"Set run\.engine = auto"):
             choose_engine(fast, model, (4,))
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [lambda net, x: net.second(x + net.first(x)), lambda net, x: net.first(net.first(x))],
+    ids=["sum", "twice"],
+)
+def test_a_graph_that_is_no_chain_is_compiled_and_not_stacked(forward):
+    model = model_of(Custom(forward))
+    assert choose_engine("auto", model, (4,)).name == "compiled"
+    with pytest.raises(BadInput, match=r"Set run\.engine = auto"):
+        choose_engine("stacked", model, (4,))
+
+
 def test_a_refusal_names_the_layer():
     with pytest.raises(BadInput, match=r"run\.engine is compiled, but .* sigmoid"):
-        choose_engine("compiled", model_of(Custom(NO_CHAINS["an unknown layer"])), (4,))
+        choose_engine("compiled", model_of(Custom(NO_GRAPHS["an unknown layer"])), (4,))
 
 
 def test_a_users_own_forward_method_is_compiled():

@@ -8,6 +8,7 @@ import pytest
 from ahead_cases import AHEAD
 from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
 from gossip_cases import GOSSIP
+from graph_cases import GRAPHS
 from helpers import assert_same_bits, checkpointed, cli, datasets, layered, write_sweep
 from language_cases import LANGUAGE
 from plain_methods import METHODS
@@ -20,7 +21,7 @@ import mpifed
 
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
-EVERY |= TRANSFORMS | LANGUAGE
+EVERY |= TRANSFORMS | LANGUAGE | GRAPHS
 ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES | METHODS | SOLVERS | LIMITS | GOSSIP
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 

@@ -76,8 +76,8 @@ class _Drawing:
 
         for _ in range(self.pick(1, 2, 3, 4)):
             channels, *sides = output_shape()
-            layers.append(self.block(channels))
-            if min(sides) > 3:
+            layers.append(self.block(channels, may_halve=min(sides) > 2))
+            if min(output_shape()[1:]) > 3:
                 layers.append(self.shrinking())
         layers += [self.global_pool(), nn.Flatten()]
         (width,) = output_shape()
@@ -98,8 +98,9 @@ class _Drawing:
         ]
         return Graph(nn.Sequential(*layers), (positions,), takes_tokens=True)
 
-    def block(self, channels):
+    def block(self, channels, may_halve):
         wider = self.pick(4, 6, 10, 19)
+        stride = 2 if may_halve else 1  # A user's BatchNorm cannot take one sample of one pixel.
         match self.pick("plain", "residual", "projected", "padded", "dense", "twice", "doubled", "grouped"):
             case "plain":
                 return self.unit(channels, wider)
@@ -107,11 +108,12 @@ class _Drawing:
                 body = nn.Sequential(self.unit(channels, wider), self.unit(wider, channels, activates=False))
                 return nn.Sequential(Applying(add_in_place, body), self.activation())
             case "projected":
-                sides = (self.unit(channels, wider, stride=2), nn.Conv2d(channels, wider, 1, 2))
+                sides = (self.unit(channels, wider, stride), nn.Conv2d(channels, wider, 1, stride))
                 return Applying(lambda x, body, shortcut: torch.add(shortcut(x), body(x)), *sides)
             case "padded":
-                body = self.unit(channels, channels + 3, stride=2)
-                return Applying(lambda x, body: body(x) + functional.pad(x[:, :, ::2, ::2], (0, 0, 0, 0, 1, 2)), body)
+                body = self.unit(channels, channels + 3, stride)
+                new_channels = (0, 0, 0, 0, 1, 2)
+                return Applying(lambda x, f: f(x) + functional.pad(x[:, :, ::stride, ::stride], new_channels), body)
             case "dense":
                 parts = (self.unit(channels, wider), self.unit(channels, 2))
                 return Applying(lambda x, one, other: torch.cat([one(x), x, other(x)], 1), *parts)

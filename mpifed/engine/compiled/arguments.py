@@ -52,6 +52,13 @@ def make_workspace(program: Program, parameters: int, dtype: torch.dtype, batch_
     )
 
 
+def workspace_bytes(program: Program, parameters: int, dtype: torch.dtype, batch_size: int) -> int:
+    """Return what the threads' workspaces take once they have trained on such batches, and predicted."""
+    capacity = _in_whole_vectors(max(batch_size, program.predicted_at_once))
+    values = program.memory_size * capacity + program.piece_size + parameters
+    return torch.get_num_threads() * values * dtype.itemsize
+
+
 def readable_rows(block: Tensor) -> Array:
     """Return the block's own memory if its rows are contiguous and have slack after them, and otherwise a copy."""
     last_row = block.storage_offset() + (len(block) - 1) * block.stride(0)
