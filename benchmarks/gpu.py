@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import torch
 from built_in import built_in_network
-from peers import common
+from peers import networks
 from torch import nn
 from torchvision.models import resnet18
 
@@ -37,7 +37,7 @@ WORKLOADS = {
     "linear": Workload(lambda: nn.Linear(60, 10), (60,), 100, 400, 20),
     "mlp": Workload(lambda: built_in_network("mlp", MNIST, 10), MNIST, 100, 120, 20),
     "lenet": Workload(lambda: built_in_network("lenet", MNIST, 10), MNIST, 20, 600, 32),
-    "pfl_cnn": Workload(common.pfl_cnn, CIFAR, 50, 50, 10),
+    "pfl_cnn": Workload(networks.pfl_cnn, CIFAR, 50, 50, 10),
     "vgg11": Workload(lambda: built_in_network("vgg11", CIFAR, 10), CIFAR, 16, 320, 32),
     "resnet18": Workload(lambda: resnet18(num_classes=10), CIFAR, 16, 320, 32),
 }

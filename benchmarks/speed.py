@@ -12,18 +12,22 @@ from functools import partial
 
 import torch
 from peers import common
+from torch.utils.flop_counter import FlopCounterMode
 from workloads import HERE, median_round, run_mpifed, run_script, settings, summarized
 
-ROUNDS = {"linear": 100, "mlp": 30, "lenet": 10, "solo": 6, "pfl_cnn": 5}
-# Multiply-adds for one sample in each layer, first to last.
-PRODUCTS = {
-    "linear": [60 * 10],
-    "mlp": [784 * 100, 100 * 10],
-    "lenet": [24 * 24 * 6 * 25, 8 * 8 * 16 * 150, 256 * 120, 120 * 84, 84 * 10],
-    "solo": [784 * 100, 100 * 10],
-    "pfl_cnn": [30 * 30 * 32 * 27, 28 * 28 * 64 * 288, 12544 * 128, 128 * 10],
+ROUNDS = {
+    "linear": 100,
+    "mlp": 30,
+    "lenet": 10,
+    "solo": 6,
+    "pfl_cnn": 5,
+    "resnet20": 6,
+    "vgg11": 6,
+    "transformer": 6,
+    "lora": 6,
 }
-SAMPLES = {"linear": 20_000, "mlp": 60_000, "lenet": 60_000, "solo": 60_000, "pfl_cnn": 50_000}
+WITH_PEERS = ("linear", "mlp", "lenet", "pfl_cnn", "resnet20")
+"""The workloads that the other simulators' drivers run."""
 
 
 def peak_flops():
@@ -36,26 +40,35 @@ def peak_flops():
     return 2 * 1024**3 / best
 
 
-def round_flops(name):
-    """A layer takes three products, but the first needs no input gradient."""
-    workload, products = common.WORKLOADS[name], PRODUCTS[name]
-    samples = SAMPLES[name] * workload.cohort * workload.epochs / workload.clients
-    samples = sum(workload.steps) * workload.batch or samples
-    return 2 * samples * (3 * sum(products) - products[0])
+def round_flops(workload):
+    """The nominal arithmetic of a round's products and convolutions, as torch counts it."""
+    model = common.make_model(workload)
+    x, y = (values[: workload.batch] for values in common.load(workload, train=False))
+    with FlopCounterMode(display=False) as step:
+        torch.nn.functional.cross_entropy(model(x), y).backward()
+    samples = workload.samples * workload.cohort * workload.epochs / workload.clients
+    steps = sum(workload.steps) or samples / workload.batch
+    return steps * step.get_total_flops()
 
 
 def compare(name, repeats, peers):
-    ours, theirs, losses = [], defaultdict(list), {}
+    workload = common.WORKLOADS[name]
+    layout = common.faster_layout(workload)
+    ours = []
+    theirs = defaultdict(list)
+    losses = {}
     for _ in range(repeats):
         trace = run_mpifed(settings(name, ROUNDS[name]))
         ours.append(median_round(trace))
         for peer, python in peers.items():
-            found = run_script([*python, HERE / f"peers/bench_{peer}.py", name, str(ROUNDS[name])])
+            found = run_script([*python, HERE / f"peers/bench_{peer}.py", name, str(ROUNDS[name])], layout=layout)
             theirs[peer].append(found["seconds_per_round"])
             losses[peer] = found["test_loss"]
-    seconds, loss = statistics.median(ours), trace.rounds.test_loss.iloc[-1]
-    share = round_flops(name) / seconds / (2 * peak_flops())
+    seconds = statistics.median(ours)
+    loss = trace.rounds.test_loss.iloc[-1]
+    share = round_flops(workload) / seconds / (2 * peak_flops())
     print(f"{name}: mpifed {seconds:.4f} s a round, {share:.0%} of the matrix-multiply peak, test loss {loss:.3f}")
+    print(f"  The engine is {trace.launches[0]['engine']}, and the others' layout is {layout}.")
     for peer, times in theirs.items():
         ratios = [other / own for other, own in zip(times, ours, strict=True)]
         print(
@@ -74,6 +87,5 @@ parser.add_argument(
 )
 given = parser.parse_args()
 others = {name: [HERE / "peers/isolated.sh", python] for name, python in (peer.split("=") for peer in given.peer)}
-for workload in given.workloads:
-    has_fedavg = not common.WORKLOADS[workload].steps  # the other simulators' drivers run nothing else
-    compare(workload, given.repeats, {"plain": [sys.executable], **(others if has_fedavg else {})})
+for name in given.workloads:
+    compare(name, given.repeats, {"plain": [sys.executable], **(others if name in WITH_PEERS else {})})

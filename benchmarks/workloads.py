@@ -10,7 +10,7 @@ from random import Random
 
 import numpy as np
 import torch
-from peers import common
+from peers import common, networks
 from torch import nn
 
 import mpifed
@@ -21,35 +21,22 @@ SCRATCH = Path("runs/benchmarks").absolute()
 MPIRUN = str(beside) if (beside := Path(sys.executable).with_name("mpirun")).exists() else "mpirun"
 
 
-def own(name):
-    return {"kind": "python", "factory": f"{HERE}/workloads.py:{name}"}
+def own(name, **args):
+    return {"kind": "python", "factory": f"{HERE}/workloads.py:{name}", "args": args}
 
 
-_MODELS = {name: {"kind": name} for name in ("linear", "mlp", "lenet")} | {
-    "solo": {"kind": "mlp"},
-    "pfl_cnn": own("pfl_cnn"),
-}
-_DATA = {"linear": own("linear_data"), "pfl_cnn": own("noise_pixels") | {"normalize": "channel"}}
+def peers_data(name):
+    workload = common.WORKLOADS[name]
+    read = common.load if workload.data == "teacher" else common.noise
+    return dict(zip(("x", "y", "x_test", "y_test"), read(workload, True) + read(workload, False), strict=True))
 
 
-def linear_data():
-    workload = common.WORKLOADS["linear"]
-    (x, y), (x_test, y_test) = common.load(workload, train=True), common.load(workload, train=False)
-    return {"x": x, "y": y, "x_test": x_test, "y_test": y_test}
+def peers_network(input_shape, outputs, name):
+    return common.WORKLOADS[name].network()
 
 
 def noise_images():
     return {"x": np.random.default_rng(0).standard_normal((512, 1, 28, 28)), "y": np.arange(512) % 10}
-
-
-def noise_pixels():
-    return dict(
-        zip(("x", "y", "x_test", "y_test"), common.noise_pixels(True) + common.noise_pixels(False), strict=True)
-    )
-
-
-def pfl_cnn(input_shape, outputs):
-    return common.pfl_cnn()
 
 
 def strided_cnn(input_shape, outputs):
@@ -77,16 +64,35 @@ def own_mlp(input_shape, outputs):
     return nn.Sequential(nn.Flatten(), nn.Linear(784, 100), nn.ReLU(), nn.Linear(100, outputs))
 
 
+def _data(workload):
+    if workload.data == "fashion":
+        return {"kind": "fashion_mnist"}
+    return own("peers_data", name=workload.name) | ({"normalize": "channel"} if workload.data == "pixels" else {})
+
+
+def _model(name):
+    if name in ("linear", "mlp", "lenet", "vgg11"):
+        return {"kind": name}
+    if name == "solo":
+        return {"kind": "mlp"}
+    if name == "resnet20":
+        return {"kind": "resnet", "depth": 20, "norm": "group"}
+    if name == "lora":
+        return {"kind": "huggingface", "name": networks.saved_distilbert(), "lora": networks.LORA}
+    return own("peers_network", name=name)
+
+
 def settings(name, rounds):
     """Defaults throughout, but for evaluation: the peers do none in their timed rounds."""
     workload = common.WORKLOADS[name]
+    solver = {"momentum": workload.momentum} if workload.solver == "sgd" else {"kind": workload.solver}
     return {
         "rounds": rounds,
-        "data": _DATA.get(name, {"kind": "fashion_mnist"}),
+        "data": _data(workload),
         "partition": {"kind": "iid", "clients": workload.clients},
-        "model": _MODELS[name],
+        "model": _model(name),
         "algorithm": {"kind": "fednova" if workload.steps else "fedavg"},
-        "local": {"lr": workload.lr, "momentum": workload.momentum, "batch_size": workload.batch},
+        "local": {"lr": workload.lr, "batch_size": workload.batch, **solver},
         "cohort": {"kind": "uniform", "size": workload.cohort} if workload.cohort < workload.clients else {},
         "work": {"kind": "steps", "steps": list(workload.steps)} if workload.steps else {"epochs": workload.epochs},
         "run": {"eval_every": 0, "device": os.environ.get("BENCH_DEVICE", "cpu")},
@@ -113,12 +119,12 @@ def run_mpifed(experiment, ranks=2, name="run"):
     return mpifed.read_trace(SCRATCH / name)
 
 
-def run_script(command, workers=2):
+def run_script(command, workers=2, layout=common.LAYOUT):
     """The JSON line of a peer's driver."""
     environment = {name: value for name, value in os.environ.items() if name != "BENCH_T0"}
-    done = subprocess.run(
-        command, env=environment | {"BENCH_WORKERS": str(workers)}, check=True, stdout=subprocess.PIPE, text=True
-    )
+    environment |= {"BENCH_WORKERS": str(workers), "BENCH_LAYOUT": layout}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))
+    done = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE, text=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 

@@ -1,1 +1,1 @@
-"""Other simulators, and a plain PyTorch loop, on three workloads."""
+"""Other simulators, and a plain PyTorch loop, on the same workloads as mpifed."""
