@@ -68,7 +68,7 @@ def compare(name, repeats, peers):
     loss = trace.rounds.test_loss.iloc[-1]
     share = round_flops(workload) / seconds / (2 * peak_flops())
     print(f"{name}: mpifed {seconds:.4f} s a round, {share:.0%} of the matrix-multiply peak, test loss {loss:.3f}")
-    print(f"  The engine is {trace.launches[0]['engine']}, and the others' layout is {layout}.")
+    print(f"  engine: {trace.launches[0]['engine']}; the others' layout of images: {layout}")
     for peer, times in theirs.items():
         ratios = [other / own for other, own in zip(times, ours, strict=True)]
         print(

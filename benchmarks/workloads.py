@@ -21,8 +21,8 @@ SCRATCH = Path("runs/benchmarks").absolute()
 MPIRUN = str(beside) if (beside := Path(sys.executable).with_name("mpirun")).exists() else "mpirun"
 
 
-def own(name, **args):
-    return {"kind": "python", "factory": f"{HERE}/workloads.py:{name}", "args": args}
+def own(factory, **args):
+    return {"kind": "python", "factory": f"{HERE}/workloads.py:{factory}", "args": args}
 
 
 def peers_data(name):

@@ -96,6 +96,8 @@ def saved_distilbert():
     """Return the folder of a DistilBERT of the real size. Its weights are random, so nothing is downloaded."""
     import transformers
 
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     if not (BASE_FOLDER / "model.safetensors").exists():
         transformers.DistilBertModel(transformers.DistilBertConfig()).save_pretrained(BASE_FOLDER)
     return str(BASE_FOLDER)
@@ -109,8 +111,6 @@ class AdaptedDistilbert(nn.Module):
         import transformers
 
         super().__init__()
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
         base = transformers.AutoModelForSequenceClassification.from_pretrained(saved_distilbert(), num_labels=10)
         lora = peft.LoraConfig(
             task_type="SEQ_CLS", r=LORA["rank"], lora_alpha=LORA["alpha"], target_modules=LORA["targets"]
