@@ -55,7 +55,9 @@ def vgg11():
 
 
 def normed_convolution(channels, width, kernel, stride=1):
-    return nn.Sequential(nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False), nn.GroupNorm(2, width))
+    convolution = nn.Conv2d(channels, width, kernel, stride, kernel // 2, bias=False)
+    nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
+    return nn.Sequential(convolution, nn.GroupNorm(4, width))
 
 
 class ResidualBlock(nn.Module):
