@@ -7,12 +7,10 @@ up their updates, and all take the same step. So every rank always holds the sam
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from mpifed.algorithms.weighting import Weighting
 from mpifed.errors import fitting_in_memory
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.scorer import Scores
@@ -22,27 +20,13 @@ from mpifed.rounds.accumulator import Accumulator, FinishedRound, Totals
 from mpifed.rounds.agreement import agreed_round
 from mpifed.rounds.asynchrony.trainer import make_trainer
 from mpifed.rounds.client_states import ClientStates
+from mpifed.rounds.collection import Assignment
 from mpifed.rounds.server_step import next_state
 from mpifed.rounds.state import State
 from mpifed.rounds.stopwatch import Stopwatch
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.jobs import USED, ClockState, RoundPlan
 from mpifed.schedule.policy import Knowledge
-
-
-class Assignment(NamedTuple):
-    """All that is decided of a round before it is trained."""
-
-    state: State
-    """It has the models that the jobs start from."""
-    plan: RoundPlan
-    """The jobs that end in the round, and when it ends in simulated time."""
-    weighting: Weighting
-    """How much each update counts."""
-    job_ranks: Array
-    """The rank of each of `plan.jobs`."""
-    used_job_ranks: Array
-    """The rank of each of `plan.used`. Only those jobs are trained: the others are late, or drop out."""
 
 
 class Simulation:
@@ -72,9 +56,14 @@ class Simulation:
         """
         if not self._has_begun:
             self._begin_launch()
+        self.clients.begin_round()
 
         plan = self._schedule()
-        totals = self._train_and_reduce(plan, votes)
+        collection = self.setup.topology.collection(self._worker, self.state, plan)
+        for assignment in collection.assignments():  # one, or one for each edge round of a hierarchy
+            accumulator = self._train(assignment)
+            collection.add(self._reduce(accumulator, votes))
+        totals = collection.totals()
         state = self._step(plan, totals)
         scores = self._evaluate(state, evaluates)
 
@@ -89,37 +78,27 @@ class Simulation:
         plan = agreed_round(self.setup.policy, self.state.clock, knowledge, self.world, self._worker.listen)
         return self.setup.aggregator.weigher.completed(plan, self.state.clock, losses)
 
-    def _train_and_reduce(self, plan: RoundPlan, votes: Callable[[], Array]) -> Totals:
-        """Return what the round's updates come to. The topology asks for one exchange, or for one an edge round."""
-        self.clients.begin_round()
-        return self.setup.topology.collect(self._worker, self.state, plan, partial(self._exchange, votes))
-
-    def _exchange(self, votes: Callable[[], Array], state: State, plan: RoundPlan, weighting: Weighting) -> Totals:
-        """Train the jobs from the state's models, and add up their updates."""
-        job_ranks = self._trainer.place(plan)
-        assignment = Assignment(state, plan, weighting, job_ranks, job_ranks[plan.jobs["status"] == USED])
-        accumulator = self._train(assignment)
-        return self._reduce(accumulator, votes)
-
     def _train(self, assignment: Assignment) -> Accumulator:
         """Train this rank's clients, and add up their updates."""
-        plan = assignment.plan
-        accumulator = Accumulator(self.setup, assignment.state, plan, assignment.weighting)
+        state, plan, weighting = assignment
+        job_ranks = self._trainer.place(plan)
+        used_job_ranks = job_ranks[plan.jobs["status"] == USED]
+        accumulator = Accumulator(self.setup, state, plan, weighting)
         self.stopwatch.skip()
 
-        self._trainer.borrow_states(plan, assignment.used_job_ranks)
+        self._trainer.borrow_states(plan, used_job_ranks)
         self.stopwatch.lap("reduce")
 
         # The other ranks expect this one between the waves and at the Allreduce, so a failure waits until then.
         with accumulator.failure.deferring():
-            self._trainer.train_ahead(assignment.state)
-        own_places = np.flatnonzero(assignment.used_job_ranks == self.world.rank)
+            self._trainer.train_ahead(state)
+        own_places = np.flatnonzero(used_job_ranks == self.world.rank)
         for places in self.setup.pipeline.waves(plan.used["client"], own_places, self._worker.reducer):
             if not accumulator.failure.has_happened:
                 with accumulator.failure.deferring():
                     self._train_wave(assignment, places, accumulator)
         with accumulator.failure.deferring():
-            self._worker.wait_out_delays(plan.jobs, assignment.job_ranks)
+            self._worker.wait_out_delays(plan.jobs, job_ranks)
         self.stopwatch.lap("train")
         return accumulator
 
@@ -127,7 +106,7 @@ class Simulation:
         """Train the jobs at those places among the used ones, a block of clients at a time."""
         self._worker.loader.poll()
         with fitting_in_memory("Training", "Lower local.batch_size or run.memory_gib."):
-            for block, sent in self._trainer.updates(assignment.state, assignment.plan, assignment.weighting, places):
+            for block, sent in self._trainer.updates(assignment, places):
                 update = accumulator.receive(block, sent)
                 accumulator.add(block, update)
                 kept = self.setup.topology.kept(block, update, assignment.weighting)

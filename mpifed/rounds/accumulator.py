@@ -130,6 +130,9 @@ class Accumulator:
             if node_update is not None:
                 updates[node] = node_update
             weighting = node_sum.numerator.weighting  # a robust rule knows only now whom it has left out
+        # The step, or the next edge round, needs the room.
+        self._node_sums.clear()
+        self._server_sums.clear()
 
         # The trace holds many rounds at once, and their jobs in flight may be far more than those that ended.
         end = self._plan.end

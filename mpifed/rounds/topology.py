@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpifed.algorithms.parts import Part
+from mpifed.rounds.collection import Assignment, Collection
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from mpifed.experiment.schema import Experiment
     from mpifed.models.model import Model, Weights
     from mpifed.ragged import Array
-    from mpifed.rounds.accumulator import FinishedRound, Totals
+    from mpifed.rounds.accumulator import FinishedRound
     from mpifed.rounds.client_states import ClientStates
     from mpifed.rounds.state import State
     from mpifed.rounds.worker import Worker
@@ -28,9 +29,6 @@ if TYPE_CHECKING:
     from mpifed.schedule.policy import Policy
     from mpifed.schedule.work.rule import Costs
     from mpifed.uploads.aggregator import Aggregator
-
-Exchange = Callable[["State", "RoundPlan", "Weighting"], "Totals"]
-"""Trains a plan's jobs from a state's models, and adds up their updates by node. All ranks call it together."""
 
 
 class Topology(Part):
@@ -94,9 +92,9 @@ class Topology(Part):
         """Return how much each update of a round counts. `mpifed plan` asks too, so nothing has been trained."""
         return aggregator.weigh(plan)
 
-    def collect(self, worker: Worker, state: State, plan: RoundPlan, exchange: Exchange) -> Totals:
-        """Have the round trained, and return the updates that the server steps with. All ranks call this together."""
-        return exchange(state, plan, self.weigh(plan, worker.setup.aggregator))
+    def collection(self, worker: Worker, state: State, plan: RoundPlan) -> Collection:
+        """Return how the round is to be trained and added up. All ranks call this together."""
+        return Collection(Assignment(state, plan, self.weigh(plan, worker.setup.aggregator)))
 
     def downloads(self, offered: Sequence[Weights], states: Sequence[ClientState]) -> Sequence[Weights]:
         """Return the model that each client of a block starts from, given its node's model and its own state."""

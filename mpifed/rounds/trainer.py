@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
-from mpifed.algorithms.weighting import Weighting
 from mpifed.ragged import Array
 from mpifed.rounds.client_states import ClientStates
+from mpifed.rounds.collection import Assignment
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker
 from mpifed.schedule.jobs import RoundPlan
@@ -31,10 +31,9 @@ class Trainer:
     def train_ahead(self, state: State) -> None:
         """Train whatever is worth training before the round's updates are asked for."""
 
-    def updates(
-        self, state: State, plan: RoundPlan, weighting: Weighting, places: Array
-    ) -> Iterator[tuple[Block, Update]]:
+    def updates(self, assignment: Assignment, places: Array) -> Iterator[tuple[Block, Update]]:
         """Yield the used jobs at those places in blocks, each with what its clients send."""
+        state, plan, weighting = assignment
         blocks = self._worker.blocks(state, plan.used, weighting.cohort.normalizers, places, self._clients.borrowed)
         for block, trained in self._setup.runner.train(blocks):
             yield block, self._setup.pipeline.apply(trained, block)

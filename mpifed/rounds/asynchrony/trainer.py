@@ -7,7 +7,6 @@ import numpy as np
 
 from mpifed.algorithms.base import Update
 from mpifed.algorithms.block import Block
-from mpifed.algorithms.weighting import Weighting
 from mpifed.errors import abridged
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
@@ -16,6 +15,7 @@ from mpifed.rounds.asynchrony.held import HeldResults
 from mpifed.rounds.asynchrony.notes import NoteWatch
 from mpifed.rounds.asynchrony.turns import Turns, refuse_overtaking
 from mpifed.rounds.client_states import ClientStates
+from mpifed.rounds.collection import Assignment
 from mpifed.rounds.state import State
 from mpifed.rounds.trainer import Trainer
 from mpifed.rounds.worker import Worker
@@ -76,15 +76,14 @@ class AsynchronousTrainer(Trainer):
         if len(jobs) and self._may_train_ahead:
             self._held.train(state, jobs.compress(ranks == self._worker.world.rank))
 
-    def updates(
-        self, state: State, plan: RoundPlan, weighting: Weighting, places: Array
-    ) -> Iterator[tuple[Block, Update]]:
+    def updates(self, assignment: Assignment, places: Array) -> Iterator[tuple[Block, Update]]:
         if self._held:
-            is_held = self._held.has(plan.used.take(places))
-            yield from self._held.hand_in(plan.used, places[is_held])  # each is the first job of its client
+            jobs = assignment.plan.used
+            is_held = self._held.has(jobs.take(places))
+            yield from self._held.hand_in(jobs, places[is_held])  # each is the first job of its client
             places = places[~is_held]
         for turn in self._in_turns(places):
-            yield from super().updates(state, plan, weighting, turn)
+            yield from super().updates(assignment, turn)
         if self._note_watch:
             self._note_watch.end_training()
 

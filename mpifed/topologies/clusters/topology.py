@@ -13,7 +13,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.fields import setting
 from mpifed.experiment.topology import TopologySettings
 from mpifed.experiment.traits import Trait
-from mpifed.rounds.topology import Exchange, Topology
+from mpifed.rounds.topology import Topology
 
 if TYPE_CHECKING:
     from mpifed.algorithms.weighting import Weighting
@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from mpifed.experiment.schema import Experiment
     from mpifed.experiment.sections import Sections
     from mpifed.models.model import Model, Weights
-    from mpifed.rounds.accumulator import Totals
     from mpifed.rounds.client_states import ClientStates
+    from mpifed.rounds.collection import Collection
     from mpifed.rounds.state import State
     from mpifed.rounds.worker import Worker
     from mpifed.schedule.jobs import RoundPlan
@@ -112,9 +112,9 @@ class Clusters(Topology):
         parts = np.array([shares[own].sum() for own in places]) / shares.sum()
         return pooled(weightings, parts, parts, order=np.argsort(np.concatenate(places)))
 
-    def collect(self, worker: Worker, state: State, plan: RoundPlan, exchange: Exchange) -> Totals:
+    def collection(self, worker: Worker, state: State, plan: RoundPlan) -> Collection:
         from mpifed.topologies.clusters.picking import picks_of
 
         jobs = plan.jobs.copy()
         jobs["node"] = picks_of(worker, state, jobs["client"])
-        return super().collect(worker, state, replace(plan, jobs=jobs), exchange)
+        return super().collection(worker, state, replace(plan, jobs=jobs))

@@ -34,10 +34,10 @@ if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
     from mpifed.models.model import Model, Weights
     from mpifed.ragged import Array
-    from mpifed.rounds.accumulator import FinishedRound, Totals
+    from mpifed.rounds.accumulator import FinishedRound
     from mpifed.rounds.client_states import ClientStates
+    from mpifed.rounds.collection import Collection
     from mpifed.rounds.state import State
-    from mpifed.rounds.topology import Exchange
     from mpifed.rounds.worker import Worker
     from mpifed.schedule.jobs import RoundPlan
     from mpifed.schedule.policy import Policy
@@ -119,9 +119,9 @@ class Gossip(Topology):
     def export_facts(self) -> dict[str, Any]:
         return {"personalizes": True, "adapts": False, "personal_state": KEPT_MODEL}
 
-    def collect(self, worker: Worker, state: State, plan: RoundPlan, exchange: Exchange) -> Totals:
+    def collection(self, worker: Worker, state: State, plan: RoundPlan) -> Collection:
         self._residents_of(worker).begin_round(plan.end.round)
-        return super().collect(worker, state, plan, exchange)
+        return super().collection(worker, state, plan)
 
     def downloads(self, offered: Sequence[Weights], states: Sequence[ClientState]) -> Sequence[Weights]:
         from mpifed.topologies.gossip.residents import own_model

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from mpifed.rounds.topology import Exchange, Topology
+from mpifed.rounds.topology import Topology
 from mpifed.schedule.jobs import RoundPlan
 from mpifed.storage.columns import Column
-from mpifed.topologies.hierarchy.clock import CloudPlan, CloudPolicy, side_by_side
+from mpifed.topologies.hierarchy.clock import CloudPlan, CloudPolicy
 from mpifed.topologies.hierarchy.edges import Edges
 from mpifed.topologies.hierarchy.settings import HierarchySettings
 
@@ -24,7 +22,7 @@ if TYPE_CHECKING:
     from mpifed.experiment.schema import Experiment
     from mpifed.models.model import Model
     from mpifed.ragged import Array
-    from mpifed.rounds.accumulator import FinishedRound, Totals
+    from mpifed.rounds.collection import Collection
     from mpifed.rounds.state import State
     from mpifed.rounds.worker import Worker
     from mpifed.schedule.policy import Policy
@@ -65,22 +63,14 @@ class Hierarchy(Topology):
         assert isinstance(plan, CloudPlan)
         return self._weigh_both_levels(plan, aggregator).overall()
 
-    def collect(self, worker: Worker, state: State, plan: RoundPlan, exchange: Exchange) -> Totals:
+    def collection(self, worker: Worker, state: State, plan: RoundPlan) -> Collection:
+        from mpifed.topologies.hierarchy.collection import OneEdgeRound, SeveralEdgeRounds
+
         assert isinstance(plan, CloudPlan)
         levels = self._weigh_both_levels(plan, worker.setup.aggregator)
         if self.settings.edge_rounds == 1:
-            return _collect_at_once(state, plan, levels, exchange)
-
-        from mpifed.topologies.hierarchy.edge_models import EdgeModels
-
-        models = EdgeModels(state, self._edges.count)
-        finished = []
-        for number, plans in enumerate(plan.edge_rounds):
-            totals = exchange(models.as_state(), side_by_side(plans, plan.end), levels.at_edges(number))
-            models.add(totals)
-            finished.append(totals.finished)
-        updates = models.cloud_updates(levels.edge_coefficients, self._edges.shares, worker.reducer)
-        return replace(totals, updates=updates, finished=_as_one_round(finished, plan, levels.overall()))
+            return OneEdgeRound(state, plan, levels)
+        return SeveralEdgeRounds(state, plan, levels, self._edges, worker.reducer)
 
     def row(self, server: Mapping[str, Tensor]) -> dict[str, float]:
         return {"edge_bytes": self._bytes_a_round}
@@ -101,25 +91,3 @@ class Hierarchy(Topology):
 
         within = [[weigh_within(edge, one) for edge, one in enumerate(plans)] for plans in plan.edge_rounds]
         return TwoLevels(within, self._edges.shares, self.experiment.algorithm.normalization)
-
-
-def _collect_at_once(state: State, plan: CloudPlan, levels: TwoLevels, exchange: Exchange) -> Totals:
-    """Collect a round with one edge round. All its jobs start from the cloud's model, so one sum serves all edges."""
-    jobs = plan.jobs.copy()
-    jobs["node"] = 0
-    weighting = levels.overall()
-    totals = exchange(state, RoundPlan(jobs, plan.idle_seconds, plan.end), weighting)
-    return replace(totals, finished=_as_one_round([totals.finished], plan, weighting))
-
-
-def _as_one_round(edge_rounds: Sequence[FinishedRound], plan: CloudPlan, weighting: Weighting) -> FinishedRound:
-    """Return what the trace records of the cloud's round."""
-    first = edge_rounds[0]
-    return replace(
-        first,
-        plan=RoundPlan(plan.jobs, plan.idle_seconds, first.plan.end),
-        weighting=weighting,
-        losses=np.concatenate([one.losses for one in edge_rounds]),
-        norms=np.concatenate([one.norms for one in edge_rounds]),
-        records={name: np.concatenate([one.records[name] for one in edge_rounds]) for name in first.records},
-    )
