@@ -89,6 +89,8 @@ class Algorithm:
     """Whether it reads `cohort.chances`. A schedule for which they cannot be worked out is then refused."""
     steps_when_empty = False
     """Whether the server also takes its step in a round without updates, with zeros for their sum."""
+    buffer_mixing: float | None = None
+    """If set, a round's buffers do not replace the model's, but are mixed in by this times the staleness factor."""
 
     def __init__(self, settings: AlgorithmSettings | None = None) -> None:
         super().__init__()
@@ -184,7 +186,7 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
         # A job's download is the current model only in a synchronous round.
         causes[Trait.MEASURES_GLOBAL_LOSS] = f"{name}.needs_losses"
         causes.setdefault(Trait.NEEDS_SYNCHRONY, f"{name}.needs_losses")
-    for member in ("server_memory", "needs_losses", "needs_chances", "steps_when_empty"):
+    for member in ("server_memory", "needs_losses", "needs_chances", "steps_when_empty", "buffer_mixing"):
         if getattr(algorithm, member):
             causes.setdefault(Trait.NEEDS_ONE_SERVER, f"{name}.{member}")
     return causes

@@ -50,6 +50,12 @@ class BufferMerge:
         return Buffers(mean + 0.0, integers)
 
 
+def mixed(old: Buffers, new: Buffers, share: float) -> Buffers:
+    """Return floats that lie that share of the way to the new ones, and never past them, with the new integers."""
+    between = old.floats + min(max(share, 0), 1) * (new.floats - old.floats)
+    return Buffers(torch.where(old.floats.isfinite(), between, new.floats), new.integers)  # a mask may be -inf
+
+
 def _sortable(bits: Tensor) -> Tensor:
     """Return the bits of floats as integers that sort as the floats do. The function is its own inverse."""
     return bits ^ ((bits >> 63) & _INT64.max)

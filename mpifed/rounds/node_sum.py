@@ -23,7 +23,7 @@ from mpifed.models.model import Buffers, Weights
 from mpifed.parallel.exact_sum import ExactSum
 from mpifed.parallel.reducer import Reducer
 from mpifed.ragged import Array
-from mpifed.rounds.buffer_merge import BufferMerge
+from mpifed.rounds.buffer_merge import BufferMerge, mixed
 from mpifed.rounds.setup import Setup
 from mpifed.uploads.aggregator import RoundContext
 
@@ -79,6 +79,8 @@ class NodeSum:
         self._old_buffers = buffers
         self._parameters = context.parameters
         self._steps_when_empty = setup.runner.algorithm.steps_when_empty
+        self._buffer_mixing = setup.runner.algorithm.buffer_mixing
+        self._factors = context.weighting.factors
         self._weights = context.weighting.cohort.weights
         self._node_weight = 1.0 if places is ALL_PLACES else float(self._weights[places].sum())
 
@@ -113,13 +115,21 @@ class NodeSum:
 
     def result(self, reducer: Reducer, server: dict[str, Tensor]) -> NodeUpdate | None:
         """Return the node's update, or None if it takes no step. All ranks call this together, after the Allreduce."""
-        buffers = self._buffer_merge.result(reducer) if self._buffer_merge else self._old_buffers
+        buffers = self._new_buffers(reducer)
         numerator = self.numerator.result(reducer, server)
         if numerator is None:
             if not self._steps_when_empty:
                 return None
             numerator = torch.zeros_like(self._parameters)
         return NodeUpdate(self._places, self._divided(numerator), buffers)
+
+    def _new_buffers(self, reducer: Reducer) -> Buffers:
+        if not self._buffer_merge:
+            return self._old_buffers
+        merged = self._buffer_merge.result(reducer)
+        if self._buffer_mixing is None:
+            return merged
+        return mixed(self._old_buffers, merged, self._buffer_mixing * float((self._weights * self._factors).sum()))
 
     def _divided(self, numerator: Tensor) -> Tensor:
         if self._denominator:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from cases import BLOBS, FLOAT64, NINE
-from helpers import assert_close, layered
+from helpers import assert_close, layered, own
 from plain_methods import METHODS, PlainNetwork, event_loop
 from quadratic_clients import OPTIMA, QUADRATICS, STEPS, trained_delta
 from torch import nn
@@ -73,6 +73,25 @@ def test_the_trace_has_the_norm_of_what_a_client_sent(run):
     assert first_jobs.staleness.max() > 2
     np.testing.assert_allclose(first_jobs.update_norm, norms)
     np.testing.assert_allclose(updates.coefficient, 0.9 / np.sqrt(1 + updates.staleness))
+
+
+def test_fedasync_mixes_batch_norms_statistics_as_it_mixes_the_parameters(run):
+    sizes = [9, 14, 23, 8]
+    whole_batches = {
+        "data": {"args": {"sizes": sizes}},
+        "model": {"kind": "python", "factory": own("norm_first")},
+        "local": {"batch_size": 23},
+        "work": {"epochs": 1},
+    }
+    result = run(BLOBS, FLOAT64, ALL_AT_WORK, whole_batches, {"rounds": 9}, algorithm("fedasync"), buffered(1))
+    data = blobs(sizes=sizes)
+    means = [np.zeros(5)]
+    for job in result.updates.itertuples():
+        trained = 0.9 * means[-1 - job.staleness] + 0.1 * data["x"][data["client"] == job.client].mean(0)
+        weight = 0.9 / np.sqrt(1 + job.staleness)
+        means.append((1 - weight) * means[-1] + weight * trained)
+    assert result.updates.staleness.max() > 2
+    np.testing.assert_allclose(result.model["0.running_mean"], means[-1], atol=1e-7)
 
 
 def test_ca2fl_reaches_the_optimum_where_fedbuff_follows_the_fast_client(run):

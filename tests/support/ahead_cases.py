@@ -5,7 +5,7 @@ from helpers import own
 _CLOCK = {"step_seconds": [0.2, 1.0, 0.3, 2.0, 1.1, 0.7, 0.4, 3.0, 0.1], "dropout": 0.15}
 TWICE = {"rounds": 6, "cohort": {"kind": "buffered", "concurrency": 8, "buffer": 4}, "clock": _CLOCK}
 ONE_BY_ONE = TWICE | {"rounds": 14, "cohort": TWICE["cohort"] | {"buffer": 1}}
-_PERIODIC = TWICE | {"cohort": {"kind": "periodic", "concurrency": 8, "seconds": 2.0, "max_staleness": 2}}
+_PERIODIC = ONE_BY_ONE | {"cohort": {"kind": "periodic", "concurrency": 8, "seconds": 0.7, "max_staleness": 8}}
 _COMPASS = {
     "rounds": 20,
     "work": {"epochs": 1},  # the default, since compass sets the steps
@@ -34,5 +34,6 @@ AHEAD = WITH_PLAIN_FORM | {
     "compass_feedback": FEEDBACK | _COMPASS,
     "periodic_feedback": FEEDBACK | _PERIODIC,
     "one_by_one_fedasync": ONE_BY_ONE | {"algorithm": {"kind": "fedasync"}},
+    "one_by_one_mixed_buffers": ONE_BY_ONE | {"algorithm": {"kind": "fedasync"}, "model": _BATCH_NORM},
     "one_by_one_batch_norm": ONE_BY_ONE | {"model": _BATCH_NORM},
 }

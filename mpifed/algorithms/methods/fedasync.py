@@ -26,7 +26,7 @@ class FedAsync(Algorithm):
         x = (1 - w) x + w y, where w = mixing f(k)
 
     The factor f is the cohort's. Once k > 0 this differs from adding w Delta, as FedBuff does: it also draws x back
-    towards the model that the client downloaded.
+    towards the model that the client downloaded. Buffers, such as BatchNorm's statistics, are mixed by w too.
 
     Xie, Koyejo and Gupta, 2019, "Asynchronous Federated Optimization".
     """
@@ -41,6 +41,10 @@ class FedAsync(Algorithm):
 
     settings: Settings
     asynchronous = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.buffer_mixing = settings.mixing
 
     def coefficients(self, cohort: Cohort) -> Array:
         if len(cohort.clients) > 1:
