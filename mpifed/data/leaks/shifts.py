@@ -86,11 +86,16 @@ def _likeliest_stride(before: Array, unrelated: Array, after: Array) -> int:
 
 def _is_a_cycling_category(values: Array) -> bool:
     """A category that cycles down the file, such as the hour, moves its 1 along its one-hot columns like a window."""
-    return bool(np.isin(values, (0, 1)).all() and np.median(values.sum(axis=1)) <= _MOST_CYCLING_CATEGORIES)
+    return bool(_are_flags(values).all() and np.median(np.count_nonzero(values, axis=1)) <= _MOST_CYCLING_CATEGORIES)
+
+
+def _are_flags(values: Array) -> Array:
+    """Mark the columns that hold only 0 and one other value, which is 1 unless they have been scaled."""
+    return np.asarray(((values == 0) | (values == values.max(axis=0))).all(axis=0))
 
 
 def _likely_shift_without_flags(before: Array, after: Array) -> Shift | None:
-    is_flag = np.isin(before, (0, 1)).all(axis=0) & np.isin(after, (0, 1)).all(axis=0)
+    is_flag = _are_flags(np.concatenate([before, after]))
     if not after[:, is_flag].any():
         return None
     return likely_shift(np.where(is_flag, 0, before), np.where(is_flag, 0, after))

@@ -71,6 +71,7 @@ ORDINARY = {
     "constant_rows": lambda random: np.arange(30).repeat(10)[:, None] * np.ones(8),
     "one_hot": lambda random: np.eye(12)[np.sort(random.integers(12, size=300))],
     "a_cycling_category": lambda random: np.c_[np.eye(24)[np.arange(300) % 24], random.random((300, 2))],
+    "a_scaled_cycling_category": lambda random: np.c_[np.eye(2)[np.arange(300) % 2], np.eye(5)[np.arange(300) % 5] / 2],
     "blank_borders": lambda random: np.pad(random.random((300, 4, 4)), [(0, 0), (6, 6), (6, 6)]),
     "adjacent_windows": lambda random: random.normal(size=(300, 10)).ravel().cumsum().reshape(300, 10),
     "trips_end_to_end": lambda random: np.c_[(stops := random.random(301))[1:], stops[:-1], random.random((300, 6))],
