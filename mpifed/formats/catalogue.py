@@ -15,6 +15,7 @@ _BYTES_TO_JUDGE_BY = 2**14
 _LINES_TO_JUDGE_BY = 20
 _FILES_TO_JUDGE_BY = 200
 _FEW_FILES = 3
+_BYTES_OF_A_POINTER = 200
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,13 @@ _HDF5 = Format(
     kinds=("tff",),
     way_in=f'{_by_way_of_npz("h5py")} For a file of TensorFlow Federated, set data.kind = "tff".',
 )
+_LFS_POINTER = Format(
+    "a pointer of Git LFS in place of the data",
+    signature=rb"version https://git-lfs\.",
+    way_in="Run `git lfs pull` in its clone, or download the file itself.",
+)
 _FORMATS = (
+    _LFS_POINTER,
     _TABLE,
     _JSON,
     _LIBSVM,
@@ -151,6 +158,9 @@ def _format_in_folder(file: Path) -> Format | None:
     suffix = suffix_of(file)
     if suffix == ".json" or _MAY_BE_DATA.fullmatch(suffix):
         return _format_of_file(file)
+    may_be_a_pointer = suffix in _BY_SUFFIX and file.is_file() and file.stat().st_size <= _BYTES_OF_A_POINTER
+    if may_be_a_pointer and _format_of_file(file) is _LFS_POINTER:
+        return _LFS_POINTER
     return _BY_SUFFIX.get(suffix)
 
 
@@ -165,7 +175,9 @@ def _format_of_file(file: Path) -> Format | None:
         return by_name
     signed = [known for known in _FORMATS if known.signature and re.match(known.signature, start, re.DOTALL)]
     if signed:
-        return by_name if by_name and by_name.way_in else signed[0]
+        # A format may be built on another, as MATLAB's is on HDF5.
+        name_says_more = by_name and by_name.way_in and signed[0] is not _LFS_POINTER
+        return by_name if name_says_more else signed[0]
     if start.startswith(b"PK\x03\x04"):
         return by_name if by_name not in (None, _TABLE, _JSON) else _ZIP
     text = first_text(start)
@@ -176,7 +188,9 @@ def _format_of_text(text: str, by_name: Format | None) -> Format:
     if _ARFF_START.match(text):
         return _ARFF
     if _JSON_START.match(text):
-        return _LEAF if _LEAF_MEMBER.search(text) else by_name if by_name and "jsonl" in by_name.kinds else _JSON
+        if _LEAF_MEMBER.search(text):
+            return _LEAF
+        return by_name if by_name and "jsonl" in by_name.kinds else _JSON
     whole = text[: max(text.rfind("\n"), 0)] or text.rpartition(" ")[0]  # The end may be cut off.
     lines = [line for line in whole.split("\n") if line.strip() and not line.startswith("#")][:_LINES_TO_JUDGE_BY]
     if 2 * sum(map(bool, map(_LIBSVM_LINE.fullmatch, lines))) > len(lines):

@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,18 +40,24 @@ def unpacking_limit(path: Path) -> int:
     return min(max(_LARGEST_RATIO * path.stat().st_size, _ALWAYS_ALLOWED_BYTES), _MOST_BYTES)
 
 
-def over_the_limit(path: Path, cure: str) -> BadInput:
-    limit = in_bytes(unpacking_limit(path))
-    return BadInput(f"{path} unpacks to over {limit}, which is the limit for a file of its size. {cure}")
+def limit_of_arrays(path: Path) -> int:
+    """Return that limit for a file of arrays. Masks shrink far more than text does, and images may take many GB."""
+    return max(_LARGEST_RATIO * path.stat().st_size, _MOST_BYTES)
+
+
+def refuse_large_archive(archive: zipfile.ZipFile, path: Path, limit: int, cure: str) -> None:
+    if sum(member.file_size for member in archive.infolist()) > limit:
+        raise _over_the_limit(path, limit, cure)
+
+
+def _over_the_limit(path: Path, limit: int, cure: str) -> BadInput:
+    return BadInput(f"{path} unpacks to over {in_bytes(limit)}, which is the limit for a file of its size. {cure}")
 
 
 @contextmanager
-def unpacked(path: Path) -> Iterator[io.BufferedReader]:
+def unpacked(path: Path, cure: str = "Name a readable file, or get a fresh copy.") -> Iterator[io.BufferedReader]:
     """Open a file, and unpack it while it is read if its first bytes say that it is compressed."""
-    with (
-        reading_file(path, f"Cannot read {path}", "Name a readable file, or get a fresh copy."),
-        path.open("rb") as file,
-    ):
+    with reading_file(path, f"Cannot read {path}", cure), path.open("rb") as file:
         opener = _opener(file.peek(16))
         if opener is None:
             yield file
@@ -82,16 +89,17 @@ class _Limited(io.RawIOBase):
     def __init__(self, stream: io.BufferedIOBase, path: Path) -> None:
         self._stream = stream
         self._path = path
-        self._left = unpacking_limit(path)
+        self._limit = unpacking_limit(path)
+        self._given = 0
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         count = self._stream.readinto(buffer)
-        self._left -= count
-        if self._left < 0:
-            raise over_the_limit(self._path, "If it really is that large, unpack it yourself.")
+        self._given += count
+        if self._given > self._limit:
+            raise _over_the_limit(self._path, self._limit, "If it really is that large, unpack it yourself.")
         return count
 
     def readall(self) -> bytes:

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.lib import format as npy
 
 from mpifed.errors import reading_file
-from mpifed.formats.compression import over_the_limit, unpacking_limit
+from mpifed.formats.compression import limit_of_arrays, refuse_large_archive, unpacking_limit
 from mpifed.formats.plain_pickle import plain_content
 
 _PFLLIB_MEMBER = "data"
+_FOR_LARGE_FILES = "If it really is that large, save it again with numpy.savez, which does not compress."
 _CURE = "Save it again with numpy.savez, from arrays of numbers or text and not of objects."
 
 
@@ -21,6 +22,7 @@ def types_in_npz(path: Path) -> dict[str, np.dtype[Any]]:
     """Return the type of each array, without reading its values."""
     types = {}
     with reading_file(path, f"Cannot read {path}", _CURE), zipfile.ZipFile(path) as archive:
+        refuse_large_archive(archive, path, limit_of_arrays(path), _FOR_LARGE_FILES)
         for name in archive.namelist():
             if name.endswith(".npy"):
                 with archive.open(name) as member:
@@ -38,10 +40,8 @@ def opened_npz(path: Path) -> Iterator[Mapping[str, Any]]:
 
 def _pickled_mapping(stream: IO[bytes], path: Path) -> dict[str, Any]:
     with zipfile.ZipFile(stream) as archive:
-        info = archive.getinfo(f"{_PFLLIB_MEMBER}.npy")
-        if info.file_size > unpacking_limit(path):
-            raise over_the_limit(path, "Save it again with numpy.savez, which does not compress.")
-        with archive.open(info) as member:
+        refuse_large_archive(archive, path, unpacking_limit(path), _FOR_LARGE_FILES)
+        with archive.open(f"{_PFLLIB_MEMBER}.npy") as member:
             _type_in_header(member)
             content = plain_content(member)
     if not isinstance(content, dict):

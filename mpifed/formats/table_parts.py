@@ -1,5 +1,6 @@
 """Cutting a table's text into its titles, its header and its rows."""
 
+import math
 import unicodedata
 from collections.abc import Sequence
 from itertools import islice
@@ -9,7 +10,10 @@ from typing import NamedTuple, Self
 from mpifed.errors import BadInput, MissingColumns, abridged
 from mpifed.formats.bodies import Body, MappedFile, TextBody
 from mpifed.formats.header import BLANK, SEPARATORS, Row, header_candidates, lacking, lines_of, with_single_blanks
+from mpifed.formats.numbers import as_number
 from mpifed.formats.text import read_text
+
+_FOR_NO_HEADER = "This looks like a row of values, so put a header above it that names each column"
 
 
 class TableParts(NamedTuple):
@@ -35,8 +39,10 @@ def parts_of_file(path: Path, required: Sequence[str]) -> TableParts:
 
 def missing_columns(place: str, header: Row, required: Sequence[str]) -> MissingColumns:
     missing = lacking(header, required)
-    found = abridged(filter(None, (cell.strip()[:80] for cell in header.cells)))
-    return MissingColumns(f"{place}: no column is named {abridged(missing)}. Add or rename it; found {found}.", missing)
+    found = [cell.strip()[:80] for cell in header.cells if cell.strip()]
+    are_mostly_numbers = 2 * sum(not math.isnan(as_number(cell)) for cell in found) > len(found)
+    cure = _FOR_NO_HEADER if are_mostly_numbers else "Add or rename it"
+    return MissingColumns(f"{place}: no column is named {abridged(missing)}. {cure}; found {abridged(found)}.", missing)
 
 
 def _mapped_parts(path: Path, required: Sequence[str]) -> TableParts | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mpifed.errors import BadInput, reading_file
-from mpifed.formats.compression import over_the_limit, unpacking_limit
+from mpifed.formats.compression import refuse_large_archive, unpacking_limit
 from mpifed.formats.header import Row, header_candidates, lacking
 from mpifed.formats.sheet import Cells, Sheet
 from mpifed.formats.table_parts import TableParts, missing_columns
@@ -155,8 +155,7 @@ def _check_archive(path: Path) -> bool:
     """Refuse a workbook that would fill the memory. Return whether it has formulas."""
     has_formulas = False
     with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > unpacking_limit(path):
-            raise over_the_limit(path, "Save the table as CSV.")
+        refuse_large_archive(archive, path, unpacking_limit(path), "Save the table as CSV.")
         for name in archive.namelist():
             if re.fullmatch(r"xl/worksheets/[^/]*\.xml", name):
                 content = archive.read(name)

@@ -1,6 +1,5 @@
 """MNIST, Fashion-MNIST and EMNIST, which all come as IDX files."""
 
-import gzip
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,11 +11,11 @@ import numpy as np
 from mpifed.data.readers.image_sets import DOWNLOAD_AGAIN, ImageSet
 from mpifed.data.samples import Samples
 from mpifed.data.splits import TEST, TRAIN
-from mpifed.errors import BadInput, reading_file
+from mpifed.errors import BadInput
+from mpifed.formats.compression import unpacked
 from mpifed.ragged import Array
 
 _DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
-_GZIP_MAGIC = b"\x1f\x8b"
 _UNSIGNED_BYTES = 8
 """IDX's code for that type."""
 
@@ -76,10 +75,8 @@ class Emnist(Mnist):
 
 def read_idx(file: Path, dimensions: int) -> Array:
     """Return the array of bytes in an IDX file, which may be gzipped."""
-    with reading_file(file, f"Cannot read {file}", DOWNLOAD_AGAIN):
-        content = file.read_bytes()
-        if content.startswith(_GZIP_MAGIC):
-            content = gzip.decompress(content)
+    with unpacked(file, DOWNLOAD_AGAIN) as stream:
+        content = stream.read()
     header_size = 4 + 4 * dimensions
     if len(content) < header_size or content[:4] != bytes([0, 0, _UNSIGNED_BYTES, dimensions]):
         raise BadInput(f"{file} is not an IDX file of bytes in {dimensions} dimensions. {DOWNLOAD_AGAIN}")

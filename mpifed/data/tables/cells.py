@@ -11,6 +11,7 @@ from mpifed.data.arrays import as_array, as_rows
 from mpifed.data.samples import UNLABELLED, Samples
 from mpifed.data.tables.roles import ColumnRoles
 from mpifed.data.tables.rows import Rows
+from mpifed.data.text.layouts import normalized
 from mpifed.formats.sheet import column_key
 from mpifed.formats.summaries import LAST_ROWS, may_be_summary, summary_rows
 from mpifed.formats.text import text_array
@@ -43,7 +44,7 @@ def typed_rows(roles: ColumnRoles, blank: Samples, count: int, columns: Mapping[
 
         is_lone_input = name == roles.sole_input or roles.inputs == [name]
         if all(isinstance(cell, str) for cell in column):
-            values[name] = text_array(column)
+            values[name] = text_array(column if name in roles.settings.text_columns else list(map(normalized, column)))
         elif is_lone_input and _are_lists_of(column, int):
             values[name], is_padded = as_rows(column, origin, 0)
             blank = replace(blank, may_pad=True, is_padded=is_padded)

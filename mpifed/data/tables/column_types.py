@@ -15,6 +15,7 @@ from mpifed.formats.numbers import NumberReader, as_number, is_amount, marks_a_g
 from mpifed.formats.sheet import column_key
 from mpifed.ragged import Array
 
+_FOR_AMOUNTS = "Write it without thousands marks or a unit, and a minus in front, or list it in data.categorical."
 _FEW_AMOUNTS = 10
 _MANY_AMOUNTS = 100
 _ROWS_FOR_EACH_GRADE = 5
@@ -65,8 +66,8 @@ def _as_numbers(name: str, values: Array, samples: Samples, reader: NumberReader
     for place in np.argwhere(np.isnan(numbers)).tolist():
         cell = str(values[*place])
         if not marks_a_gap(cell):
-            problem = f"{name} is {cell[:40]!r}, not a number. List it in data.categorical or data.exclude."
-            raise samples.error(place[0], problem)
+            cure = _FOR_AMOUNTS if is_amount(cell) else "List it in data.categorical or data.exclude."
+            raise samples.error(place[0], f"{name} is {cell[:40]!r}, not a number. {cure}")
     return numbers
 
 

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from mpifed.data.samples import Samples
+from mpifed.data.spelling import without_case
 from mpifed.data.tables.settings import TableSettings
 from mpifed.data.text.layouts import Chat, Instruction, Pair, Text, Turn, normalized
 from mpifed.data.text.prompts import filled
 from mpifed.errors import BadInput
 from mpifed.ragged import Array
 
+_ROLES = ("system", "user", "assistant")
 _A_CHAT = 'Give a list of turns, each like {"role": "user", "content": "Hello"}.'
 
 
@@ -95,7 +97,16 @@ def _tidied(turn: Turn) -> Turn:
     """Parquet gives each turn the keys of all others, with None for those that it lacks."""
     given = {key: value for key, value in turn.items() if value is not None}
     content = given.get("content", "")
-    return given | {"content": content if isinstance(content, list) else normalized(str(content))}
+    return given | {
+        "role": _usual_spelling(given["role"]),
+        "content": content if isinstance(content, list) else normalized(str(content)),
+    }
+
+
+def _usual_spelling(role: str) -> str:
+    """The turn of an `Assistant` would not count in the loss."""
+    usual = without_case(role)
+    return usual if usual in _ROLES else role
 
 
 def _as_objects(texts: Sequence[Text]) -> Array:

@@ -18,6 +18,7 @@ from table_files import ROWS, VISITS, said, save, write
 
 from mpifed import BadInput
 from mpifed.data.corpus import open_corpus
+from mpifed.data.readers.mnist import read_idx
 from mpifed.formats import bodies, compression
 
 TABLE = VISITS.sort_values("clinic", kind="stable").reset_index(drop=True)
@@ -66,6 +67,17 @@ WAYS = {
 @pytest.mark.parametrize("way", WAYS)
 def test_every_way_of_saving(way):
     assert bits(read(WAYS[way]())) == bits(read(save(TABLE, "plain.csv")))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "json", "parquet"])
+def test_an_accent_may_be_stored_apart_from_its_letter(suffix):
+    table = TABLE.assign(ward=[*TABLE.ward[:30].str.normalize("NFD"), *TABLE.ward[30:]])
+    assert read(save(table, f"t.{suffix}"), label="ward", categorical=[]).classes == ["Süd", "east wing"]
+
+
+def test_an_amount_among_numbers_is_no_category():
+    with pytest.raises(BadInput, match=r"line 2: dose is '1,846.16'.* without thousands marks"):
+        read(save(TABLE.assign(dose=["1,846.16", *TABLE.dose[1:]]), "t.csv"))
 
 
 def test_large_and_small_csv_files_are_read_alike(monkeypatch):
@@ -174,3 +186,10 @@ def test_what_would_fill_the_memory_is_refused(monkeypatch):
     Path("bomb.csv.gz").write_bytes(gzip.compress(b"0,0\n" * 10**6))
     with pytest.raises(BadInput, match=r"unpacks to over \d+ kB"):
         read("bomb.csv.gz")
+    with pytest.raises(BadInput, match="unpacks to over"):
+        read_idx(Path("bomb.csv.gz"), 1)
+    np.savez_compressed("zeros.npz", x=np.zeros((4, 10**5)), y=np.arange(4) % 2)
+    assert len(open_corpus(cache_entry({"data": {"path": "zeros.npz"}})).y) == 4
+    monkeypatch.setattr(compression, "_MOST_BYTES", 10**6)
+    with pytest.raises(BadInput, match=r"unpacks to over 1(\.0)? MB"):
+        cache_entry({"data": {"path": "zeros.npz"}})

@@ -23,6 +23,7 @@ X[0] = 1
 X[1] = 0
 X[30:, [0, -1]] = 0
 Y = np.arange(40) % 2 * 2 - 1
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
 LANGUAGE_MODEL = {"kind": "lstm", "task": "tokens"}
 
 
@@ -141,6 +142,7 @@ def test_pfllib():
         ("rows.csv", b"MATLAB 5.0 MAT-file\0\0", "MATLAB.*loadmat"),
         ("sounds/yes/a.wav", b"RIFF\0\0\0\0WAVE", "audio.*data.factory"),
         ("rows.zip", b"PK\3\4\0", "an archive.*Unpack it"),
+        *((name, LFS_POINTER, "a pointer of Git LFS.*git lfs pull") for name in ("set.npz", "set/train.parquet")),
     ],
 )
 @pytest.mark.parametrize("kind", [{}, {"kind": "csv"}, {"kind": "npz"}, {"kind": "image_folder"}])
@@ -149,6 +151,13 @@ def test_a_format_that_is_not_read_is_named(name, content, advice, kind):
     Path(name).write_bytes(content)
     with pytest.raises(BadInput, match=f"holds (an )?{advice}"):
         corpus(path=name.partition("/")[0], **kind)
+
+
+def test_a_table_without_a_header_is_told_from_one_without_a_label():
+    with pytest.raises(BadInput, match="looks like a row of values"):
+        corpus(path=write(2 * "5.1,3.5,setosa\n7.0,3.2,versicolor\n", "iris.data"))
+    with pytest.raises(BadInput, match="Add or rename it"):
+        corpus(path=write("length,2024,species\n7.0,3.2,versicolor\n", "iris.csv"))
 
 
 def test_the_right_kind_is_named():

@@ -104,6 +104,13 @@ def test_the_assistants_tokens_are_found_in_any_template(tuning, template):
         assert targets == labels[1:] + [-100] * (len(targets) + 1 - len(labels))
 
 
+def test_a_role_may_be_spelled_otherwise(tuning):
+    rows = instructions()
+    rows[0]["chat"][-1]["role"] = " Assistant"
+    respelled = {"data": write_rows("respelled.jsonl", rows)}
+    assert converted(tuning, CHATS, respelled).digest == converted(tuning, CHATS).digest
+
+
 def test_a_template_that_ends_no_turn_gets_an_eos(tuning):
     tokenizer(TEMPLATES["no markers"].replace("</s>", "")).save_pretrained("llama")
     targets = converted(tuning, CHATS).y[0]
