@@ -53,6 +53,8 @@ CONFLICTS = (
     Conflict(Trait.NO_SINGLE_SERVER, Trait.ROBUST, "Such a rule compares all updates, so remove one of them."),
     Conflict(Trait.NO_SINGLE_SERVER, Trait.SENDS_MORE_VECTORS, "Only the model travels here, so change one."),
     Conflict(Trait.NO_SINGLE_SERVER, Trait.SENDS_NOTHING, "Remove [topology]."),
+    # This comes first, since the next cure is none without a server.
+    Conflict(Trait.SERVERLESS, Trait.CHANGES_UPLOADS, "Clients send whole models there, so remove the second."),
     Conflict(Trait.NO_SINGLE_SERVER, Trait.COPIES_UPDATES, "Choose an attack in which each attacker acts alone."),
     Conflict(Trait.HAS_EDGES, Trait.OWN_COEFFICIENTS, "They say nothing of how the cloud weighs edges, so change one."),
     Conflict(Trait.HAS_EDGES, Trait.CHOOSES_BY_TRAINING, "Edge rounds are planned before any training, so change one."),
@@ -64,7 +66,6 @@ CONFLICTS = (
     Conflict(Trait.SEVERAL_MODELS, Trait.MEASURES_GLOBAL_LOSS),
     Conflict(Trait.SEVERAL_MODELS, Trait.CHOOSES_BY_TRAINING, "Use a cohort that is drawn at random."),
     Conflict(Trait.SEVERAL_MODELS, Trait.KEEPS_SAMPLE_WEIGHTS, "Each model's weights sum to 1, so remove the second."),
-    Conflict(Trait.SERVERLESS, Trait.CHANGES_UPLOADS, "Clients send whole models there, so remove the second."),
     Conflict(Trait.SERVERLESS, Trait.PERSONAL_LAYERS, "All layers are mixed there, so remove the second."),
     Conflict(Trait.SERVERLESS, Trait.CHOOSES_BY_LOSS, "Nobody holds the mean model, so change the cohort."),
     Conflict(Trait.SERVERLESS, Trait.OWN_SERVER_STEP, _USE_A_PLAIN_ALGORITHM),

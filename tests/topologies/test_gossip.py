@@ -247,6 +247,7 @@ REFUSED = {
     "a robust one": {"aggregator": {"kind": "median"}},
     "compression.kind = sign": {"compression": {"kind": "sign"}},
     "byzantine.kind = label_flip": {"byzantine": {"kind": "label_flip", "count": 1}},
+    "alie .* Clients send whole models": {"byzantine": {"kind": "alie", "count": 1}},
     "keeps personal layers": {"model": {"personal": ["2.*"]}},
     "no server to take a step": {"server": {"momentum": 0.5}},
     "algorithm.finetune_steps gives each client": {"algorithm": {"finetune_steps": 1}},

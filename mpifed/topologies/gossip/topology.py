@@ -99,12 +99,7 @@ class Gossip(Topology):
         return np.asarray(peers * min(ranks, len(self._peers)) // len(self._peers))
 
     def costs(self, costs: Costs) -> Costs:
-        peers = len(self._peers)
-        may_choose_few = self.experiment.has(Trait.CHOOSES_BY_TRAINING)
-        most_left_out = peers if may_choose_few else peers - self.experiment.cohort.updates_a_round(peers)
-        fewest_uploads = np.zeros(len(self.federation.names))
-        fewest_uploads[self._peers] = np.maximum(self._graph.degrees - most_left_out, self._graph.degrees > 0)
-        return PeerCosts(**_members(replace(costs, bytes_down=0)), fewest_uploads=fewest_uploads)
+        return PeerCosts(**_members(replace(costs, bytes_down=0)), fewest_uploads=self._fewest_uploads())
 
     def schedule(self, policy: Policy) -> Policy:
         policy.workload = PeerWorkload(**_members(policy.workload), graph=self._graph, peers=self._peers)
@@ -154,6 +149,19 @@ class Gossip(Topology):
         if name in BUILT_IN:
             return BUILT_IN[name](len(self._peers))
         return read_graph(name, self.federation.names.tolist(), self._peers)
+
+    def _fewest_uploads(self) -> Array:
+        """Return how many neighbours each client has in a cohort that leaves out as many of them as it can, but one.
+
+        A deadline is refused only if nobody could meet it with so few.
+        """
+        peers = len(self._peers)
+        has_users_selector = self.experiment.has(Trait.CHOOSES_BY_TRAINING)
+        smallest_cohort = 0 if has_users_selector else self.experiment.cohort.updates_a_round(peers)
+        degrees = self._graph.degrees
+        uploads = np.zeros(len(self.federation.names))
+        uploads[self._peers] = np.maximum(degrees - (peers - smallest_cohort), degrees > 0)
+        return uploads
 
     def _residents_of(self, worker: Worker) -> Residents:
         """Return this rank's models. They take no memory before the first round, so that a plan needs none."""
