@@ -9,7 +9,7 @@ from mpifed.errors import BadInput, abridged
 from mpifed.formats.numbers import as_number
 from mpifed.formats.sheet import Sheet, column_key
 from mpifed.ragged import Array, Groups
-from mpifed.topologies.gossip.graphs import Undirected
+from mpifed.topologies.gossip.graphs import UndirectedGraph
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ _COLUMNS = ("source", "target")
 _MOST_NAMED = 5
 
 
-def read_graph(path: str, names: Sequence[str], peers: Array) -> Undirected:
+def read_graph(path: str, names: Sequence[str], peers: Array) -> UndirectedGraph:
     """Return the file's graph, if it connects the `peers`. Those are the clients that have training samples."""
     sheet = Sheet(path, required=_COLUMNS)
     if unread := [name for name in sheet.columns if column_key(name) not in _COLUMNS]:
@@ -28,7 +28,7 @@ def read_graph(path: str, names: Sequence[str], peers: Array) -> Undirected:
     idle = [names[client] for client in np.unique(linked_clients[~is_peer])]
     without_idle = f" without the links of {abridged(idle, _MOST_NAMED)}, which never train" if idle else ""
     ends, other_ends = np.searchsorted(peers, linked_clients[is_peer.all(axis=1)]).T
-    graph = Undirected(len(peers), ends, other_ends)
+    graph = UndirectedGraph(len(peers), ends, other_ends)
 
     if cut_off := [names[client] for client in peers[~_is_reached_from_first(graph)]]:
         raise BadInput(
@@ -70,7 +70,7 @@ def _client_of(word: str, clients: Mapping[str, int]) -> int:
     return clients.get(word, -1)
 
 
-def _is_reached_from_first(graph: Undirected) -> Array:
+def _is_reached_from_first(graph: UndirectedGraph) -> Array:
     """Return for each peer whether a path leads to it from peer 0."""
     size = len(graph.degrees)
     links = graph.links(round_number=1, present=np.arange(size))

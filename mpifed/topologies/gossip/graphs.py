@@ -26,7 +26,7 @@ class Links(NamedTuple):
     weights: Array
 
 
-class Complete:
+class CompleteGraph:
     """Everyone sends to everyone, so each peer gets the plain mean. Its links are never listed."""
 
     def __init__(self, size: int) -> None:
@@ -59,10 +59,10 @@ class SparseGraph(ABC):
         return senders[is_kept], receivers[is_kept]
 
 
-Graph = Complete | SparseGraph
+Graph = CompleteGraph | SparseGraph
 
 
-class Undirected(SparseGraph):
+class UndirectedGraph(SparseGraph):
     """Links that carry models both ways, with Metropolis weights: W_ij = 1 / (1 + max(degree i, degree j)).
 
     The degrees count only the peers that are present. So W is always symmetric, and mixing keeps the mean model.
@@ -84,7 +84,7 @@ class Undirected(SparseGraph):
         return Links(senders, receivers, 1 / (1 + np.maximum(degrees[senders], degrees[receivers])))
 
 
-class Exponential(SparseGraph):
+class ExponentialGraph(SparseGraph):
     """Peer i sends to i + 2^j mod m, for each 2^j below m. A peer weighs all that it gets, and itself, equally.
 
     The weight of a sender that is absent stays on the receiver's own model.
@@ -106,20 +106,20 @@ class Exponential(SparseGraph):
         return np.asarray(self._hops)
 
 
-class OnePeer(Exponential):
+class OnePeerGraph(ExponentialGraph):
     """The exponential graph, with one of its hops in each round. They take turns, the shortest first."""
 
     def _hops_in(self, round_number: int) -> Array:
         return np.roll(self._hops, 1 - round_number)[:1]
 
 
-def ring(size: int) -> Undirected:
+def ring(size: int) -> UndirectedGraph:
     """Return the graph that links each peer to the one before it and the one after it."""
     peers = np.arange(size)
-    return Undirected(size, peers, np.roll(peers, 1))
+    return UndirectedGraph(size, peers, np.roll(peers, 1))
 
 
-def torus(size: int) -> Undirected:
+def torus(size: int) -> UndirectedGraph:
     """Return the wrapped grid that is nearest to a square. The peers fill it row by row."""
     rows = _rows_of_torus(size)
     if rows < _SHORTEST_SIDE:
@@ -130,7 +130,7 @@ def torus(size: int) -> Undirected:
         )
     grid = np.arange(size).reshape(rows, -1)
     above_and_left = np.stack([np.roll(grid, 1, axis) for axis in (0, 1)])
-    return Undirected(size, np.tile(grid.ravel(), 2), above_and_left.ravel())
+    return UndirectedGraph(size, np.tile(grid.ravel(), 2), above_and_left.ravel())
 
 
 def _rows_of_torus(size: int) -> int:
@@ -140,8 +140,8 @@ def _rows_of_torus(size: int) -> int:
 BUILT_IN: dict[str, Callable[[int], Graph]] = {
     "ring": ring,
     "torus": torus,
-    "exponential": Exponential,
-    "one_peer": OnePeer,
-    "complete": Complete,
+    "exponential": ExponentialGraph,
+    "one_peer": OnePeerGraph,
+    "complete": CompleteGraph,
 }
 """Each makes its graph for a number of peers."""

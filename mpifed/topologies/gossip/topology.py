@@ -20,7 +20,7 @@ from mpifed.experiment.traits import Trait
 from mpifed.rounds.topology import Topology
 from mpifed.topologies.gossip.charging import PeerCosts, PeerWorkload
 from mpifed.topologies.gossip.graph_file import read_graph
-from mpifed.topologies.gossip.graphs import BUILT_IN, Complete, Graph
+from mpifed.topologies.gossip.graphs import BUILT_IN, CompleteGraph, Graph
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -136,7 +136,7 @@ class Gossip(Topology):
         present = finished.plan.used["client"]
         residents = self._residents_of(worker)
         residents.carry_over_absent(present, clients)
-        if isinstance(self._graph, Complete):
+        if isinstance(self._graph, CompleteGraph):
             residents.mix_with_all(present)
         else:
             links = self._graph.links(state.clock.round, np.searchsorted(self._peers, present))
