@@ -75,7 +75,7 @@ def test_float32_errs_at_most_four_times_as_much_as_torch(seed):
         assert (ours[name] - exact[name]).norm() <= 4 * (theirs[name] - exact[name]).norm(), name
 
 
-@pytest.mark.parametrize("side", [1, 2, 5])
+@pytest.mark.parametrize("side", [1, 2, 3, 5])
 def test_wide_padded_convolutions_on_small_images(side):
     layers = [nn.Conv2d(9, 150, 3, padding=1), nn.Tanh(), nn.Conv2d(150, 133, 3, padding=1), nn.Flatten()]
     assert_matches_autograd(Graph(nn.Sequential(*layers, nn.Linear(133 * side**2, 3)), (9, side, side), False), 33)

@@ -14,7 +14,8 @@ def every_layer_of_a_graph(input_shape, outputs):
         nn.ReLU6(),
         Applying(lambda x, body, unused: add_in_place(body(x), body), twice, nn.Linear(2, 2)),
         Applying(lambda x, one, other: cat([one(x), other(x)], 1), *parts),
-        nn.AdaptiveAvgPool2d(2),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Conv2d(10, 40, 3, padding=1),
         nn.Flatten(),
         nn.LayerNorm(40),
         nn.GELU(),
@@ -26,9 +27,10 @@ def every_layer_of_a_graph(input_shape, outputs):
 _IMAGES = {"data": {"args": {"shape": [2, 9, 11]}}}
 _EVERY_LAYER = _IMAGES | {"model": {"kind": "python", "factory": f"{__file__}:every_layer_of_a_graph"}}
 _DECAYING_MOMENTUM = {"momentum": 0.5, "weight_decay": 0.01}
+_KEPT_ADAMW = {"kind": "adamw", "lr": 0.001, "keep_state": True}
 GRAPHS = {
     "graph": _EVERY_LAYER | {"local": _DECAYING_MOMENTUM},
     "graph_clipped": _EVERY_LAYER | {"local": {"clip_norm": 0.5, "mu": 0.1}},
-    "graph_kept_adamw": _EVERY_LAYER | {"local": {"kind": "adamw", "lr": 0.001, "keep_state": True}},
+    "graph_kept_adamw": _EVERY_LAYER | {"local": _KEPT_ADAMW, "algorithm": {"normalize_by": "steps"}},
     "resnet": _IMAGES | {"model": {"kind": "resnet", "width": 0.25}, "local": {"lr": 0.002}},
 }

@@ -24,6 +24,8 @@ Until it is placed, a layer also has the values that it reads as `source` and `b
 """
 
 _FEWEST_WINOGRAD_CHANNELS = 4
+_WINOGRAD_BLOCK = 64
+_USUAL_BATCH = 32
 _WITHOUT_OPTIONS = {
     "relu": LayerKind.RELU,
     "tanh": LayerKind.TANH,
@@ -156,14 +158,17 @@ def _dense_layers(call: LayerCall) -> list[Layer]:
 def _convolution_layers(
     input_shape: Sequence[int], output_shape: Sequence[int], window: dict[str, int], call: LayerCall
 ) -> list[Layer]:
-    """Return Winograd's convolution, or a direct one after a layer that spreads its input if it needs that."""
+    """Return the quickest form of a convolution. A direct one may need a layer before it that spreads its input."""
     channels, rows, columns = input_shape
     out_channels = output_shape[0]
     groups = call.options.get("groups", 1)
     fields = window | _parameter_fields(call)
+    meets_one_tap = (rows, columns) == tuple(output_shape[1:]) == (1, 1) and _is_centred(window)
+    if meets_one_tap and groups == 1:
+        return [new_layer(LayerKind.SINGLE_PIXEL, input_shape, output_shape, **fields)]
     is_padded_3_by_3 = tuple(window.values()) == (3, 3, 1, 1, 1, 1)
     if is_padded_3_by_3 and groups == 1 and min(channels, out_channels) >= _FEWEST_WINOGRAD_CHANNELS:
-        return [new_layer(LayerKind.WINOGRAD, input_shape, output_shape, **fields)]
+        return [_winograd(input_shape, output_shape, fields)]
 
     stride = window["column_stride"]
     padded_rows = rows + 2 * window["row_padding"]
@@ -176,6 +181,21 @@ def _convolution_layers(
     if spread_shape == tuple(input_shape) and stride == 1:
         return [convolution]
     return [new_layer(LayerKind.SPREAD, input_shape, spread_shape, **window), convolution]
+
+
+def _is_centred(window: dict[str, int]) -> bool:
+    """Return whether the window has several taps, and just the padding that puts the middle one on the first pixel."""
+    sides = (window["kernel_rows"], window["kernel_columns"])
+    return sides != (1, 1) and sides == (2 * window["row_padding"] + 1, 2 * window["column_padding"] + 1)
+
+
+def _winograd(input_shape: Sequence[int], output_shape: Sequence[int], fields: dict[str, int]) -> Layer:
+    """Return Winograd's convolution. It takes its filters in blocks if they outweigh a batch of the usual size."""
+    channels, rows, columns = input_shape
+    widest = max(channels, output_shape[0])
+    tiles = math.ceil(rows / 2) * math.ceil(columns / 2)
+    channels_at_once = _WINOGRAD_BLOCK if tiles * _USUAL_BATCH <= widest else widest
+    return new_layer(LayerKind.WINOGRAD, input_shape, output_shape, channels_at_once=channels_at_once, **fields)
 
 
 def _patch_offsets(layer: Layer) -> Array:

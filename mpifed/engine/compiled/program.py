@@ -17,7 +17,7 @@ PIECE_COLUMNS = 192
 MOST_LANES = 16
 """The values in a vector on any CPU, at most."""
 TILE_SAMPLES_AT_ONCE = 96
-"""Winograd's convolution takes as many tiles at once as have this many samples together."""
+"""On a large image, Winograd's convolution takes as many tiles at once as have this many samples together."""
 
 
 class LayerKind(IntEnum):
@@ -28,6 +28,7 @@ class LayerKind(IntEnum):
     SPREAD = auto()
     """Pads an image and reorders its columns, for the convolution that follows."""
     WINOGRAD = auto()
+    SINGLE_PIXEL = auto()
     DEPTHWISE = auto()
     POOL = auto()
     SUMS = auto()
@@ -56,6 +57,7 @@ _KINDS_OF_MODULES = {
     "convolution": (LayerKind.CONVOLUTION,),
     "spreading": (LayerKind.SPREAD,),
     "winograd": (LayerKind.WINOGRAD,),
+    "single_pixel": (LayerKind.SINGLE_PIXEL,),
     "depthwise": (LayerKind.DEPTHWISE,),
     "pooling": (LayerKind.POOL,),
     "sums": (LayerKind.SUMS,),
@@ -120,6 +122,7 @@ LAYER = np.dtype(
         ("epsilon", np.float64),
         # The rest.
         ("table", np.int64),  # where its entries start in `Program.tables`
+        ("channels_at_once", np.int64),  # the side of a block of Winograd's filters
         ("first_column", np.int64),  # of a part within a concatenation
         ("padding_token", np.int64),  # -1 if an embedding has none
         ("least", np.float64),  # the bounds of a clamp

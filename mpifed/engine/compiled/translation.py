@@ -104,7 +104,7 @@ def _assign_masks(layers: Sequence[Layer]) -> int:
 def _scratch_size(layer: Layer) -> int:
     """Return the scratch that a layer needs for each sample of the capacity, which is at least a vector."""
     match layer["kind"]:
-        case LayerKind.DENSE:
+        case LayerKind.DENSE | LayerKind.SINGLE_PIXEL:
             return int(layer["input_size"])
         case LayerKind.CONVOLUTION:
             return int(layer["out_columns"] * (layer["out_channels"] + SLACK))
@@ -112,6 +112,8 @@ def _scratch_size(layer: Layer) -> int:
             return int(6 * layer["columns"])
         case LayerKind.WINOGRAD:
             tiles = math.ceil(TILE_SAMPLES_AT_ONCE / MOST_LANES)
+            if layer["channels_at_once"] < max(layer["channels"], layer["out_channels"]):
+                tiles = math.ceil(layer["rows"] / 2) * math.ceil(layer["columns"] / 2)
             return int(16 * tiles * (layer["channels"] + layer["out_channels"] + SLACK))
     return 0
 
@@ -123,8 +125,12 @@ def _piece_size(layer: Layer) -> int:
             gradient_and_transpose = 2 * len(layer["entries"]) * (layer["out_channels"] + SLACK)
             return int(max(gradient_and_transpose, layer["groups"] * layer["out_channels"]))
         case LayerKind.WINOGRAD:
-            places = 16 * (layer["out_channels"] + 2) * (layer["channels"] + 2 * MOST_LANES)
-            return int(2 * places + 9 * layer["channels"] + layer["out_channels"])
+            rows = min(layer["channels_at_once"], layer["out_channels"])
+            pitch = min(layer["channels_at_once"], layer["channels"]) + 2 * MOST_LANES
+            places = 16 * (rows + 3) * pitch
+            return int(max(2 * places + 2 * 9 * pitch, layer["out_channels"]))
+        case LayerKind.SINGLE_PIXEL:
+            return int(layer["channels"] * layer["out_channels"] + layer["weight_size"] // layer["out_channels"])
         case LayerKind.NORMALIZATION | LayerKind.DEPTHWISE | LayerKind.EMBEDDING:
             return int(2 * layer["weight_size"])
         case LayerKind.DENSE | LayerKind.OFFSET:
@@ -135,7 +141,7 @@ def _piece_size(layer: Layer) -> int:
 def _longest_side(layer: Layer) -> int:
     """Return how far a layer reads `Workspace.zeros` and `Workspace.arange`, apart from runs."""
     match layer["kind"]:
-        case LayerKind.DENSE:
+        case LayerKind.DENSE | LayerKind.SINGLE_PIXEL:
             return int(max(layer["input_size"], layer["output_size"]))
         case LayerKind.CONVOLUTION | LayerKind.DEPTHWISE:
             return int(max(len(layer["entries"]), layer["groups"] * layer["out_channels"]))
