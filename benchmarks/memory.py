@@ -7,6 +7,7 @@ import sys
 import numpy as np
 from workloads import SCRATCH, as_words, run_mpifed
 
+MIB = 2**20
 GIB = 2**30
 
 
@@ -32,10 +33,11 @@ def with_state(kind="scaffold", **more):
     return job(noise(2000, 784), 1000, {"kind": "mlp", "hidden": [500]}, algorithm={"kind": kind}, **more)
 
 
-def with_jobs_in_flight():
-    cohort = {"kind": "buffered", "concurrency": 20, "buffer": 1}
+def with_jobs_in_flight(concurrency, hidden, rounds):
+    cohort = {"kind": "buffered", "concurrency": concurrency, "buffer": 1}
     clock = {"step_seconds": {"kind": "lognormal", "median": 1.0, "sigma": 0.5}}
-    return job(noise(2000, 784), 100, {"kind": "mlp", "hidden": [2000, 2000]}, rounds=60, cohort=cohort, clock=clock)
+    model = {"kind": "mlp", "hidden": hidden}
+    return job(noise(2000, 784), 100, model, rounds=rounds, algorithm={"kind": "fedasync"}, cohort=cohort, clock=clock)
 
 
 JOBS = {
@@ -46,7 +48,7 @@ JOBS = {
     ),
     "model": lambda: (job(noise(64, 784), 2, {"kind": "mlp", "hidden": [8000, 8000]}, local={"momentum": 0.9}), 1),
     "state": lambda: (with_state(), 2),
-    "ahead": lambda: (with_jobs_in_flight(), 2),
+    "ahead": lambda: (with_jobs_in_flight(20, [2000, 2000], rounds=60), 2),
     "data": lambda: (job(noise(750_000, 784), 100, {"kind": "linear"}, work={"epochs": 1}), 2),
 }
 
@@ -68,9 +70,20 @@ def state_copies():
     return (peak(with_state(**settings), 2) - peak(with_state("fedavg", **settings), 2)) / share
 
 
-for name in sys.argv[1:] or (*JOBS, "copies"):
+def growth(concurrency):
+    """FedAsync on two ranks, with a model of 1.5 MiB. Return the peaks after 200 and 2,000 rounds."""
+    settings = with_jobs_in_flight(concurrency, hidden=[500], rounds=2000) | {"run": {"eval_every": 0}}
+    peaks = run_mpifed(settings).timings.groupby("round").peak_rss_bytes.max()
+    return peaks[200] / MIB, peaks[2000] / MIB
+
+
+for name in sys.argv[1:] or (*JOBS, "copies", "growth"):
     if name == "copies":
         print(f"A rank holds {state_copies():.2f} copies of its share of the clients' state.")
+    elif name == "growth":
+        for concurrency in (20, 80):
+            early, late = growth(concurrency)
+            print(f"{concurrency} at work: {early:.0f} MiB after 200 rounds, and {late:.0f} after 2,000", flush=True)
     else:
         expected, measured = planned(*JOBS[name]())["peak_bytes"], peak(*JOBS[name]())
         print(
