@@ -7,6 +7,8 @@ into an empty cache. Times are taken once the libraries are loaded, and memory i
 """
 
 import argparse
+import ctypes
+import gc
 import multiprocessing
 import os
 import statistics
@@ -96,6 +98,10 @@ def peak_bytes():
 
 def memory_of_converting(warm_up, path):
     converting(warm_up)
+    # What the warm-up has freed would hide the first megabytes, and so make linear growth look steeper.
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # It resets the peak.
     before = peak_bytes()
     converting(path)
     return peak_bytes() - before
