@@ -114,7 +114,8 @@ def weights_in(checkpoint: Checkpoint, model: Model, prefix: str = "") -> Weight
     """Return the model that is stored under that prefix."""
     state_dict = _tensors_in(checkpoint, f"{prefix}model", model)
     buffers = _tensors_in(checkpoint, f"{prefix}buffers", model)
-    return Weights(model.parameters_from(state_dict), Buffers(**buffers))
+    floats = buffers["floats"].to(model.dtype)  # A saved model may be scored in another precision.
+    return Weights(model.parameters_from(state_dict), Buffers(floats, buffers["integers"]))
 
 
 def _node_prefix(node: int) -> str:

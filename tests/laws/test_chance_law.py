@@ -41,8 +41,16 @@ REQUIRED = {
     "edges": 2,
     "graph": "ring",
     "count": 2,
+    "seconds": 3.0,
+    "q": 0.1,
 }
 """A value for each key that some kind cannot do without."""
+COMPANIONS = {
+    "fedprox": {"local": {"mu": 0.01}},
+    "pfedme": {"local": {"lr": 0.5}},
+    "fedasync": {"cohort": {"kind": "buffered", "concurrency": 2, "buffer": 1}, "rounds": 60},
+}
+"""What some kinds need of the other sections."""
 FACTORIES = {"cohort": own("LeastSeen"), "algorithm": own("Noisy"), "model": own("Awkward")}
 
 
@@ -129,7 +137,7 @@ def test_every_task(run, task):
 )
 def test_every_cohort_and_algorithm(run, section, kind):
     layers = {"model": {"kind": "mlp", "hidden": [32]}, "rounds": 30}
-    layers |= {"fedprox": {"local": {"mu": 0.01}}, "pfedme": {"local": {"lr": 0.5}}}.get(kind, {})
+    layers |= COMPANIONS.get(kind, {})
     assert_learned_only_by_heart(run(BY_HEART, layers, of_kind(section, kind)))
 
 

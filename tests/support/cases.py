@@ -79,9 +79,9 @@ MODELS = {
     "measured": {"run": {"gradient_norm": True, "eval_every": 3}, "partition": {"validation_fraction": 0.2}},
 }
 EVERY_CASE = ALGORITHMS | OWN_ALGORITHM | MODELS | {"noisy": NOISY}
-SINGLE_ONLY = {"Awkward", "lstm", "own_loss"}
+SINGLE_ONLY = {"Awkward", "raw_features", "lstm", "own_loss"}
 """The cases that the compiled engine does not take."""
-WITH_NORMS = {"group_norm", "raw_features"} | {name for name in MODELS if name.endswith("batch_norm")}
+WITH_NORMS = {"group_norm"} | {name for name in MODELS if name.endswith("batch_norm")}
 
 NINE = {"data": {"args": {"sizes": [9, 14, 1, 23, 8, 5, 17, 11, 6]}}, "cohort": {"kind": "uniform", "size": 7}}
 _NOISE = {"clip_norm": 0.3, "noise_multiplier": 0.2}

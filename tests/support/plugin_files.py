@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from helpers import own
+
 PLUGINS = """
 import mpifed, torch
 import gains
@@ -11,6 +13,9 @@ def model(shape, outputs):
 
 def loss(outputs, targets):
     return gains.GAIN * torch.nn.functional.cross_entropy(outputs, targets)
+
+def transform(x):
+    return gains.GAIN * x
 
 class Part(mpifed.Algorithm):
     def train(self, block):
@@ -27,6 +32,7 @@ class Part(mpifed.Algorithm):
 """
 USES = {
     "model.factory": {"model": {"kind": "python", "factory": "mine.py:model"}},
+    "data.transform": {"data": {"kind": "python", "factory": own("blobs"), "transform": "mine.py:transform"}},
     "model.loss": {"model": {"loss": "mine.py:loss"}},
     "model.metrics": {"model": {"metrics": {"own": "mine.py:loss"}}},
     **{
