@@ -1,11 +1,12 @@
 """The engine for any module: one client at a time, through autograd."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor
 
+from mpifed.engine import onednn
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.solvers import StepBatches, compute_gradient, descend_stepwise, regularized
@@ -23,6 +24,8 @@ class SingleEngine:
     def __init__(self, model: Model, loader: BatchLoader) -> None:
         self._model = model
         self._loader = loader
+        uses_onednn = onednn.is_faster_here() and onednn.has_large_matrices(model.module)
+        self._fast_products = onednn.taking_large_products if uses_onednn else nullcontext
 
     def block_size(self, width: int) -> int:
         return 1
@@ -52,7 +55,7 @@ class SingleEngine:
         """Give the module the client's buffers, and hide from an algorithm that each batch seeds the generators."""
         if not is_training:
             buffers = buffers.repeated(1)  # This makes a copy, since a module may count its calls in evaluation too.
-        with streams_set_aside(), self._model.updating(buffers.row(0)):
+        with streams_set_aside(), self._model.updating(buffers.row(0)), self._fast_products():
             yield
 
     def _add_gradient(self, y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
