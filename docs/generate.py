@@ -125,4 +125,5 @@ if __name__ == "__main__":
     for page, text in pages():
         page.write_text(text)
     for picture in Path(__file__).with_name("figures").glob("*.png"):
-        from_results(picture.stem, "figure").savefig(picture, dpi=130)
+        if (STUDIES / f"{picture.stem}.csv").exists():
+            from_results(picture.stem, "figure").savefig(picture, dpi=130)

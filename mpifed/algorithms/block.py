@@ -242,7 +242,7 @@ class Block:
         """Return a block of one of the clients, with copies of what training has left in this one."""
         rows = slice(row, row + 1)
         block = self.alone(row)
-        block.buffers = self.buffers._make(values[rows].clone() for values in self.buffers)
+        block.buffers = self.buffers.row(row).repeated(1)
         block.kept_buffers = {name: values[rows].clone() for name, values in self.kept_buffers.items()}
         block._loss_sums = None if self._loss_sums is None else self._loss_sums[rows]
         block._loss_steps = self._loss_steps[rows]

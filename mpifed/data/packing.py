@@ -74,14 +74,14 @@ class _Packer:
         count = len(self._rows)
         width = max(map(len, self._rows), default=2) - 1
         names = [name for name, _, _ in self._texts.fields]
-        x = np.zeros((count, max(len(names), 1), width), np.int32)
+        fields = np.zeros((count, max(len(names), 1), width), np.int32)
         y = np.full((count, width), UNLABELLED)
         for row, tokens in enumerate(self._rows):
             inputs = len(tokens) - 1
-            x[row, 0, :inputs] = tokens[:-1]
-            x[row, 1:, :inputs] = 1  # the attention mask, if there is one
+            fields[row, 0, :inputs] = tokens[:-1]
+            fields[row, 1:, :inputs] = 1  # the attention mask, if there is one
             y[row, :inputs] = tokens[1:]
-        x = x.reshape(count, -1)
+        x = fields.reshape(count, -1)
         return replace(
             self._texts,
             x=x,

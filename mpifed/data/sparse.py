@@ -72,7 +72,7 @@ class SparseRows:
         rows, wanted = index if isinstance(index, tuple) else (index, None)
         taken = self.take(np.ravel(rows))
         if wanted is not None:
-            taken = taken.with_columns(range(self.width)[wanted])
+            taken = taken.with_columns(range(*wanted.indices(self.width)))
         return taken.dense().reshape(*np.shape(rows), taken.width)
 
     def reshape(self, rows: int, width: int) -> Self:

@@ -29,7 +29,7 @@ _TORCHS_ADDMM: Any = torch.library.get_kernel("aten::addmm", "CPU")
 @cache
 def is_faster_here() -> bool:
     """Return whether this is one of AMD's CPUs with AVX-512, under a torch that multiplies by MKL."""
-    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    has_both = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
     has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
     return bool(has_both and has_avx512 and binding.get_host_cpu_features().get("sse4a"))  # Only AMD has SSE4a.
 

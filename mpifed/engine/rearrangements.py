@@ -24,7 +24,7 @@ REARRANGEMENTS: dict[str, Callable[..., Tensor]] = {
 
 def sources(call: LayerCall) -> Array:
     """Return, for each value of a sample's output, its place in the sample's input. That of a new zero is -1."""
-    return _numbers_after(call, samples=1).numpy().ravel() - 1
+    return (_numbers_after(call, samples=1).flatten() - 1).numpy()
 
 
 def keeps_samples_apart(call: LayerCall) -> bool:

@@ -37,7 +37,7 @@ class TracedPass(NamedTuple):
 
 def frozen_parameters(model: Model) -> dict[FrozenSlot, Tensor]:
     """Return the parameters that never change, with their places when they are laid end to end."""
-    frozen = {}
+    frozen: dict[FrozenSlot, Tensor] = {}
     offset = 0
     for name, parameter in model.module.named_parameters():
         if not parameter.requires_grad and name not in model.changing and parameter.dtype == model.dtype:

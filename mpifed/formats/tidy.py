@@ -123,7 +123,7 @@ def _with_pandas(body: Body, request: Request) -> tuple[Array, dict[int, Array |
         cells = frame[place].to_numpy()
         if cells.dtype == object:
             places, distinct = frame[place].factorize()
-            others[place] = Words(distinct.tolist(), places)
+            others[place] = Words(list(map(str, distinct)), places)
         elif np.isfinite(cells).all():
             others[place] = cells.copy()
         else:

@@ -108,7 +108,7 @@ class BusiestWorker(Worker):
 
     def _forget_unfinished_work(self) -> None:
         self._block_seconds = 0.0
-        self._loads: Array = np.zeros(1)
+        self._loads = np.zeros(1)
 
     def _with_busiest_first(self, ranks: Array, costs: Array) -> Array:
         """Return the placement with the ranks renumbered. The last one before the training is the one that counts."""

@@ -39,7 +39,7 @@ class Tables:
             self._file.create_group(table, track_order=True)
         group = self._file[table]
         existing = _opened(group)
-        length = max(map(len, [*existing.values(), *first.values()]), default=0)
+        length = max([*map(len, existing.values()), *map(len, first.values())], default=0)
         chunk_rows = int(np.clip(expected_rows, _FEWEST_CHUNK_ROWS, _MOST_CHUNK_ROWS))
         for name, column in columns.items():
             if name in existing:

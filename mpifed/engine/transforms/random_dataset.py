@@ -41,7 +41,7 @@ class RandomDataset:
         """Build it as the conversion did, and see that the same seed gives the samples that were converted."""
         if self._draws_targets:
             self._refuse_leaks_and_attacks()
-        rows = np.arange(min(_ROWS_COMPARED, np.count_nonzero(self._corpus.split == TRAIN)))
+        rows = np.arange(min(_ROWS_COMPARED, int(np.count_nonzero(self._corpus.split == TRAIN))))
         with seeded_globally(0):
             dataset = DataFactory(self._data).training_set()
             samples = self._read(dataset, rows)

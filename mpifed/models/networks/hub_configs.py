@@ -42,6 +42,7 @@ def text_config_of(config: Any) -> Any:
 
 def fit_to_tokenizer(config: Any, encoding: Mapping[str, Any], changes: Mapping[str, Any]) -> None:
     """Give a new model the data's vocabulary and special tokens, but for those that `changes` set."""
+    tokens: tuple[int | None, ...]
     if "vocabulary" in encoding:
         vocabulary = encoding["vocabulary"]
         tokens = (None, vocabulary.index(END) if END in vocabulary else None, 0)

@@ -22,7 +22,8 @@ class WeightedCohort(SynchronousPolicy):
             return self.size
 
         def chances_of_being_drawn(self, shares: Array) -> Array:
-            return 1 - (1 - shares) ** self.size
+            chances_of_being_missed: Array = (1 - shares) ** self.size
+            return 1 - chances_of_being_missed
 
     settings: Settings
 

@@ -247,7 +247,8 @@ def _load_places(places: Places, start: Pointer, row: int, i: int) -> Four:
     """Return the vectors at start[i] in one row of four places."""
     spacing = places.spacing
     first = at(start, 4 * row * spacing)
-    return _load_four((first, at(first, spacing), at(first, 2 * spacing), at(first, 3 * spacing)), i)
+    three = _load_three(first, spacing, i)
+    return three[0], three[1], three[2], load_whole(first, 3 * spacing + i)
 
 
 @inlined

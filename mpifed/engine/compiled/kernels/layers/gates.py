@@ -71,7 +71,7 @@ def backward(layer: Any, batch: BatchPass, step: SolverStep) -> None:
 
 
 @inlined
-def _gate_and_slope(kind: int, x: Vector) -> tuple[Vector, Vector]:
+def _gate_and_slope(kind: int, x: Vector) -> Any:
     if kind == LayerKind.SILU:
         return _sigmoid_and_slope(x)
     if kind == LayerKind.GELU:

@@ -161,7 +161,8 @@ def _block_of_filters(layer: Any, number: int) -> Filters:
 def _room_for_filters(layer: Any, batch: BatchPass) -> Places:
     """Return U for one block. dU follows it in the gradient's piece, and then comes room for the taps."""
     block = _block_of_filters(layer, 0)
-    return _places(batch.gradient_piece, block.out_channels, _in_odd_lines(block.channels))
+    u: Places = _places(batch.gradient_piece, block.out_channels, _in_odd_lines(block.channels))
+    return u
 
 
 @inlined
