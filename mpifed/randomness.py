@@ -51,6 +51,8 @@ class Purpose(IntEnum):
     EDGE = 31
     CLUSTER = 32
     TRANSFORM = 40
+    LEVEL = 50
+    CHANNELS = 51
 
 
 def derive(key: int | Array, *parts: int | Array) -> Any:

@@ -14,6 +14,7 @@ import torch
 from mpifed.errors import fitting_in_memory
 from mpifed.evaluation.evaluator import Evaluator
 from mpifed.evaluation.scorer import Scores
+from mpifed.evaluation.static_norm import with_statistics, without_statistics
 from mpifed.evaluation.training_losses import training_losses
 from mpifed.ragged import Array
 from mpifed.rounds.accumulator import Accumulator, FinishedRound, Totals
@@ -58,6 +59,7 @@ class Simulation:
             self._begin_launch()
         self.clients.begin_round()
 
+        self.state = without_statistics(self.setup, self.state)
         plan = self._schedule()
         collection = self.setup.topology.collection(self._worker, self.state, plan)
         for assignment in collection.assignments():  # one, or one for each edge round of a hierarchy
@@ -65,7 +67,7 @@ class Simulation:
             collection.add(self._reduce(accumulator, votes))
         totals = collection.totals()
         state = self._step(plan, totals)
-        scores = self._evaluate(state, evaluates)
+        state, scores = self._evaluate(state, evaluates)
 
         self.state = state
         self.clients.commit()
@@ -133,11 +135,14 @@ class Simulation:
         self.stopwatch.lap("reduce")
         return state
 
-    def _evaluate(self, state: State, evaluates: Callable[[ClockState], bool]) -> Scores:
-        """Score the new models on the held-out samples, if this round is one to evaluate."""
-        scores = self.evaluator.evaluate(state) if evaluates(state.clock) else Scores()
+    def _evaluate(self, state: State, evaluates: Callable[[ClockState], bool]) -> tuple[State, Scores]:
+        """If this round is one to evaluate, measure any static statistics, and score the new models."""
+        scores = Scores()
+        if evaluates(state.clock):
+            state = with_statistics(self._worker, state)
+            scores = self.evaluator.evaluate(state)
         self.stopwatch.lap("eval")
-        return scores
+        return state, scores
 
     def _begin_launch(self) -> None:
         """Tell the parts where this launch starts. Only now has a resumed run's state been restored."""

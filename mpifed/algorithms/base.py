@@ -189,4 +189,10 @@ def implied_causes(algorithm: Algorithm | type[Algorithm]) -> Causes:
     for member in ("server_memory", "needs_losses", "needs_chances", "steps_when_empty", "buffer_mixing"):
         if getattr(algorithm, member):
             causes.setdefault(Trait.NEEDS_ONE_SERVER, f"{name}.{member}")
+    for member in ("client_state", "server_memory"):
+        if getattr(algorithm, member):
+            causes.setdefault(Trait.NEEDS_WHOLE_MODELS, f"{name}.{member}")
+    for method in ("finish", "server_step", "costs"):
+        if getattr(algorithm_class, method) is not getattr(Algorithm, method):
+            causes.setdefault(Trait.NEEDS_WHOLE_MODELS, f"{name}.{method}")
     return causes

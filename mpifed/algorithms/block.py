@@ -65,7 +65,7 @@ class Block:
     """
 
     def __init__(self, training: LocalTraining, members: Members, server: Mapping[str, Tensor]) -> None:
-        self._training = training
+        self._training = training.of_jobs(members.jobs)
         self._jobs = members.jobs
         self.members = members
         self.server = server

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -17,13 +17,15 @@ from mpifed.ragged import Array
 
 _Piece = tuple[Array, Array, Tensor, Tensor]
 """The rows of some clients, how many samples each has here, and the outputs and the targets of those, end to end."""
+_EngineFor = Callable[[Array], Engine]
+"""Gives the engine for some jobs."""
 
 
 def mean_training_losses(
-    engine: Engine, loader: BatchLoader, task: Task, y: Tensor, buffers: Buffers, jobs: Array
+    engine_for: _EngineFor, loader: BatchLoader, task: Task, y: Tensor, buffers: Buffers, jobs: Array
 ) -> Array:
     """Return each client's mean loss at its row of `y`, measured as evaluation does."""
-    pieces = _predictions(engine, loader, y, buffers, jobs)
+    pieces = _predictions(engine_for, loader, y, buffers, jobs)
     if task.has_own_loss:
         return _users_losses(task, pieces)
     losses = np.zeros(len(jobs))
@@ -37,7 +39,9 @@ def mean_training_losses(
     return losses / np.where(terms, terms, math.nan)
 
 
-def _predictions(engine: Engine, loader: BatchLoader, y: Tensor, buffers: Buffers, jobs: Array) -> Iterator[_Piece]:
+def _predictions(
+    engine_for: _EngineFor, loader: BatchLoader, y: Tensor, buffers: Buffers, jobs: Array
+) -> Iterator[_Piece]:
     """Go through the clients' samples side by side, in batches as wide as those of training, which are known to fit."""
     train = loader.train
     sizes = train.sizes[jobs["client"]]
@@ -47,6 +51,7 @@ def _predictions(engine: Engine, loader: BatchLoader, y: Tensor, buffers: Buffer
         rows = np.flatnonzero(sizes > done)
         counts = np.minimum(sizes[rows] - done, width)
         batch = loader.evaluation_batch(train.rows, starts[rows] + done, counts, width)
+        engine = engine_for(jobs[rows])
         outputs = engine.predict(block_copy(y[rows]), Buffers(buffers.floats[rows], buffers.integers[rows]), batch)
         yield rows, counts, outputs.contiguous(), batch.unpadded(batch.targets)
 

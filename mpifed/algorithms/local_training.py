@@ -1,7 +1,7 @@
 """The work behind a block's methods. It is kept apart so that `Block` imports without torch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -39,6 +39,12 @@ class LocalTraining:
     """P, each client's weight among all clients."""
     is_users: bool
     """Whether the algorithm is a user's, whose gradients must be counted with care."""
+    engine_for: Callable[[Array], Engine] | None = None
+    """Gives the engine for some jobs, if they may hold less than the whole model."""
+
+    def of_jobs(self, jobs: Array) -> "LocalTraining":
+        """Return the training of a block with those jobs."""
+        return replace(self, engine=self.engine_for(jobs)) if self.engine_for else self
 
     def on_device(self, values: Array) -> Tensor:
         return self.loader.store.put(values)
@@ -86,6 +92,11 @@ class LocalTraining:
         taken: Array,
     ) -> Tensor:
         """Do the work of `Block.gradient`, and add each client's backward passes to `taken`."""
+        if loss is not None and self.engine_for:
+            raise BadInput(
+                "The algorithm's own loss runs the whole model, and [capacity] gives some clients less. "
+                "Use model.loss, or set capacity.kind = full."
+            )
         # The rows of `start` may all be views of one vector.
         y = block_copy(y) if y is start else aligned(y.to(start.dtype))
         mask = None if only is None else _mask_of_working(only, len(y), start)
@@ -125,8 +136,11 @@ class LocalTraining:
 
     def losses(self, y: Tensor, buffers: Buffers, jobs: Array) -> Tensor:
         """Do the work of `Block.loss`."""
+        if self.model.static:
+            raise BadInput("block.loss evaluates a model, and model.static_norm leaves it no statistics. Remove one.")
         y = y.detach().to(self.model.dtype)
-        return self.on_device(mean_training_losses(self.engine, self.loader, self.model.task, y, buffers, jobs))
+        engine_for = self.engine_for or (lambda _: self.engine)
+        return self.on_device(mean_training_losses(engine_for, self.loader, self.model.task, y, buffers, jobs))
 
     def descent(
         self,

@@ -13,7 +13,8 @@ _NOTABLE_GAP = 0.05
 
 def plan_as_text(summary: Summary) -> str:
     """Return a table of the summary's figures, and below it what they mean for this experiment."""
-    rows = _schedule_rows(summary) | _memory_rows(summary) | _bias_rows(summary) | _optional_rows(summary)
+    rows = _schedule_rows(summary) | _level_rows(summary) | _memory_rows(summary)
+    rows |= _bias_rows(summary) | _optional_rows(summary)
     lines = [f"{name:<18} {value}" for name, value in rows.items()]
     lines.append("")
     if summary["is_estimate"]:
@@ -39,6 +40,20 @@ def _schedule_rows(summary: Summary) -> dict[str, str]:
         "late, dropped": f"{summary['late_share']:.1%} and {summary['dropped_share']:.1%} of the updates",
         "traffic": f"{in_bytes(summary['bytes_up'])} up, {in_bytes(summary['bytes_down'])} down",
     }
+
+
+def _level_rows(summary: Summary) -> dict[str, str]:
+    rows = {
+        f"level {level['width']:g}": (
+            f"{level['update_share']:.1%} of the updates, with {level['mean_steps']:.3g} steps on average; "
+            f"a step takes {level['step_share']:.1%} of the time; {in_bytes(level['bytes_up'])} up"
+        )
+        for level in summary.get("levels", ())
+    }
+    if rows:
+        rows["never trained"] = f"{summary['never_trained']:.1%} of the parameters"
+        rows["rarely trained"] = f"{summary['rarely_trained']:.1%} more, by under a tenth of the updates"
+    return rows
 
 
 def _memory_rows(summary: Summary) -> dict[str, str]:

@@ -1,15 +1,16 @@
 """Samples to evaluate, cut into chunks that the ranks can share out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from mpifed import ragged
+from mpifed.capacity.portion import Portion
 from mpifed.engine.alignment import aligned, block_copy
-from mpifed.engine.base import Batch
+from mpifed.engine.base import Batch, Engine
 from mpifed.engine.loader import padded_widths
 from mpifed.models.model import Buffers, Weights
 from mpifed.ragged import Array, Groups
@@ -33,6 +34,8 @@ class ChunkModels(NamedTuple):
     buffers: Buffers
     of_chunk: Array
     """The row of each chunk's model."""
+    portions: Sequence[Portion] = ()
+    """What each model holds, if they are not whole."""
 
     @classmethod
     def one_for_all(cls, weights: Weights, chunks: int) -> "ChunkModels":
@@ -46,6 +49,7 @@ class ChunkStack(NamedTuple):
     parameters: Tensor
     buffers: Buffers
     batch: Batch
+    engine: Engine
 
 
 class Chunks:
@@ -54,8 +58,8 @@ class Chunks:
     The bounds depend on the data alone, and never on the number of ranks.
     """
 
-    def __init__(self, worker: Worker, groups: Groups) -> None:
-        chunk_size = worker.setup.experiment.run.eval_batch_size or _default_chunk_size(worker.setup)
+    def __init__(self, worker: Worker, groups: Groups, size: int | None = None) -> None:
+        chunk_size = size or worker.setup.experiment.run.eval_batch_size or _default_chunk_size(worker.setup)
         chunks_a_group = -(-groups.sizes // chunk_size)
         group = ragged.owners(chunks_a_group)
         offsets = ragged.positions(chunks_a_group) * chunk_size
@@ -97,7 +101,10 @@ class Chunks:
         else:
             parameters = block_copy(models.parameters[rows])
         buffers = Buffers(models.buffers.floats[rows], models.buffers.integers[rows])
-        return ChunkStack(numbers, parameters, buffers, batch)
+        engine = self.worker.engine
+        if models.portions:
+            engine = self.worker.engine_of([models.portions[row] for row in rows])
+        return ChunkStack(numbers, parameters, buffers, batch, engine)
 
 
 def _default_chunk_size(setup: Setup) -> int:

@@ -22,7 +22,7 @@ class GlobalModelScorer(Scorer):
     def __init__(self, worker: Worker) -> None:
         super().__init__(worker)
         federation = self.setup.federation
-        self._sets = {name: Chunks.of_one_group(worker, rows) for name, rows in _held_out_sets(federation).items()}
+        self._sets = {name: Chunks.of_one_group(worker, rows) for name, rows in held_out_sets(federation).items()}
         self._client_sizes = {"test": federation.test.sizes} if len(federation.test.rows) else {}
         self._failed_columns: set[str] = set()
 
@@ -49,7 +49,7 @@ class GlobalModelScorer(Scorer):
         return scores
 
 
-def _held_out_sets(federation: Federation) -> dict[str, Array]:
+def held_out_sets(federation: Federation) -> dict[str, Array]:
     """Return the rows of each set that has any.
 
     The test set is the clients' own test samples, or else the common test set. With both, the common one is `central`.

@@ -1,6 +1,6 @@
 """Scoring each client's own model on its own held-out samples."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from mpifed import ragged
 from mpifed.algorithms.block import Block, ClientState
 from mpifed.algorithms.weighting import normalizers
+from mpifed.capacity.portion import Portion
 from mpifed.evaluation.chunks import ChunkModels, Chunks
 from mpifed.evaluation.columns import mean_scores, optional_columns
 from mpifed.evaluation.score_sums import ScoreSums
@@ -60,8 +61,9 @@ class PersonalModelScorer(Scorer):
             for block, models in personal_models(self.worker, state, with_own, at_home, self._clients.at_home):
                 groups = at_home[block.members.places]
                 buffers = block.personal_buffers()
+                portions = self.setup.capacity.portions(block.members.jobs)
                 for evaluation in evaluations.values():
-                    evaluation.add_own_models(groups, models, buffers)
+                    evaluation.add_own_models(groups, models, buffers, portions)
 
         scores = Scores()
         for name, evaluation in evaluations.items():
@@ -82,7 +84,7 @@ class PersonalModelScorer(Scorer):
     def _clients_to_score(self, versions: Array) -> tuple[Array, Array]:
         """Return the clients whose own models have not been scored yet, and those that have the global model."""
         # An algorithm that adapts the global model gives a model of its own even to a client that has never trained.
-        all_have_own = self.setup.runner.adapts or self.setup.topology.personalizes
+        all_have_own = self.setup.runner.adapts or self.setup.topology.personalizes or self.setup.capacity.levels
         has_own = self.setup.federation.train.sizes > 0 if all_have_own else versions > 0
         is_new = versions != self._scored_versions
         return np.flatnonzero(self._has_samples & has_own & is_new), np.flatnonzero(self._has_samples & ~has_own)
@@ -107,11 +109,11 @@ class _SetEvaluation:
         numbers = self._chunks.by_group.rows_of(np.array([self._global_group]))
         self.tally.add_with_one_model(numbers[world.rank :: world.size], state.weights)
 
-    def add_own_models(self, groups: Array, models: Tensor, buffers: Buffers) -> None:
+    def add_own_models(self, groups: Array, models: Tensor, buffers: Buffers, portions: Sequence[Portion]) -> None:
         """Score some clients, each with its row of the models. `groups` are their places among those with their own."""
         by_group = self._chunks.by_group
         model_of_chunk = ragged.owners(by_group.sizes[groups])
-        self.tally.add(by_group.rows_of(groups), ChunkModels(models, buffers, model_of_chunk))
+        self.tally.add(by_group.rows_of(groups), ChunkModels(models, buffers, model_of_chunk, portions))
 
 
 def personal_models(

@@ -44,7 +44,7 @@ class Tally:
         """Score those chunks, each with its model."""
         with fitting_in_memory("Evaluation", "Lower run.eval_batch_size or run.memory_gib."):
             for stack in self._chunks.stacks(numbers, models):
-                outputs = self._worker.engine.predict(stack.parameters, stack.buffers, stack.batch).contiguous()
+                outputs = stack.engine.predict(stack.parameters, stack.buffers, stack.batch).contiguous()
                 self._add_stack(stack.numbers, outputs, stack.batch.unpadded(stack.batch.targets))
 
     def add_with_one_model(self, numbers: Array, weights: Weights) -> None:

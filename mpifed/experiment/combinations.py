@@ -14,6 +14,8 @@ class Conflict(NamedTuple):
 
 _IGNORES_COEFFICIENTS = "would ignore those coefficients. Remove that method, and scale the update in `train`."
 _USE_A_PLAIN_ALGORITHM = "Use an algorithm such as fednova, fedavg or fedprox."
+_NO_STATISTICS = "A loss during training would have none, so change one of them."
+_OWN_STATISTICS = 'Remove the first. With model.personal = ["batch_norm"], each client keeps its own.'
 
 CONFLICTS = (
     Conflict(Trait.NEEDS_SYNCHRONY, Trait.ASYNCHRONOUS),
@@ -71,6 +73,25 @@ CONFLICTS = (
     Conflict(Trait.SERVERLESS, Trait.OWN_SERVER_STEP, _USE_A_PLAIN_ALGORITHM),
     Conflict(Trait.SERVERLESS, Trait.PERSONALIZES, "Each client has one already, so change one of them."),
     Conflict(Trait.SERVERLESS, Trait.KEEPS_CLIENT_STATE, _USE_A_PLAIN_ALGORITHM),
+    Conflict(Trait.NARROWS, Trait.PRIVATE, "A mean over few holders needs more noise, so remove one of them."),
+    Conflict(Trait.NARROWS, Trait.ROBUST, "Such a rule compares whole updates, so remove one of them."),
+    Conflict(Trait.NARROWS, Trait.NO_SINGLE_SERVER, "Only such a server knows who held what, so remove one of them."),
+    Conflict(Trait.NARROWS, Trait.NEEDS_WHOLE_MODELS, _USE_A_PLAIN_ALGORITHM),
+    Conflict(Trait.NARROWS, Trait.SENDS_MORE_VECTORS, _USE_A_PLAIN_ALGORITHM),
+    Conflict(Trait.NARROWS, Trait.SENDS_NOTHING, _USE_A_PLAIN_ALGORITHM),
+    Conflict(Trait.NARROWS, Trait.KEEPS_SOLVER_STATE, "That state is of one set of parameters, so remove the second."),
+    Conflict(Trait.NARROWS, Trait.READS_UPDATE_NORMS, "They are of different parameters, so change one of them."),
+    Conflict(Trait.NARROWS, Trait.COPIES_UPDATES, "Choose an attack in which each attacker acts alone."),
+    Conflict(Trait.FITS_WIDTHS, Trait.COUPLES_STEPS),
+    Conflict(Trait.REFACTORS, Trait.STEPS_ITS_OWN_WAY, "Remove [server], or choose another capacity.merge."),
+    Conflict(Trait.REFACTORS, Trait.RECEIVES_UPDATES, "Choose another algorithm, or another capacity.merge."),
+    Conflict(Trait.STATIC_NORM, Trait.PRIVATE, "They are measured on the data without noise, so remove the first."),
+    Conflict(Trait.STATIC_NORM, Trait.NO_GLOBAL_MODEL, _OWN_STATISTICS),
+    Conflict(Trait.STATIC_NORM, Trait.PERSONALIZES, _OWN_STATISTICS),
+    Conflict(Trait.STATIC_NORM, Trait.SEVERAL_MODELS, "Remove the first."),
+    Conflict(Trait.STATIC_NORM, Trait.SERVERLESS, "Remove the first."),
+    Conflict(Trait.STATIC_NORM, Trait.MEASURES_GLOBAL_LOSS, _NO_STATISTICS),
+    Conflict(Trait.STATIC_NORM, Trait.CHOOSES_BY_TRAINING, _NO_STATISTICS),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.PRIVATE, "Privacy uses no sample weights, so remove the first."),
     Conflict(Trait.KEEPS_SAMPLE_WEIGHTS, Trait.ROBUST, "Such a rule uses no sample weights, so remove the first."),
     Conflict(

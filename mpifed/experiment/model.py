@@ -41,9 +41,10 @@ class ModelSettings(Section):
     init: FilePath | None = setting("A state dict, a checkpoint or a run's folder to start from", None)
     send: Send = setting(SEND_DESCRIPTION, "all")
     personal: list[str] = setting("Patterns of state dict keys, or `batch_norm`: these stay on each client", [])
+    static_norm: bool = setting("BatchNorm sends no statistics; they are measured before each evaluation", False)
     kind: str
 
-    traits = (Trait.PERSONAL_LAYERS.where("personal"),)
+    traits = (Trait.PERSONAL_LAYERS.where("personal"), Trait.STATIC_NORM.where("static_norm"))
 
     takes_tokens: ClassVar[bool] = False
     """Whether the network is made for text, so that whole numbers reach it as tokens and not as floats."""

@@ -112,6 +112,13 @@ PARTS = {
         "gossip": "mpifed.topologies.gossip.topology:Gossip",
         "clusters": "mpifed.topologies.clusters.topology:Clusters",
     },
+    "capacity": {
+        "full": "mpifed.capacity.kinds.full:FullCapacity",
+        "heterofl": "mpifed.capacity.kinds.heterofl:HeteroFl",
+        "fedrolex": "mpifed.capacity.kinds.fedrolex:FedRolex",
+        "dropout": "mpifed.capacity.kinds.dropout:FederatedDropout",
+        "lora": "mpifed.capacity.kinds.lora:UnequalRanks",
+    },
     "cohort": {
         "all": "mpifed.schedule.cohorts.everyone:Everyone",
         "uniform": "mpifed.schedule.cohorts.uniform:UniformCohort",

@@ -9,6 +9,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.aggregator import AggregatorSettings
 from mpifed.experiment.algorithm import AlgorithmSettings
 from mpifed.experiment.byzantine import ByzantineSettings
+from mpifed.experiment.capacity import CapacitySettings
 from mpifed.experiment.clock import Clock
 from mpifed.experiment.cohort import CohortSettings
 from mpifed.experiment.combinations import refuse_conflicts
@@ -43,6 +44,7 @@ class Sections(Section):
     privacy: PrivacySettings
     aggregator: SerializeAsAny[AggregatorSettings]
     topology: SerializeAsAny[TopologySettings]
+    capacity: SerializeAsAny[CapacitySettings]
     cohort: SerializeAsAny[CohortSettings]
     work: SerializeAsAny[WorkSettings]
     clock: Clock

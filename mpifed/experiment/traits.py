@@ -26,6 +26,7 @@ class Trait(Enum):
     KEEPS_CLIENT_STATE = "keeps state on each client"
     SCORES_GLOBAL_MODEL = "scores the global model"
     MEASURES_GLOBAL_LOSS = "measures the global model's loss"
+    STATIC_NORM = "has BatchNorm's statistics only while the global model is scored"
     CHOOSES_BY_VALIDATION = "chooses a round by the clients' data"
 
     # Of the algorithm and its solver
@@ -45,9 +46,11 @@ class Trait(Enum):
     STEPS_WHEN_EMPTY = "takes a step in every round"
     RECEIVES_UPDATES = "works on each update as it arrives"
     NEEDS_ONE_SERVER = "assumes one server that hears from all clients"
+    NEEDS_WHOLE_MODELS = "assumes that every job has the whole model"
     PROXIMAL = "adds a proximal term"
     NO_PROXIMAL_TERM = "has no place for a proximal term"
     ADAPTIVE_SERVER = "scales each update by those before it"
+    STEPS_ITS_OWN_WAY = "does not simply add the merged update"
 
     # Of the topology
     NO_SINGLE_SERVER = "has no single server that combines all updates"
@@ -55,6 +58,13 @@ class Trait(Enum):
     HAS_CLUSTERS = "lets each client pick its model"
     SEVERAL_MODELS = "keeps several models and no global one"
     SERVERLESS = "lets clients mix their models without a server"
+
+    # Of the capacity
+    NARROWS = "gives some clients smaller models"
+    SLICES = "cuts slices from the network"
+    LOWERS_RANKS = "lowers the ranks of the adapters"
+    FITS_WIDTHS = "chooses each job's width by that job's own steps"
+    REFACTORS = "factors the adapters anew in each round"
 
     # Of the uploads
     CHANGES_UPLOADS = "acts on the one update that a client sends"
@@ -98,6 +108,7 @@ _CONSEQUENCES = {
     Trait.PERSONAL_LAYERS: Trait.NO_GLOBAL_MODEL,
     Trait.TRAINS_ALONE: Trait.NO_GLOBAL_MODEL,
     Trait.TAKES_NO_FACTORS: Trait.NO_STALENESS_FACTOR,
+    Trait.ADAPTIVE_SERVER: Trait.STEPS_ITS_OWN_WAY,
 }
 
 

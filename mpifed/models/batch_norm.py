@@ -1,4 +1,4 @@
-"""BatchNorm on a batch of one, which torch refuses and a small client cannot avoid."""
+"""Changes to BatchNorm: static statistics, and a batch of one, which torch refuses and a small client cannot avoid."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +7,28 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
+
+from mpifed.errors import BadInput
+
+
+def make_static(module: nn.Module) -> frozenset[str]:
+    """Make each BatchNorm that trains leave its running statistics alone, and return the names of those buffers."""
+    module.train()
+    for layer in module.modules():
+        if isinstance(layer, _BatchNorm) and layer.training and layer.running_mean is not None:
+            layer.track_running_stats = True  # or it would not reset them
+            layer.reset_running_stats()
+            layer.track_running_stats = False
+    static = {id(buffer) for layer in static_layers(module) for buffer in layer.buffers()}
+    if not static:
+        raise BadInput("model.static_norm is on, and the model has no BatchNorm that keeps statistics. Remove it.")
+    return frozenset(name for name, buffer in module.named_buffers() if id(buffer) in static)
+
+
+def static_layers(module: nn.Module) -> list[_BatchNorm]:
+    """Return the BatchNorms that train on the batch's statistics alone, and yet have running ones for evaluation."""
+    layers = (layer for layer in module.modules() if isinstance(layer, _BatchNorm))
+    return [layer for layer in layers if layer.running_mean is not None and not layer.track_running_stats]
 
 
 def tolerate_single_samples(module: nn.Module) -> None:

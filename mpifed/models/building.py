@@ -15,7 +15,7 @@ from mpifed.experiment import registry
 from mpifed.experiment.model import ModelSettings
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
-from mpifed.models.batch_norm import tolerate_single_samples
+from mpifed.models.batch_norm import make_static, tolerate_single_samples
 from mpifed.models.caller import Caller, InputField
 from mpifed.models.layout import Layout
 from mpifed.models.model import BatchSizes, Model
@@ -92,6 +92,7 @@ def _build_and_try(experiment: Experiment, federation: Federation, device: torch
             device,
             send=settings.send,
             personal=_personal_tensors(experiment, module),
+            static=make_static(module) if settings.static_norm else frozenset(),
             caller=caller,
             autocasts=experiment.run.precision == "bfloat16",
             batch_sizes=_batch_sizes(experiment, federation),

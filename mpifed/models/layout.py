@@ -52,11 +52,20 @@ class VectorSizes(NamedTuple):
     integers: int
 
 
+class SentTensor(NamedTuple):
+    """One tensor of a transfer."""
+
+    name: str
+    """As a parameter or a buffer. It is empty for anything else in a state dict."""
+    shape: tuple[int, ...]
+    value_bytes: int
+
+
 class Layout:
     """Packs a module into three vectors: its trainable parameters, its float buffers and its integer buffers.
 
     Each vector has the shared tensors first, and the `personal` ones last. `changing` names the buffers and frozen
-    parameters that training changes. Such a parameter counts as a buffer.
+    parameters that training changes. Such a parameter counts as a buffer. The `static` buffers are never sent.
     """
 
     def __init__(
@@ -65,6 +74,7 @@ class Layout:
         send: str = "all",
         personal: frozenset[str] = frozenset(),
         changing: frozenset[str] = frozenset(),
+        static: frozenset[str] = frozenset(),
     ) -> None:
         self.personal = personal
         self._parameters_as_buffers = [name for name, _ in module.named_parameters() if name in changing]
@@ -91,6 +101,7 @@ class Layout:
         entries = {key: value for key, value in module.state_dict(keep_vars=True).items() if isinstance(value, Tensor)}
         names_by_id = {id(tensor): name for name, tensor in (parameters | buffers).items()}
         first_names = {key: names_by_id.get(id(tensor)) for key, tensor in entries.items()}
+        self.first_names = first_names
         frozen_ids = {
             id(tensor) for name, tensor in parameters.items() if not (tensor.requires_grad or name in changing)
         }
@@ -101,9 +112,13 @@ class Layout:
         """For each key in a vector: that vector's name, and how far from its end the tensor starts."""
 
         # A transfer
-        travelling = [key for key in self.keys(Role.SHARED) if first_names[key] not in personal]
+        staying = personal | static
+        travelling = [key for key in self.keys(Role.SHARED) if first_names[key] not in staying]
         once_each = {id(entries[key]): key for key in travelling}.values()
         sent = travelling if send == "all" else once_each  # a whole state dict repeats a tied tensor
+        self.sent = [
+            SentTensor(first_names[key] or "", tuple(entries[key].shape), entries[key].itemsize) for key in sent
+        ]
         self.sent_bytes = sum(entries[key].nbytes for key in sent)
         self.repeated_bytes_sent = self.sent_bytes - sum(entries[key].nbytes for key in once_each)
         """The bytes of tied tensors under their further keys."""

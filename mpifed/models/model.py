@@ -66,6 +66,8 @@ class Model:
     """As `model.send`."""
     personal: frozenset[str] = frozenset()
     """The tensors that stay on the clients."""
+    static: frozenset[str] = frozenset()
+    """Under `model.static_norm`, the buffers that are measured for each evaluation."""
     caller: Caller = field(default_factory=Caller)
     autocasts: bool = False
     """Whether the forward pass is in bfloat16."""
@@ -89,7 +91,7 @@ class Model:
 
     def __post_init__(self) -> None:
         self.module.to(self.device)
-        self.layout = Layout(self.module, self.send, self.personal, self.changing)
+        self.layout = Layout(self.module, self.send, self.personal, self.changing, self.static)
         by_name = dict(self.module.named_parameters())  # a scripted module has no get_parameter
         self.parameters = [by_name[slot.name] for slot in self.layout.parameters]
         """The module's own trainable parameters, in the layout's order."""

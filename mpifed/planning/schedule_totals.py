@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from mpifed.algorithms.weighting import MEASURES
+from mpifed.capacity.levelled import Levelled
 from mpifed.evaluation.finish_criteria import FinishCriteria
 from mpifed.launch.memory import ScheduleLoad
+from mpifed.planning.coverage import Coverage
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.schedule.factory import planned_rounds
 from mpifed.schedule.jobs import DROPPED, LATE, RoundPlan, durations
+from mpifed.schedule.levels import LevelledWorkload
 
 _QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
 
@@ -39,6 +42,9 @@ class ScheduleTotals:
         self._most_updates_a_round = 0
         self._most_old_models = 0
         self._most_in_flight = 0
+        self._coverage: Coverage | None = None
+        if isinstance(setup.capacity, Levelled) and isinstance(setup.policy.workload, LevelledWorkload):
+            self._coverage = Coverage(setup.capacity, setup.policy.workload.offer)
 
     def add(self, plan: RoundPlan) -> None:
         self.rounds += 1
@@ -51,6 +57,8 @@ class ScheduleTotals:
         self._jobs_by_status += np.bincount(plan.jobs["status"], minlength=3)
         self._updates_by_steps.update(plan.used["steps"].tolist())
         self._has_trained[plan.used["client"]] = True
+        if self._coverage:
+            self._coverage.add(plan.used)
 
         weighting = self._setup.topology.weigh(plan, self._setup.aggregator)
         np.add.at(self._influence, plan.used["client"], weighting.influence)
@@ -86,6 +94,7 @@ class ScheduleTotals:
             "max_step_scale": max(step_scales, default=None),
             "weight_gap": self._weight_gap(),
             "joules": None if math.isnan(self._joules) else float(self._joules),
+            **(self._coverage.summary() if self._coverage else {}),
         }
 
     def load(self) -> ScheduleLoad:

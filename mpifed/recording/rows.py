@@ -18,6 +18,7 @@ _COPIED_FROM_JOBS = (
     "status",
     "steps",
     "batch_size",
+    "capacity",
     "start_time",
     "compute_seconds",
     "download_seconds",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -59,7 +60,8 @@ class Accumulator:
         self._node_sums: dict[int, NodeSum] = {}
         for node, places in _places_by_node(len(state.models), plan.used).items():
             model = state.models[node]
-            context = RoundContext(plan, weighting, model.parameters[: setup.shared_size], state.server, adder)
+            parameters = model.parameters[: setup.shared_size]
+            context = RoundContext(plan, weighting, parameters, state.server, adder, partial(_download, state, plan))
             self._node_sums[node] = NodeSum(setup, context, model.buffers, places)
 
         updates = len(plan.used)
@@ -90,6 +92,7 @@ class Accumulator:
             nodes=members.jobs["node"],
             masks=self._setup.pipeline.masks(block),
             buffers=block.buffers,
+            buffer_masks=self._setup.pipeline.buffer_masks(block),
             downloads=members.downloads,
         )
         norms = self._add_to_nodes(upload)
@@ -167,6 +170,11 @@ class Accumulator:
             else:
                 server[name] = vector.clone()
         return server
+
+
+def _download(state: State, plan: RoundPlan, place: int) -> Tensor:
+    job = plan.used[place]
+    return state.version(int(job["started"])).models[int(job["node"])].parameters
 
 
 def _places_by_node(node_count: int, jobs: Array) -> dict[int, Places]:

@@ -10,6 +10,7 @@ import torch
 from mpifed.algorithms.factory import make_runner, with_traits_of
 from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.server_optimizers.base import make_server_optimizer
+from mpifed.capacity.factory import make_capacity
 from mpifed.data.federation import Federation, with_partition_resolved
 from mpifed.data.packing import packed
 from mpifed.engine.choice import choose_engine
@@ -94,6 +95,7 @@ def assemble(
     engine = choose_engine(experiment.run.engine, model, federation.input_shape)
     initial = model.weights()
     labels = taught_labels(experiment, federation)
+    capacity = make_capacity(experiment, federation, model, labels)
 
     # The clock charges for what is sent, so the pipeline comes before the schedule.
     shared_parameters = initial.parameters[: model.layout.shared_sizes[0]]
@@ -102,10 +104,11 @@ def assemble(
     costs = topology.costs(_job_costs(runner, pipeline, model.layout.sent_bytes, shared_parameters.nbytes))
     costs = replace(costs, gradients_per_step=costs.gradients_per_step * experiment.local.passes)
     pricing = runner.pricing(costs, federation.train.sizes, experiment.local.batch_size)
-    policy = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices, pricing)
+    offer = capacity.offer(pipeline, model.layout.sent_bytes)
+    policy = make_schedule(experiment, federation.train.sizes, federation.shares, costs, client_devices, pricing, offer)
     policy = topology.schedule(policy)
 
-    aggregator = make_aggregator(experiment, runner, policy, model.layout, world)
+    aggregator = capacity.aggregator(make_aggregator(experiment, runner, policy, model.layout, world))
     aggregator.initial_server_state(initial.parameters)  # it may refuse, as when no noise reaches an epsilon
     preflight.rehearse_schedule(experiment, policy, aggregator, topology)
 
@@ -116,9 +119,10 @@ def assemble(
         model=model,
         initial=initial,
         engine=engine,
+        capacity=capacity,
         policy=policy,
         runner=runner,
-        pipeline=pipeline,
+        pipeline=capacity.pipeline(pipeline),
         aggregator=aggregator,
         server_optimizer=make_server_optimizer(experiment.server),
         topology=topology,

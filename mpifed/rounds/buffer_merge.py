@@ -20,21 +20,31 @@ class BufferMerge:
     positive, and a constant exactly the same.
     """
 
-    def __init__(self, like: Buffers, updates: int) -> None:
+    def __init__(self, like: Buffers, updates: int, has_masks: bool = False) -> None:
+        """With `has_masks`, each float is averaged over the clients that hold it, and stays if none does."""
         self.sum = ExactSum(len(like.floats), updates, like.floats.device)
-        """The weighted sum of the floats. The round's Allreduce adds it up before `result`."""
+        """The weighted sum of the floats."""
+        self._holders = ExactSum(len(like.floats), updates, like.floats.device) if has_masks else None
+        self.sums = [self.sum, self._holders] if self._holders else [self.sum]
+        """The round's Allreduce adds these up before `result`."""
+        self._old_floats = like.floats
         self._extremes = like.floats.new_full((2, len(like.floats)), -torch.inf)
         """The least floats, negated so that one maximum serves both rows, and the greatest."""
         self._integers = torch.full_like(like.integers, _INT64.min)
 
-    def add(self, downloaded: Tensor, trained: Buffers, weights: Array) -> Array:
+    def add(self, downloaded: Tensor, trained: Buffers, weights: Array, masks: Tensor | None = None) -> Array:
         """Add some clients' buffers. Return the norms of their floats, with infinity where statistics overflowed."""
         floats = trained.floats
         extremes = torch.stack([-floats.amin(0), floats.amax(0)])
         torch.maximum(self._extremes, extremes, out=self._extremes)
         torch.maximum(self._integers, trained.integers.amax(0), out=self._integers)
         is_constant = (floats == downloaded) & (floats.abs() > _LARGEST_STATISTIC)
-        return self.sum.add(floats.double().masked_fill(is_constant, 0), weights)
+        terms = floats.double().masked_fill(is_constant, 0)
+        if self._holders:
+            is_held = torch.ones_like(is_constant) if masks is None else masks
+            self._holders.add(is_held.double(), weights)
+            terms.masked_fill_(~is_held, 0)
+        return self.sum.add(terms, weights)
 
     def result(self, reducer: Reducer) -> Buffers:
         """Return the merged buffers. All ranks call this together, and it costs them one more Allreduce."""
@@ -45,7 +55,9 @@ class BufferMerge:
 
         extremes = _sortable(sortable_bits).view(torch.float64)
         negated_least, greatest = extremes.view_as(self._extremes).to(self._extremes)
-        mean = self.sum.value().to(greatest.dtype).clamp_(-negated_least, greatest)
+        holders = self._holders.value() if self._holders else torch.ones_like(greatest)
+        mean = (self.sum.value() / holders).to(greatest.dtype).clamp_(-negated_least, greatest)
+        mean = torch.where(holders > 0, mean, self._old_floats)
         # Adding 0 turns -0 into 0. Which of the two is the greater would depend on the order of the ranks.
         return Buffers(mean + 0.0, integers)
 

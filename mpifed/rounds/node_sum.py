@@ -45,6 +45,8 @@ class Upload(NamedTuple):
     """The coordinates that each holds. With None, each holds all."""
     buffers: Buffers
     """As they are after training."""
+    buffer_masks: Tensor | None
+    """The float buffers that each holds, likewise."""
     downloads: Sequence[Weights]
     """The models that the clients started from."""
 
@@ -56,6 +58,7 @@ class Upload(NamedTuple):
             nodes=self.nodes[rows],
             masks=None if self.masks is None else self.masks[rows],
             buffers=Buffers(self.buffers.floats[rows], self.buffers.integers[rows]),
+            buffer_masks=None if self.buffer_masks is None else self.buffer_masks[rows],
             downloads=[self.downloads[row] for row in rows],
         )
 
@@ -68,6 +71,8 @@ class NodeUpdate(NamedTuple):
     update: Tensor
     """U, in the shared coordinates."""
     buffers: Buffers
+    held: Tensor | None = None
+    """The coordinates that some update holds. With None, all are held."""
 
 
 class NodeSum:
@@ -85,6 +90,7 @@ class NodeSum:
         self._node_weight = 1.0 if places is ALL_PLACES else float(self._weights[places].sum())
 
         self.numerator = setup.aggregator.begin(context)
+        self._held = setup.aggregator.held(context)
         self.exact_sums: list[ExactSum] = list(self.numerator.sums)
         """All that the Allreduce must add up."""
 
@@ -95,8 +101,8 @@ class NodeSum:
 
         self._buffer_merge: BufferMerge | None = None
         if setup.model.has_buffers and setup.aggregator.merges_buffers and len(self._weights):
-            self._buffer_merge = BufferMerge(buffers, len(self._weights))
-            self.exact_sums.append(self._buffer_merge.sum)
+            self._buffer_merge = BufferMerge(buffers, len(self._weights), setup.pipeline.has_masks)
+            self.exact_sums += self._buffer_merge.sums
 
     def add(self, upload: Upload) -> Array:
         """Add updates that are for this node, and return their norms. One that cannot be used has infinity."""
@@ -109,7 +115,7 @@ class NodeSum:
         if self._buffer_merge:
             downloaded = torch.stack([model.buffers.floats for model in upload.downloads])
             weights = self._weights[upload.places] / self._node_weight
-            buffer_norms = self._buffer_merge.add(downloaded, upload.buffers, weights)
+            buffer_norms = self._buffer_merge.add(downloaded, upload.buffers, weights, upload.buffer_masks)
             norms[np.isinf(buffer_norms)] = np.inf
         return norms
 
@@ -121,7 +127,8 @@ class NodeSum:
             if not self._steps_when_empty:
                 return None
             numerator = torch.zeros_like(self._parameters)
-        return NodeUpdate(self._places, self._divided(numerator), buffers)
+        held = self._denominator.value() > 0 if self._denominator else self._held
+        return NodeUpdate(self._places, self._divided(numerator), buffers, held)
 
     def _new_buffers(self, reducer: Reducer) -> Buffers:
         if not self._buffer_merge:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,9 +21,9 @@ def next_state(setup: Setup, state: State, plan: RoundPlan, totals: Totals) -> S
     """Return the state after the round, in which each node with an update takes its step."""
     models = list(state.models)
     optimizers = list(state.optimizers)
-    for node, (places, update, buffers) in totals.updates.items():
+    for node, (places, update, buffers, held) in totals.updates.items():
         view = _server_view(setup, models[node], totals, plan, places)
-        parameters, optimizers[node] = _step(setup, update, view, optimizers[node])
+        parameters, optimizers[node] = _step(setup, update, view, optimizers[node], held)
         models[node] = Weights(parameters, buffers)
 
     versions_in_use = set(plan.end.in_flight["started"].tolist())
@@ -62,16 +63,29 @@ def _server_view(setup: Setup, model: Weights, totals: Totals, plan: RoundPlan, 
 
 
 def _step(
-    setup: Setup, update: Tensor, view: ServerView, optimizer: Mapping[str, Tensor]
+    setup: Setup, update: Tensor, view: ServerView, optimizer: Mapping[str, Tensor], held: Tensor | None
 ) -> tuple[Tensor, Mapping[str, Tensor]]:
     """Pass the update through the algorithm and the server's optimizer. Return the new parameters and its new state."""
     update = setup.runner.server_step(_with_zeros_for_personal_layers(update, setup), view)
     update = _with_zeros_for_personal_layers(update, setup)
-    step, optimizer = setup.server_optimizer.step(update, view, optimizer)
+    step, new_optimizer = setup.server_optimizer.step(update, view, optimizer)
+    if held is not None:
+        held = _with_zeros_for_personal_layers(held, setup)
+        step = torch.where(held, step, 0)
+        new_optimizer = _changed_only_where(held, optimizer, new_optimizer)
     parameters = view.parameters + step
     if not math.isfinite(parameters.sum()):
         raise Diverged(f"In round {view.round}, the server's step left the model not finite. Lower server.lr.")
-    return parameters, optimizer
+    return parameters, new_optimizer
+
+
+def _changed_only_where(held: Tensor, old: Mapping[str, Tensor], new: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return an optimizer's new state, with the old one in the other coordinates. A vector that it lacks is 0."""
+    state = dict(new)
+    for name, values in {**old, **new}.items():
+        if values.shape == held.shape:
+            state[name] = torch.where(held, new.get(name, 0), old.get(name, 0))
+    return state
 
 
 def _with_zeros_for_personal_layers(update: Tensor, setup: Setup) -> Tensor:

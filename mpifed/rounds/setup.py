@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from mpifed.algorithms.parts import Part
 from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.server_optimizers.base import ServerOptimizer
+from mpifed.capacity.base import Capacity
 from mpifed.data.federation import Federation
 from mpifed.engine.choice import EngineChoice
 from mpifed.engine.transforms.batches import Transforms
@@ -30,6 +31,8 @@ class Setup:
     initial: Weights
     """The model before round 1."""
     engine: EngineChoice
+    capacity: Capacity
+    """How much of the model each job holds."""
     policy: Policy
     """Who trains when."""
     runner: Runner

@@ -10,6 +10,7 @@ import numpy as np
 
 from mpifed.algorithms.block import Block, ClientState, Members
 from mpifed.algorithms.local_training import LocalTraining
+from mpifed.engine.base import Engine
 from mpifed.engine.loader import BatchLoader
 from mpifed.engine.store import SampleStore
 from mpifed.experiment.traits import Trait
@@ -44,11 +45,14 @@ class Worker:
         store = SampleStore(federation, setup.model, augmentation, setup.taught_labels, setup.room_for_data)
         self.loader = BatchLoader(store, federation.train, stop_broadcast.check, setup.transforms)
         self.engine = setup.engine.start(self.loader)
+        self.engine_of = setup.capacity.engines(self.engine, setup.engine.name, self.loader)
+        """Gives the engine for rows that hold only those portions of the model."""
         self._room_for_blocks = setup.memory_bytes - store.device_bytes
         self._vectors_a_client = _vectors_a_client(setup)
         self._training = LocalTraining(
             model=setup.model,
             engine=self.engine,
+            engine_for=self._engine_for if setup.capacity.levels else None,
             loader=self.loader,
             solver=experiment.local,
             pull=setup.runner.algorithm.pull,
@@ -58,7 +62,8 @@ class Worker:
 
     def costs(self, jobs: Array) -> Array:
         """Return the samples that each job computes on, padding included. An unused job is never trained."""
-        return np.asarray(jobs["steps"] * self.loader.widths(jobs) * (jobs["status"] == USED))
+        samples = jobs["steps"] * self.loader.widths(jobs) * (jobs["status"] == USED)
+        return self.setup.capacity.work(jobs, samples)
 
     def ranks_of(self, jobs: Array) -> Array:
         """Return the rank that does each job."""
@@ -125,14 +130,17 @@ class Worker:
             self.loader.poll()
             time.sleep(min(left, _NAP_SECONDS))
 
+    def _engine_for(self, jobs: Array) -> Engine:
+        return self.engine_of(self.setup.capacity.portions(jobs))
+
     def _rows_of_blocks(self, jobs: Array) -> Iterator[Array]:
-        """Yield the rows of each block's jobs, the longest first. They share a batch width and the runner's key."""
+        """Yield the rows of each block's jobs, the longest first. They share a batch width, a level and a key."""
         if not len(jobs):
             return
         started = jobs["started"].tolist()
         key_of = {number: self.setup.runner.block_key(self._training.solver, number) for number in set(started)}
         widths = self.loader.widths(jobs)
-        keys = np.array([[key_of[number] for number in started], widths])
+        keys = np.array([[key_of[number] for number in started], widths, jobs["capacity"]])
 
         order = np.lexsort((-jobs["steps"], *keys))
         differs_from_previous = np.diff(keys[:, order]).any(axis=0)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
 from mpifed.ragged import Array
+from mpifed.schedule.levels import LevelledWorkload
 from mpifed.schedule.policy import Policy
 from mpifed.schedule.priced_workload import PricedWorkload
 
@@ -45,5 +46,5 @@ def _other_influences(experiment: Experiment, policy: Policy) -> Iterator[str]:
     if workload.rule.round_seconds:
         if workload.speeds.is_ever_set("jitter"):
             yield "clock.jitter with work.seconds"
-        if trace or isinstance(workload, PricedWorkload):
+        if trace or isinstance(workload, PricedWorkload | LevelledWorkload):
             yield "work.seconds with speeds or costs that change"

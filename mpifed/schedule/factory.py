@@ -16,6 +16,7 @@ from mpifed.schedule.devices.availability_file import read_availability
 from mpifed.schedule.devices.drawing import draw_speeds
 from mpifed.schedule.devices.speeds import Speeds
 from mpifed.schedule.jobs import ClockState, History, RoundPlan
+from mpifed.schedule.levels import LevelledWorkload, LevelOffer
 from mpifed.schedule.policy import Knowledge, Policy
 from mpifed.schedule.population import Population
 from mpifed.schedule.priced_workload import PricedWorkload, Pricing
@@ -53,6 +54,7 @@ def make_schedule(
     costs: Costs,
     devices: Devices,
     pricing: Pricing | None = None,
+    offer: LevelOffer | None = None,
 ) -> Policy:
     """Return the experiment's policy, for clients with those counts of training samples and shares of the objective."""
     speeds = devices.speeds
@@ -61,10 +63,14 @@ def make_schedule(
     rule_class: type[WorkRule] = registry.part("work", experiment.work.kind)
     # A rule refuses a limit that no job can meet, and a priced job may send less than the usual one.
     least_costs = replace(costs, bytes_down=0, bytes_up=0) if pricing else costs
+    if offer:
+        least_costs = offer.costs(costs, levels=-1)
     rule = rule_class(experiment.work, samples, experiment.local.batch_size, least_costs, speeds)
     workload = Workload(rule, costs, speeds, experiment.seed)
     if pricing:
         workload = PricedWorkload(rule, costs, speeds, experiment.seed, pricing)
+    if offer:
+        workload = LevelledWorkload(rule, costs, speeds, experiment.seed, offer)
 
     population = Population(shares, devices.availability)
     check_population(experiment.cohort, population)

@@ -25,6 +25,7 @@ JOB = np.dtype(
         ("status", np.int64),  # USED, LATE or DROPPED. One byte would leave the fields unaligned, and slow
         ("steps", np.int64),
         ("batch_size", np.int64),
+        ("capacity", np.float64),  # its width, which is 1 for the whole model
         ("gradients", np.float64),
         ("bytes_down", np.float64),
         ("bytes_up", np.float64),

@@ -42,12 +42,13 @@ class Workload:
         `earlier_starts` counts the clients' jobs so far in this round, so that each job has a key of its own.
         `steps` takes the place of the rule's. `time` is when the jobs start, which is needed under a trace.
         """
-        keys = derive(self.seed, Purpose.JOB, round_number, earlier_starts, clients)
+        keys = self.keys(round_number, clients, earlier_starts)
         jobs = np.zeros(len(clients), JOB)
         jobs["client"] = clients
         jobs["started"] = round_number
         jobs["key"] = keys
         jobs["draws"] = 1
+        jobs["capacity"] = self.costs.capacity
         jobs["batch_size"] = self.rule.batch_size
         if time is not None:
             jobs["start_time"] = time
@@ -65,6 +66,10 @@ class Workload:
             self._drop_at_random(jobs)
         return jobs
 
+    def keys(self, round_number: int, clients: Array, earlier_starts: Array | int) -> Array:
+        """Return the keys of the jobs that `assign` makes."""
+        return np.asarray(derive(self.seed, Purpose.JOB, round_number, earlier_starts, clients))
+
     def personal_jobs(self, after: ClockState, clients: Array) -> Array:
         """Return the jobs that adapt the model to each client after that round. The clock does not see them.
 
@@ -79,6 +84,7 @@ class Workload:
     def restored(self, stored: Array) -> Array:
         """Return a checkpoint's jobs. Those of a release that stored no gradients or bytes are charged anew."""
         jobs = np.zeros(len(stored), JOB)
+        jobs["capacity"] = 1
         fields = stored.dtype.names or ()
         for name in fields:  # NumPy's own cast would go by position
             jobs[name] = stored[name]
@@ -111,7 +117,8 @@ class Workload:
 
     def _step_seconds(self, clients: Array, keys: Array, time: StartTime) -> Array:
         """Return how long one step of each job takes, with all of its gradients and the job's jitter."""
-        seconds: Array = self.speeds.read("step_seconds", clients, time) * self.costs.gradients_per_step
+        gradients = self.costs.gradients_per_step * self.costs.step_share
+        seconds: Array = self.speeds.read("step_seconds", clients, time) * gradients
         if self._has_jitter:
             seconds = seconds * np.exp(self.speeds.read("jitter", clients, time) * normal(derive(keys, Purpose.JITTER)))
         return seconds

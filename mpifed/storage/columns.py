@@ -63,6 +63,7 @@ TABLES = {
         "status": Column("0 used, 1 late, 2 dropped", dtype="int8"),
         "steps": _count("Local steps that it was given"),
         "batch_size": _count("Largest batch that it was given", "samples"),
+        "capacity": Column("Its width or its share of the rank; 1 for the whole model"),
         "normalizer": Column("A, the sum of the solver's weights on its gradients; 0 if not used"),
         "weight": Column("p, its share among the updates used; 0 if not used"),
         "coefficient": Column("c, which multiplies its difference; 0 if not used"),

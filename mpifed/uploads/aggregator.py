@@ -1,6 +1,6 @@
 """How the server combines a round's updates: the interface, and the weighted sum that is its plain form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,6 +25,8 @@ class RoundContext:
     server: Mapping[str, Tensor]
     """The server's state after the round before."""
     adder: Adder
+    download: Callable[[int], Tensor]
+    """Gives the parameters that the update at a place started from."""
 
     def exact_sum(self, size: int) -> ExactSum:
         """Return an empty sum of vectors of that size, with room for a term from each update."""
@@ -68,6 +70,10 @@ class Aggregator(Part):
     def begin(self, context: RoundContext) -> Aggregation:
         """Return an empty aggregation for a round."""
         return _WeightedSum(context)
+
+    def held(self, context: RoundContext) -> Tensor | None:
+        """Flag the coordinates that the server's step may move, if the round's updates leave some alone."""
+        return None
 
 
 class _WeightedSum:

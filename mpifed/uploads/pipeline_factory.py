@@ -22,5 +22,6 @@ def make_pipeline(experiment: Experiment, federation: Federation, layout: Layout
         stages.append(PersonalLayers(layout))
     stages += attack_stages(experiment, federation, parameters)
     if experiment.has(Trait.COMPRESSES):
-        stages.append(CompressionStage(experiment, layout, parameters))
+        shapes = {slot.name: slot.shape for slot in layout.shared_parameters}
+        stages.append(CompressionStage(experiment, shapes, parameters.itemsize, layout.repeated_bytes_sent))
     return Pipeline(stages)

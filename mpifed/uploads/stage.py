@@ -1,7 +1,9 @@
 """The stages that an update passes through on its client, between training and the upload."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 from torch import Tensor
 
@@ -35,6 +37,10 @@ class Stage(Part):
         Each coordinate is then averaged over the clients that hold it.
         """
         raise NotImplementedError
+
+    def buffer_masks(self, block: Block) -> Tensor | None:
+        """Do for the float buffers what `masks` does for the parameters. With None, each client holds all."""
+        return None
 
     def waves(self, clients: Array, places: Array, reducer: Reducer) -> Iterator[Array]:
         """Yield this rank's `places` among the round's `clients`, in waves that train one after another.
@@ -72,6 +78,10 @@ class Pipeline:
             if stage.has_masks:
                 masks = stage.masks(block) if masks is None else masks & stage.masks(block)
         return masks
+
+    def buffer_masks(self, block: Block) -> Tensor | None:
+        masks = [own for stage in self.stages if (own := stage.buffer_masks(block)) is not None]
+        return reduce(operator.and_, masks) if masks else None
 
     def split_before_waves(self) -> tuple["Pipeline", "Pipeline"]:
         """Return the first stages, which need only the job, and those from the first one that needs its round too."""

@@ -35,7 +35,7 @@ class ServerNesterov(ServerOptimizer):
         lr: Positive = setting("Server learning rate", 0.7)
         momentum: BelowOne = setting("Server momentum, in Nesterov's form", 0.9)
         delay: Count | None = setting("Spread each step over this many, with the momentum in the last", None)
-        traits = (Trait.NO_STALENESS_FACTOR.where("delay"),)
+        traits = (Trait.NO_STALENESS_FACTOR.where("delay"), Trait.STEPS_ITS_OWN_WAY)
 
     settings: Settings
     working_vectors = 4

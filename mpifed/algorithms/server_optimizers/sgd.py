@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from mpifed.algorithms.server_optimizers.base import ServerOptimizer
 from mpifed.experiment.fields import BelowOne, Positive, setting
 from mpifed.experiment.server import ServerSettings
+from mpifed.experiment.traits import Trait
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,6 +31,7 @@ class ServerSgd(ServerOptimizer):
     class Settings(ServerSettings):
         lr: Positive = setting("Server learning rate", 1.0)
         momentum: BelowOne = setting("Server momentum", 0.0)
+        traits = (Trait.STEPS_ITS_OWN_WAY.where("momentum"), Trait.STEPS_ITS_OWN_WAY.unless("lr", 1))
 
     settings: Settings
 

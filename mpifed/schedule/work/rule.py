@@ -23,6 +23,9 @@ class Costs:
     bytes_down: float | Array
     bytes_up: float | Array
     extra_steps: float | Array = 0
+    capacity: float | Array = 1.0
+    step_share: float | Array = 1.0
+    """The time of a gradient at that capacity, as a share of the whole model's."""
 
     def least_transfer_seconds(self, speeds: Speeds, clients: Array, times: Array) -> Array:
         """Return the least time that the transfers take, for jobs of those clients that start at those times."""
@@ -77,7 +80,7 @@ class WorkRule(ABC):
         clients, times = self.speeds.changes(np.flatnonzero(self.samples))
         transfers = self.costs.least_transfer_seconds(self.speeds, clients, times)
         gradients = self.costs.gradients_per_step * (fewest_steps(clients, times) + self.costs.extra_steps)
-        computing = self.speeds.read("step_seconds", clients, times) * gradients
+        computing = self.speeds.read("step_seconds", clients, times) * gradients * self.costs.step_share
         luckiest = computing * np.exp(-_LUCKIEST_JITTER * self.speeds.read("jitter", clients, times))
         if (round_down((seconds - transfers) / luckiest) >= 1).any():
             return None

@@ -1,5 +1,6 @@
 """The stage that sends each update through a compressor, with or without error feedback."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +12,12 @@ from mpifed.algorithms.block import Block
 from mpifed.algorithms.weighting import divisors
 from mpifed.experiment import registry
 from mpifed.experiment.schema import Experiment
-from mpifed.models.layout import Layout
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, generator
-from mpifed.uploads.compression.base import Compressor
+from mpifed.uploads.compression.base import Compressor, Shapes
 from mpifed.uploads.stage import Stage
 
-_ERROR = "compression.error"
+ERROR = "compression.error"
 
 
 class CompressionStage(Stage):
@@ -28,25 +28,32 @@ class CompressionStage(Stage):
     Karimireddy, Rebjock, Stich and Jaggi, 2019. Error Feedback Fixes SignSGD and other Gradient Compression Schemes.
     """
 
-    def __init__(self, experiment: Experiment, layout: Layout, parameters: Tensor) -> None:
-        """`parameters` are those that clients send."""
+    def __init__(self, experiment: Experiment, shapes: Shapes, value_bytes: int, repeated_bytes: int) -> None:
+        """`shapes` are those of the parameters that clients send, and `repeated_bytes` those of their further keys."""
         settings = experiment.compression
-        shapes = {slot.name: slot.shape for slot in layout.shared_parameters}
+        self.size = sum(map(math.prod, shapes.values()))
+        self.value_bytes = value_bytes
         self._experiment = experiment
         self._compressor: Compressor = registry.part("compression", settings.kind)(settings, shapes)
         self._keeps_error = settings.error_feedback
-        self.client_state = (_ERROR,) if self._keeps_error else ()
+        self.client_state = (ERROR,) if self._keeps_error else ()
 
         # A plain upload repeats a tied tensor, as a state dict does. A compressed one holds it once.
-        plain_bytes = parameters.nbytes + layout.repeated_bytes_sent
-        self._bytes_saved: int = plain_bytes - self._compressor.upload_bytes(len(parameters), parameters.itemsize)
+        plain_bytes = self.size * value_bytes + repeated_bytes
+        self._bytes_saved: int = plain_bytes - self._compressor.upload_bytes(self.size, value_bytes)
 
     def upload_bytes(self, before: int) -> int:
         return before - self._bytes_saved
 
     def apply(self, update: Update, block: Block) -> Update:
-        deltas = update.delta.cpu().numpy()
-        errors = block.state(_ERROR, torch.zeros_like(update.delta)).cpu().numpy()
+        sent, errors = self.compressed(update.delta, block.state(ERROR, torch.zeros_like(update.delta)), block)
+        kept = {ERROR: errors} if self._keeps_error else {}
+        return replace(update, delta=sent, state={**update.state, **kept})
+
+    def compressed(self, delta: Tensor, old_errors: Tensor, block: Block) -> tuple[Tensor, Tensor]:
+        """Return what a block's clients send, and on the host their new errors. `old_errors` may be overwritten."""
+        deltas = delta.cpu().numpy()
+        errors = old_errors.cpu().numpy()
         scales = divisors(self._experiment, block.members.normalizers).tolist()
         keys = derive(block.members.jobs["key"], Purpose.COMPRESSION).tolist()
 
@@ -55,11 +62,7 @@ class CompressionStage(Stage):
             for row, scale in enumerate(scales):
                 self._send(deltas[row] / scale + errors[row], keys[row], sent[row], errors[row])
                 sent[row] *= scale
-
-        state = dict(update.state)
-        if self._keeps_error:
-            state[_ERROR] = torch.from_numpy(errors)
-        return replace(update, delta=torch.from_numpy(sent).to(update.delta.device), state=state)
+        return torch.from_numpy(sent).to(delta.device), torch.from_numpy(errors)
 
     def _send(self, vector: Array, key: int, sent: Array, error: Array) -> None:
         """Write one client's compressed vector into `sent` and, under error feedback, what it lost into `error`."""

@@ -1,0 +1,1 @@
+"""The kinds of `[capacity]`. Each says which channels of an axis a job holds."""

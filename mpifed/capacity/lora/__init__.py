@@ -1,0 +1,1 @@
+"""LoRA of unequal ranks: the adapters, training their first ranks, and merging them."""

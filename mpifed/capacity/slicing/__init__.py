@@ -1,0 +1,1 @@
+"""Slices: narrower networks, cut from the traced graph of the whole one."""
