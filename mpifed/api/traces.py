@@ -45,11 +45,12 @@ class Trace:
     timings: pd.DataFrame = field(repr=False)
     _file: Path = field(default=Path(TRACE), repr=False)
 
-    def state_dict(self, best: bool = False) -> dict[str, Any]:
+    def state_dict(self, best: bool = False, capacity: float | None = None) -> dict[str, Any]:
         """Return the global model, read from the checkpoint beside the trace.
 
         Args:
             best: Give the model that `run.keep_best` has kept, and not the last.
+            capacity: Cut it to this level of [`[capacity]`](capacity.md).
 
         Examples:
             >>> import torch
@@ -60,7 +61,7 @@ class Trace:
         from mpifed.saved_models.saved_state import saved_state
 
         self._read_again({})  # it raises if the checkpoint is no longer this trace's
-        return saved_state(checkpoint_in(self._file.parent, best))
+        return saved_state(checkpoint_in(self._file.parent, best), level=capacity)
 
     def _read_again(self, wanted: dict[str, None]) -> dict[str, Any]:
         """Return tables from the file, or raise BadInput if another launch has written it since."""

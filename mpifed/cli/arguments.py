@@ -127,6 +127,7 @@ def _declare_export(parser: _Parser) -> None:
     one_of("--model", type=Path, metavar="FILE", help="where to save the state dict")
     one_of("--adapter", type=Path, metavar="FOLDER", help="where to save the adapter, for peft")
     add("--personal", metavar="CLIENT", help="that client's own model, by its name or number")
+    add("--capacity", type=float, metavar="LEVEL", help="the global model cut to that level of [capacity]")
     add("--best", action="store_true", help=_BEST)
 
 

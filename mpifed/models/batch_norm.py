@@ -16,13 +16,19 @@ def make_static(module: nn.Module) -> frozenset[str]:
     module.train()
     for layer in module.modules():
         if isinstance(layer, _BatchNorm) and layer.training and layer.running_mean is not None:
-            layer.track_running_stats = True  # or it would not reset them
-            layer.reset_running_stats()
             layer.track_running_stats = False
     static = {id(buffer) for layer in static_layers(module) for buffer in layer.buffers()}
     if not static:
         raise BadInput("model.static_norm is on, and the model has no BatchNorm that keeps statistics. Remove it.")
     return frozenset(name for name, buffer in module.named_buffers() if id(buffer) in static)
+
+
+def forget_statistics(module: nn.Module) -> None:
+    """Reset the static statistics. Those that came with the starting weights would pass for measured ones."""
+    for layer in static_layers(module):
+        layer.track_running_stats = True  # or it would not reset them
+        layer.reset_running_stats()
+        layer.track_running_stats = False
 
 
 def static_layers(module: nn.Module) -> list[_BatchNorm]:

@@ -15,7 +15,7 @@ from mpifed.experiment import registry
 from mpifed.experiment.model import ModelSettings
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.traits import Trait
-from mpifed.models.batch_norm import make_static, tolerate_single_samples
+from mpifed.models.batch_norm import forget_statistics, make_static, tolerate_single_samples
 from mpifed.models.caller import Caller, InputField
 from mpifed.models.layout import Layout
 from mpifed.models.model import BatchSizes, Model
@@ -71,6 +71,7 @@ def _build_and_try(experiment: Experiment, federation: Federation, device: torch
     with seeded_globally(derive(experiment.seed, Purpose.MODEL)):
         module, seed_dependence = _build_module(settings, task, federation, caller, experiment.seed)
         _prepare(module, task, device, dtype)
+        static = make_static(module) if settings.static_norm else frozenset()
         as_built = AttributesAsBuilt(module, task.loss)
         before_trials = outline(module, task.loss) if hides_samples else None
         shared_before_trials = shared_contents(module, task.loss) if hides_samples else {}
@@ -82,6 +83,8 @@ def _build_and_try(experiment: Experiment, federation: Federation, device: torch
         if settings.init:
             set_by_init = load_starting_weights(module, settings.init, settings.send)
             as_built.take_in_extra_state()
+        if static:
+            forget_statistics(module)
         refuse_untrainable_tensors(module)
 
         model = Model(
@@ -92,7 +95,7 @@ def _build_and_try(experiment: Experiment, federation: Federation, device: torch
             device,
             send=settings.send,
             personal=_personal_tensors(experiment, module),
-            static=make_static(module) if settings.static_norm else frozenset(),
+            static=static,
             caller=caller,
             autocasts=experiment.run.precision == "bfloat16",
             batch_sizes=_batch_sizes(experiment, federation),

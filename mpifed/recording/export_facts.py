@@ -28,6 +28,8 @@ def describe_exports(setup: Setup) -> tuple[dict[str, str], dict[str, Array]]:
         "drawn": list(drawn),
         "unsaved": sorted(model.unsaved),
         "drawn_unsaved": sorted(model.random_unsaved),
+        "static_counts": [slot.name for slot in model.layout.integer_buffers if slot.name in model.static],
+        "levels": setup.capacity.levels,
         "algorithm_traits": recorded_traits(setup.experiment.algorithm),
         **setup.runner.export_facts(),
         "topology": setup.topology.export_facts(),

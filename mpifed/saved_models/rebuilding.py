@@ -31,7 +31,7 @@ from mpifed.user_code.attributes import changed
 
 def frozen_part(checkpoint: Checkpoint, keys: Sequence[str]) -> dict[str, Tensor]:
     """Return those entries of the state dict, as the model's factory draws them with the run's seed."""
-    with _set_up_again(checkpoint, "The frozen weights that the factory drew", unchanged=MODEL) as setup:
+    with set_up_again(checkpoint, "The frozen weights that the factory drew", unchanged=MODEL) as setup:
         constants = setup.model.tensors(setup.initial, Role.CONSTANT)
         return {key: constants[key].cpu() for key in keys}
 
@@ -39,7 +39,7 @@ def frozen_part(checkpoint: Checkpoint, keys: Sequence[str]) -> dict[str, Tensor
 @torch.no_grad()
 def personal_model(checkpoint: Checkpoint, client: int) -> dict[str, Tensor]:
     """Return the model that the client was last scored with, by running the algorithm's personalization again."""
-    with _set_up_again(checkpoint, "Personal models", unchanged=(*MODEL, DATA, SPLIT)) as setup:
+    with set_up_again(checkpoint, "Personal models", unchanged=(*MODEL, DATA, SPLIT)) as setup:
         header = read_header(checkpoint.path.with_name(TRACE))
         _refuse_changed_code(setup, header)
         setup = with_previous_engine(setup, header)
@@ -61,7 +61,7 @@ def _personal_weights(setup: Setup, checkpoint: Checkpoint, client: int) -> Weig
 
 
 @contextmanager
-def _set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]) -> Iterator[Setup]:
+def set_up_again(checkpoint: Checkpoint, subject: str, unchanged: Sequence[str]) -> Iterator[Setup]:
     """Yield the run's setup, if the fingerprints `unchanged` are still its own. `subject` says what it is for."""
     experiment = stored_experiment(checkpoint)
     with reproducibly(experiment, World()):

@@ -1,6 +1,6 @@
 """The state dict of a run's global model or of a client's personal one.
 
-Most come from the checkpoint alone. Only the others import `rebuilding`, which is slow and runs the user's code.
+Most come from the checkpoint alone. Only the others set the run up again, which is slow and runs the user's code.
 """
 
 import logging
@@ -12,9 +12,10 @@ import torch
 from mpifed.algorithms.block import OWN_BUFFERS, PERSONAL_LAYERS
 from mpifed.errors import BadInput, abridged, suggestion
 from mpifed.experiment.traits import Trait
+from mpifed.front_end import option
 from mpifed.models.state.state_dicts import state_dict_of
 from mpifed.ragged import Array
-from mpifed.saved_models.stored_algorithm import algorithm_has, export_facts, personal_model_facts
+from mpifed.saved_models.stored_algorithm import algorithm_has, export_facts, lacks_statistics, personal_model_facts
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns
@@ -26,7 +27,7 @@ _VECTORS = ("parameters", "floats", "integers")
 """A model's flat vectors: its parameters, and its two kinds of buffers."""
 
 
-def saved_state(checkpoint: Checkpoint, client: str | None = None) -> StateDict:
+def saved_state(checkpoint: Checkpoint, client: str | None = None, level: float | None = None) -> StateDict:
     """Return `trained_state`, with the frozen weights that were drawn at random and so cannot be built again."""
     state = trained_state(checkpoint, client)
     lacking = [key for key in export_facts(checkpoint).get("drawn", ()) if key not in state]
@@ -34,13 +35,34 @@ def saved_state(checkpoint: Checkpoint, client: str | None = None) -> StateDict:
         from mpifed.saved_models.rebuilding import frozen_part
 
         state.update(frozen_part(checkpoint, lacking))
-    return state
+    return as_scored(checkpoint, state, client, level)
+
+
+def as_scored(checkpoint: Checkpoint, whole: StateDict, client: str | None, level: float | None) -> StateDict:
+    """Return a state dict cut to a level of `[capacity]`, or to what the client holds. With neither it stays whole."""
+    has_levels = bool(export_facts(checkpoint).get("levels"))
+    if level is not None and not has_levels:
+        raise BadInput(f"This run gives every client the whole model. Remove {option('--capacity')}.")
+    if level is not None and client is not None:
+        raise BadInput("A client's own model has that client's level. Remove --capacity or --personal.")
+    if not has_levels or (level is None and client is None):
+        return whole
+
+    from mpifed.saved_models.narrow_models import cut_to_client, cut_to_level
+
+    if level is not None:
+        return cut_to_level(checkpoint, whole, level)
+    return cut_to_client(checkpoint, whole, _client_number(checkpoint, str(client)))
 
 
 def trained_state(checkpoint: Checkpoint, client: str | None) -> StateDict:
     """Return the state dict of the client with that name or number or, with None, of the global model."""
     _refuse_unsaved_tensors(checkpoint)
     state = state_dict_of(checkpoint)
+    if lacks_statistics(checkpoint):
+        from mpifed.saved_models.narrow_models import static_statistics
+
+        state.update(static_statistics(checkpoint))
     if client is not None:
         state.update(_personal_tensors(checkpoint, client, state))
     elif checkpoint.has_several_models:

@@ -24,9 +24,10 @@ def export(arguments: Namespace) -> int:
 
 
 def _export_table(arguments: Namespace) -> None:
-    if arguments.best or arguments.personal is not None:
-        flag = "--best" if arguments.best else "--personal"
-        raise BadInput(f"{flag} goes with --model or --adapter. Remove it.")
+    given = {"--best": arguments.best or None, "--personal": arguments.personal, "--capacity": arguments.capacity}
+    for flag, value in given.items():
+        if value is not None:
+            raise BadInput(f"{flag} goes with --model or --adapter. Remove it.")
     write_csv(arguments.folder, arguments.table, sys.stdout)
 
 
@@ -45,9 +46,9 @@ def _export_weights(arguments: Namespace) -> None:
     from mpifed.saved_models.exporting import save_adapter, save_model
 
     if arguments.model:
-        save_model(checkpoint, arguments.personal, arguments.model)
+        save_model(checkpoint, arguments.personal, arguments.model, arguments.capacity)
     else:
-        save_adapter(checkpoint, arguments.personal, arguments.adapter)
+        save_adapter(checkpoint, arguments.personal, arguments.adapter, arguments.capacity)
 
 
 def _check_model_file(file: Path, inputs: Inputs) -> None:
