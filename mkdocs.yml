@@ -17,7 +17,7 @@ nav:
   - index.md
   - Learning: [tutorial.md, from_others.md]
   - Using: [commands.md, python.md, experiment.md, data.md, models.md, language.md, extending.md, clusters.md, files.md]
-  - Methods: [methods.md, clock.md, asynchrony.md, topologies.md, privacy.md, uploads.md]
+  - Methods: [methods.md, clock.md, asynchrony.md, capacity.md, topologies.md, privacy.md, uploads.md]
   - Evidence: [performance.md, studies.md]
   - architecture.md
   - changelog.md

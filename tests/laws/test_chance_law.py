@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from chance_data import CLASSES, LEARNERS, WRITERS, frame, noise
 from helpers import assert_close, layered, own
+from kinds import CAPACITY_KINDS
 
 from mpifed import BadInput
 from mpifed.cli.main import main
@@ -139,6 +140,13 @@ def test_every_cohort_and_algorithm(run, section, kind):
     layers = {"model": {"kind": "mlp", "hidden": [32]}, "rounds": 30}
     layers |= COMPANIONS.get(kind, {})
     assert_learned_only_by_heart(run(BY_HEART, layers, of_kind(section, kind)))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in CAPACITY_KINDS if kind not in ("full", "lora")])
+def test_every_way_of_slicing(run, kind):
+    result = run(BY_HEART, {"model": {"kind": "mlp", "hidden": [64]}, "rounds": 30, "capacity": CAPACITY_KINDS[kind]})
+    assert_learned_only_by_heart(result)
+    assert_chance(result.rounds["accuracy_at_0.5"].iloc[-1], result.clients.test_samples.sum())
 
 
 SLOW_MODELS = ("huggingface", "vgg11")

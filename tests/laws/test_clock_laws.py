@@ -11,8 +11,9 @@ import pytest
 import torch
 from cases import BLOBS, FLOAT64
 from helpers import layered
-from kinds import ALGORITHM_KINDS, COHORT_KINDS, COMPRESSION_KINDS, TOPOLOGY_KINDS, WORK_KINDS
+from kinds import ALGORITHM_KINDS, CAPACITY_KINDS, COHORT_KINDS, COMPRESSION_KINDS, TOPOLOGY_KINDS, WORK_KINDS
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 from users_policies import policy as own_policy
 
 from mpifed.algorithms.block import Block
@@ -58,6 +59,7 @@ EACH_KIND = {
     **{f"compression-{kind}": {"compression": table} for kind, table in COMPRESSION_KINDS.items()},
     **{f"topology-{kind}": {"topology": table, "cohort": {"size": 2}} for kind, table in TOPOLOGY_KINDS.items()},
 }
+SLICES = {f"capacity-{kind}": {"capacity": table} for kind, table in CAPACITY_KINDS.items() if kind != "lora"}
 SMALL = {
     "rounds": 3,
     "clock": {"step_seconds": STEP_SECONDS[:5].tolist()},
@@ -123,10 +125,10 @@ def test_a_random_dropout_changes_nothing_before_it_happens(policy):
     assert compared
 
 
-@pytest.mark.parametrize("kind", EACH_KIND)
+@pytest.mark.parametrize("kind", EACH_KIND | SLICES)
 def test_what_happens_later_changes_nothing_that_was_learned_before(run, kind):
     """The client that arrives last in round 2 leaves just before that. In a causal run, all is as it was till then."""
-    layers = (BLOBS, SMALL, EACH_KIND[kind], {"run": {"eval_every": 1}})
+    layers = (BLOBS, SMALL, (EACH_KIND | SLICES)[kind], {"run": {"eval_every": 1}})
     stayed = run(*layers, online((client, 0, 1e6) for client in range(5)))
     used = stayed.updates.query("round == 2 and status == 0")
     arrivals = used.start_time + used.compute_seconds
@@ -178,6 +180,27 @@ def test_the_clock_charges_for_each_vector_that_clients_get(run, monkeypatch, ki
     first, later = (run(BLOBS, SMALL, ALGORITHMS[kind], {"rounds": rounds}) for rounds in (1, 2))
     learned = sum(values.nbytes for name, values in later.model.items() if (values != first.model[name]).any())
     assert set(later.updates.bytes_down) == set(later.updates.bytes_up) == {learned * (1 + len(read))}
+
+
+@pytest.mark.parametrize("kind", SLICES)
+def test_the_clock_charges_for_the_products_and_the_values_of_a_slice(run, kind):
+    """torch counts the products of round 3, which has no evaluation. Only a slice's own values may reach the server."""
+    layers = (BLOBS, SMALL, SLICES[kind], {"cohort": {"size": 1}, "local": {"weight_decay": 0.1, "batch_size": 1}})
+    narrow = {"capacity": {"levels": [0.5]}} if "levels" in SLICES[kind]["capacity"] else {}
+    so_far = {}
+    with FlopCounterMode(display=False) as counter:
+
+        def note(row):
+            so_far[row["round"]] = counter.get_flop_counts()["Global"][torch.ops.aten.addmm] / 2
+
+        result = run(*layers, narrow, {"rounds": 4}, on_round=note)
+    (job,) = result.updates.query("round == 3").itertuples()
+    whole_products = 5 * 7 + 7 * 3
+    assert so_far[3] - so_far[2] == pytest.approx(whole_products * job.compute_seconds / STEP_SECONDS[job.client])
+
+    first, later = (run(*layers, narrow, {"rounds": rounds}) for rounds in (1, 2))
+    learned = sum(values[values != first.model[name]].nbytes for name, values in later.model.items())
+    assert set(later.updates.bytes_down) == set(later.updates.bytes_up) == {learned}
 
 
 class Tied(nn.Module):

@@ -6,7 +6,7 @@ in plain_scoring.py.
 
 import json
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import get_args
 
@@ -16,6 +16,7 @@ import tiny_transformers
 import torch
 from export_cases import CLIENTS, DITTO, samples, users_algorithm, users_model
 from helpers import SUPPORT, call, require, run_in
+from kinds import CAPACITY_KINDS
 
 from mpifed.cli.main import main
 from mpifed.experiment.model import ModelSettings
@@ -34,6 +35,7 @@ class Case:
     export: str = "last"
     settings: dict = field(default_factory=dict)
     head: str = ""
+    level: float | None = None
 
     @property
     def task(self):
@@ -62,6 +64,7 @@ Q_PROJ = {"targets": ["q_proj"]}
 TEXTS = "SequenceClassification"
 BEST = {"rounds": 6, "local": {"lr": 0.1}, "run": {"keep_best": True}}
 GOSSIP = {"topology": {"kind": "gossip", "graph": "one_peer"}, "cohort": {"size": 2}}
+LISTED_RANKS = {"kind": "lora", "assign": [1, 0.5], "merge": "svd"}
 CASES = {
     **{
         f"{kind} {task}": Case({"kind": kind, **settings}, inputs, task)
@@ -93,6 +96,15 @@ CASES = {
     "gossip": Case(OWN, (5,), export="personal", settings=GOSSIP),
     "the mean of gossip": Case(OWN, (5,), settings=GOSSIP),
     "clusters": Case(OWN, (5,), export="personal", settings={"topology": {"kind": "clusters", "count": 2}}),
+    **{
+        kind: Case({"kind": "mlp"}, (5,), settings={"capacity": table}, level=0.5)
+        for kind, table in CAPACITY_KINDS.items()
+        if kind not in ("full", "lora")
+    },
+    "a lower rank": replace(pretrained("bert", TEXTS, lora=QUERY, capacity=CAPACITY_KINDS["lora"]), level=0.5),
+    "personal ranks": pretrained(
+        "bert", TEXTS, lora=QUERY, export="personal", capacity=LISTED_RANKS, algorithm={"finetune_steps": 2}
+    ),
     "a user's Ditto": Case(OWN, (5,), export="personal", settings=users_algorithm("KeepingDitto")),
     "a user's mixture": Case(OWN, (5,), export="personal", settings=users_algorithm("Mixing")),
     **{f"bert {task}": pretrained("bert", TEXTS, task, QUERY) for task in WHOLE_SAMPLES},
@@ -143,6 +155,8 @@ def run_and_export(case, folder):
         flag = "--adapter" if "lora" in model else "--model"
         path = f"{folder}/{client}" if "lora" in model else f"{folder}/{client}.pt"
         which = {"last": [], "best": ["--best"], "personal": ["--personal", str(client)]}[case.export]
+        if case.level:
+            which += ["--capacity", str(case.level)]
         assert main(["export", str(folder / "run"), flag, path, *which]) == 0
         exports[path] = torch.tensor((data["client_test"] == client) | (not is_personal))
 
@@ -154,6 +168,9 @@ def run_and_export(case, folder):
     given = {"model": model, "task": case.task, "head": case.head, "exports": exports, "y": y}
     given |= {"x": torch.tensor(data["x_test"]), "is_whole": "send" not in model}
     given["outputs"] = y.shape[1] if case.task in ("regression", "multilabel") else int(y.max()) + 1
+    if case.level:
+        given["level"] = case.level
+        return given, (row[f"loss_at_{case.level}"], row[f"accuracy_at_{case.level}"])
     prefix = "personal" if is_personal else "test"
     return given, (row[f"{prefix}_loss"], row[f"{prefix}_accuracy"])
 

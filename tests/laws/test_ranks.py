@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import pytest
 from ahead_cases import AHEAD
+from capacity_cases import CAPACITY
 from cases import BLOBS, CHOICES, EVERY_CASE, NINE, NOISY, PERSONAL, TASKS, UPLOADS
 from gossip_cases import GOSSIP
 from graph_cases import GRAPHS
@@ -22,7 +23,7 @@ import mpifed
 pytestmark = [pytest.mark.mpi, pytest.mark.slow, pytest.mark.xdist_group("ranks")]
 EVERY = EVERY_CASE | TASKS | PERSONAL | {"noisy_single": NOISY | {"run": {"engine": "single"}}}
 EVERY |= TRANSFORMS | LANGUAGE | GRAPHS
-ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES | METHODS | SOLVERS | LIMITS | GOSSIP
+ON_NINE = UPLOADS | CHOICES | AHEAD | TOPOLOGIES | SCHEDULES | METHODS | SOLVERS | LIMITS | GOSSIP | CAPACITY
 ODD_SIZES = ("fednova_everything", "scaffold", "fedbuff", "wide_odd", "odd_float64", "lenet", "measured")
 
 

@@ -30,6 +30,9 @@ WORK_KINDS = _every(
 TOPOLOGY_KINDS = _every(
     "topology", {"hierarchy": {"edges": 2, "edge_rounds": 2}, "gossip": {"graph": "ring"}, "clusters": {"count": 2}}
 )
+CAPACITY_KINDS = _every(
+    "capacity", {kind: {"levels": [1, 0.5], "assign": "random"} for kind in PARTS["capacity"] if kind != "full"}
+)
 ALGORITHM_KINDS = _every(
     "algorithm",
     {

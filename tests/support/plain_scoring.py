@@ -90,7 +90,8 @@ def network_of(case):
         case "linear":
             return nn.Linear(shape[0], outputs)
         case "mlp":
-            return nn.Sequential(nn.Linear(shape[0], 100), nn.ReLU(), nn.Linear(100, outputs))
+            hidden = int(100 * case.get("level", 1))
+            return nn.Sequential(nn.Linear(shape[0], hidden), nn.ReLU(), nn.Linear(hidden, outputs))
         case "lenet":
             return two_stages((1, 6, 16), 0, (16, 120, 84, outputs))
         case "cnn":

@@ -1,0 +1,53 @@
+"""`model.static_norm`: training never sees the statistics, and whatever leaves the run has them."""
+
+import numpy as np
+import pytest
+import torch
+from capacity_cases import of_norm, slices
+from cases import BLOBS, FLOAT64
+from helpers import assert_close, own
+from plain_slices import PlainResidual, with_measured_statistics
+from torch.nn.functional import cross_entropy
+from users_code import blobs
+
+from mpifed import BadInput
+from mpifed.cli.main import main
+
+DATA = blobs((2, 4, 4))
+
+
+def test_no_result_depends_on_when_it_is_evaluated(run):
+    """A client with one sample normalizes by the running statistics, which must not be those of an evaluation."""
+    model = {"model": {"kind": "python", "factory": own("batch_norm"), "static_norm": True}, "cohort": {"size": 5}}
+    often, once = (run(BLOBS, model, {"run": {"eval_every": every}}) for every in (1, 0))
+    assert_close(often.model, once.model, 0)
+    assert often.updates.equals(once.updates)
+
+
+@pytest.mark.parametrize("level", [1, 0.5])
+def test_an_export_of_a_round_that_was_not_evaluated_has_its_statistics(run, level):
+    layers = (BLOBS, FLOAT64, of_norm("static"), slices("heterofl"), {"run": {"eval_every": 0}})
+    stopped = run(*layers, stop_after=2, status="stopped")
+    assert not stopped.model["stem_norm.running_mean"].any()
+    assert main(["export", str(stopped.folder), "--model", "cut.pt", "--capacity", str(level)]) == 0
+
+    network = PlainResidual((int(8 * level), int(16 * level)), "batch").double().eval()
+    network.load_state_dict(exported := torch.load("cut.pt"))
+    loss = cross_entropy(network(torch.tensor(DATA["x_test"])), torch.tensor(DATA["y_test"])).item()
+    assert loss == pytest.approx(run(*layers, {"rounds": 2}).rounds[f"loss_at_{level}"].iloc[-1], abs=1e-10)
+    assert_close(exported, with_measured_statistics(network, DATA, batch_size=5).state_dict(), 1e-10)
+
+
+def test_the_statistics_of_the_starting_weights_do_not_pass_for_measured_ones(run):
+    trained = run(BLOBS, of_norm("batch"))
+    unmoved = {"model": {"init": str(trained.folder)}, "server": {"lr": 1e-30}, "rounds": 1}
+    static = run(BLOBS, of_norm("static"), unmoved)
+    np.testing.assert_allclose(static.rounds.test_loss[0], static.rounds.test_loss[1], rtol=1e-6)
+    assert static.rounds.test_loss[0] != pytest.approx(trained.rounds.test_loss.iloc[-1], rel=1e-3)
+
+
+def test_only_the_runs_own_levels_are_exported(run):
+    with pytest.raises(BadInput, match=r"no level 0\.3\. Choose one of 1, 0\.5, 0\.25"):
+        run(BLOBS, slices("heterofl"), {"rounds": 1}).trace.state_dict(capacity=0.3)
+    with pytest.raises(BadInput, match="gives every client the whole model"):
+        run(BLOBS, {"rounds": 1}).trace.state_dict(capacity=1)
