@@ -1,5 +1,6 @@
 """The trace's tables: every column's type, unit and meaning."""
 
+import math
 from typing import NamedTuple
 
 FORMAT_VERSION = 2
@@ -12,6 +13,8 @@ class Column(NamedTuple):
     description: str
     unit: str = "1"
     dtype: str = "float64"
+    blank: float = math.nan
+    """What a column of floats has in the rows of a release that lacked it."""
 
 
 def _count(description: str, unit: str = "1") -> Column:
@@ -63,7 +66,7 @@ TABLES = {
         "status": Column("0 used, 1 late, 2 dropped", dtype="int8"),
         "steps": _count("Local steps that it was given"),
         "batch_size": _count("Largest batch that it was given", "samples"),
-        "capacity": Column("Its width or its share of the rank; 1 for the whole model"),
+        "capacity": Column("Its width or its share of the rank; 1 for the whole model", blank=1),
         "normalizer": Column("A, the sum of the solver's weights on its gradients; 0 if not used"),
         "weight": Column("p, its share among the updates used; 0 if not used"),
         "coefficient": Column("c, which multiplies its difference; 0 if not used"),

@@ -132,7 +132,7 @@ class TraceWriter:
 
 
 def _blanks(column: Column, length: int) -> Array:
-    return np.full(length, np.nan if column.dtype == "float64" else 0)
+    return np.full(length, column.blank if column.dtype == "float64" else 0)
 
 
 def _opened(table: h5py.Group) -> dict[str, StoredColumn]:
