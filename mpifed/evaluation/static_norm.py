@@ -81,7 +81,7 @@ class _LayerTally:
         by_channel = inputs[0].transpose(0, 1).flatten(1).double()
         if by_channel.shape[1] > 1:  # one value has no variance
             norms = self.total.add(torch.cat(torch.var_mean(by_channel, dim=1))[None], np.ones(1))
-            self.counts += torch.tensor([1, np.isinf(norms[0])])
+            self.counts += torch.tensor([1, int(np.isinf(norms[0]))])
 
     def write(self) -> None:
         """Give the layer its statistics. If some were not finite, so are the outputs, and the run has diverged."""

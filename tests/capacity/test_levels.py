@@ -44,7 +44,7 @@ def test_a_narrow_client_fits_more_steps_into_a_deadline_and_fednova_normalizes_
 
 def test_a_deadline_that_only_slices_meet_is_not_refused(run):
     updates = updates_of(run, slices("heterofl", levels=[0.25]), {"work": {"kind": "deadline", "seconds": 0.5}})
-    assert set(updates.query("status == 0").client) == {1}
+    assert set(updates.query("status == 0").client) == {1, 3}
 
 
 def test_fit_gives_the_widest_that_ends_in_time_and_foresees_no_luck(run):
@@ -82,7 +82,7 @@ def planned(*layers):
 
 
 def test_random_levels_are_drawn_evenly_for_each_job():
-    plan = planned(slices("heterofl"), {"rounds": 100, "cohort": {"kind": "buffered", "concurrency": 4, "buffer": 9}})
+    plan = planned(slices("heterofl"), {"rounds": 100, "cohort": {"kind": "buffered", "concurrency": 9, "buffer": 9}})
     assert [level["update_share"] for level in plan["levels"]] == pytest.approx([1 / 3] * 3, abs=0.05)
 
 

@@ -11,7 +11,7 @@ from torch import cat, nn
 from torch.nn import functional
 from users_code import blobs
 
-from mpifed import BadInput
+from mpifed import Algorithm, BadInput, Update
 
 IMAGES = {"data": {"args": {"shape": [2, 4, 4]}}}
 TOKENS = {"data": {"factory": own("tokens")}}
@@ -151,11 +151,22 @@ def test_settings_without_a_meaning_are_refused(reason):
         layered(BLOBS, slices("heterofl"), REFUSED_AT_ONCE[reason])
 
 
+class OwnLoss(Algorithm):
+    def train(self, block):
+        return Update(block.descend(loss=lambda y, batch: batch.loss(batch.forward(y))) - block.start)
+
+
 REFUSED_ON_THE_DATA = {
     "lists 2 values for 5 clients": (MLP, slices("heterofl", assign=[1, 0.5])),
-    "mask_labels needs": ({"data": {"factory": own("line")}}, slices("heterofl", mask_labels=True)),
-    "own loss runs the whole": (slices("heterofl"), {"algorithm": {"kind": "python", "factory": own("Contrasting")}}),
-    "Remembering.client_state": (slices("heterofl"), {"algorithm": {"kind": "python", "factory": own("Remembering")}}),
+    "mask_labels needs": (
+        {"data": {"factory": own("line")}, "model": {"loss": "mse"}},
+        slices("heterofl", mask_labels=True),
+    ),
+    "own loss runs the whole": (
+        slices("heterofl"),
+        {"algorithm": {"kind": "python", "factory": f"{__file__}:OwnLoss"}},
+    ),
+    "Contrasting.client_state": (slices("heterofl"), {"algorithm": {"kind": "python", "factory": own("Contrasting")}}),
     "no BatchNorm": ({"model": {"static_norm": True}},),
     "static_norm .* own": (of_norm("static"), {"algorithm": {"finetune_steps": 1}}),
 }
