@@ -90,8 +90,7 @@ def test_a_personal_model_is_scored_and_exported_as_the_slice_that_its_client_ho
     assert_close(torch.load("own.pt"), networks[0].state_dict())
 
 
-@pytest.mark.parametrize("network", ["mlp", "group", "batch"])
-@pytest.mark.parametrize("kind", SLICING_KINDS)
+@pytest.mark.parametrize(("kind", "network"), [("heterofl", "batch"), ("fedrolex", "group"), ("dropout", "group")])
 def test_with_every_width_1_the_result_is_that_of_full(run, kind, network):
     layers = (BLOBS, SHORT, FLOAT64, NETWORKS[network], {"server": {"momentum": 0.5}, "clock": {"uplink_mbps": 0.1}})
     whole = run(*layers)

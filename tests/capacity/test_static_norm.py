@@ -5,7 +5,7 @@ import pytest
 import torch
 from capacity_cases import of_norm, slices
 from cases import BLOBS, FLOAT64
-from helpers import assert_close, own
+from helpers import assert_close, datasets, own, words
 from plain_slices import PlainResidual, with_measured_statistics
 from torch.nn.functional import cross_entropy
 from users_code import blobs
@@ -27,9 +27,9 @@ def test_no_result_depends_on_when_it_is_evaluated(run):
 @pytest.mark.parametrize("level", [1, 0.5])
 def test_an_export_of_a_round_that_was_not_evaluated_has_its_statistics(run, level):
     layers = (BLOBS, FLOAT64, of_norm("static"), slices("heterofl"), {"run": {"eval_every": 0}})
-    stopped = run(*layers, stop_after=2, status="stopped")
-    assert not stopped.model["stem_norm.running_mean"].any()
-    assert main(["export", str(stopped.folder), "--model", "cut.pt", "--capacity", str(level)]) == 0
+    assert main(["run", *words(*layers), "--stop-after", "2", "--out", "stopped"]) == 75
+    assert not datasets("stopped/checkpoint.h5", "model")["stem_norm.running_mean"].any()
+    assert main(["export", "stopped", "--model", "cut.pt", "--capacity", str(level)]) == 0
 
     network = PlainResidual((int(8 * level), int(16 * level)), "batch").double().eval()
     network.load_state_dict(exported := torch.load("cut.pt"))
