@@ -105,7 +105,9 @@ def _declare_report(parser: _Parser) -> None:
     add = parser.add_argument
     add("folders", nargs="+", type=Path, metavar="DIR", help="runs, or folders of runs")
     add("--out", type=Path, metavar="FILE", help="the page (default: report.html in DIR, or here if there are several)")
-    add("--target", type=float, metavar="X", help="an accuracy such as 0.8, or a loss where there is no accuracy")
+    add("--target", metavar="X", help="a score to reach: 0.8 for the table's own, or loss=0.5, perplexity=20")
+    add("--at", type=float, metavar="SECONDS", help="the scores at that simulated time")
+    add("--columns", action="append", metavar="A,B", help="only these columns, such as accuracy,time_to_target")
     add("--figures", type=Path, metavar="DIR", help="also save each figure there as PDF and PNG")
     add("--table", type=Path, metavar="FILE", help="also save the table, as .tex, .csv or .md")
     add("--tuned", action="store_true", help="only each case's best settings, by validation samples")

@@ -8,24 +8,32 @@ from mpifed.errors import BadInput
 from mpifed.experiment.algorithm import stored_run_has
 from mpifed.experiment.traits import Trait
 from mpifed.front_end import option
-from mpifed.reporting.line import CRITERIA, Line
+from mpifed.reporting.line import CRITERIA, Criterion, Line
 from mpifed.reporting.series import Series
+from mpifed.reporting.target import Target
 
 
 class Comparison:
     """The lines of a report, under the one criterion that suits their runs.
 
-    With `tuned`, only the best line of each family is kept.
+    With `tuned`, only the best line of each family is kept. `at` is the simulated time at which the runs have been cut.
     """
 
-    def __init__(self, series: Sequence[Series], target: float | None = None, tuned: bool = False) -> None:
-        self.score_name = _first_score_measured(series)
+    def __init__(
+        self, series: Sequence[Series], target: float | str | None = None, tuned: bool = False, at: float | None = None
+    ) -> None:
+        self.criterion = _first_criterion_measured(series)
+        self.score_name = self.criterion.name
         self.is_accuracy = self.score_name.endswith("accuracy")
-        self.target = target
+        self.target = None if target is None else Target.read(target, self.criterion.measure)
         self.is_tuned = tuned
-        self._check_target()
+        self.at = at
+        self.too_short = [one for one in series if any(run.ends_too_early for run in one.runs)]
+        """The series with a run that ends before `at`. Tuning passes over them."""
 
-        self.lines = [line for one in series for line in _lines_of(one, self.score_name)]
+        self.lines = [line for one in series for line in _lines_of(one, self.score_name, at is not None)]
+        self._check_time()
+        self._check_target()
         self.can_choose = all(line.judges for line in self.counted_lines)
         self._by_perplexity = all(line.is_judged_by_perplexity for line in self.counted_lines)
         self.ranked = sorted(self.lines, key=lambda line: -self._merit(line))
@@ -57,14 +65,21 @@ class Comparison:
         return line.merit(self._by_perplexity) if self.can_choose else -math.inf
 
     def _check_target(self) -> None:
-        if self.target is None:
+        if self.target is None or any(line.measures(self.target) for line in self.lines):
             return
-        is_possible = 0 <= self.target <= 1 if self.is_accuracy else math.isfinite(self.target)
-        if not is_possible:
-            raise BadInput(
-                f"{option('--target')} is {self.target:g}, which is no {self.score_name}. "
-                "Write an accuracy of 80% as 0.8."
-            )
+        raise BadInput(
+            f"{option('--target')} names the {self.target.measure}, which none of these runs has measured. "
+            f"A number alone is a target for their {self.score_name}."
+        )
+
+    def _check_time(self) -> None:
+        if not all(line.series in self.too_short for line in self.lines):
+            return
+        reach = max(min(run.rounds["sim_time"][-1] for run in one.runs) for one in self.too_short)
+        raise BadInput(
+            f"{option('--at')} is {self.at:g}, and no series has come further than {reach:.10g} simulated seconds with "
+            "all its seeds. Choose an earlier time, or run them for longer."
+        )
 
     def _keep_the_best(self) -> None:
         if not self.can_choose:
@@ -82,22 +97,22 @@ class Comparison:
         self.ranked = [line for line in self.ranked if line is winners[line.family]]
 
 
-def _first_score_measured(series: Sequence[Series]) -> str:
+def _first_criterion_measured(series: Sequence[Series]) -> Criterion:
     runs = [run for one in series for run in one.runs]
     for criterion in CRITERIA:
         if any(run.has(criterion.column) for run in runs):
-            return criterion.name
-    return CRITERIA[-1].name
+            return criterion
+    return CRITERIA[-1]
 
 
-def _lines_of(series: Series, score_name: str) -> list[Line]:
+def _lines_of(series: Series, score_name: str, needs_every_seed: bool) -> list[Line]:
     """Return a line for each model that has that score. A series without it gets one empty line."""
     criteria = [criterion for criterion in CRITERIA if criterion.name == score_name]
     measured = [criterion for criterion in criteria if any(run.has(criterion.column) for run in series.runs)]
     header = series.runs[0].header
     if stored_run_has(Trait.NO_GLOBAL_MODEL, header.config, header.launches[-1].get("algorithm_traits", ())):
         measured = measured[-1:]  # it is judged by its personal models
-    return [Line.of(series, criterion) for criterion in measured or criteria[:1]]
+    return [Line.of(series, criterion, needs_every_seed) for criterion in measured or criteria[:1]]
 
 
 def _keys_at_an_edge(winner: Series, rivals: Sequence[Series]) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mpifed.reporting.runs import RunSummary
 from mpifed.reporting.series import Series
+from mpifed.reporting.target import Target
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,20 @@ class Criterion:
     validation_column: str | None = None
     """The same score on validation samples. None for a score that is of no test set, and so may choose for itself."""
     is_personal: bool = False
+
+    @property
+    def measure(self) -> str:
+        """The last word of its name, such as `accuracy`."""
+        return self.name.split()[-1]
+
+    @property
+    def samples(self) -> str:
+        """What it is measured on, in a word. A distance has none."""
+        return {"accuracy": "test", "loss": "test"}.get(self.name, self.name.rpartition(" ")[0])
+
+    def column_of(self, measure: str) -> str:
+        """Return the column with that measure of the same model on the same samples."""
+        return self.column.removesuffix(self.measure) + measure
 
 
 CRITERIA = (
@@ -41,6 +56,7 @@ class CostToTarget(NamedTuple):
     rounds: float
     seconds: float
     traffic: float
+    joules: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +66,14 @@ class Line:
     series: Series
     criterion: Criterion
     runs: Sequence[RunSummary]
-    """The runs that count: those that measured the criterion and did not diverge."""
+    """The runs that count: those that measured the criterion, got far enough and did not diverge."""
 
     @classmethod
-    def of(cls, series: Series, criterion: Criterion) -> "Line":
+    def of(cls, series: Series, criterion: Criterion, needs_every_seed: bool = False) -> "Line":
         runs = [run for run in series.runs if run.header.status != "diverged" and run.has(criterion.column)]
+        runs = [run for run in runs if not run.ends_too_early]
+        if needs_every_seed and len(runs) < len(series.runs):
+            runs = []
         return cls(series, criterion, runs)
 
     @property
@@ -90,6 +109,10 @@ class Line:
         """Return whether every run has the column. A mean over only some seeds would pass for that of all."""
         return all(run.has(column) for run in self.runs)
 
+    def measures(self, target: Target) -> bool:
+        """Return whether some run of the series has the score that the target is of."""
+        return any(run.has(self.criterion.column_of(target.measure)) for run in self.series.runs)
+
     def last_evaluated(self, run: RunSummary) -> int:
         """Return the last round in which the run measured the criterion."""
         return int(np.flatnonzero(~np.isnan(run.rounds[self.criterion.column]))[-1])
@@ -118,17 +141,18 @@ class Line:
         judge = self.judges[0] if by_perplexity else self.judges[-1]
         return _sign(judge) * float(np.mean(self.at_best_round(judge, judge)))
 
-    def costs_to_target(self, target: float) -> list[CostToTarget]:
+    def costs_to_target(self, target: Target) -> list[CostToTarget]:
         """Return the costs of each of the series' runs that reaches the target, even if it diverged later."""
-        column = self.criterion.column
+        column = self.criterion.column_of(target.measure)
         costs = []
         for run in self.series.runs:
             if not run.has(column):
                 continue
-            reaching = np.flatnonzero(_sign(column) * (run.rounds[column] - target) >= 0)
+            reaching = np.flatnonzero(_sign(column) * (run.rounds[column] - target.value) >= 0)
             if len(reaching):
                 first = reaching[0]
-                costs.append(CostToTarget(float(first), run.rounds["sim_time"][first], run.traffic[first]))
+                seconds = run.rounds["sim_time"][first]
+                costs.append(CostToTarget(float(first), seconds, run.traffic[first], run.rounds["joules"][first]))
         return costs
 
 

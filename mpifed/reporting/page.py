@@ -3,14 +3,14 @@
 import base64
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
-from itertools import chain
 from pathlib import Path
 
 import jinja2
 import matplotlib
 
+from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.figures.curves import curve_exhibits
 from mpifed.reporting.figures.details import detail_exhibits
 from mpifed.reporting.figures.style import MATPLOTLIB_SETTINGS, Exhibit
@@ -22,7 +22,7 @@ def write_page(table: ResultsTable, faults: Sequence[str], page: Path, figure_fo
     exhibits = []
     with matplotlib.rc_context(MATPLOTLIB_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
-        for exhibit in chain(curve_exhibits(table.comparison), detail_exhibits(table.comparison)):
+        for exhibit in _exhibits(table.comparison):
             png = _as_png(exhibit)
             if figure_folder:
                 _save(exhibit, png, figure_folder)
@@ -32,6 +32,12 @@ def write_page(table: ResultsTable, faults: Sequence[str], page: Path, figure_fo
     html = jinja2.Template(source, autoescape=True).render(table=table, exhibits=exhibits, faults=faults)
     page.parent.mkdir(parents=True, exist_ok=True)
     page.write_text(html, "utf-8", "replace")
+
+
+def _exhibits(comparison: Comparison) -> Iterator[Exhibit]:
+    yield from curve_exhibits(comparison)
+    if comparison.at is None:  # the details are of a run's end
+        yield from detail_exhibits(comparison)
 
 
 def _as_png(exhibit: Exhibit) -> bytes:

@@ -1,5 +1,6 @@
 """From folders of runs to a report's files."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +23,13 @@ class ReportRequest:
 
     folders: Sequence[Path]
     out: Path | None = None
-    target: float | None = None
+    target: float | str | None = None
     figures: Path | None = None
     table: Path | None = None
     tuned: bool = False
+    at: float | None = None
+    columns: Sequence[str] | None = None
+    """Each entry may hold several names, between commas."""
 
     @property
     def page(self) -> Path:
@@ -35,6 +39,12 @@ class ReportRequest:
         is_one_folder = len(self.folders) == 1 and self.folders[0].is_dir()
         return (self.folders[0] if is_one_folder else Path()) / "report.html"
 
+    @property
+    def column_names(self) -> list[str] | None:
+        if self.columns is None:
+            return None
+        return [name.strip() for entry in self.columns for name in entry.split(",")]
+
 
 def compare_runs(request: ReportRequest) -> tuple[ResultsTable, list[str]]:
     """Return the table, and a message for each place that is left out of it. Nothing is written yet."""
@@ -42,12 +52,15 @@ def compare_runs(request: ReportRequest) -> tuple[ResultsTable, list[str]]:
         raise BadInput(
             f"{option('--table')} is {request.table}, and its ending gives the format. Use one of {abridged(FORMATS)}."
         )
-    series, faults = load_series(request.folders)
+    if request.at is not None and not 0 <= request.at < math.inf:
+        raise BadInput(f"{option('--at')} is {request.at:g}. Give a simulated time in seconds, such as 900.")
+    series, faults = load_series(request.folders, request.at)
     _refuse_to_replace_inputs(request, series)
     if request.figures:
         _refuse_figures_among_pictures(request.figures, series)
     warn_of_left_out(faults)
-    return ResultsTable(Comparison(series, request.target, request.tuned)), faults
+    comparison = Comparison(series, request.target, request.tuned, request.at)
+    return ResultsTable(comparison, request.column_names), faults
 
 
 def write_files(table: ResultsTable, faults: Sequence[str], request: ReportRequest) -> None:

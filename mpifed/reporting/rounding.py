@@ -40,8 +40,21 @@ def rounded_mean(values: Values, unit: str = "") -> str:
     return rounded(float(np.mean(values))) + unit
 
 
-def mean_in_bytes(values: Values) -> str:
-    return in_bytes(float(np.mean(values)))
+def cost_and_spread(values: Values, unit: str = "") -> str:
+    """Word costs as in "25.0 ± 7.1 s"."""
+    mean = float(np.mean(values))
+    if len(values) == 1:
+        return rounded_mean(values, unit)
+    form = f",.{_decimals(mean, 3)}f" if 1e-4 <= mean < 1e12 else ".3g"
+    return f"{mean:{form}} ± {np.std(values, ddof=1):{form}}{unit}"
+
+
+def bytes_and_spread(values: Values) -> str:
+    """Word bytes as in "1.25 MB ± 30 kB"."""
+    mean = in_bytes(float(np.mean(values)))
+    if len(values) == 1:
+        return mean
+    return f"{mean} ± {in_bytes(float(np.std(values, ddof=1)))}"
 
 
 def largest_rounded_up(values: Values) -> str:

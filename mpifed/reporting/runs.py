@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from mpifed.experiment.scores import cross_entropy_column, has_imagined_epsilon, perplexity
 from mpifed.ragged import Array
+from mpifed.schedule.jobs import SAME_INSTANT
 from mpifed.storage.header import Header, header_of
 from mpifed.storage.reading import columns_in_chunks, columns_of, read_columns, read_from_trace
 from mpifed.storage.variants import Origin
@@ -36,6 +37,8 @@ class RunSummary:
     worst_tenth: Mapping[str, float]
     """For each score of /clients, its mean over the tenth of the clients that do worst."""
     origin: Origin
+    ends_too_early: bool = False
+    """Whether its trace ends before the simulated time that the report is of."""
 
     @property
     def weight_gap(self) -> float:
@@ -52,14 +55,25 @@ class RunSummary:
         return tables["clients"]
 
 
-def summarize_run(path: Path) -> RunSummary:
-    """Read the trace at that path."""
-    return read_from_trace(path, lambda file: _summarize(path, file))
+def summarize_run(path: Path, at: float | None = None) -> RunSummary:
+    """Read the trace at that path: all of it, or the rounds that have ended `at` a simulated time."""
+    return read_from_trace(path, lambda file: _summarize(path, file) if at is None else _summarize_at(path, file, at))
 
 
-def _summarize(path: Path, file: h5py.File) -> RunSummary:
+def _summarize_at(path: Path, file: h5py.File, seconds: float) -> RunSummary:
+    times = file["rounds/sim_time"][()]
+    ended = int(np.searchsorted(times, seconds * (1 + SAME_INSTANT), side="right"))
+    # The scores of /clients are those of the last evaluation, which may have come later.
+    run = replace(_summarize(path, file, ended), worst_tenth={})
+    if times[-1] * (1 + SAME_INSTANT) < seconds:
+        return replace(run, ends_too_early=True)
+    # Whatever became of it later, it has done all that this report asks of it.
+    return replace(run, header=replace(run.header, status="finished"))
+
+
+def _summarize(path: Path, file: h5py.File, first_rounds: int | None = None) -> RunSummary:
     header = header_of(file)
-    rounds = columns_of(file["rounds"])
+    rounds = {name: values[:first_rounds] for name, values in columns_of(file["rounds"]).items()}
     clients = columns_of(file["clients"], ["weight", *_SCORES_BY_CLIENT])
     intended_weights = clients.pop("weight")
     costs, influence = _sum_updates(file["updates"], len(rounds["round"]), len(intended_weights))
@@ -84,10 +98,12 @@ def _summarize(path: Path, file: h5py.File) -> RunSummary:
 
 
 def _sum_updates(table: h5py.Group, rounds: int, clients: int) -> tuple[dict[str, Array], Array]:
-    """Return each cost by round, and the sum of c A by client. A cost that the trace lacks is NaN."""
+    """Return each cost by round and the sum of c A by client, over the first `rounds`. A cost not traced is NaN."""
     costs = {name: np.zeros(rounds) for name in _COSTS}
     influence = np.zeros(clients)
-    for updates in columns_in_chunks(table, ("round", "client", "normalizer", "coefficient", *_COSTS)):
+    for chunk in columns_in_chunks(table, ("round", "client", "normalizer", "coefficient", *_COSTS)):
+        is_counted = chunk["round"] < rounds
+        updates = {name: values[is_counted] for name, values in chunk.items()}
         np.add.at(influence, updates["client"], updates["coefficient"] * updates["normalizer"])
         for name, by_round in costs.items():
             np.add.at(by_round, updates["round"], np.asarray(updates.get(name, np.nan), np.float64))

@@ -18,7 +18,7 @@ FlatSettings = Mapping[str, Any]
 """Settings by their dotted keys, such as `local.lr`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Series:
     """The runs of one experiment, sorted by seed."""
 
@@ -48,9 +48,12 @@ class _DescribedRun(NamedTuple):
         return int(self.summary.header.config["seed"])
 
 
-def load_series(places: Sequence[Path]) -> tuple[list[Series], list[str]]:
-    """Return the series of all runs under those places, and a message for each place that could not be read."""
-    summaries, faults = read_each(places, summarize_run)
+def load_series(places: Sequence[Path], at: float | None = None) -> tuple[list[Series], list[str]]:
+    """Return the series of all runs under those places, and a message for each place that could not be read.
+
+    With `at`, the runs have only the rounds that have ended by that simulated time.
+    """
+    summaries, faults = read_each(places, lambda path: summarize_run(path, at))
     origins = [summary.origin for summary in summaries.values()]
     settings = comparable_settings(origins)
     runs = list(map(_DescribedRun, summaries.values(), settings, variants(origins, settings)))

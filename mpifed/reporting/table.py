@@ -1,25 +1,25 @@
 """A comparison as a table of means and spreads over seeds, with the notes that go under it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from mpifed.errors import abridged
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.line import Line
-from mpifed.reporting.table_columns import score_wording, table_columns
+from mpifed.reporting.table_columns import LEADING_COLUMNS, table_columns
 
 
 class ResultsTable:
     """Has a row for each line of the comparison, as text or as numbers."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, columns: Sequence[str] | None = None) -> None:
         self.comparison = comparison
-        self._columns = table_columns(comparison)
+        self._columns = table_columns(comparison, columns)
 
     def header(self) -> list[str]:
-        return ["series", "seeds", *(column.name for column in self._columns)]
+        return [*LEADING_COLUMNS, *(column.name for column in self._columns)]
 
     def cells(self) -> list[list[str]]:
         """Return the rows as a person reads them."""
@@ -36,7 +36,7 @@ class ResultsTable:
 
     def notes(self) -> list[str]:
         """Return the sentences that a reader needs so as not to misread the table."""
-        return [*self._notes_on_runs(), *self._notes_on_choices(), *self._notes_on_columns()]
+        return [*self._notes_on_runs(), *self._notes_on_time(), *self._notes_on_choices(), *self._notes_on_columns()]
 
     def _numbers(self, line: Line) -> dict[str, object]:
         row: dict[str, object] = {"series": line.label, "seeds": len(line.runs)}
@@ -44,8 +44,12 @@ class ResultsTable:
             values = pd.Series(column.values(line), dtype=float)
             row[column.name] = values.agg(column.summary, skipna=False)
             row[f"{column.name} sd"] = values.std(skipna=False)
-        if self.comparison.target is not None:
-            row["seeds at target"] = len(line.costs_to_target(self.comparison.target))
+        if target := self.comparison.target:
+            row["seeds at target"] = len(line.costs_to_target(target))
+            row["target"] = target.worded(self.comparison.criterion.samples)
+        if self.comparison.at is not None:
+            row["at"] = self.comparison.at
+            row["ended earlier"] = _ended_earlier(line)
         statuses = Counter(run.header.status for run in line.series.runs)
         row["diverged"] = statuses["diverged"]
         row["unfinished"] = statuses["stopped"] + statuses["running"]
@@ -61,6 +65,18 @@ class ResultsTable:
         ]
         if last_rounds:
             yield f"An unfinished run's final value is its latest evaluation, as early as round {min(last_rounds)}."
+
+    def _notes_on_time(self) -> Iterator[str]:
+        comparison = self.comparison
+        if comparison.at is None:
+            return
+        yield f"Only rounds that ended within {comparison.at:.10g} simulated seconds count, in every column and choice."
+        times = [time for line in comparison.lines for time in line.finals("sim_time")]
+        if times:
+            yield f"A run's score is that of its last evaluation until then, which is as early as {min(times):.6g} s."
+        if comparison.too_short:
+            names = abridged(series.name for series in comparison.too_short)
+            yield f"These have a seed that ended earlier, so they have no mean and cannot be the best: {names}."
 
     def _notes_on_choices(self) -> Iterator[str]:
         comparison = self.comparison
@@ -94,13 +110,20 @@ class ResultsTable:
             "Metrics are of the last evaluation. weight_gap is the share of the weight that went to other clients "
             "than it should."
         )
-        if self.comparison.target is not None:
-            target = score_wording(self.comparison)([self.comparison.target])
-            yield f"The target is {target}. Time is simulated, and bytes go both ways."
+        if target := self.comparison.target:
+            worded = target.worded(self.comparison.criterion.samples)
+            yield f"The target is: {worded}. Time is simulated, and bytes go both ways."
             yield "A series has a mean to the target only if every seed got there, diverged ones too."
 
 
 def _seeds(line: Line) -> str:
     """Word the count of runs, as in "2 (1 diverged)"."""
     statuses = Counter(run.header.status for run in line.series.runs if run.header.status != "finished")
-    return str(len(line.runs)) + "".join(f" ({count} {status})" for status, count in statuses.items())
+    seeds = str(len(line.runs)) + "".join(f" ({count} {status})" for status, count in statuses.items())
+    if too_short := _ended_earlier(line):
+        return f"{seeds} ({too_short} of {len(line.series.runs)} ended earlier)"
+    return seeds
+
+
+def _ended_earlier(line: Line) -> int:
+    return sum(run.ends_too_early for run in line.series.runs)

@@ -70,7 +70,7 @@ def test_time_to_target_is_never_the_mean_of_the_lucky_seeds(run):
     row = table.frame().iloc[0]
     assert row["seeds at target"] == 2 and row.filter(like="to target").isna().all()
     assert all(
-        "2 of 3" in FORMATS[suffix](table) and "25 s" not in FORMATS[suffix](table) for suffix in (".tex", ".md")
+        "2 of 3" in FORMATS[suffix](table) and "25.0 ±" not in FORMATS[suffix](table) for suffix in (".tex", ".md")
     )
     assert table_of("runs/0", "runs/1", target=0.8).frame()["time to target"][0] == 25
     with h5py.File("runs/2/trace.h5", "r+") as file:

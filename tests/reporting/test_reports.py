@@ -85,9 +85,9 @@ def test_the_table_equals_the_files(runs):
         assert row[1:4] == ["3", *(f"{means[name]:.2f}% ± {seeds[name].std():.2f}" for name in ("final", "best"))]
         if lr == 0.5:
             rounds, seconds, traffic = row[-3:]
-            assert float(rounds) == float(f"{means.rounds:.3g}")
-            assert float(seconds.removesuffix(" s")) == float(f"{means.seconds:.3g}")
-            assert traffic in (f"{means.traffic:.3g} B", f"{means.traffic / 1000:.3g} kB")
+            assert float(rounds.split(" ± ")[0]) == float(f"{means.rounds:.3g}")
+            assert float(seconds.split(" ± ")[0]) == float(f"{means.seconds:.3g}")
+            assert traffic.split(" ± ")[0] in (f"{means.traffic:.3g} B", f"{means.traffic / 1000:.3g} kB")
     assert rows[f"fedavg, lr={max(merits, key=merits.get)}"][0].endswith("*")
     assert rows["fednova, lr=1e+30"][1:3] == ["0 (1 diverged)", "-"]
     assert "ditto, lr=0.01 (personal)" in rows

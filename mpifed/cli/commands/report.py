@@ -24,6 +24,8 @@ def report(arguments: Namespace) -> int:
         figures=arguments.figures,
         table=arguments.table,
         tuned=arguments.tuned,
+        at=arguments.at,
+        columns=arguments.columns,
     )
     results, faults = compare_runs(request)
     say("\n".join([_as_text(results), *results.notes()]), sys.stdout)

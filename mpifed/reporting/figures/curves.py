@@ -15,6 +15,7 @@ from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.figures.style import MOST_LINES, Exhibit, add_legend, line_style, panels, spread_evenly
 from mpifed.reporting.line import Line
 from mpifed.reporting.runs import RunSummary
+from mpifed.reporting.target import Target
 
 
 class _Quantity(NamedTuple):
@@ -53,6 +54,7 @@ _X_LABELS = {
 }
 _LEAST_TOPS = {"chi2": 0.01, "step_scale": 1.1}
 """These axes reach at least so high, or rounding noise would fill the panel."""
+_TARGET_STYLE: dict[str, Any] = {"color": "0.35", "linestyle": (0, (1, 1.5)), "linewidth": 1}
 _MOST_POINTS = 400
 _WIDEST_LINEAR_RATIO = 30
 
@@ -80,16 +82,20 @@ def curve_exhibits(comparison: Comparison) -> Iterator[Exhibit]:
     quantities = _QUANTITIES | _users_metrics(runs)
     if main_name not in quantities:  # a validation score, where there is no test set
         quantities = {main_name: _Quantity(comparison.score_name.capitalize(), main_name)} | quantities
+    target = comparison.target
+    if target and comparison.criterion.samples == "validation":
+        column = comparison.criterion.column_of(target.measure)
+        quantities.setdefault(column, _Quantity(f"Validation {target.measure}", column))
     for name, quantity in quantities.items():
         plots = [_Plot(x, quantity.column, quantity.personal_column) for x in ("round", "sim_time")]
-        yield from _exhibit(name, quantity.title, _ON_BANDS + on_left_out, plots, lines)
+        yield from _exhibit(name, quantity.title, _ON_BANDS + on_left_out, plots, lines, target)
 
     costs = _costs(runs)
     if costs:
         main = quantities[main_name]
         plots = [_Plot(x, main.column, main.personal_column) for x in costs]
         caption = _ON_BANDS + on_left_out + "".join(costs.values())
-        yield from _exhibit("costs", f"{main.title} against its costs", caption, plots, lines)
+        yield from _exhibit("costs", f"{main.title} against its costs", caption, plots, lines, target)
 
     plots = [_Plot("round", "chi2"), _Plot("round", "step_scale")]
     yield from _exhibit("bias", "Bias and step scale", _ON_BIAS + on_left_out, plots, lines)
@@ -124,10 +130,13 @@ def _compresses(run: RunSummary) -> bool:
     return settings is None or Trait.COMPRESSES in settings.all_traits()
 
 
-def _exhibit(name: str, title: str, caption: str, plots: Sequence[_Plot], lines: Sequence[Line]) -> Iterator[Exhibit]:
+def _exhibit(
+    name: str, title: str, caption: str, plots: Sequence[_Plot], lines: Sequence[Line], target: Target | None = None
+) -> Iterator[Exhibit]:
     """Yield a figure with a panel for each plot, unless no line has anything to draw."""
     figure, axes = panels([""] * len(plots), across=2, height=2.7)
     labels: dict[int, str] = {}
+    target_keys: dict[str, Line2D] = {}
     for panel, plot in zip(axes, plots, strict=True):
         for number, line in enumerate(lines):
             y = _column_to_draw(plot, line, lines)
@@ -139,9 +148,12 @@ def _exhibit(name: str, title: str, caption: str, plots: Sequence[_Plot], lines:
                 _draw_band(panel, [_known_points(run, plot.x, y) for run in runs], line_style(number))
                 has_diverged = all(run.header.status == "diverged" for run in runs)
                 labels[number] = f"{line.label} (diverged)" if has_diverged else line.label
+        if target and any(line.criterion.column_of(target.measure) in (plot.y, plot.personal_y) for line in lines):
+            target_keys["target"] = panel.axhline(target.value, **_TARGET_STYLE)
         _set_axes(panel, plot)
     if labels:
-        add_legend(figure, [Line2D([], [], **line_style(number)) for number in labels], list(labels.values()))
+        keys = [Line2D([], [], **line_style(number)) for number in labels]
+        add_legend(figure, [*keys, *target_keys.values()], [*labels.values(), *target_keys])
         yield Exhibit(name, title, caption, figure)
 
 
