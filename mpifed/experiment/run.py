@@ -42,7 +42,6 @@ class Run(Section):
     cuda_aware: bool = setting("Hand GPU memory straight to a CUDA-aware MPI", False)
     traits = (
         Trait.MEASURES_GLOBAL_LOSS.where("gradient_norm"),
-        Trait.SCORES_GLOBAL_MODEL.where("keep_best"),
         Trait.CHOOSES_BY_VALIDATION.where("keep_best"),
     )
 

@@ -178,7 +178,9 @@ def _state_bytes_of_a_client(setup: Setup) -> int:
     whole_vectors = sum(not name.startswith("model.") for name in names)
     personal_layers = _vector_bytes(setup) - setup.shared_size * setup.model.dtype.itemsize
     overhead = _OVERHEAD_BYTES_PER_CLIENT_STATE if names else 0
-    return whole_vectors * _vector_bytes(setup) + personal_layers + overhead
+    has_personal_models = setup.runner.personalizes or setup.topology.personalizes or setup.model.personal
+    copies = 2 if setup.experiment.run.keep_best and has_personal_models else 1
+    return copies * (whole_vectors * _vector_bytes(setup) + personal_layers + overhead)
 
 
 def _vector_bytes(setup: Setup) -> int:

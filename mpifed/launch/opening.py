@@ -47,17 +47,20 @@ def open_run(
     if previous:
         experiment = simulation.setup.experiment
         goes_by_time = experiment.run.eval_seconds or previous.header.config["run"].get("eval_seconds")
-        if experiment.stop.by_validation or checkpointer.best.starts_late or goes_by_time:
+        starts_late = any(best.starts_late for best in checkpointer.best_models)
+        if experiment.stop.by_validation or starts_late or goes_by_time:
             rounds = simulation.world.on_root(lambda: _read_earlier_rounds(folder, previous))
             span = span_in(rounds["sim_time"], state.clock.round)
             criteria.replay(rounds, state.clock.round)
-            checkpointer.best.replay(rounds, state)
+            for best in checkpointer.best_models:
+                best.replay(rounds, state)
         scores = _scores_on_resuming(simulation, criteria, previous, span)
     else:
         scores = simulation.evaluator.evaluate(state)
         criteria.note(span, scores.row)
     if scores:
-        checkpointer.best.note(state, span, scores.row)
+        for best in checkpointer.best_models:
+            best.note(state, span, scores.row)
 
     with simulation.world.together():
         if options.overwrite:  # the last chance to take it back

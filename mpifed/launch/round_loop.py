@@ -66,8 +66,9 @@ class RoundLoop:
             raise
         self._save_and_close(status, reason)
 
-        if self._checkpointer.best.round >= 0:
-            log.info(f"The best model is that of round {self._checkpointer.best.round}.")
+        for best in self._checkpointer.best_models:
+            if best.round >= 0:
+                log.info(f"The best round for the {best.subject} is {best.round}.")
         with self._simulation.world.together():
             if self._listener_error:
                 raise self._listener_error
@@ -95,7 +96,8 @@ class RoundLoop:
 
         span = RoundSpan(self._last_round, began, simulation.state.clock.time)
         self._criteria.note(span, scores.row)
-        checkpointer.best.note(simulation.state, span, scores.row)
+        for best in checkpointer.best_models:
+            best.note(simulation.state, span, scores.row)
         if simulation.world.rank == 0:
             self._record(finished, scores)
         with self._stop_requests.taking_its_time():

@@ -9,7 +9,7 @@ import numpy as np
 
 from mpifed.models.state.state_dicts import describe_extras
 from mpifed.ragged import Array
-from mpifed.recording.best import BestModel
+from mpifed.recording.best import best_models
 from mpifed.recording.client_files import PARTS_PATTERN, ClientEntries, ClientFiles
 from mpifed.recording.export_facts import describe_exports
 from mpifed.recording.recorder import Recorder
@@ -24,7 +24,7 @@ class _Progress(NamedTuple):
     """What tells one checkpoint of a run from another."""
 
     round: int
-    best_round: int
+    best_rounds: tuple[int, ...]
 
 
 class Checkpointer:
@@ -36,7 +36,7 @@ class Checkpointer:
     def __init__(
         self, simulation: Simulation, folder: RunFolder, recorder: Recorder, fingerprints: Fingerprints
     ) -> None:
-        self.best = BestModel(simulation.setup)
+        self.best_models = best_models(simulation.setup, simulation.clients)
         self.saving_seconds = 0.0
         """How long the last checkpoint took."""
         self._simulation = simulation
@@ -54,13 +54,14 @@ class Checkpointer:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Put the simulation where the checkpoint left off."""
-        self.best.restore(checkpoint)
+        for best in self.best_models:
+            best.restore(checkpoint)
         self._simulation.state = State.from_checkpoint(checkpoint, self._simulation.setup)
         self._client_files.restore(checkpoint)
         self._saved_parts = checkpoint.attributes.get("parts", "")
         # If the run resumes from the spare, the latest checkpoint is damaged, and must not become the next spare.
         if checkpoint.path.name == CHECKPOINT:
-            self._saved = _Progress(checkpoint.round, checkpoint.attributes.get("best_round", -1))
+            self._saved = _Progress(checkpoint.round, tuple(best.round_in(checkpoint) for best in self.best_models))
 
     def votes(self) -> Array:
         """Return this rank's votes for a checkpoint and for writing the trace. The round adds them up in place.
@@ -85,7 +86,7 @@ class Checkpointer:
     def save(self) -> None:
         """Write the rows so far, and then a checkpoint, unless the one on disk is up to date."""
         started = time.monotonic()
-        progress = _Progress(self._simulation.state.clock.round, self.best.round)
+        progress = _Progress(self._simulation.state.clock.round, tuple(best.round for best in self.best_models))
         self._start_writing_trace()
         if progress == self._saved:
             self.write_on_root(self._recorder.finish_writing)
@@ -149,14 +150,14 @@ class Checkpointer:
             "places": json.dumps(setup.model.layout.offsets_from_end),
             **self._export_attributes,
             "input_scale": corpus.scale,
-            **self.best.attributes(),
+            **{name: value for best in self.best_models for name, value in best.attributes().items()},
         }
 
     def _arrays(self) -> dict[str, Array]:
         setup = self._simulation.setup
         mean, deviation = setup.federation.standardization
         return {
-            **self.best.arrays(),
+            **{path: values for best in self.best_models for path, values in best.arrays().items()},
             **self._simulation.state.to_arrays(setup.model),
             "input_mean": mean,
             "input_deviation": deviation,

@@ -69,7 +69,7 @@ class ClientFiles:
         clients = checkpoint.holders[:, 0]
 
         def state_for(rank: int) -> Iterator[StateRows]:
-            return checkpoint.client_state(clients[self._clients.home(clients) == rank])
+            return checkpoint.stored_state(clients[self._clients.home(clients) == rank])
 
         relays = {rank: world.stream(state_for(rank), 0, rank) for rank in self._cut_off_ranks}
         with world.together(), _exhausting(relays.values()):

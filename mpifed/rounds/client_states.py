@@ -10,7 +10,7 @@ from mpifed.algorithms.block import ClientState
 from mpifed.errors import fitting_in_memory
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
-from mpifed.storage.checkpoint import StateRows
+from mpifed.storage.checkpoint import BEST_STATE, StateRows
 
 _BYTES_STORED_AT_ONCE = 2**22
 _States = dict[int, ClientState]
@@ -31,6 +31,7 @@ class ClientStates:
         self.in_use = in_use
         """Whether any part declares client state. If none does, rounds send no messages for it."""
         self._committed: _States = {}
+        self._best: _States = {}
         self._versions = np.zeros(clients, np.int32)
 
         # These are of the round under way.
@@ -110,31 +111,27 @@ class ClientStates:
         self._cohort = self._cohort[:0]
         self._trained = {}
 
+    def keep_as_best(self) -> None:
+        """Keep the committed state from now on. A round replaces arrays and never alters them, so none is copied."""
+        self._best = dict(self._committed)
+
     def holders(self) -> Array:
         """Return this rank's clients that have state."""
         return np.array(sorted(self._committed), np.int64)
 
     def stored(self) -> Iterator[StateRows]:
-        """Yield this rank's committed state for a checkpoint, a few megabytes at a time."""
-        holders_by_name: dict[str, list[int]] = defaultdict(list)
-        for client in sorted(self._committed):
-            for name in self._committed[client]:
-                holders_by_name[name].append(client)
-
-        for name, holders in sorted(holders_by_name.items()):
-            row_bytes = max(self._committed[holders[0]][name].nbytes, 1)
-            rows_at_once = max(_BYTES_STORED_AT_ONCE // row_bytes, 1)
-            for first in range(0, len(holders), rows_at_once):
-                clients = holders[first : first + rows_at_once]
-                values = np.stack([self._committed[client][name] for client in clients])
-                yield StateRows(name, np.array(clients), values)
+        """Yield this rank's committed and best state for a checkpoint, a few megabytes at a time."""
+        yield from _as_rows(self._committed, "")
+        yield from _as_rows(self._best, BEST_STATE)
 
     def restore(self, holders: Array, stored: Iterable[StateRows]) -> None:
         """Take the state from a checkpoint. `holders` are those of all ranks, and `stored` is this rank's share."""
         self._versions[holders] = 1
         for rows in stored:
+            states = self._best if rows.name.startswith(BEST_STATE) else self._committed
+            name = rows.name.removeprefix(BEST_STATE)
             for client, row in zip(rows.clients.tolist(), rows.values, strict=True):
-                self._committed[client] = {**self._committed.get(client, {}), rows.name: np.array(row)}
+                states[client] = {**states.get(client, {}), name: np.array(row)}
 
     def _new_state(self, client: int) -> ClientState:
         return self._trained.get(client, {})
@@ -153,3 +150,18 @@ class ClientStates:
             parcels[rank][client] = state_of(client)
         received = self._world.exchange(parcels, np.unique(senders[arrives]).tolist())
         return {client: state for parcel in received for client, state in parcel.items()}
+
+
+def _as_rows(states: _States, prefix: str) -> Iterator[StateRows]:
+    holders_by_name: dict[str, list[int]] = defaultdict(list)
+    for client in sorted(states):
+        for name in states[client]:
+            holders_by_name[name].append(client)
+
+    for name, holders in sorted(holders_by_name.items()):
+        row_bytes = max(states[holders[0]][name].nbytes, 1)
+        rows_at_once = max(_BYTES_STORED_AT_ONCE // row_bytes, 1)
+        for first in range(0, len(holders), rows_at_once):
+            clients = holders[first : first + rows_at_once]
+            values = np.stack([states[client][name] for client in clients])
+            yield StateRows(prefix + name, np.array(clients), values)

@@ -110,6 +110,16 @@ def models_in(checkpoint: Checkpoint, setup: Setup, prefix: str = "") -> tuple[W
     return tuple(weights_in(checkpoint, setup.model, prefix + _node_prefix(node)) for node in nodes)
 
 
+def server_as_arrays(server: Tensors, prefix: str) -> dict[str, Array]:
+    """Return what the parts keep on the server, by its paths under that prefix."""
+    return _as_arrays(f"{prefix}server", server)
+
+
+def server_in(checkpoint: Checkpoint, model: Model, prefix: str) -> dict[str, Tensor]:
+    """Return what `server_as_arrays` has stored under that prefix."""
+    return _tensors_in(checkpoint, f"{prefix}server", model)
+
+
 def weights_in(checkpoint: Checkpoint, model: Model, prefix: str = "") -> Weights:
     """Return the model that is stored under that prefix."""
     state_dict = _tensors_in(checkpoint, f"{prefix}model", model)

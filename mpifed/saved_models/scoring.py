@@ -46,8 +46,7 @@ def score_saved_model(
     place: Path, overrides: Sequence[str], best: bool, accepts_changes: bool = False
 ) -> dict[str, float]:
     """Return the round of a run's last or `best` model, and its scores under their names in /rounds."""
-    latest = checkpoint_in(place)
-    checkpoint = latest.best() if best else latest
+    checkpoint = checkpoint_in(place, best)
     given = parse_overrides(overrides)
     for key in given:
         if key.partition(".")[0] not in _SECTIONS_THAT_MAY_CHANGE:
@@ -59,7 +58,7 @@ def score_saved_model(
             _refuse_changed_code(experiment, checkpoint)
         try:
             if is_the_runs_data(experiment, checkpoint):
-                scores = _score_on_own_samples(experiment, checkpoint, is_latest=checkpoint.round == latest.round)
+                scores = _score_on_own_samples(experiment, checkpoint)
             else:
                 scores = _score_on_other_samples(experiment, checkpoint)
         except Diverged:
@@ -85,20 +84,22 @@ def _refuse_changed_code(experiment: Experiment, checkpoint: Checkpoint) -> None
         )
 
 
-def _score_on_own_samples(experiment: Experiment, checkpoint: Checkpoint, is_latest: bool) -> Scores:
+def _score_on_own_samples(experiment: Experiment, checkpoint: Checkpoint) -> Scores:
     """Evaluate as the run did after the checkpoint's round."""
     setup = set_up(experiment, World(), checkpoint=checkpoint)
     refuse_changed_inputs(setup, checkpoint, (SPLIT, *MODEL))
     worker = _worker_with_the_runs_engine(setup, checkpoint)
     state = State.from_checkpoint(checkpoint, setup)
-    # The clients' and the server's state are those of the last round, and do not go with an earlier model.
-    if not is_latest and (setup.runner.client_state or setup.runner.downloaded or setup.topology.client_state):
+    # Beside an earlier global model, the clients' and the server's state are those of the last round.
+    if checkpoint.state_prefix is None and (
+        setup.runner.client_state or setup.runner.downloaded or setup.topology.client_state
+    ):
         return GlobalModelScorer(worker).score(state)
 
     clients = ClientStates(World(), len(setup.federation.names), True)
     if setup.runner.personalizes or setup.topology.personalizes or setup.model.personal:
-        holders = checkpoint.holders[:, 0]
-        checkpoint.check_parts_of(holders)
+        checkpoint.check_parts_of(checkpoint.holders[:, 0])
+        holders = checkpoint.clients_with_state()
         clients.restore(holders, checkpoint.client_state(holders))
     return Evaluator(worker, clients).evaluate(state)
 

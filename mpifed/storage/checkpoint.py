@@ -23,6 +23,12 @@ from mpifed.storage.folder import CHECKPOINT, PREVIOUS_CHECKPOINT, cure_for_dama
 log = logging.getLogger(__name__)
 
 HOLDERS = "holders"
+BEST = "best"
+"""The name of the best round by the run's own judge: its global model, or else its personal ones."""
+BEST_PERSONAL = "best_personal"
+"""The name of the best round of the personal models, in a run that has a global model too."""
+BEST_STATE = "best:"
+"""It stands before the names of the clients' state as it was in a best round."""
 _CLIENT_STATE = "client_state"
 
 
@@ -44,6 +50,8 @@ class Checkpoint:
     arrays: Mapping[str, Array]
     holders: Array
     """A row for each client with state: its number, and that of its part."""
+    state_prefix: str | None = ""
+    """What the names of this round's client state start with, or None if the clients' state is of another round."""
 
     @property
     def round(self) -> int:
@@ -68,18 +76,43 @@ class Checkpoint:
         prefix = f"{name}/"
         return {path.removeprefix(prefix): values for path, values in self.arrays.items() if path.startswith(prefix)}
 
-    def best(self) -> "Checkpoint":
-        """Return this checkpoint with the model that `run.keep_best` has kept, and with that model's round."""
-        best_round = self.attributes.get("best_round")
+    def best(self, personal: bool = False) -> "Checkpoint":
+        """Return this checkpoint as of the round that `run.keep_best` has kept, for the run or its personal models."""
+        name = BEST_PERSONAL if personal and f"{BEST_PERSONAL}_round" in self.attributes else BEST
+        best_round = self.attributes.get(f"{name}_round")
+        has_clients = self.attributes.get(f"{name}_has_clients", False)
+        if personal and not has_clients:
+            raise BadInput(
+                f"{self.path} holds no best personal models. They need a method that has personal models, "
+                "validation samples on the clients, and run.keep_best = true."
+            )
         if best_round is None:
             raise BadInput(f"{self.path} holds no best model. Run the experiment with run.keep_best = true.")
-        arrays = dict(self.arrays)
-        if best_round != self.round:
-            arrays |= self.group("best")
-        return replace(self, attributes={**self.attributes, "round": best_round}, arrays=arrays)
+        if best_round == self.round:
+            return self
+        return replace(
+            self,
+            attributes={**self.attributes, "round": best_round},
+            arrays={**self.arrays, **self.group(name)},
+            state_prefix=BEST_STATE if has_clients else None,
+        )
 
     def client_state(self, clients: Array) -> Iterator[StateRows]:
-        """Yield the state of those clients, a little at a time, from only the files that hold some of it."""
+        """Yield the state that those clients had in this checkpoint's round."""
+        for rows in self.stored_state(clients):
+            prefix = BEST_STATE if rows.name.startswith(BEST_STATE) else ""
+            if prefix == self.state_prefix:
+                yield replace(rows, name=rows.name.removeprefix(prefix))
+
+    def clients_with_state(self) -> Array:
+        """Return the clients that had state in this checkpoint's round."""
+        holders = self.holders[:, 0]
+        if self.state_prefix == "":
+            return holders
+        return np.unique(np.concatenate([holders[:0], *(rows.clients for rows in self.client_state(holders))]))
+
+    def stored_state(self, clients: Array) -> Iterator[StateRows]:
+        """Yield the latest and the best state of those clients, a little at a time, from only the files with some."""
         for path in self.files_of(clients):
             with hdf5.reading(path, "checkpoint", cure_for_damage()) as file:
                 for stored_name, piece in _state_pieces(file):

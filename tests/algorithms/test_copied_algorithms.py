@@ -81,7 +81,7 @@ def test_a_copy_gives_the_same_bits_also_when_resumed(run, kind, keys, settings)
         ("ditto", {}, {"algorithm": {"finetune_steps": 1}}, r"algorithm\.finetune_steps"),
         ("ditto", {}, BUFFERED, "assumes synchronous rounds"),
         ("ditto", {}, {"partition": {"kind": "iid", "clients": 3}}, r"Set partition\.test_fraction"),
-        ("fedrep", {}, {"run": {"keep_best": True}}, "leaves no whole global model"),
+        ("fedrep", {}, {"partition": {"unseen_fraction": 0.3}}, "leaves no whole global model"),
         ("fedrep", {"normalize_by": "steps"}, PRIVATE, "normalize_by = steps scales the step by who takes part"),
         ("scaffold", {}, {"local": {"kind": "adamw"}}, "needs a solver that sums gradients"),
         ("scaffold", {}, MEDIAN, "sends a second vector"),

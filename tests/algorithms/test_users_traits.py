@@ -32,7 +32,7 @@ def test_personal_layers_leave_no_global_model(run):
     fedper = declaring(Trait.PERSONAL_LAYERS)
     assert len(run(BLOBS, STOPPING, algorithm=fedper).rounds) <= 2
     with pytest.raises(BadInput, match="Mine leaves no whole global model"):
-        run(BLOBS, {"run": {"keep_best": True}}, algorithm=fedper)
+        run(BLOBS, {"partition": {"unseen_fraction": 0.3}}, algorithm=fedper)
 
 
 def test_personal_layers_need_samples_held_out_on_each_client(run):
@@ -77,7 +77,7 @@ def test_training_alone_sends_nothing_and_leaves_no_global_model(run):
     assert linked.rounds.sim_time.equals(local.rounds.sim_time)
     torch.testing.assert_close(linked.model, local.model, rtol=0, atol=0)
     with pytest.raises(BadInput, match="Mine leaves no whole global model"):
-        run(BLOBS, {"run": {"keep_best": True}}, algorithm=alone)
+        run(BLOBS, {"partition": {"unseen_fraction": 0.3}}, algorithm=alone)
 
 
 @pytest.mark.parametrize(

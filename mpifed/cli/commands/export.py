@@ -33,10 +33,8 @@ def _export_table(arguments: Namespace) -> None:
 
 def _export_weights(arguments: Namespace) -> None:
     checkpoint = checkpoint_in(arguments.folder)
-    if arguments.best and arguments.personal is not None and not checkpoint.has_several_models:
-        raise BadInput("Only the global model is kept from the best round. Remove --best or --personal.")
     if arguments.best:
-        checkpoint = checkpoint.best()
+        checkpoint = checkpoint.best(personal=arguments.personal is not None)
     inputs = inputs_of(json.loads(checkpoint.attributes["config"]))
     if arguments.model:
         _check_model_file(arguments.model, inputs)
