@@ -112,8 +112,10 @@ class ClientStates:
         self._trained = {}
 
     def keep_as_best(self) -> None:
-        """Keep the committed state from now on. A round replaces arrays and never alters them, so none is copied."""
-        self._best = dict(self._committed)
+        """Keep the committed state as it is now. It is copied, since gossip writes later rounds into the same rows."""
+        with fitting_in_memory("The best round's client state", "Use more nodes, or remove run.keep_best."):
+            for client, state in self._committed.items():
+                self._best[client] = {name: values.copy() for name, values in state.items()}
 
     def holders(self) -> Array:
         """Return this rank's clients that have state."""
