@@ -117,8 +117,8 @@ def pages():
     for name, parts in (("experiment.md", experiment_keys()), ("files.md", trace_columns())):
         page = Path(__file__).with_name(name)
         yield page, page.read_text().partition(MARK)[0] + "\n".join([f"{MARK}\n", *parts])
-    page = Path(__file__).with_name("studies.md")
-    yield page, studies(page.read_text())
+    for page in sorted(Path(__file__).parent.glob("studies*.md")):
+        yield page, studies(page.read_text())
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ A study's `collect` turns its sweep's folder into a few rows of results, which a
 and `claims` see only that CSV. A script takes the folder or the CSV, and prints Markdown.
 """
 
+import argparse
+import shlex
 import sys
 from pathlib import Path
 
@@ -11,6 +13,9 @@ import matplotlib.pyplot as plt
 import pandas as pd
 
 import mpifed
+from mpifed.errors import abridged
+from mpifed.experiment.sweep import read_sweep
+from mpifed.storage.header import verified_header
 
 NAMES = {
     "fedavg": "FedAvg",
@@ -22,23 +27,55 @@ NAMES = {
     "pfedme": "pFedMe",
     "python": "Own",
 }
+JOBS = Path(__file__).resolve().parents[2] / "jobs/studies"
 RATE = "local.lr"
 POINTS_ALLOWED = 2
 """A published accuracy counts as reproduced within this many points."""
 plt.style.use(["tableau-colorblind10", {"font.size": 9, "legend.frameon": False, "pdf.fonttype": 42}])
 
 
-def main(collect, tables, figure=None):
-    source = Path(sys.argv[1])
-    if source.is_dir():
-        collect(source).to_csv(source / "results.csv", index=False, float_format="%.6g")
+def refuse_missing_runs(folder, job, settings):
+    """A table of only some runs would pass for the study's, with fewer seeds or a narrower grid."""
+    names = [run.name for run in read_sweep(job, settings)]
+    missing = [name for name in names if not _is_over(folder / name)]
+    if missing:
+        command = shlex.join(["mpifed", "sweep", str(job), *settings, "--out", str(folder)])
+        sys.exit(
+            f"{len(missing)} of the study's {len(names)} runs in {folder} are missing, damaged or unfinished: "
+            f"{abridged(missing, 3)}. Run `{command}`. "
+            "If you narrowed the sweep, as with seed=0, give this script the same keys."
+        )
+
+
+def _is_over(run):
+    try:
+        return verified_header(run / "trace.h5").status in ("finished", "diverged")
+    except mpifed.BadInput:
+        return False
+
+
+def main(collect, tables, figure=None, check=refuse_missing_runs):
+    parser = argparse.ArgumentParser(description="Print a study's tables.")
+    parser.add_argument("source", type=Path, help="the sweep's folder, or a CSV of its results")
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="as the sweep was given them")
+    arguments = parser.parse_args()
+    study = Path(sys.argv[0]).stem
+    source = arguments.source
+    if source.suffix != ".csv":
+        try:
+            check(source, JOBS / f"{study}.toml", arguments.settings)
+            collect(source).to_csv(source / "results.csv", index=False, float_format="%.6g")
+        except mpifed.BadInput as fault:
+            sys.exit(str(fault))
         source /= "results.csv"
+    if not source.is_file():
+        sys.exit(f"There is no {source}. Run `make study-{study}`.")
     results = pd.read_csv(source)
     print(markdown(tables(results)))
     if figure:
         drawn = figure(results)
         for suffix in ("png", "pdf"):
-            drawn.savefig(source.with_name(f"{Path(sys.argv[0]).stem}.{suffix}"), dpi=130)
+            drawn.savefig(source.with_name(f"{study}.{suffix}"), dpi=130)
 
 
 def evaluated(folder, measure="test_loss"):

@@ -34,7 +34,8 @@ def tables(results):
 def claims(results):
     gains, least, most = 100 * pairs(results).gain.mean(), PUBLISHED.gain.min(), PUBLISHED.gain.max()
     yield (
-        f"[FedNova gains {least:.1f} to {most:.1f} points on CIFAR-10 with VGG-11](#table-1-on-cifar-10)",
+        f"[FedNova gains {least:.1f} to {most:.1f} points on CIFAR-10 with VGG-11]"
+        "(studies_fednova.md#table-1-on-cifar-10)",
         f"{span(gains)} with LeNet",
         f"In sign for {sum(gains > 0)} of {len(gains)} settings, and in size for {sum(gains >= least)}",
     )

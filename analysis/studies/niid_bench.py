@@ -39,7 +39,7 @@ def claims(results):
     for split, these in gaps.stack().dropna().groupby("split"):
         near = these.abs() <= POINTS_ALLOWED
         yield (
-            f"[NIID-Bench's four accuracies](#niid-bench): {SPLITS[split]}",
+            f"[NIID-Bench's four accuracies](studies_niid_bench.md): {SPLITS[split]}",
             f"{span(these)} points from them",
             f"For {near.sum()} of {len(near)}",
         )

@@ -33,7 +33,7 @@ def tables_beside(published, results):
 def claims_beside(published, data, results):
     gaps = 100 * cells(results, "mean").linear.iloc[: len(published)] - published
     yield (
-        f"[pFedMe's four accuracies](#pfedme) on {data}",
+        f"[pFedMe's four accuracies](studies_pfedme.md#the-published-table) on {data}",
         f"{span(gaps)} points from them",
         f"For {sum(gaps.abs() <= POINTS_ALLOWED)} of {len(gaps)}",
     )

@@ -42,7 +42,7 @@ def claims(results):
     distances = at_the_end(results).distance.fixed
     ratio = distances.FedAvg / distances.FedNova
     yield (
-        "[FedNova removes the bias of unequal steps](#quadratics)",
+        "[FedNova removes the bias of unequal steps](studies_fednova.md#quadratics)",
         f"It ends {ratio:.0f} times as near the optimum as FedAvg",
         verdict(ratio > 10),
     )

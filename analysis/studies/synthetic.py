@@ -33,7 +33,7 @@ def claims(results):
     means = 100 * best(results).test_accuracy.mean().unstack()
     leads = means.loc["FedNova"] - means.drop("FedNova").max()
     yield (
-        "[FedNova leads on Synthetic(1, 1)](#synthetic)",
+        "[FedNova leads on Synthetic(1, 1)](studies_fednova.md#synthetic)",
         f"{span(leads)} points on the better of FedAvg and FedProx",
         verdict(leads.min() > 0),
     )

@@ -70,7 +70,7 @@ def test_generated_pages_are_current():
 
 
 def test_every_study_is_shown_whole_and_no_best_rate_is_at_its_grids_edge():
-    page = (ROOT / "docs/studies.md").read_text()
+    page = "".join(file.read_text() for file in (ROOT / "docs").glob("studies*.md"))
     for job in (ROOT / "jobs/studies").glob("*.toml"):
         assert re.search(rf"`make study-{job.stem}`, \d+ minute", page) and f"studies/{job.stem}.csv, by" in page
     assert "the grid's edge" not in page and "not run" not in page

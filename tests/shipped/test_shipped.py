@@ -42,7 +42,7 @@ def test_studies(study):
         shortened.append("data.path=images")
     run_at_the_ends_of_each_grid_of_rates(study, shortened)
     rates, distances = plant_accuracies(Path("runs", study.stem))
-    table = run_script(script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}").stdout
+    table = run_script(script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}", *shortened).stdout
     assert run_script(script, f"runs/{study.stem}/results.csv").stdout == table
     if study.stem == "quadratics":
         rows = [line.split(" | ")[1:4] for line in table.splitlines() if line.startswith("| Fed")]
@@ -54,6 +54,36 @@ def test_studies(study):
             accuracies.add(found[1])
             assert found[2] in (None, rates.get(found[1])), cell
     assert len(accuracies & rates.keys()) >= CELLS[study.stem] and "not run" not in table
+
+
+def refusal_of(study, *arguments, monkeypatch):
+    script = str(ANALYSIS / f"studies/{study}.py")
+    monkeypatch.syspath_prepend(ANALYSIS / "studies")
+    monkeypatch.setattr(sys, "argv", [script, *arguments])
+    with pytest.raises(SystemExit) as refusal:
+        runpy.run_path(script, run_name="__main__")
+    return str(refusal.value)
+
+
+@pytest.mark.parametrize("study", sorted((JOBS / "studies").glob("*.toml")), ids=lambda file: file.stem)
+def test_a_study_without_runs_gives_the_command_that_makes_them(study, monkeypatch):
+    message = refusal_of(study.stem, "runs", "seed=0", monkeypatch=monkeypatch)
+    assert re.match(r"(\d+) of the study's \1 runs in runs are missing", message)
+    assert f"{study.name} seed=0 --out runs`" in message
+
+
+def test_a_study_counts_only_the_runs_that_are_whole_and_over(monkeypatch):
+    settings = ["rounds=2", "seed=0"]
+    job = JOBS / "studies/quadratics.toml"
+    finished, stopped, damaged, *others = (run.name for run in read_sweep(job, settings))
+    for index, flags in enumerate(([], ["--stop-after", "1"])):
+        main(["sweep", str(job), *settings, "--index", str(index), "--out", "runs", *flags])
+    Path("runs", damaged).mkdir()
+    Path("runs", damaged, "trace.h5").write_bytes(Path("runs", finished, "trace.h5").read_bytes()[:999])
+    message = refusal_of("quadratics", "runs", *settings, monkeypatch=monkeypatch)
+    assert message.startswith(f"{len(others) + 2} of") and f"unfinished: {stopped}, {damaged}, " in message
+    assert not Path("runs/results.csv").exists()
+    assert "make study-quadratics" in refusal_of("quadratics", "lost.csv", monkeypatch=monkeypatch)
 
 
 def run_at_the_ends_of_each_grid_of_rates(study, overrides):
@@ -95,6 +125,7 @@ def test_a_table_of_solvers_shows_the_runs_that_are_there(monkeypatch, index, ce
     assert main([*job, "rounds=1", "data.path=images", "model.kind=linear"]) == 0
     monkeypatch.syspath_prepend(ANALYSIS / "studies")
     script = runpy.run_path(ANALYSIS / "studies/solvers.py")
+    script["check"](Path("runs"), JOBS / "studies/solvers.toml", [])
     (table,) = script["tables"](script["collect"](Path("runs")))
     assert table.stack().dropna().index.tolist() == [("plain", cell)]
 
