@@ -11,7 +11,7 @@ from mpifed.saved_models.scoring import score_saved_model
 
 KEEPING = {"rounds": 7, "partition": {"validation_fraction": 0.3}, "local": {"lr": 0.5}, "run": {"keep_best": True}}
 ONLY_PERSONAL = {
-    "fedbn": PERSONAL["fedbn"],
+    "fedbn": PERSONAL["fedbn"] | {"rounds": 16},
     "fedrep": PERSONAL["fedrep"],
     "local": ALGORITHMS["local"],
     "tuned with control variates": PERSONAL["fedper"] | {"algorithm": {"kind": "scaffold", "finetune_steps": 2}},
@@ -32,10 +32,10 @@ def exported(folder, client, *flags):
 
 @pytest.mark.parametrize("name", CASES)
 def test_they_are_those_of_their_own_best_round(run, name):
-    layers = (BLOBS, NINE, CASES[name], KEEPING)
+    layers = (BLOBS, NINE, KEEPING, CASES[name])
     result = run(*layers)
     best = int(result.rounds.personal_validation_accuracy.idxmax())
-    assert 0 < best < 7
+    assert 0 < best < len(result.rounds) - 1
     up_to_there = run(*layers, {"rounds": best, "run": {"keep_best": False}}).folder
     for client in (0, 3):
         assert_close(exported(result.folder, client, "--best"), exported(up_to_there, client), 0)
@@ -45,7 +45,7 @@ def test_they_are_those_of_their_own_best_round(run, name):
         assert scores == score_saved_model(up_to_there, [], best=False)
     else:
         assert scores["round"] == result.rounds.validation_accuracy.idxmax()
-    assert score_saved_model(result.folder, [], best=False)["personal_loss"] == result.rounds.personal_loss[7]
+    assert score_saved_model(result.folder, [], best=False)["personal_loss"] == result.rounds.personal_loss.iloc[-1]
 
 
 @pytest.mark.mpi
