@@ -40,6 +40,12 @@ class Batch:
     """The key of each client's randomness in training. It is None in evaluation."""
     losses: StepLosses
 
+    def of_client(self, row: int) -> "Batch":
+        """Return one client's batch, for a block of one. Its loss is not counted."""
+        one = slice(row, row + 1)
+        keys = None if self.keys is None else self.keys[one]
+        return Batch(self.inputs[one], self.targets[one], self.weights[one], self.counts[one], keys, StepLosses())
+
     def unpadded(self, values: Tensor) -> Tensor:
         """Return the real samples of `values`, which is [clients, width, ...], one client after another."""
         if len(self.counts) == 1:

@@ -1,6 +1,7 @@
 """Batches for blocks of clients. A client's batches never depend on who shares its block."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -68,6 +69,13 @@ class BatchLoader:
         inputs = self.store.inputs(chosen, keys=None)
         targets = self.store.targets(chosen, is_training=False)
         return Batch(inputs, targets, weights, counts, keys=None, losses=StepLosses())
+
+    def trial_batch(self, counts: Array) -> Batch:
+        """Return a training batch of the first samples, for made-up clients with that many each."""
+        rows = np.resize(self.train.rows[: counts.sum()], counts.sum())
+        width = int(padded_widths(counts, counts).max())
+        batch = self.evaluation_batch(rows, ragged.starts(counts), counts, width)
+        return replace(batch, keys=derive(0, np.arange(len(counts))))
 
     def _batches(self, jobs: Array, totals: Array) -> Iterator[_BatchFields]:
         """Yield batch 0, 1, 2 and so on, each for the clients whose total number of batches is not reached yet."""

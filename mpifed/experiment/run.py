@@ -28,8 +28,8 @@ class Run(Section):
     )
     memory_gib: Positive | None = setting("For a rank's blocks and data on its device; its free share if unset", None)
     threads: Annotated[int, Field(ge=1, le=1024)] = setting("Threads a rank", 1)
-    engine: Literal["auto", "compiled", "stacked", "single"] = setting(
-        "`auto`, `compiled`, `stacked` or `single`", "auto"
+    engine: Literal["auto", "compiled", "stacked", "vmapped", "single"] = setting(
+        "`auto`, `compiled`, `stacked`, `vmapped` or `single`", "auto"
     )
     eval_every: Annotated[int, Field(ge=0)] = setting("Rounds between evaluations; 0 for first and last", 1)
     eval_seconds: Positive | None = setting("Simulated time between evaluations, in place of `eval_every`", None)

@@ -25,6 +25,7 @@ from mpifed.resuming.previous_run import (
     with_previous_engine,
 )
 from mpifed.rounds.assembly import set_up
+from mpifed.rounds.engine_check import with_engine_checked
 from mpifed.rounds.reproducibility import lacks_deterministic_kernel, reproducibly
 from mpifed.rounds.setup import Setup
 from mpifed.simulation import Simulation
@@ -138,12 +139,13 @@ def _outcome_of(previous: PreviousRun, out: Path) -> Outcome:
 
 
 def _prepare_engine(setup: Setup, previous: PreviousRun | None, world: World, stop_requests: StopRequests) -> Setup:
-    """Settle which engine runs, and let it compile its kernels."""
+    """Settle which engine runs, let it compile its kernels, and check it."""
     if previous:
         setup = with_previous_engine(setup, previous.header)
     with world.together(), stop_requests.interruptible():
         setup.engine.prepare()
-    return setup
+    with stop_requests.taking_its_time():
+        return with_engine_checked(setup, world)
 
 
 def _make_simulation(setup: Setup, world: World, stop_broadcast: StopBroadcast, options: LaunchOptions) -> Simulation:

@@ -116,7 +116,9 @@ def warn_if_short(worker: Worker) -> None:
 
 def _with_engine_for_gpu(worker: Worker) -> Worker:
     setup = worker.setup
-    engine = choose_engine(setup.experiment.run.engine, setup.model, setup.federation.input_shape, for_gpu=True)
+    experiment = setup.experiment
+    options = {"for_gpu": True, "is_asynchronous": experiment.has(Trait.ASYNCHRONOUS)}
+    engine = choose_engine(experiment.run.engine, setup.model, setup.federation.input_shape, **options)
     return Worker(replace(setup, engine=engine), worker.world)
 
 

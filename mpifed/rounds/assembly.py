@@ -19,6 +19,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment import registry
 from mpifed.experiment.run import Run
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.traits import Trait
 from mpifed.models.building import build_model
 from mpifed.models.warm_start.federation import federation_for
 from mpifed.parallel.devices import choose_device, usable_bytes, visible_accelerators
@@ -92,7 +93,8 @@ def assemble(
     preflight.note_oddities(experiment, federation)
 
     model = build_model(experiment, federation, device)
-    engine = choose_engine(experiment.run.engine, model, federation.input_shape)
+    is_asynchronous = experiment.has(Trait.ASYNCHRONOUS)
+    engine = choose_engine(experiment.run.engine, model, federation.input_shape, is_asynchronous=is_asynchronous)
     initial = model.weights()
     labels = taught_labels(experiment, federation)
     capacity = make_capacity(experiment, federation, model, labels)

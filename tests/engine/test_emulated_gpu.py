@@ -181,7 +181,7 @@ def test_a_recurrent_layers_weights_stay_where_they_are(run):
             places.add(tuple(weight.data_ptr() for weight in module.parameters()))
 
     with emulated_gpu(), torch.nn.modules.module.register_module_forward_pre_hook(note):
-        run(BLOBS, SHORT, MODELS["lstm"], CUDA)
+        run(BLOBS, SHORT, MODELS["lstm"], CUDA, {"run": {"engine": "single"}})
     assert len(places) == 1
 
 

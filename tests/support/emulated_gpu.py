@@ -58,6 +58,8 @@ class Gpu:
 
 def storage_of(value):
     with torch._C.DisableTorchFunction():
+        while isinstance(value, torch.Tensor) and torch._C._functorch.is_batchedtensor(value):
+            value = torch._C._functorch.get_unwrapped(value)
         is_real = isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value) and not value.is_meta
         return value.untyped_storage() if is_real else None
 
