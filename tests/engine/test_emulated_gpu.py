@@ -198,7 +198,8 @@ def test_two_ranks_reduce_through_the_host_and_resume(run):
 @pytest.mark.slow
 def test_the_benchmark_for_a_real_gpu_runs():
     script = "import runpy, emulated_gpu\nwith emulated_gpu.emulated_gpu(): runpy.run_module('gpu')"
-    briefly = ["lenet", "pfl_cnn", "--repeats=1", "--rounds=2", "--most-clients=2"]
+    briefly = ["lenet", "pfl_cnn", "transformer", "--repeats=1", "--rounds=2", "--most-clients=2", "--most-steps=1"]
     call([sys.executable, "-c", script, *briefly], PYTHONPATH=f"{SUPPORT}:{ROOT / 'benchmarks'}")
     figures = json.loads(Path("runs/gpu.json").read_text())
     assert figures["device"] == "emulated" and figures["pfl_cnn"]["speed_up"]["stacked"] > 0
+    assert figures["transformer"]["auto"] == "vmapped" and figures["transformer"]["speed_up"]["single"] > 0

@@ -4,6 +4,7 @@ import pytest
 import torch
 from cases import ALGORITHMS, BLOBS, FLOAT64, MODELS, OWN_ALGORITHM
 from helpers import assert_close, cli, datasets, words
+from vmapped_models import ATTENTION, RESNET
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
 CUDA = {"run": {"device": "cuda"}}
@@ -23,6 +24,20 @@ def test_every_algorithm_and_model(run, engine):
         on_cpu = run(*settings)
         assert on_gpu.launches[0]["devices"][0].startswith("cuda")
         assert_close(on_gpu.model, on_cpu.model, 1e-7)
+
+
+@pytest.mark.parametrize("case", [RESNET, ATTENTION, MODELS["lstm"]], ids=["resnet", "attention", "lstm"])
+def test_clients_share_the_kernels_of_any_model(run, case):
+    on_gpu = run(BLOBS, case, FLOAT64, CUDA)
+    assert on_gpu.launches[0]["engine"] == "vmapped"
+    assert_close(on_gpu.model, run(BLOBS, case, FLOAT64).model, 1e-7)
+
+
+def test_dropout_passes_the_check_and_repeats_itself(run):
+    settings = (BLOBS, ATTENTION, {"model": {"args": {"dropout": 0.3}}}, CUDA)
+    first = run(*settings)
+    assert first.launches[0]["engine"] == "vmapped"
+    assert_close(first.model, run(*settings).model, 1e-5)
 
 
 def test_two_ranks_reduce_through_the_host_and_resume(run):

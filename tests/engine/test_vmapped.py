@@ -3,8 +3,8 @@
 import pytest
 from cases import ALGORITHMS, BLOBS, FLOAT64, MODELS, TASKS
 from emulated_gpu import emulated_gpu
-from helpers import assert_close, assert_same_bits, own
-from vmapped_models import built
+from helpers import assert_close, assert_same_bits
+from vmapped_models import ATTENTION, RESNET, built
 
 import mpifed
 from mpifed.engine.stacked import losses
@@ -15,14 +15,6 @@ SHORT = {"rounds": 2}
 CUDA = {"run": {"device": "cuda"}}
 VMAPPED = {"run": {"engine": "vmapped"}}
 SINGLE = {"run": {"engine": "single"}}
-ATTENTION = built("Attending") | {"data": {"factory": own("tokens")}}
-RESNET = {
-    "model": {"kind": "resnet", "norm": "batch", "width": 0.125},
-    "data": {"args": {"shape": [1, 8, 8], "sizes": [7, 6, 7]}},
-    "work": {"epochs": 1},
-    "local": {"lr": 0.001},
-    "rounds": 1,
-}
 SHARED = {
     **{name: MODELS[name] for name in ("Awkward", "lstm", "own_loss", "measured")},
     "named_inputs": TASKS["named_inputs"],

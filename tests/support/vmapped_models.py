@@ -3,11 +3,22 @@
 import random
 
 import torch
+from helpers import own
 from torch import nn
 
 
 def built(name):
     return {"model": {"kind": "python", "factory": f"{__file__}:{name}"}}
+
+
+ATTENTION = built("Attending") | {"data": {"factory": own("tokens")}}
+RESNET = {
+    "model": {"kind": "resnet", "norm": "batch", "width": 0.125},
+    "data": {"args": {"shape": [1, 8, 8], "sizes": [7, 6, 7]}},
+    "work": {"epochs": 1},
+    "local": {"lr": 0.001},
+    "rounds": 1,
+}
 
 
 class Attending(nn.Module):
