@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,11 +28,11 @@ class Reducer:
         """Replace each tensor by its sum. They must be of one type, since the short ones share a message."""
         if self.world.size == 1:
             return
-        short = [tensor for tensor in tensors if len(tensor) <= _MOST_VALUES_JOINED]
+        short = [tensor for tensor in tensors if tensor.numel() <= _MOST_VALUES_JOINED]
         if short:
             self._add_up_joined(short)
         for tensor in tensors:
-            if len(tensor) > _MOST_VALUES_JOINED:
+            if tensor.numel() > _MOST_VALUES_JOINED:
                 self._allreduce(tensor, "SUM")
 
     def keep_largest(self, tensor: Tensor) -> None:
@@ -40,11 +41,16 @@ class Reducer:
             self._allreduce(tensor, "MAX")
 
     def _add_up_joined(self, tensors: Sequence[Tensor]) -> None:
-        joined = torch.cat([tensor.cpu() for tensor in tensors])
-        self.world.allreduce(joined.numpy(), meanwhile=self.listen)
-        totals = joined.split([len(tensor) for tensor in tensors])
-        for tensor, total in zip(tensors, totals, strict=True):
-            tensor.copy_(total)
+        """Join and split them in NumPy, whose calls cost a small model's round far less than torch's."""
+        on_host = [tensor.cpu().numpy() for tensor in tensors]
+        joined = np.concatenate(on_host)
+        self.world.allreduce(joined, meanwhile=self.listen)
+        start = 0
+        for tensor, values in zip(tensors, on_host, strict=True):
+            values[:] = joined[start : start + len(values)]
+            start += len(values)
+            if not tensor.is_cpu:
+                tensor.copy_(torch.from_numpy(values))
 
     def _allreduce(self, tensor: Tensor, operation: str) -> None:
         if tensor.is_cpu:

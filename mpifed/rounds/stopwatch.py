@@ -19,7 +19,7 @@ class Stopwatch:
     """The seconds that one rank spends in each phase of a round."""
 
     def __init__(self, device: torch.device, world: World) -> None:
-        self._device = device
+        self._gpu = None if device.type == "cpu" else device
         self._world = world
         self.restart()
         self.met_at = self._started_at
@@ -39,7 +39,8 @@ class Stopwatch:
 
     def skip(self) -> None:
         """Begin a new lap. The time since the last one counts only towards the round's total."""
-        synchronize(self._device)
+        if self._gpu is not None:
+            synchronize(self._gpu)
         self._last_lap_at = time.perf_counter()
 
     def arrivals(self) -> Array:

@@ -38,7 +38,7 @@ class SynchronousPolicy(Policy):
     def next_round(self, after: ClockState, knowledge: Knowledge) -> RoundPlan:
         number = after.round + 1
         start, cohort = self._gather_cohort(after, knowledge)
-        clients, draws = np.unique(cohort, return_counts=True)
+        clients, draws = _with_draws(cohort)
         jobs = self.workload.assign(number, clients, time=start)
         jobs["draws"] = draws
         self.population.availability.drop_leavers(jobs, start)
@@ -95,3 +95,10 @@ class SynchronousPolicy(Policy):
         if is_late.any():
             cut_short(jobs, np.where(is_late, length, np.inf), LATE)
         return length
+
+
+def _with_draws(cohort: Array) -> tuple[Array, Array | int]:
+    """Return the cohort's clients in order, and how often each was drawn. Most cohorts are in order already."""
+    if (cohort[1:] > cohort[:-1]).all():
+        return cohort, 1
+    return np.unique(cohort, return_counts=True)
