@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mpifed.parallel.devices import backend
 from mpifed.ragged import Array
 
 aten: Any = torch.ops.aten
@@ -24,8 +23,9 @@ class DrawsByClient(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._keys: list[int] = keys.tolist()
         self._states: dict[int, Tensor] = {}
-        is_cpu = device.type == "cpu"
-        self._generator = torch.default_generator if is_cpu else backend(device).default_generators[device.index]
+        self._generator = torch.default_generator
+        if device.type != "cpu":
+            self._generator = getattr(torch, device.type).default_generators[device.index]
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
