@@ -113,7 +113,8 @@ class AdaptedDistilbert(nn.Module):
         import transformers
 
         super().__init__()
-        base = transformers.AutoModelForSequenceClassification.from_pretrained(saved_distilbert(), num_labels=10)
+        load = transformers.AutoModelForSequenceClassification.from_pretrained
+        base = load(saved_distilbert(), num_labels=10, use_kernels=False)  # On a GPU, those come from the hub.
         lora = peft.LoraConfig(
             task_type="SEQ_CLS", r=LORA["rank"], lora_alpha=LORA["alpha"], target_modules=LORA["targets"]
         )
