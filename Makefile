@@ -47,6 +47,6 @@ study-%: install jobs/studies/%.toml
 	start=$$(date +%s) && \
 	"$(BIN)/mpirun" -n $(RANKS) mpifed sweep jobs/studies/$*.toml --ranks-per-run 1 $(SETTINGS) && \
 	echo "The runs of $* took $$(($$(date +%s) - start)) seconds on $(RANKS) ranks."
-	"$(BIN)/python" analysis/studies/$*.py runs/$*
+	"$(BIN)/python" analysis/studies/$*.py runs/$* $(SETTINGS)
 	cp runs/$*/results.csv analysis/studies/$*.csv
 	"$(BIN)/python" docs/generate.py

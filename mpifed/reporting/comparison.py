@@ -33,6 +33,7 @@ class Comparison:
 
         self.lines = [line for one in series for line in _lines_of(one, self.score_name, at is not None)]
         self._check_time()
+        self._check_evaluations()
         self._check_target()
         self.can_choose = all(line.judges for line in self.counted_lines)
         self._by_perplexity = all(line.is_judged_by_perplexity for line in self.counted_lines)
@@ -80,6 +81,17 @@ class Comparison:
             f"{option('--at')} is {self.at:g}, and no series has come further than {reach:.10g} simulated seconds with "
             "all its seeds. Choose an earlier time, or run them for longer."
         )
+
+    def _check_evaluations(self) -> None:
+        """The untrained model's score must not pass for that of a run that has trained."""
+        if self.at is None:
+            return
+        for line in self.lines:
+            if any(line.last_evaluated(run) == 0 < run.rounds["round"][-1] for run in line.runs):
+                raise BadInput(
+                    f"{option('--at')} is {self.at:g}, and by then {line.series.name} had not been evaluated since it "
+                    "began to train. Choose a later time, or lower run.eval_every or run.eval_seconds."
+                )
 
     def _keep_the_best(self) -> None:
         if not self.can_choose:

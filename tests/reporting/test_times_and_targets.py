@@ -56,13 +56,19 @@ def table_of(**options):
 
 @pytest.mark.parametrize(
     ("at", "accuracy", "scored_at", "energy"),
-    [(0, 0.15, 0, 0), (19.99, 0.25, 5, 2.5), (20, 0.35, 10, 5), (25, 0.55, 22.5, 10), (30, 0.7, 27.5, 12.5)],
+    [(0, 0.15, 0, 0), (19.99, 0.35, 11, 5), (20, 0.45, 16, 7.5), (25, 0.45, 16, 7.5), (30, 0.6, 21, 10)],
 )
 def test_a_score_at_a_time_is_the_last_that_was_known(plant, at, accuracy, scored_at, energy):
     plant(0, test_accuracy=[0.1, 0.3, 0.5, 0.8])
-    plant(1, test_accuracy=[0.2, NAN, 0.6, 0.9], validation_accuracy=[0, NAN, 0, 0], sim_time=[0, 12, 25, 31])
+    plant(1, test_accuracy=[0.2, 0.4, NAN, 0.9], validation_accuracy=[0, 0, NAN, 0], sim_time=[0, 12, 25, 31])
     row = table_of(at=at).frame().iloc[0]
     assert row[[f"accuracy at {at} s", "scored at", "energy"]].tolist() == pytest.approx([accuracy, scored_at, energy])
+
+
+def test_the_untrained_model_never_stands_for_a_trained_one(plant):
+    plant(test_accuracy=[0.1, NAN, NAN, 0.8])
+    with pytest.raises(BadInput, match="had not been evaluated since it began to train"):
+        table_of(at=29)
 
 
 def test_a_round_that_ends_on_time_but_for_rounding_counts(plant):
