@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 from workloads import SCRATCH, as_words, run_mpifed
+from workloads import settings as workload
 
 MIB = 2**20
 GIB = 2**30
@@ -77,9 +78,17 @@ def growth(concurrency):
     return peaks[200] / MIB, peaks[2000] / MIB
 
 
-for name in sys.argv[1:] or (*JOBS, "copies", "growth"):
+def peak_on(engine, name):
+    settings = workload(name, rounds=1)
+    return peak(settings | {"run": settings["run"] | {"engine": engine}}, ranks=2) / MIB
+
+
+for name in sys.argv[1:] or (*JOBS, "copies", "growth", "engines"):
     if name == "copies":
         print(f"A rank holds {state_copies():.2f} copies of its share of the clients' state.")
+    elif name == "engines":
+        for model in ("resnet20", "vgg11"):
+            print(f"{model}: {peak_on('compiled', model):.0f} MiB compiled, and {peak_on('single', model):.0f} single")
     elif name == "growth":
         for concurrency in (20, 80):
             early, late = growth(concurrency)
