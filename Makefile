@@ -27,6 +27,7 @@ lint: install
 	"$(BIN)/lint-imports"
 
 bench: install
+	"$(BIN)/python" -m pip install --quiet --editable ".[huggingface]"
 	"$(BIN)/python" benchmarks/speed.py
 
 # It installs nothing, since a GPU's node may have no network. Without .venv it takes the Python on PATH.
