@@ -70,7 +70,7 @@ def _step(
     update = _with_zeros_for_personal_layers(update, setup)
     step, new_optimizer = setup.server_optimizer.step(update, view, optimizer)
     if held is not None:
-        held = _with_zeros_for_personal_layers(held, setup)
+        held = setup.server_optimizer.reach(_with_zeros_for_personal_layers(held, setup), optimizer)
         step = torch.where(held, step, 0)
         new_optimizer = _changed_only_where(held, optimizer, new_optimizer)
     parameters = view.parameters + step

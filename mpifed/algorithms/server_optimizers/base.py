@@ -29,6 +29,10 @@ class ServerOptimizer(ABC):
     def step(self, update: Tensor, view: ServerView, state: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         """Return what to add to the model, and the new state. The state is checkpointed, and starts empty."""
 
+    def reach(self, held: Tensor, state: Mapping[str, Tensor]) -> Tensor:
+        """Flag the coordinates that the next step may change, if its updates hold only some."""
+        return held
+
 
 def make_server_optimizer(settings: ServerSettings) -> ServerOptimizer:
     """Build the optimizer that `[server]` asks for."""

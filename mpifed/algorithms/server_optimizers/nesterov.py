@@ -52,3 +52,7 @@ class ServerNesterov(ServerOptimizer):
 
         velocity = settings.momentum * state.get("velocity", 0) + mean
         return settings.lr * (share + settings.momentum * velocity), {"velocity": velocity}
+
+    def reach(self, held: Tensor, state: Mapping[str, Tensor]) -> Tensor:
+        # The last of the N steps is also that of the earlier updates, which may have been wider.
+        return held | (state["mean"] != 0) if "mean" in state else held
