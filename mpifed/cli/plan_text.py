@@ -18,7 +18,7 @@ def plan_as_text(summary: Summary) -> str:
     lines = [f"{name:<18} {value}" for name, value in rows.items()]
     lines.append("")
     if summary["is_estimate"]:
-        lines.append("These are estimates: who trains, or for how many rounds, depends on training.")
+        lines.append("These are estimates: who trains, with what weight or for how many rounds, depends on training.")
     lines.append(_meaning(summary))
     return "\n".join(lines)
 
@@ -106,6 +106,11 @@ def _meaning(summary: Summary) -> str:
     gap = f"over the run, {summary['weight_gap']:.1%} of the weight goes to other clients than it should"
     if summary["mean_chi2"] > _NOTABLE_CHI2:
         bias = f"Clients that take more steps or arrive sooner count for more: {gap}. FedNova corrects the steps."
+    elif summary["weight_gap"] > _NOTABLE_GAP and summary["steps"]["min"] < summary["steps"]["max"]:
+        bias = (
+            f"Each round weighs its clients rightly, but some take part more often, or in rounds of more steps: {gap}. "
+            'FedNova corrects only the second, and only with algorithm.tau_eff = "population".'
+        )
     elif summary["weight_gap"] > _NOTABLE_GAP:
         bias = (
             f"Each round weighs its clients rightly, but they take part unequally: {gap}. FedNova cannot correct that."

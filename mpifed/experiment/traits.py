@@ -43,6 +43,7 @@ class Trait(Enum):
     TRAINS_ALONE = "trains each client alone"
     OWN_COEFFICIENTS = "weighs the updates in its own way"
     TAKES_NO_FACTORS = "gives each update its whole weight by itself"
+    COUNTS_LAST_UPDATES = "counts each client by its last update in every step"
     STEPS_WHEN_EMPTY = "takes a step in every round"
     RECEIVES_UPDATES = "works on each update as it arrives"
     NEEDS_ONE_SERVER = "assumes one server that hears from all clients"

@@ -44,7 +44,8 @@ def _plan_without_training(experiment: Experiment, ranks: int, cache_entries: di
     totals = add_up_schedule(setup, state)
 
     plan = totals.summary() | _reported_by_parts(setup, state, totals.rounds)
-    plan["is_estimate"] = setup.experiment.has(Trait.CHOOSES_BY_TRAINING) or bool(experiment.stop.by_validation)
+    goes_by_training = setup.experiment.has(Trait.CHOOSES_BY_TRAINING) or setup.runner.algorithm.needs_losses
+    plan["is_estimate"] = goes_by_training or bool(experiment.stop.by_validation)
     plan["ranks"] = ranks
     on_gpu = _would_use_gpu(experiment.run.device)
     plan["memory"] = memory.estimate(Worker(setup, World()), totals.load(), ranks, on_gpu, library_bytes)

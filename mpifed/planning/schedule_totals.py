@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from mpifed.algorithms.influence import make_influence
 from mpifed.algorithms.weighting import MEASURES
 from mpifed.capacity.levelled import Levelled
 from mpifed.evaluation.finish_criteria import FinishCriteria
+from mpifed.experiment.traits import Trait
 from mpifed.launch.memory import ScheduleLoad
 from mpifed.planning.coverage import Coverage
 from mpifed.rounds.setup import Setup
@@ -35,7 +37,7 @@ class ScheduleTotals:
         self._bytes_down = 0
         self._jobs_by_status = np.zeros(3, np.int64)
         self._updates_by_steps: Counter[int] = Counter()
-        self._influence = np.zeros(clients)
+        self._influence = make_influence(setup.federation.shares, setup.experiment.has(Trait.COUNTS_LAST_UPDATES))
         self._has_trained = np.zeros(clients, bool)
         self._measures: dict[str, list[float]] = {name: [] for name in MEASURES}
         """The values of each measure, in the rounds that have one."""
@@ -61,7 +63,8 @@ class ScheduleTotals:
             self._coverage.add(plan.used)
 
         weighting = self._setup.topology.weigh(plan, self._setup.aggregator)
-        np.add.at(self._influence, plan.used["client"], weighting.influence)
+        rounds = np.full(len(plan.used), self.rounds)
+        self._influence.add(rounds, plan.used["client"], weighting.cohort.weights, weighting.influence)
         measures = weighting.measures()
         for name, values in self._measures.items():
             if not math.isnan(measures[name]):
@@ -79,7 +82,7 @@ class ScheduleTotals:
         step_scales = self._measures["step_scale"]
         means = {f"mean_{name}": float(np.mean(values)) if values else None for name, values in self._measures.items()}
         return {
-            "clients": len(self._influence),
+            "clients": len(self._has_trained),
             "rounds": self.rounds,
             "empty_rounds": self.rounds - len(step_scales),
             "sim_time": self._sim_time,
@@ -109,9 +112,10 @@ class ScheduleTotals:
 
     def _weight_gap(self) -> float | None:
         """Return the total variation distance between the clients' shares in the objective and in the run's steps."""
-        if not self._influence.any():
+        influence = self._influence.by_client()
+        if not influence.any():
             return None
-        effective_shares = self._influence / self._influence.sum()
+        effective_shares = influence / influence.sum()
         return float(np.abs(self._setup.federation.shares - effective_shares).sum() / 2)
 
 

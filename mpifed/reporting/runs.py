@@ -9,7 +9,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from mpifed.algorithms.influence import Influence, make_influence
+from mpifed.experiment.algorithm import stored_run_has
 from mpifed.experiment.scores import cross_entropy_column, has_imagined_epsilon, perplexity
+from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import SAME_INSTANT
 from mpifed.storage.header import Header, header_of
@@ -76,7 +79,9 @@ def _summarize(path: Path, file: h5py.File, first_rounds: int | None = None) -> 
     rounds = {name: values[:first_rounds] for name, values in columns_of(file["rounds"]).items()}
     clients = columns_of(file["clients"], ["weight", *_SCORES_BY_CLIENT])
     intended_weights = clients.pop("weight")
-    costs, influence = _sum_updates(file["updates"], len(rounds["round"]), len(intended_weights))
+    traits = header.launches[-1].get("algorithm_traits", ())
+    no_influence = make_influence(intended_weights, stored_run_has(Trait.COUNTS_LAST_UPDATES, header.config, traits))
+    costs, influence = _sum_updates(file["updates"], len(rounds["round"]), no_influence)
 
     has_energy = len(file["updates/round"]) > 0 and np.isfinite(costs["joules"]).all()
     rounds["joules"] = costs["joules"].cumsum() if has_energy else np.full(len(rounds["round"]), np.nan)
@@ -97,17 +102,17 @@ def _summarize(path: Path, file: h5py.File, first_rounds: int | None = None) -> 
     )
 
 
-def _sum_updates(table: h5py.Group, rounds: int, clients: int) -> tuple[dict[str, Array], Array]:
-    """Return each cost by round and the sum of c A by client, over the first `rounds`. A cost not traced is NaN."""
+def _sum_updates(table: h5py.Group, rounds: int, influence: Influence) -> tuple[dict[str, Array], Array]:
+    """Return each cost by round and each client's influence, over the first `rounds`. A cost not traced is NaN."""
     costs = {name: np.zeros(rounds) for name in _COSTS}
-    influence = np.zeros(clients)
-    for chunk in columns_in_chunks(table, ("round", "client", "normalizer", "coefficient", *_COSTS)):
+    for chunk in columns_in_chunks(table, ("round", "client", "weight", "normalizer", "coefficient", *_COSTS)):
         is_counted = chunk["round"] < rounds
         updates = {name: values[is_counted] for name, values in chunk.items()}
-        np.add.at(influence, updates["client"], updates["coefficient"] * updates["normalizer"])
+        influences = updates["coefficient"] * updates["normalizer"]
+        influence.add(updates["round"], updates["client"], updates["weight"], influences)
         for name, by_round in costs.items():
             np.add.at(by_round, updates["round"], np.asarray(updates.get(name, np.nan), np.float64))
-    return costs, influence
+    return costs, influence.by_client()
 
 
 def _perplexities(rounds: Mapping[str, Array], model_settings: Mapping[str, Any]) -> dict[str, Array]:

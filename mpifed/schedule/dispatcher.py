@@ -15,7 +15,7 @@ from mpifed.randomness import Purpose, derive, generator
 from mpifed.schedule.asynchronous import check_drops
 from mpifed.schedule.held_updates import EndedJob, HeldUpdates
 from mpifed.schedule.jobs import ClockState, History, RoundPlan
-from mpifed.schedule.memory import memory_in, with_memory
+from mpifed.schedule.memory import memory_in, with_memory, with_numbers
 from mpifed.schedule.policy import Policy
 from mpifed.schedule.timeline import Timeline
 from mpifed.user_code.plugins import Instrument
@@ -71,7 +71,7 @@ class Dispatcher(Instrument):
 
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
-        self._memory = memory_in(dispatch.history)
+        self._memory = with_numbers(memory_in(dispatch.history))
         self._held = HeldUpdates(dispatch.after, dispatch.history)
         self._timeline = Timeline(dispatch.policy, self._held.clock_without_them)
         self._random: np.random.RandomState | None = None

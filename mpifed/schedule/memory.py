@@ -15,6 +15,11 @@ def memory_in(history: History) -> dict[str, Array]:
     return {name: np.array(history[name]) for name in sorted(history) if "." not in name}
 
 
+def with_numbers(memory: Mapping[str, Array]) -> dict[str, Any]:
+    """Return the memory with its single numbers as they were stored. As arrays, `+=` would change them in place."""
+    return {name: values if values.ndim else values.item() for name, values in memory.items()}
+
+
 def with_memory(history: History, memory: Mapping[Any, Any], writer: str) -> History:
     """Return the history with a copy of that memory in place of its own. Refuse what a checkpoint cannot hold."""
     for name, values in memory.items():

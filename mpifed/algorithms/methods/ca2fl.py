@@ -28,7 +28,7 @@ class Ca2fl(CachedUpdates):
 
     class Settings(PopulationNormalizedSettings):
         weights: Literal["samples", "uniform"] = setting("Weigh clients by `samples`, or `uniform`ly", "uniform")
-        traits = (Trait.TAKES_NO_FACTORS,)
+        traits = (Trait.TAKES_NO_FACTORS, Trait.COUNTS_LAST_UPDATES)
 
     asynchronous = True
 

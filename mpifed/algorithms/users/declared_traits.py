@@ -13,6 +13,7 @@ _OF_ALGORITHMS = (
     Trait.NO_PROXIMAL_TERM,
     Trait.NO_STALENESS_FACTOR,
     Trait.TAKES_NO_FACTORS,
+    Trait.COUNTS_LAST_UPDATES,
     # These only rule out combinations, and built-in algorithms declare them.
     Trait.NEEDS_NORMALIZER,
     Trait.NEEDS_SYNCHRONY,

@@ -1,6 +1,7 @@
 """`cohort.kind = "compass"`: FedCompass, on the interface that users' policies have."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
@@ -15,6 +16,7 @@ from mpifed.schedule.cohorts.fedcompass import FedCompass
 from mpifed.schedule.dispatcher import Dispatch, Dispatcher, plan_of
 from mpifed.schedule.jobs import ClockState, RoundPlan
 from mpifed.schedule.policy import Knowledge
+from mpifed.schedule.work.counted import FixedSteps
 
 if TYPE_CHECKING:
     from mpifed.experiment.sections import Sections
@@ -46,6 +48,13 @@ class Compass(AsynchronousPolicy):
             return clients  # at most. Privacy, which needs the true number, refuses this kind.
 
     settings: Settings
+
+    def __post_init__(self) -> None:
+        # The jobs that make personal models get no steps from the scheduler. They take those of a first job.
+        unused = self.workload.rule
+        steps = FixedSteps.Settings(kind="steps", steps=self.settings.max_steps)
+        rule = FixedSteps(steps, unused.samples, unused.batch_size, unused.costs, unused.speeds)
+        self.workload = replace(self.workload, rule=rule)
 
     def next_round(self, after: ClockState, knowledge: Knowledge) -> RoundPlan:
         settings = self.settings

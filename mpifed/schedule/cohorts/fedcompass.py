@@ -26,7 +26,7 @@ class _Groups:
     """The clients that have arrived and wait for their groups, in order of arrival."""
     queue: Array
     """The clients that start as soon as they are online, in this order."""
-    count: Array
+    count: int
     """How many groups there have been."""
     numbers: Array
     expected: Array
@@ -37,15 +37,15 @@ class _Groups:
     def at_start(cls, shares: Array) -> "_Groups":
         paces = np.full(len(shares), np.nan)
         group_of = np.full(len(shares), _NO_GROUP)
-        return cls(paces, group_of, _NOBODY, np.flatnonzero(shares), np.array(0), _NOBODY, np.zeros(0), np.zeros(0))
+        return cls(paces, group_of, _NOBODY, np.flatnonzero(shares), 0, _NOBODY, np.zeros(0), np.zeros(0))
 
     def open(self, expected: float, deadline: float) -> int:
         """Open a group, and return its number."""
-        self.count = self.count + 1
+        self.count += 1
         self.numbers = np.append(self.numbers, self.count)
         self.expected = np.append(self.expected, expected)
         self.deadlines = np.append(self.deadlines, deadline)
-        return int(self.count)
+        return self.count
 
     def is_complete(self, group: int) -> bool:
         """Return whether the group is open and none of its members is still training."""
