@@ -106,7 +106,7 @@ def compared(name):
     module = workload.make()
     shape = (samples, *workload.shape)
     x = torch.randint(1, networks.VOCABULARY, shape) if workload.reads_tokens else torch.randn(shape)
-    setup = module, x, torch.randint(10, (samples,)), workload
+    setup = module, x, torch.arange(samples) % 10, workload
     times = {}
     refusals = {}
     for _ in range(given.repeats):
