@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from mpifed.capacity.portion import Portion
 from mpifed.engine.base import Engine
+from mpifed.engine.choice import EngineChoice
 from mpifed.engine.loader import BatchLoader
 from mpifed.ragged import Array
 from mpifed.schedule.levels import LevelOffer
@@ -30,6 +31,10 @@ class Capacity:
 
     def aggregator(self, usual: Aggregator) -> Aggregator:
         """Return what combines the updates, given what would combine whole ones."""
+        return usual
+
+    def engine_choice(self, usual: EngineChoice) -> EngineChoice:
+        """Return the run's engine, given that which suits the whole model."""
         return usual
 
     def engines(self, whole: Engine, name: str, loader: BatchLoader) -> Engines:

@@ -120,7 +120,7 @@ def assemble(
         taught_labels=labels,
         model=model,
         initial=initial,
-        engine=engine,
+        engine=capacity.engine_choice(engine),
         capacity=capacity,
         policy=policy,
         runner=runner,

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from capacity_cases import CAPACITY
 from cases import ALGORITHMS, BLOBS, CHOICES, EVERY_CASE, FLOAT64, MODELS, NINE, PERSONAL, TASKS, UPLOADS
 from emulated_gpu import emulated_gpu
 from helpers import (
@@ -27,7 +28,7 @@ import mpifed
 
 CUDA = {"run": {"device": "cuda"}}
 SHORT = {"rounds": 2}
-WITH_NINE = {name: case for name, case in (UPLOADS | CHOICES).items() if not name.endswith("_fedavg")}
+WITH_NINE = {name: case for name, case in (UPLOADS | CHOICES | CAPACITY).items() if not name.endswith("_fedavg")}
 EVERY = {name: [case] for name, case in (EVERY_CASE | TASKS | PERSONAL).items()}
 EVERY |= {name: [NINE, case] for name, case in WITH_NINE.items()}
 EVERY |= {

@@ -19,7 +19,7 @@ from mpifed.capacity.slicing.network import slice_model
 from mpifed.capacity.stages import HolderMasks
 from mpifed.data.federation import Federation
 from mpifed.engine.base import Engine
-from mpifed.engine.choice import choose_engine
+from mpifed.engine.choice import EngineChoice, choose_engine
 from mpifed.engine.loader import BatchLoader
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
@@ -65,6 +65,16 @@ class Slices(Levelled):
 
     def pipeline(self, usual: Pipeline) -> Pipeline:
         return Pipeline([*super().pipeline(usual).stages, HolderMasks(self._counted_parameters, self._counted_floats)])
+
+    def engine_choice(self, usual: EngineChoice) -> EngineChoice:
+        """The blocks of all widths have one engine, and the stacked one lacks some layers that a slice trains with."""
+        if usual.name != "stacked":
+            return usual
+        shape = self._federation.input_shape
+        narrowest = choose_engine(self.experiment.run.engine, self._model_at(self.levels[-1], True), shape)
+        if narrowest.name == usual.name:
+            return usual
+        return replace(choose_engine(narrowest.name, self.model, shape), reason=f"for a slice, {narrowest.reason}")
 
     def engines(self, whole: Engine, name: str, loader: BatchLoader) -> Engines:
         @cache
