@@ -44,7 +44,9 @@ def cut_to_level(checkpoint: Checkpoint, whole: Mapping[str, Any], level: float)
         portion = capacity.leading(widths[level_name(level)])
         if is_static and portion.width < 1:
             weights = State.from_checkpoint(checkpoint, setup).weights
-            whole = {**whole, **_statistics_in(weights_for(Worker(setup, World()), capacity, weights, portion), setup)}
+            measured = _statistics_in(weights_for(Worker(setup, World()), capacity, weights, portion), setup)
+            # The counts of batches are the whole model's.
+            whole = {**whole, **{key: values for key, values in measured.items() if values.is_floating_point()}}
         return capacity.cut_state(whole, portion)
 
 
