@@ -79,6 +79,18 @@ def test_fednova_weighs_edges_and_clients_as_intended_and_fedavg_does_not(run):
     assert result.rounds[["step_scale", "slowdown"]].iloc[1].tolist() == pytest.approx([1, 1])
 
 
+def test_with_equal_steps_fednova_is_fedavg_also_under_unbiased_weights(run):
+    settings = BLOBS | {"rounds": 1, "work": {"kind": "steps", "steps": 3}}
+    layers = (settings, NINE, FLOAT64, HIERARCHY, {"cohort": {"renormalize": False}})
+    assert_close(run(*layers).model, run(*layers, {"algorithm": {"kind": "fedavg"}}).model, 1e-12)
+
+
+def test_fednova_shows_no_bias_when_an_edges_rounds_differ_in_their_steps(run):
+    result = run(clients_at(1, 1, 1, 1), {"work": {"steps": {"low": 1, "high": 9}}}, edges(2, edge_rounds=3))
+    assert result.rounds.chi2[1] < 1e-12
+    assert result.updates.groupby("client").weight.sum().tolist() == pytest.approx([0.25] * 4)
+
+
 def test_each_edge_has_its_own_clock_and_links(run):
     """The model has 8 bytes. Edge 0 needs 0.5 + 1 s, two rounds of 2 s and 0.5 + 8 s. Edge 1 needs 1, 10 and 2 s."""
     links = {"downlink_mbps": 64e-6, "uplink_mbps": [8e-6, 32e-6], "latency_seconds": [0.5, 0]}

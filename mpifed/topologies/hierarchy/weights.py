@@ -34,9 +34,11 @@ class TwoLevels:
         """`within` has each edge's own weighting in each edge round, and `shares` each edge's Q."""
         self._within = within
         self._shares = shares
-        self._rounds_with_updates = np.sum([[len(one.coefficients) > 0 for one in row] for row in within], axis=0)
-        normalizers = np.sum([[one.influence.sum() for one in row] for row in within], axis=0)
-        self.edge_coefficients = _cloud_coefficients(shares, normalizers, normalization)
+        # A cohort's factors make an edge's update unbiased. If they were in A, the cloud would divide them out again.
+        self._tau_effs = np.array([[(one.influence / one.factors).sum() for one in row] for row in within])
+        """Of each edge round and edge, and 0 where it has no update."""
+        self._normalizers = self._tau_effs.sum(axis=0)
+        self.edge_coefficients = _cloud_coefficients(shares, self._normalizers, normalization)
         """What the cloud multiplies each edge's difference by."""
 
     def at_edges(self, edge_round: int) -> Weighting:
@@ -45,12 +47,16 @@ class TwoLevels:
         return pooled(self._within[edge_round], ones, ones)
 
     def overall(self) -> CloudWeighting:
-        """Return the weighting of the whole round. An edge's share is split evenly among its rounds with updates."""
+        """Return the weighting of the whole round. An edge's share is split among its rounds by their tau_eff.
+
+        It is no bias that one of an edge's rounds gets further than another, and so `chi2` does not count it.
+        """
         edge_rounds = len(self._within)
-        heard_share = self._shares[self._rounds_with_updates > 0].sum() or 1.0
-        round_shares = self._shares / heard_share / np.maximum(self._rounds_with_updates, 1)
+        is_heard = self._normalizers != 0
+        heard_share = self._shares[is_heard].sum() or 1.0
+        round_shares = self._shares / heard_share * (self._tau_effs / np.where(is_heard, self._normalizers, 1))
         in_order = [one for row in self._within for one in row]
-        whole = pooled(in_order, np.tile(round_shares, edge_rounds), np.tile(self.edge_coefficients, edge_rounds))
+        whole = pooled(in_order, round_shares.ravel(), np.tile(self.edge_coefficients, edge_rounds))
         return CloudWeighting(**vars(whole), edge_rounds=edge_rounds)
 
 
