@@ -107,6 +107,20 @@ def test_two_groups_of_quadratics_each_reach_their_optimum_and_pay_for_both_mode
     assert result.rounds.sim_time.iloc[-1] == pytest.approx(9) == mpifed.plan(layered(settings, FLOAT64))["sim_time"]
 
 
+def test_bias_is_measured_within_the_clusters(run):
+    """One cluster has two slow clients. The other's take 5 and 15 steps, so FedAvg gives them 1/4 and 3/4."""
+    settings = {
+        "rounds": 1,
+        "topology": {"kind": "clusters", "count": 2},
+        "data": {"kind": "quadratic", "optima": [[-11.0], [9.0], [-9.0], [11.0]]},
+        "work": {"kind": "steps", "steps": [1, 5, 1, 15]},
+    }
+    fednova = run(settings)
+    assert fednova.rounds.chi2[1] < 1e-12
+    fast_clusters_bias = 0.25**2 / 0.25 + 0.25**2 / 0.75
+    assert run(settings, {"algorithm": {"kind": "fedavg"}}).rounds.chi2[1] == pytest.approx(fast_clusters_bias / 2)
+
+
 def test_the_best_rounds_models_are_kept_scored_and_exported(run, capsys):
     overfitting = {"rounds": 8, "local": {"lr": 0.5}, "partition": {"validation_fraction": 0.3}}
     result = run(BLOBS, NINE, CLUSTERS, FLOAT64, overfitting, {"run": {"keep_best": True}}, out="out")
@@ -141,6 +155,18 @@ def test_a_client_without_training_samples_has_the_most_picked_model(run):
 def test_models_that_cannot_differ_are_refused(run):
     with pytest.raises(mpifed.BadInput, match="the same under every seed"):
         run(BLOBS, CLUSTERS, model=network())
+
+
+def ending_in_zeros(shape, outputs):
+    module = network()
+    for values in module[-1].parameters():
+        nn.init.zeros_(values)
+    return module
+
+
+def test_models_that_differ_only_in_their_weights_are_refused(run):
+    with pytest.raises(mpifed.BadInput, match="all start with the same losses"):
+        run(BLOBS, CLUSTERS, model=ending_in_zeros)
 
 
 def test_the_figure_has_a_colour_for_each_pick(run):

@@ -101,7 +101,7 @@ class Clusters(Topology):
 
     def weigh(self, plan: RoundPlan, aggregator: Aggregator) -> Weighting:
         """Weigh each cluster's updates as a round of their own, and scale that by the cluster's part of all weight."""
-        from mpifed.topologies.pooling import pooled
+        from mpifed.topologies.clusters.weights import across_clusters
 
         nodes = plan.used["node"]
         if len(np.unique(nodes)) < 2:
@@ -110,7 +110,7 @@ class Clusters(Topology):
         weightings = [aggregator.weigh(replace(plan, jobs=plan.used[own])) for own in places]
         shares = aggregator.weigher.policy.shares(plan)
         parts = np.array([shares[own].sum() for own in places]) / shares.sum()
-        return pooled(weightings, parts, parts, order=np.argsort(np.concatenate(places)))
+        return across_clusters(weightings, parts, order=np.argsort(np.concatenate(places)))
 
     def collection(self, worker: Worker, state: State, plan: RoundPlan) -> Collection:
         from mpifed.topologies.clusters.picking import picks_of
