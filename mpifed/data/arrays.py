@@ -64,6 +64,11 @@ def padded_to(rows: Array, length: int, filler: int) -> Array:
     return np.pad(rows, widths, constant_values=filler)
 
 
+def has_colours_last(shape: tuple[int, ...]) -> bool:
+    """Tell whether a sample's shape is plainly an image's height, width and colours, as Keras and Pillow have it."""
+    return len(shape) == 3 and shape[2] in (1, 3) and min(shape[:2]) > 4
+
+
 def as_fields(fields: Mapping[str, Array]) -> Array:
     """Return a structured array with a field for each of a sample's inputs."""
     count = len(next(iter(fields.values())))

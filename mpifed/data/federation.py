@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mpifed import ragged
+from mpifed.data.arrays import has_colours_last
 from mpifed.data.corpus import Corpus
 from mpifed.data.leaks.hold_out import hold_out
 from mpifed.data.leaks.identity import digest_of
@@ -188,6 +189,11 @@ def _check_inputs(data: DataSettings, corpus: Corpus) -> None:
         return
     if corpus.x.ndim not in (3, 4) or corpus.is_padded:
         raise BadInput(f"data.augment is for images, and a sample has shape {corpus.x.shape[1:]}. Remove it.")
+    if has_colours_last(corpus.x.shape[1:]):
+        raise BadInput(
+            f"data.augment would crop and flip the colours, since a sample has shape {corpus.x.shape[1:]}. "
+            "Put the channels first, as numpy.moveaxis(x, -1, 1) does."
+        )
     if data.augmentation == "reflect" and min(corpus.x.shape[-2:]) < 5:
         raise BadInput("data.augment = reflect needs images of at least 5 x 5. Set it to true.")
     if len(corpus.target_shape) > 1:

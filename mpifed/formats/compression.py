@@ -50,6 +50,13 @@ def refuse_large_archive(archive: zipfile.ZipFile, path: Path, limit: int, cure:
         raise _over_the_limit(path, limit, cure)
 
 
+def refuse_large_table(size: int, path: Path) -> None:
+    """Raise BadInput if the columns of a Parquet or Arrow file take too many bytes."""
+    if size > (limit := limit_of_arrays(path)):
+        cure = 'If it really is that large, save it with pyarrow.feather.write_feather and compression="uncompressed".'
+        raise _over_the_limit(path, limit, cure)
+
+
 def _over_the_limit(path: Path, limit: int, cure: str) -> BadInput:
     return BadInput(f"{path} unpacks to over {in_bytes(limit)}, which is the limit for a file of its size. {cure}")
 

@@ -33,10 +33,12 @@ def lines_of(text: str) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text))
 
 
-def filled_rows(text: str, separator: str, first_line: int = 1, is_unquoted: bool = False) -> Iterator[Row]:
+def filled_rows(
+    text: str, separator: str, first_line: int = 1, is_unquoted: bool = False, is_padded: bool = True
+) -> Iterator[Row]:
     """Yield the rows that hold anything."""
     quote = None if is_unquoted else '"'
-    reader = csv.reader(lines_of(text), delimiter=separator, skipinitialspace=True, quotechar=quote)
+    reader = csv.reader(lines_of(text), delimiter=separator, skipinitialspace=is_padded, quotechar=quote)
     line = first_line
     for cells in reader:
         if any(map(str.strip, cells)):

@@ -115,7 +115,8 @@ def _records(content: Any, required: set[str], path: Path) -> list[Any] | None:
         if names_the_columns and not (required and required <= _keys(*values)):
             rows = dict.fromkeys(row for column in values for row in column)
             return [{name: column.get(row) for name, column in content.items()} for row in rows]
-        return values if required <= _keys(*values) else None
+        are_splits = "train" in _keys(content) or "training" in _keys(content)
+        return values if required <= _keys(*values) and not are_splits else None
     are_columns = all(isinstance(value, list) and not any(isinstance(cell, dict) for cell in value) for value in values)
     if are_columns and names_the_columns:
         if len(set(map(len, values))) > 1:

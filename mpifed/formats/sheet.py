@@ -6,7 +6,7 @@ padding and letter case are passed over. Anything doubtful is refused, with its 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -143,6 +143,29 @@ class Sheet:
                 columns[name] = self._numbers.read(columns[name][:, None], lines)[:, 0]
         self._numbers.check_decimal_marks()
         return Cells(lines, values, columns)
+
+    def with_blanks(self, cells: Cells, names: Sequence[str]) -> Cells:
+        """Give those columns the blanks and line breaks around their texts again, unless they pad the table."""
+        if not names or self._is_padded():
+            return cells
+        rows = self._rows_as_written()
+        columns = {}
+        for name in names:
+            place = self._place(name)
+            written = ("".join(rows.get(line, [])[place : place + 1]) for line in cells.lines.tolist())
+            # They differ in more only if a blank stands before an opening quote.
+            pairs = zip(written, cells.text[name].tolist(), strict=True)
+            columns[name] = text_array([whole if whole.strip() == bare else bare for whole, bare in pairs])
+        return replace(cells, text=cells.text | columns)
+
+    def _rows_as_written(self) -> dict[int, list[str]]:
+        first_line = len(self._head) + 1
+        return dict(filled_rows(self._body.text, self._separator, first_line, self._is_unquoted, is_padded=False))
+
+    def _is_padded(self) -> bool:
+        """Tell from the header whether blanks only set the cells apart."""
+        header = next(filled_rows("".join(self._head[self._header_line - 1 :]), self._separator, is_padded=False))
+        return any(name != name.strip() for name in header.cells)
 
     def _tidy_cells(
         self,

@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -99,10 +100,13 @@ class Worksheet(Sheet):
         self.name = name
         self._book = book
         self._cells = cells
+        self._required = required
         super().__init__(f"{book.path}, sheet {name}", required)
 
     def leave_out_footnotes(self) -> list[int]:
         """Make `read` pass over the remarks that stand below the table and an empty row, and return their rows."""
+        if self._has_rows_of_one_text():
+            return []
         remarks: list[int] = []
         footnotes: list[int] = []
         for number in range(len(self._cells), self._header_line, -1):
@@ -118,6 +122,15 @@ class Worksheet(Sheet):
     def read(self, numbers: Sequence[str], text: Sequence[str] = (), *others: Any, **named: Any) -> Cells:
         self._refuse_uncomputed_formulas([*numbers, *text])
         return super().read(numbers, text, *others, **named)
+
+    def _has_rows_of_one_text(self) -> bool:
+        """Tell whether a text alone is a sample, and the table itself has such rows. They look like remarks."""
+        if len(self._required) != 1:
+            return False
+        place = self._place(self._required[0])
+        rows = ([cell != "" for cell in row] for row in self._cells[self._header_line :])
+        first_block = takewhile(any, dropwhile(lambda is_filled: not any(is_filled), rows))
+        return any(is_filled[place] and sum(is_filled) == 1 for is_filled in first_block)
 
     def _refuse_uncomputed_formulas(self, columns: Sequence[str]) -> None:
         names = {self._place(name): name for name in columns}
@@ -136,6 +149,13 @@ class Worksheet(Sheet):
         if lacking(header, required):
             raise missing_columns(f"{self.path}, row {header.line}", header, required)
         return TableParts.of(text, ",", Row(header.line, [cell.replace(_LINE_BREAK, " ") for cell in header.cells]))
+
+    def _rows_as_written(self) -> dict[int, list[str]]:
+        rows = super()._rows_as_written()
+        return {line: [cell.replace(_LINE_BREAK, "\n") for cell in cells] for line, cells in rows.items()}
+
+    def _is_padded(self) -> bool:
+        return False
 
     def _rows(self) -> Iterator[Row]:
         if _LINE_BREAK not in self._body:

@@ -36,6 +36,8 @@ class Csv(TableReader):
         may_be_empty = _without(inputs, numbers)
         cure = f"{PLAIN_NUMBER} {FOR_NON_NUMBERS}"
         cells = sheet.read(numbers, texts, labels, may_be_empty, cure, self._measures(may_be_empty, roles))
+        if self.settings.prompt:  # A prompt may end in a line break, and an answer begin with a blank.
+            cells = sheet.with_blanks(cells, inputs)
         values = cells.text | dict(zip(numbers, cells.numbers.T, strict=True))
         blank = replace(blank, origin=sheet.path, places=cells.lines, place_unit=sheet.unit).with_notes(notes)
         return Rows(blank, len(cells.lines), values, cells.numbers)

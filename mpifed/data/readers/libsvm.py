@@ -1,5 +1,7 @@
 """LIBSVM's sparse text. Chang and Lin (2011), "LIBSVM: A Library for Support Vector Machines"."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +21,7 @@ from mpifed.experiment.data import PATH, UserDataSettings
 from mpifed.experiment.fields import FilePath, setting
 from mpifed.formats.compression import suffix_of, unpacked_name
 from mpifed.formats.libsvm_text import read_libsvm
-from mpifed.formats.text import existing
+from mpifed.formats.text import existing, streamed_text
 from mpifed.ragged import Array
 
 if TYPE_CHECKING:
@@ -60,6 +62,7 @@ class Libsvm(Reader):
         files, notes = self._files(existing(self.settings.path))
 
         def read() -> Iterator[Samples]:
+            _refuse_validation_within_training(files)
             portions = [samples for file in files for samples in _as_written(file, recipe.dtype)]
             indices = self._indices(portions)
             while portions:  # Each is freed as soon as it has been renumbered.
@@ -81,6 +84,7 @@ class Libsvm(Reader):
                 raise BadInput(f"The files of {root} all have one stem, which names one client. Rename them.")
             return [_by_suffix(file) for file in files], [*notes, *left_out]
         _refuse_other_sets(paths, root)
+        _refuse_scaled_twins(paths, root)
         held_out = [DataFile(path) for path in paths if suffix_of(path) in _SPLITS_BY_SUFFIX]
         files, notes = as_splits([path for path in paths if suffix_of(path) not in _SPLITS_BY_SUFFIX], root)
         return [*files, *map(_by_suffix, held_out)], [*notes, *left_out]
@@ -109,10 +113,36 @@ def _refuse_other_sets(paths: Sequence[Path], root: Path) -> None:
     """Refuse a folder into which several sets were downloaded, or a whole set beside its parts."""
     names = {unpacked_name(path) for path in paths}
     for part in sorted(name for name in names if name.suffix == ".tr" and name.with_suffix("") in names):
-        raise BadInput(f"{root} holds {part.stem} and {part.name}, which is a part of it. Keep one of them.")
+        raise BadInput(f"{root} holds {part.stem} and {part.name}, which is a part of it. Remove the first.")
     sets = sorted(name.stem for name in names if name.suffix == ".t")
     if len(sets) > 1 or (sets and sum(name.suffix not in _SPLITS_BY_SUFFIX for name in names) > 1):
         raise BadInput(f"{root} holds {sets[0]}.t and the files of other sets. Give each set a folder of its own.")
+
+
+def _refuse_scaled_twins(paths: Sequence[Path], root: Path) -> None:
+    """LIBSVM publishes many sets twice, as `heart` and `heart_scale`."""
+    names = {str(unpacked_name(path).relative_to(root)) for path in paths}
+    for name in sorted(names):
+        if (unscaled := re.sub("[._]scale", "", name)) != name and unscaled in names:
+            raise BadInput(f"{root} holds {unscaled} and {name}, which has its samples again. Keep one of them.")
+
+
+def _refuse_validation_within_training(files: Sequence[DataFile]) -> None:
+    """LIBSVM's own `NAME.val` is cut from `NAME`, and `NAME.tr` is the rest."""
+    by_name = {unpacked_name(file.path): file.path for file in files}
+    for part in (file.path for file in files if suffix_of(file.path) == ".val"):
+        whole = by_name.get(unpacked_name(part).with_suffix(""))
+        if whole and _lines_of(part) <= _lines_of(whole):
+            raise BadInput(
+                f"Every sample of {part} is also in {whole.name}, and would be trained on. "
+                f"Train on {unpacked_name(whole).name}.tr instead, or remove {part.name}."
+            )
+
+
+def _lines_of(path: Path) -> Counter[int]:
+    """Count a file's lines by their hashes, since it may be large."""
+    with streamed_text(path) as stream:
+        return Counter(hash(tuple(words)) for words in map(str.split, stream) if words)
 
 
 def _as_written(file: DataFile, float_type: str) -> list[Samples]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mpifed.data.arrays import has_colours_last
 from mpifed.data.folders.file_sets import DataFile, as_clients, visible_files
 from mpifed.data.readers.array_files import ArrayFileReader
 from mpifed.data.readers.named_arrays import SUFFIXES, samples_of_arrays
@@ -45,7 +46,10 @@ class Npz(ArrayFileReader):
 
 def _samples(path: Path) -> Iterator[Samples]:
     with opened_npz(path) as arrays:
-        yield from samples_of_arrays(arrays if "x" in arrays else _with_usual_names(arrays), str(path))
+        is_of_keras = "x" not in arrays and "x_train" in map(str.lower, arrays)
+        for samples in samples_of_arrays(arrays if "x" in arrays else _with_usual_names(arrays), str(path)):
+            is_turned = is_of_keras and has_colours_last(samples.x.shape[1:])
+            yield replace(samples, x=np.moveaxis(samples.x, -1, 1)) if is_turned else samples
 
 
 def _with_usual_names(arrays: Mapping[str, Any]) -> dict[str, Any]:

@@ -59,6 +59,8 @@ def _instructions(values: Mapping[str, Array], prompt: str, names: Sequence[str]
 
 def _as_strings(column: Array, name: str, blank: Samples) -> list[str]:
     """Return the cells as text. A gap is an empty one, as is many an instruction's context."""
+    if column.dtype.kind == "f":  # As one of Python's floats, a float32 of 0.1 is 0.10000000149011612.
+        column = column.astype(str).astype(np.float64)
     strings = []
     for row, cell in enumerate(column.tolist()):
         if cell is None or (isinstance(cell, float) and math.isnan(cell)):

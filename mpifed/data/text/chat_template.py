@@ -6,7 +6,7 @@ from datetime import date
 from itertools import groupby
 from typing import Any
 
-from mpifed.data.text.layouts import FOR_CHATS, MarkedTokens, Turn
+from mpifed.data.text.layouts import FOR_CHATS, MarkedTokens, Turn, is_taught
 from mpifed.errors import BadInput
 
 _Span = tuple[int, int]
@@ -34,7 +34,7 @@ class ChatTemplate:
         if self._stop is not None:
             return MarkedTokens(ids, self._through_stops(ids, counts))
         eos = self._tokenizer.eos_token_id
-        if eos is not None and turns[-1]["role"] == "assistant":  # Without it, a tuned model would never stop.
+        if eos is not None and is_taught(turns[-1]):  # Without it, a tuned model would never stop.
             return MarkedTokens([*ids, eos], [*counts, True])
         return MarkedTokens(ids, counts)
 
@@ -42,11 +42,14 @@ class ChatTemplate:
         encoded = self._tokenizer.apply_chat_template(
             turns, tokenize=True, return_dict=True, return_assistant_tokens_mask=True, **_FIXED_DAY
         )
-        return MarkedTokens(encoded["input_ids"], list(map(bool, encoded["assistant_masks"])))
+        counts = list(map(bool, encoded["assistant_masks"]))
+        if any(turn["role"] == "assistant" and not is_taught(turn) for turn in turns):
+            counts = list(map(all, zip(counts, self._by_spans(turns).counts, strict=True)))
+        return MarkedTokens(encoded["input_ids"], counts)
 
     def _by_spans(self, turns: list[Turn]) -> MarkedTokens:
         text = self._text(turns)
-        places = [place for place, turn in enumerate(turns) if turn["role"] == "assistant"]
+        places = [place for place, turn in enumerate(turns) if is_taught(turn)]
         spans = [self._added_span(turns, place, text) or self._content_span(turns, place, text) for place in places]
         encoded = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
         counts = [

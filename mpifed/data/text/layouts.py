@@ -77,7 +77,12 @@ def content_of(text: Text) -> str:
 def has_answer(text: Instruction | Chat) -> bool:
     if isinstance(text, Instruction):
         return bool(text.answer.strip())
-    return any(turn["role"] == "assistant" and _content_of_turn(turn).strip() for turn in text.turns)
+    return any(is_taught(turn) and _content_of_turn(turn).strip() for turn in text.turns)
+
+
+def is_taught(turn: Turn) -> bool:
+    """Tell whether a turn counts in the loss. OpenAI's format gives the weight 0 to an answer that must not."""
+    return bool(turn["role"] == "assistant" and turn.get("weight") != 0)
 
 
 def normalized(text: str) -> str:

@@ -24,6 +24,8 @@ from mpifed.formats import bodies, compression
 TABLE = VISITS.sort_values("clinic", kind="stable").reset_index(drop=True)
 TABLE = TABLE.assign(dose=(TABLE.dose / 7).round(9), ward=np.array(["east wing", "Süd"])[TABLE.age % 2])
 RECORDS = TABLE.to_dict("records")
+LSTM = {"kind": "lstm", "task": "tokens"}
+ANSWERS = {"prompt": "prompt", "answer": "answer"}
 
 
 def read(path, **keys):
@@ -193,3 +195,48 @@ def test_what_would_fill_the_memory_is_refused(monkeypatch):
     monkeypatch.setattr(compression, "_MOST_BYTES", 10**6)
     with pytest.raises(BadInput, match=r"unpacks to over 1(\.0)? MB"):
         cache_entry({"data": {"path": "zeros.npz"}})
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+@pytest.mark.parametrize("cell", [0.0, "a long text " * 100], ids=["numbers", "texts"])
+def test_typed_tables_have_a_limit_too(monkeypatch, suffix, cell):
+    rows = 10**5 if cell == 0 else 2000
+    table = pd.DataFrame({"x": [cell] * rows, "label": np.arange(rows) * 2 // rows})
+    (table.to_parquet if suffix == "parquet" else table.to_feather)(f"t.{suffix}", compression="zstd")
+    monkeypatch.setattr(compression, "_MOST_BYTES", 10**6)
+    with pytest.raises(BadInput, match=r"unpacks to over [\d.]+ MB"):
+        cache_entry({"data": {"path": f"t.{suffix}", "text": "x" if cell else None}})
+
+
+def test_splits_may_hold_columns():
+    expected = bits(read(as_json({"train": RECORDS[:30], "test": RECORDS[30:]})))
+    for orient in ("list", "dict"):
+        splits = {"train": TABLE[:30].to_dict(orient), "test": TABLE[30:].to_dict(orient)}
+        assert bits(read(as_json(splits))) == expected
+
+
+def texts_in(path, **keys):
+    corpus = open_corpus(cache_entry({"data": {"path": path, "tokenizer": "characters", **keys}, "model": LSTM}))
+    return ["".join(corpus.encoding["vocabulary"][token] for token in row if token) for row in corpus.x]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "json", "parquet"])
+def test_an_instruction_keeps_its_blanks(suffix):
+    table = pd.DataFrame({"prompt": ["Peru?\n", " def f():\n"], "answer": [" Lima", "    pass\n"]})
+    assert texts_in(save(table, f"t.{suffix}"), **ANSWERS) == ["Peru?\n Lima", " def f():\n    pass\n"]
+
+
+def test_padding_is_no_part_of_an_instruction():
+    assert texts_in(write("prompt, answer\nPeru?,  Lima\n"), **ANSWERS) == ["Peru?Lima"]
+    assert texts_in(write('prompt,answer\nPeru? , "Lima, yes"\n'), **ANSWERS) == ["Peru? Lima, yes"]
+
+
+def test_a_float32_stands_in_a_prompt_with_its_own_digits():
+    table = pd.DataFrame({"prompt": np.float32([0.1, 2]), "answer": ["a", "b"]})
+    assert texts_in(save(table, "t.parquet"), **ANSWERS) == ["0.1a", "2b"]
+
+
+@pytest.mark.parametrize(("remark", "expected"), [(None, ["a", "b", "c"]), ("odd", ["a", "b"])])
+def test_texts_below_an_empty_row_are_no_footnotes_if_they_look_like_the_others(remark, expected):
+    table = pd.DataFrame({"text": ["a.", "b.", None, "c."], "remark": ["odd", remark, None, None]})
+    assert texts_in(save(table, "t.xlsx"), text="text") == expected

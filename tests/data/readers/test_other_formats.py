@@ -44,6 +44,27 @@ def test_a_wrong_line_of_libsvm_text_is_named(line, reason):
         corpus(path=write(f"1 1:1\n\n{line}\n-1 2:1\n", "rows.svm"))
 
 
+def test_libsvms_sets_are_not_read_twice():
+    write(as_libsvm(X[:30], Y[:30], 1), "set/heart")
+    write(as_libsvm(X[30:], Y[30:], 1), "set/heart.val")
+    assert np.bincount(corpus(path="set").split).tolist() == [30, 10]
+    write(as_libsvm(X, Y, 1), "set/heart")
+    with pytest.raises(BadInput, match=r"heart\.val is also in heart, .* Train on heart\.tr"):
+        corpus(path="set")
+    write(as_libsvm(X / 2, Y, 1), "set/heart_scale")
+    with pytest.raises(BadInput, match="heart and heart_scale"):
+        corpus(path="set")
+
+
+def test_colours_that_come_last_are_not_taken_for_the_width(run):
+    images = RANDOM.random((6, 5, 7, 3), np.float32)
+    np.savez("keras.npz", x_train=images, y_train=Y[:6])
+    assert (corpus(path="keras.npz").x == images.transpose(0, 3, 1, 2)).all()
+    np.savez("plain.npz", x=images, y=Y[:6])
+    with pytest.raises(BadInput, match="would crop and flip the colours"):
+        run({"data": {"path": "plain.npz", "augment": True}, "partition": {"clients": 2}})
+
+
 def test_a_saved_model_keeps_its_features(run, capsys):
     """The other file has neither the first index nor the last, and half of its rows have been trained on."""
     data = {"kind": "libsvm", "path": write(as_libsvm(X[:35], Y[:35], 0), "train.svm")}

@@ -111,6 +111,16 @@ def test_a_role_may_be_spelled_otherwise(tuning):
     assert converted(tuning, CHATS, respelled).digest == converted(tuning, CHATS).digest
 
 
+@pytest.mark.parametrize("template", ["markers", "the stop after the markers", "no markers"])
+def test_an_answer_of_weight_zero_does_not_count(tuning, template):
+    tokenizer(TEMPLATES[template]).save_pretrained("llama")
+    rows = instructions()
+    rows[0]["chat"][1]["weight"] = 0
+    rows[0]["chat"][3]["weight"] = 1
+    targets = converted(tuning, CHATS, {"data": write_rows("weighted.jsonl", rows)}).y[0]
+    assert tokenizer().decode(targets[targets >= 0]) == "barks loudly </s>"
+
+
 def test_a_template_that_ends_no_turn_gets_an_eos(tuning):
     tokenizer(TEMPLATES["no markers"].replace("</s>", "")).save_pretrained("llama")
     targets = converted(tuning, CHATS).y[0]
