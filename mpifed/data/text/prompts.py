@@ -5,11 +5,17 @@ from functools import cache
 from string import Formatter
 
 _FOR_BRACES = "should have only names of columns in braces, as in {question}, and {{ and }} for braces of its own"
+_FOR_LINE_BREAKS = (
+    "has a backslash and an n, but no line break. Write it in TOML's double quotes, and on a command line put "
+    "single quotes around those"
+)
 
 
 def checked_prompt(prompt: str) -> str:
     if not columns_in(prompt):
         raise ValueError("should name at least one column, as in {question}")
+    if r"\n" in prompt and "\n" not in prompt:  # A shell takes the double quotes away, and leaves the backslash.
+        raise ValueError(_FOR_LINE_BREAKS)
     return prompt
 
 

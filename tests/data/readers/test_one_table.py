@@ -231,6 +231,11 @@ def test_padding_is_no_part_of_an_instruction():
     assert texts_in(write('prompt,answer\nPeru? , "Lima, yes"\n'), **ANSWERS) == ["Peru? Lima, yes"]
 
 
+def test_a_shells_backslash_is_no_line_break():
+    with pytest.raises(BadInput, match="a backslash and an n, but no line break"):
+        texts_in(write("q,answer\nPeru?,Lima\n"), prompt=r"{q}\nA:", answer="answer")
+
+
 def test_a_float32_stands_in_a_prompt_with_its_own_digits():
     table = pd.DataFrame({"prompt": np.float32([0.1, 2]), "answer": ["a", "b"]})
     assert texts_in(save(table, "t.parquet"), **ANSWERS) == ["0.1a", "2b"]
