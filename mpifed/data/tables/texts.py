@@ -16,7 +16,12 @@ from mpifed.data.text.prompts import filled
 from mpifed.errors import BadInput
 from mpifed.ragged import Array
 
-_ROLES = ("system", "user", "assistant")
+_ROLES = {
+    "system": "system",
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "bot", "chatbot", "model", "ai"), "assistant"),
+}
+"""The role that chat templates know, by the names that data sets give it."""
 _A_CHAT = 'Give a list of turns, each like {"role": "user", "content": "Hello"}.'
 
 
@@ -106,9 +111,8 @@ def _tidied(turn: Turn) -> Turn:
 
 
 def _usual_spelling(role: str) -> str:
-    """The turn of an `Assistant` would not count in the loss."""
-    usual = without_case(role)
-    return usual if usual in _ROLES else role
+    """The turn of an `Assistant` or of `gpt` would not count in the loss."""
+    return _ROLES.get(without_case(role), role)
 
 
 def _as_objects(texts: Sequence[Text]) -> Array:

@@ -107,6 +107,7 @@ def test_the_assistants_tokens_are_found_in_any_template(tuning, template):
 def test_a_role_may_be_spelled_otherwise(tuning):
     rows = instructions()
     rows[0]["chat"][-1]["role"] = " Assistant"
+    rows[1]["chat"][-1]["role"] = "gpt"
     respelled = {"data": write_rows("respelled.jsonl", rows)}
     assert converted(tuning, CHATS, respelled).digest == converted(tuning, CHATS).digest
 
