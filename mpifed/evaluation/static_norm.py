@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mpifed.errors import fitting_in_memory
@@ -78,9 +79,11 @@ class _LayerTally:
         """Of the batches, and of those whose statistics are not finite."""
 
     def __call__(self, _: object, inputs: tuple[Tensor, ...]) -> None:
-        by_channel = inputs[0].transpose(0, 1).flatten(1).double()
-        if by_channel.shape[1] > 1:  # one value has no variance
-            norms = self.total.add(torch.cat(torch.var_mean(by_channel, dim=1))[None], np.ones(1))
+        x = inputs[0].double()
+        if x.numel() > x.shape[1]:  # one value has no variance
+            mean, variance = statistics = x.new_zeros(2, x.shape[1])
+            functional.batch_norm(x, mean, variance, training=True, momentum=1.0)  # it is quicker than var_mean
+            norms = self.total.add(statistics.view(1, -1), np.ones(1))
             self.counts += torch.tensor([1, int(np.isinf(norms[0]))])
 
     def write(self) -> None:
@@ -88,7 +91,7 @@ class _LayerTally:
         batches, unusable = self.counts.tolist()
         layer = self.layer
         if batches and layer.running_mean is not None and layer.running_var is not None:
-            variance, mean = (self.total.value() * (np.nan if unusable else 1 / batches)).chunk(2)
+            mean, variance = (self.total.value() * (np.nan if unusable else 1 / batches)).chunk(2)
             layer.running_mean.copy_(mean)
             layer.running_var.copy_(variance)
         if layer.num_batches_tracked is not None:
