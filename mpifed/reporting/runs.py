@@ -12,6 +12,7 @@ import numpy as np
 from mpifed.algorithms.influence import Influence, make_influence
 from mpifed.experiment.algorithm import stored_run_has
 from mpifed.experiment.scores import cross_entropy_column, has_imagined_epsilon, perplexity
+from mpifed.experiment.sections import checked_section
 from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
 from mpifed.schedule.jobs import SAME_INSTANT
@@ -82,6 +83,8 @@ def _summarize(path: Path, file: h5py.File, first_rounds: int | None = None) -> 
     traits = header.launches[-1].get("algorithm_traits", ())
     no_influence = make_influence(intended_weights, stored_run_has(Trait.COUNTS_LAST_UPDATES, header.config, traits))
     costs, influence = _sum_updates(file["updates"], len(rounds["round"]), no_influence)
+    if _has_several_models(header):  # clients of different models do not compete for weight
+        influence = np.full(len(influence), np.nan)
 
     has_energy = len(file["updates/round"]) > 0 and np.isfinite(costs["joules"]).all()
     rounds["joules"] = costs["joules"].cumsum() if has_energy else np.full(len(rounds["round"]), np.nan)
@@ -100,6 +103,10 @@ def _summarize(path: Path, file: h5py.File, first_rounds: int | None = None) -> 
         worst_tenth={column: _worst_tenth(column, scores) for column, scores in clients.items()},
         origin=Origin.of(header, file),
     )
+
+
+def _has_several_models(header: Header) -> bool:
+    return Trait.SEVERAL_MODELS in checked_section("topology", header.config["topology"]).causes("topology")
 
 
 def _sum_updates(table: h5py.Group, rounds: int, influence: Influence) -> tuple[dict[str, Array], Array]:

@@ -117,6 +117,7 @@ def test_bias_is_measured_within_the_clusters(run):
     }
     fednova = run(settings)
     assert fednova.rounds.chi2[1] < 1e-12
+    assert np.isnan(summarize_run(fednova.folder / "trace.h5").weight_gap)
     fast_clusters_bias = 0.25**2 / 0.25 + 0.25**2 / 0.75
     assert run(settings, {"algorithm": {"kind": "fedavg"}}).rounds.chi2[1] == pytest.approx(fast_clusters_bias / 2)
 
