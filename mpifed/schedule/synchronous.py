@@ -44,6 +44,7 @@ class SynchronousPolicy(Policy):
         self.population.availability.drop_leavers(jobs, start)
 
         length = self._close(jobs, self.arrivals_needed(number))
+        self.workload.drop_absent_receivers(jobs, self.population.availability)
         if self.settings.quorum and np.count_nonzero(jobs["status"] == USED) < self.settings.quorum:
             jobs["status"][jobs["status"] == USED] = LATE
         waits = np.maximum(length - durations(jobs), 0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, normal, uniform
+from mpifed.schedule.devices.availability import Availability
 from mpifed.schedule.devices.speeds import Speeds, StartTime
 from mpifed.schedule.jobs import DROPPED, JOB, USED, ClockState, cut_short, durations
 from mpifed.schedule.work.rule import Costs, WorkRule
@@ -69,6 +70,9 @@ class Workload:
     def keys(self, round_number: int, clients: Array, earlier_starts: Array | int) -> Array:
         """Return the keys of the jobs that `assign` makes."""
         return np.asarray(derive(self.seed, Purpose.JOB, round_number, earlier_starts, clients))
+
+    def drop_absent_receivers(self, jobs: Array, availability: Availability) -> None:
+        """Drop the jobs of a closed round whose clients left before an upload reached them. A server never leaves."""
 
     def personal_jobs(self, after: ClockState, clients: Array) -> Array:
         """Return the jobs that adapt the model to each client after that round. The clock does not see them.

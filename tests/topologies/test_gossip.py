@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from cases import BLOBS, FLOAT64, NINE
+from clocks import clients_at, leaving_at
 from gossip_cases import EVERYONE, FEDAVG, GOSSIP, KEPT_SOLVER, LINKS, WITH_PLAIN_FORM, gossip
 from helpers import assert_close, assert_same_bits, checkpointed, layered
 from plain_gossip import PlainGossip, mixing_matrix, sends_to
@@ -117,6 +118,23 @@ def test_the_clock_charges_each_link_and_the_plan_knows_it(run, graph):
         assert result.rounds.sim_time[number] == pytest.approx(last_transfer)
     assert (result.updates.status == 2).any() and not result.updates.bytes_down.any()
     assert mpifed.plan(layered(*layers))["sim_time"] == result.rounds.sim_time.iloc[-1]
+
+
+@pytest.mark.parametrize(
+    ("graph", "work", "statuses"),
+    [
+        ("ring", {}, [2, 0, 2, 0]),
+        ("one_peer", {}, [2, 0, 0, 0]),
+        ("complete", {}, [2, 2, 2, 0]),
+        ("ring", {"timeout": 20.0}, [0, 0, 0, 1]),
+    ],
+)
+def test_a_client_that_has_gone_offline_receives_nothing(run, graph, work, statuses):
+    """Three clients are done after 1 s and leave after 2 s. The model of the last is ready after 50 s."""
+    result = run(clients_at(1, 1, 1, 50), gossip(graph), leaving_at(2, 2, 2, 99), {"work": work})
+    assert result.updates.status.tolist() == statuses
+    assert [model.any() for model in own_models(result)] == [status == 0 for status in statuses]
+    assert result.updates.compute_seconds[:3].tolist() == [1, 1, 1]
 
 
 def test_a_deadline_allows_for_the_links_and_for_no_download(run):

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mpifed.ragged import Array
+from mpifed.schedule.devices.availability import Availability
 from mpifed.schedule.devices.speeds import Speeds, StartTime
+from mpifed.schedule.jobs import USED, durations
 from mpifed.schedule.work.rule import Costs
 from mpifed.schedule.workload import Workload
 from mpifed.topologies.gossip.graphs import Graph
@@ -29,6 +31,18 @@ class PeerWorkload(Workload):
     graph: Graph
     peers: Array
     """The client of each of the graph's peers."""
+
+    def drop_absent_receivers(self, jobs: Array, availability: Availability) -> None:
+        """A client must stay online until all who send to it are done. Its own job keeps the times that it spent."""
+        rows = np.flatnonzero(jobs["status"] == USED)
+        if availability.is_always_online or not len(rows):
+            return
+        stays = jobs[rows]
+        seconds = durations(stays)
+        present = np.searchsorted(self.peers, stays["client"])
+        stays["upload_seconds"] += self.graph.largest_heard(int(stays["started"][0]), present, seconds) - seconds
+        availability.drop_leavers(stays, float(stays["start_time"][0]))
+        jobs["status"][rows] = stays["status"]
 
     def _time_transfers(self, jobs: Array, time: StartTime) -> None:
         if not len(jobs):

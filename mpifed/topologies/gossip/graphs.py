@@ -35,6 +35,9 @@ class CompleteGraph:
     def fan_out(self, round_number: int, present: Array) -> Array:
         return np.full(len(present), len(present) - 1)
 
+    def largest_heard(self, round_number: int, present: Array, values: Array) -> Array:
+        return np.full(len(present), values.max())
+
 
 class SparseGraph(ABC):
     """A graph whose links are few enough to list."""
@@ -50,6 +53,14 @@ class SparseGraph(ABC):
         """Return how many of the others each present peer sends to."""
         senders = self.links(round_number, present).senders
         return np.bincount(senders, minlength=len(self.degrees))[present]
+
+    def largest_heard(self, round_number: int, present: Array, values: Array) -> Array:
+        """Given a value of each present peer, return for each the largest among its own and its senders'."""
+        links = self.links(round_number, present)
+        by_peer = np.zeros(len(self.degrees))
+        by_peer[present] = values
+        np.maximum.at(by_peer, links.receivers, by_peer[links.senders])
+        return np.asarray(by_peer[present])
 
     def _among(self, present: Array, senders: Array, receivers: Array) -> tuple[Array, Array]:
         """Return the links that have both of their ends present."""
