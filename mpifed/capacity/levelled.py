@@ -78,8 +78,8 @@ class Levelled(Capacity, ABC):
         """Return a state dict of the whole model, cut to that portion."""
         cut = dict(state)
         for key, name in self.model.layout.first_names.items():
-            if key in cut and name in self.cuts.spans:
-                for dim, span in self.cuts.spans[name].items():
+            if name and key in cut:
+                for dim, span in self.cuts.spans.get(name, {}).items():
                     cut[key] = cut[key].index_select(dim, torch.from_numpy(self.cuts.places(span, portion.channels)))
         return cut
 

@@ -63,6 +63,7 @@ COMBINED = {
     "masked labels with norms": (of_norm("static"), slices("dropout", mask_labels=True)),
     "the single engine": (of_norm("batch"), slices("fedrolex", mask_labels=True), {"run": {"engine": "single"}}),
     "the stacked engine": (MLP, slices("dropout", scaler=False), {"run": {"engine": "stacked"}}),
+    "vmap": (of_norm("batch"), slices("dropout", mask_labels=True), {"run": {"engine": "vmapped"}}),
     "a solver": (MLP, slices("dropout"), _SOLVER),
     "stale updates": (of_norm("batch"), slices("fedrolex"), BUFFERED, {"rounds": 6}),
     "server momentum": (MLP, slices("fedrolex"), _NARROW, {"server": {"momentum": 0.9}}),

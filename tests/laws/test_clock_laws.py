@@ -13,7 +13,7 @@ from cases import BLOBS, FLOAT64
 from helpers import layered
 from kinds import ALGORITHM_KINDS, CAPACITY_KINDS, COHORT_KINDS, COMPRESSION_KINDS, TOPOLOGY_KINDS, WORK_KINDS
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from users_policies import policy as own_policy
 
 from mpifed.algorithms.block import Block
@@ -182,18 +182,25 @@ def test_the_clock_charges_for_each_vector_that_clients_get(run, monkeypatch, ki
     assert set(later.updates.bytes_down) == set(later.updates.bytes_up) == {learned * (1 + len(read))}
 
 
+class ForwardProducts(TorchDispatchMode):
+    """Counts the multiply-adds of the linear layers' forward passes."""
+
+    products = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten.addmm.default:
+            self.products += len(args[1]) * args[2].numel()
+        return function(*args, **(kwargs or {}))
+
+
 @pytest.mark.parametrize("kind", SLICES)
 def test_the_clock_charges_for_the_products_and_the_values_of_a_slice(run, kind):
-    """torch counts the products of round 3, which has no evaluation. Only a slice's own values may reach the server."""
+    """Round 3 of 4 has no evaluation. Only a slice's own values may reach the server."""
     layers = (BLOBS, SMALL, SLICES[kind], {"cohort": {"size": 1}, "local": {"weight_decay": 0.1, "batch_size": 1}})
     narrow = {"capacity": {"levels": [0.5]}} if "levels" in SLICES[kind]["capacity"] else {}
     so_far = {}
-    with FlopCounterMode(display=False) as counter:
-
-        def note(row):
-            so_far[row["round"]] = counter.get_flop_counts()["Global"][torch.ops.aten.addmm] / 2
-
-        result = run(*layers, narrow, {"rounds": 4}, on_round=note)
+    with ForwardProducts() as seen:
+        result = run(*layers, narrow, {"rounds": 4}, on_round=lambda row: so_far.update({row["round"]: seen.products}))
     (job,) = result.updates.query("round == 3").itertuples()
     whole_products = 5 * 7 + 7 * 3
     assert so_far[3] - so_far[2] == pytest.approx(whole_products * job.compute_seconds / STEP_SECONDS[job.client])

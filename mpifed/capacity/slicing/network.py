@@ -1,6 +1,6 @@
 """A slice as a torch module of its own. The engines then take it as they take any model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -37,8 +37,8 @@ class SliceNetwork(nn.Module):
         super().__init__()
         self._calls = calls
         self._zeros = partial(torch.zeros, dtype=whole.dtype, device=whole.device)
-        self._tensors: dict[str, Tensor] = {}
-        """By their names in the whole model."""
+        self._attributes: dict[str, str] = {}
+        """The attribute that holds each tensor, by its name in the whole model."""
 
         # The order of registration is that of the vectors.
         layout = whole.layout
@@ -59,17 +59,22 @@ class SliceNetwork(nn.Module):
             values.append(function(*(values[number] for number in call.inputs)))
         return values[-1]
 
-    def _keep(self, name: str, tensor: Tensor) -> Tensor:
+    def _keep(self, name: str, tensor: Tensor) -> Slot:
         register: Any = self.register_parameter if isinstance(tensor, nn.Parameter) else self.register_buffer
-        register(f"tensor_{len(self._tensors)}", tensor)
-        self._tensors[name] = tensor
-        return tensor
+        self._attributes[name] = f"tensor_{len(self._attributes)}"
+        register(self._attributes[name], tensor)
+        return Slot(name, 0, tuple(tensor.shape))
+
+    def _resolved(self, option: Any) -> Any:
+        return getattr(self, self._attributes[option.name]) if isinstance(option, Slot) else option
+
+    def _bound(self, function: Callable[..., Tensor], **options: Any) -> Callable[[Tensor], Tensor]:
+        """Look the tensors up at each call, since an engine may put others in their place."""
+        return lambda x: function(x, **{key: self._resolved(option) for key, option in options.items()})
 
     def _function(self, call: LayerCall) -> Callable[..., Tensor]:
         """Return what makes the call, given its inputs. A graph counts dimensions within a sample."""
-        options = {
-            key: self._tensors[value.name] if isinstance(value, Slot) else value for key, value in call.options.items()
-        }
+        options = call.options
         if call.name == DIVISION:
             return self._division(call.input_shape[0], options["by"])
         if call.name in REARRANGEMENTS:
@@ -90,24 +95,24 @@ class SliceNetwork(nn.Module):
                 return partial(getattr(torch, call.name), dim=dims, keepdim=options["keepdim"])
             case "log_softmax":
                 return partial(functional.log_softmax, dim=1)
-        return partial(getattr(functional, call.name), **options)
+        return self._bound(getattr(functional, call.name), **options)
 
-    def _batch_norm(self, shape: Sequence[int], options: dict[str, Any]) -> Callable[[Tensor], Tensor]:
+    def _batch_norm(self, shape: Sequence[int], options: Mapping[str, Any]) -> Callable[[Tensor], Tensor]:
         tensors = {name: options[name] for name in ("running_mean", "running_var", "weight", "bias")}
         if not options["training"]:
-            return partial(functional.batch_norm, **tensors, eps=options["eps"])
+            return self._bound(functional.batch_norm, **tensors, eps=options["eps"])
         # Only torch's own layer gets the engines' rule for a batch of one.
         layer = _BATCH_NORMS[len(shape)](shape[0], options["eps"], options["momentum"] or 0.0)
         layer.track_running_stats = options["momentum"] is not None
-        layer.num_batches_tracked = options["counter"]
-        for name, tensor in tensors.items():
-            setattr(layer, name, tensor)
+        layer.num_batches_tracked = self._resolved(options["counter"])
+        for name, slot in tensors.items():
+            setattr(layer, name, self._resolved(slot))
         self.norms.append(layer)
         return layer
 
     def _division(self, channels: int, by: float | None) -> Callable[[Tensor], Tensor]:
         """Divide as a frozen BatchNorm does, by the root of a variance. Every engine has that, and for each client."""
-        number = len(self._tensors)
+        number = len(self._attributes)
         means = self._keep(f"means {number}", self._zeros(channels))
         variances = self._keep(f"variances {number}", self._zeros(channels) + (by or 1) ** 2)
-        return partial(functional.batch_norm, running_mean=means, running_var=variances, eps=0.0)
+        return self._bound(functional.batch_norm, running_mean=means, running_var=variances, eps=0.0)

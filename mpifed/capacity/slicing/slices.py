@@ -23,6 +23,7 @@ from mpifed.engine.choice import EngineChoice, choose_engine
 from mpifed.engine.loader import BatchLoader
 from mpifed.errors import BadInput
 from mpifed.experiment.schema import Experiment
+from mpifed.experiment.traits import Trait
 from mpifed.models.model import Model, Weights
 from mpifed.ragged import Array
 from mpifed.randomness import streams_set_aside
@@ -71,7 +72,9 @@ class Slices(Levelled):
         if usual.name != "stacked":
             return usual
         shape = self._federation.input_shape
-        narrowest = choose_engine(self.experiment.run.engine, self._model_at(self.levels[-1], True), shape)
+        model = self._model_at(self.levels[-1], True)
+        is_asynchronous = self.experiment.has(Trait.ASYNCHRONOUS)
+        narrowest = choose_engine(self.experiment.run.engine, model, shape, is_asynchronous=is_asynchronous)
         if narrowest.name == usual.name:
             return usual
         return replace(choose_engine(narrowest.name, self.model, shape), reason=f"for a slice, {narrowest.reason}")
