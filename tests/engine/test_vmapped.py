@@ -77,6 +77,7 @@ def test_on_a_gpu_the_launches_do_not_grow_with_the_block(run, case):
         (built("DrawingNoise"), "draws for all clients at once"),
         (built("Clamping"), "writes to its own parameters"),
         (built("Hooked"), "backward hook"),
+        (built("HookingItsOutputs"), "register a hook"),
         (built("HoldingItsWeight"), "outputs differ from those of the single engine"),
     ],
 )

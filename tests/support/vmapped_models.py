@@ -26,7 +26,7 @@ class Attending(nn.Module):
 
     def __init__(self, input_shape, outputs, dropout=0.0):
         super().__init__()
-        self.embedding = nn.Embedding(11, 4)
+        self.embedding = nn.Embedding(11, 4, padding_idx=3)
         self.layer = nn.TransformerEncoderLayer(4, 2, 6, dropout, batch_first=True)
         self.head = nn.Linear(4, outputs)
 
@@ -77,6 +77,14 @@ class Hooked(_Linear):
     def __init__(self, input_shape, outputs):
         super().__init__(input_shape, outputs)
         self.weight.register_hook(lambda gradient: 1.001 * gradient)
+
+
+class HookingItsOutputs(_Linear):
+    def forward(self, x):
+        outputs = super().forward(x)
+        if outputs.requires_grad:
+            outputs.register_hook(lambda gradient: 1.001 * gradient)
+        return outputs
 
 
 class HoldingItsWeight(_Linear):

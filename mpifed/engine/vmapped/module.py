@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from mpifed.engine.vmapped.draws import DrawsByClient
+from mpifed.engine.vmapped.gradients import GradientsAsAlone
 from mpifed.engine.vmapped.plain_forms import PlainOuterProducts, plain_attention, plain_recurrence
 from mpifed.models.layout import Slot
 from mpifed.models.model import Buffers, Model
@@ -65,7 +66,7 @@ class VmappedModule:
         """Return each client's flat gradient, its mean loss, and its buffers after the pass."""
         if any(parameter._backward_hooks for parameter in self._model.parameters):
             raise Unshareable("a parameter has a backward hook")
-        parameters = [values.requires_grad_() for values in self._parameters(group)]
+        parameters = self._parameters(group)
         with self._running(group):
             losses, buffers = self._forward(group, parameters, self._model.task.mean_loss)
             with PlainOuterProducts():
@@ -79,7 +80,7 @@ class VmappedModule:
     def _parameters(self, group: Group) -> list[Tensor]:
         """Return copies, since a GPU's kernels need each tensor to be aligned."""
         views = self._layout.views(group.parameters)
-        return [view.detach().clone(memory_format=torch.contiguous_format) for view in views]
+        return [view.detach().clone(memory_format=torch.contiguous_format).requires_grad_() for view in views]
 
     def _buffers(self, group: Group) -> _Named:
         """Return copies, each in the module's own type."""
@@ -106,7 +107,7 @@ class VmappedModule:
         named_parameters = {slot.name: values for slot, values in zip(self._layout.parameters, parameters, strict=True)}
         keys = np.zeros(len(group.inputs), np.uint64) if group.keys is None else group.keys
         all_clients = torch.vmap(one_client, randomness="different")
-        with DrawsByClient(keys, model.device):
+        with DrawsByClient(keys, model.device), GradientsAsAlone():
             results: tuple[Tensor, _Named] = all_clients(
                 named_parameters | self._buffers(group), group.inputs, group.targets
             )
