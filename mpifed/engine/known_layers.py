@@ -190,4 +190,4 @@ def _convolution_padding(options: Mapping[str, Any]) -> Pair | None:
 
 
 def _pair(value: int | Sequence[int]) -> Pair:
-    return (value, value) if isinstance(value, int) else (value[0], value[-1])
+    return (value[0], value[-1]) if isinstance(value, Sequence) else (value, value)

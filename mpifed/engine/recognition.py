@@ -7,7 +7,15 @@ and is recognized only if all traces agree.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mpifed.engine.graph import LayerCall, Unrecognized, bypassing, parameters_of, readers
+from mpifed.engine.graph import (
+    FrozenSlot,
+    LayerCall,
+    Unrecognized,
+    bypassing,
+    parameters_of,
+    readers,
+    shares_parameters,
+)
 from mpifed.engine.known_layers import normalized, with_named_options
 from mpifed.engine.rearrangements import REARRANGEMENTS
 from mpifed.engine.tracing import Tracer, TracingMode
@@ -83,11 +91,22 @@ def _layers_in_mode(model: Model, shape: Sequence[int], mode: TracingMode, sizes
             other = tracer.trace(size, known=first.calls if size > 1 else ())
             if other.calls != first.calls and _as_layers(other.calls) != layers:
                 raise Unrecognized("its layers depend on the batch's size")
-    names = {call.name for call in layers}
-    # The engines draw a mask in the order of the axes, and a run of plain layers has always had those masks.
-    if first.drops_out_of_order and "dropout" in names and not names <= _PLAIN_LAYERS:
+    drops_out = any(call.name == "dropout" for call in layers)
+    # The engines draw a mask in the order of the axes, and a run of a plain chain has always had those masks.
+    if drops_out and first.drops_out_of_order and not _is_plain_chain(layers):
         raise Unrecognized("it uses dropout on a transposed tensor, or on one with its channels last")
     return layers
+
+
+def _is_plain_chain(calls: Sequence[LayerCall]) -> bool:
+    return not shares_parameters(calls) and all(map(_is_plain, calls))
+
+
+def _is_plain(call: LayerCall) -> bool:
+    is_frozen = any(isinstance(value, FrozenSlot) for value in call.options.values())
+    is_grouped = call.options.get("groups", 1) > 1
+    takes_a_sequence = call.name == "linear" and len(call.input_shape) > 1
+    return call.name in _PLAIN_LAYERS and not (is_frozen or is_grouped or takes_a_sequence)
 
 
 def _sizes_to_try(sizes: Sequence[int], mode: TracingMode) -> list[int]:

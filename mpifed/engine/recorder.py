@@ -18,6 +18,8 @@ _CONVERSIONS = {"float", "double", "long", "clone"}
 """These count as reshapes, as long as they keep the type."""
 _MAY_GIVE_VIEWS = {"reshape", "getitem", "permute", "transpose", "expand", "dropout"}
 _SYNONYMS = {"iadd": "add", "radd": "add", "concat": "cat", "concatenate": "cat"}
+_TORCHS_MODULES = {None, "torch", "torch._tensor", "torch._C._nn", "torch.nn.functional"}
+"""Where the known functions are from. A tensor's native methods name no module."""
 
 
 class _Value(NamedTuple):
@@ -28,6 +30,8 @@ class _Value(NamedTuple):
     number: int
     memory: int
     """The number of the first value whose memory it may share."""
+    version: int
+    """torch's count of the writes to it. It also counts those of native code, which the recorder does not see."""
 
 
 class CallRecorder(TorchFunctionMode):
@@ -54,7 +58,7 @@ class CallRecorder(TorchFunctionMode):
         self._known = known
         self._samples = len(inputs)
         self._with_gradients = torch.is_grad_enabled()
-        self._values = {id(inputs): _Value(inputs, number=0, memory=0)}
+        self._values = {id(inputs): _Value(inputs, number=0, memory=0, version=inputs._version)}
         self._counter: Slot | None = None
         """The buffer in which a BatchNorm has just counted the batch that it is about to normalize."""
 
@@ -96,6 +100,7 @@ class CallRecorder(TorchFunctionMode):
             raise Unrecognized(f"it changes its buffer {self._counter.name}")
         if outputs is not self.latest:
             raise Unrecognized("it returns something other than the result of its last layer")
+        self._number_of("output", outputs)
         read = {value for call in self.calls for value in call.inputs}
         for number, call in enumerate(self.calls[:-1], start=1):
             if number not in read:
@@ -114,6 +119,8 @@ class CallRecorder(TorchFunctionMode):
         name = _SYNONYMS.get(name, name)
         if torch.is_grad_enabled() != self._with_gradients:
             raise Unrecognized("it has a backward pass of its own, or a part without gradients")
+        if torch._C._autograd._top_saved_tensors_default_hooks(True):
+            raise Unrecognized("it has hooks on the tensors that its backward pass reads")
         if not args:
             raise Unrecognized(f"it uses {name} without a layer's output as its first argument")
         taken = 2 if name == "add" else 1
@@ -138,7 +145,10 @@ class CallRecorder(TorchFunctionMode):
     def _number_of(self, name: str, operand: object) -> int:
         if id(operand) not in self._values:
             raise Unrecognized(f"its {name} takes something that is no layer's output, or that was since overwritten")
-        return self._values[id(operand)].number
+        value = self._values[id(operand)]
+        if value.tensor._version != value.version:
+            raise Unrecognized(f"its {name} takes something that native code has overwritten")
+        return value.number
 
     def _with_slots(self, name: str, value: Any) -> Any:
         """Return an argument with each of the module's tensors replaced by its slot, and each list by a tuple."""
@@ -188,14 +198,16 @@ class CallRecorder(TorchFunctionMode):
         if is_in_place:
             # Whether a view of it changes too depends on the memory's format, so none may be read again.
             self._values = {key: value for key, value in self._values.items() if value.memory != memory}
-        self._values[id(result)] = _Value(result, number, memory)
+        self._values[id(result)] = _Value(result, number, memory, result._version)
 
 
 def _name_of(function: Any) -> str:
-    """Return a torch function's name. Reading a property, such as `x.shape`, arrives as that property's `__get__`."""
-    if function.__name__ == "__get__":
+    """Return a function's name, with its module unless it is torch's own. Another's `gelu` may compute anything."""
+    if function.__name__ == "__get__":  # That is how reading a property, such as `x.shape`, arrives.
         function = function.__self__
-    return getattr(function, "__name__", "")
+    name = getattr(function, "__name__", "")
+    module = getattr(function, "__module__", None)
+    return name if module in _TORCHS_MODULES else f"{module}.{name}"
 
 
 def _is_in_place(name: str, kwargs: Mapping[str, Any]) -> bool:

@@ -47,7 +47,38 @@ def reading_a_view_of_what_changed(net, x):
     return net.second(hidden.relu_()) + view.flatten(1)
 
 
+@torch.overrides.wrap_torch_function(lambda x: (x,))
+def gelu(x):
+    return x * torch.sigmoid(1.702 * x)
+
+
+@torch.library.custom_op("recognition::relu", mutates_args=())
+def squared_relu(x: torch.Tensor) -> torch.Tensor:
+    return x.relu() ** 2
+
+
+def compressing_activations(net, x):
+    with torch.autograd.graph.saved_tensors_hooks(torch.sign, lambda signs: signs):
+        return net.first(x)
+
+
+def scaling_unseen(net, x):
+    with torch._C.DisableTorchFunction():  # as in a scripted function, or in one of an extension
+        x.mul_(2)
+    return net.first(x)
+
+
+def dropping_channels_last(net, x):
+    image = net.first(net.first(x)).view(-1, 2, 2, 1).contiguous(memory_format=torch.channels_last)
+    return functional.dropout(image, training=net.training).flatten(1)
+
+
 NO_GRAPHS = {
+    "a function that only has a known name": lambda net, x: gelu(net.first(x)),
+    "an operator that only has a known name": lambda net, x: torch.ops.recognition.relu(net.first(x)),
+    "hooks on what the backward pass reads": compressing_activations,
+    "a change that no call shows": scaling_unseen,
+    "dropout in another order, beyond a chain": dropping_channels_last,
     "a change through a view": changing_a_view,
     "a view of what has changed since": reading_a_view_of_what_changed,
     "a sum that broadcasts": lambda net, x: net.first(x) + x[:, :1],
@@ -92,6 +123,11 @@ def test_a_graph_that_is_no_chain_is_compiled_and_not_stacked(forward):
     assert choose_engine("auto", model, (4,)).name == "compiled"
     with pytest.raises(BadInput, match=r"Set run\.engine = auto"):
         choose_engine("stacked", model, (4,))
+
+
+def test_a_window_may_be_a_numpy_integer():
+    module = Custom(lambda net, x: functional.max_pool2d(net.first(x).view(-1, 1, 2, 2), np.int64(2)).flatten(1))
+    assert choose_engine("auto", model_of(module), (4,)).name == "compiled"
 
 
 def test_a_refusal_names_the_layer():
