@@ -81,8 +81,9 @@ class Engine(Protocol):
     `buffers` has a row for each client. Training changes them in place, and evaluation does not.
     """
 
-    activations: int
-    """The number of values that a block holds for each sample."""
+    @property
+    def activations(self) -> int:
+        """The number of values that a block holds for each sample."""
 
     def block_size(self, width: int) -> int:
         """Return how many clients to take at once, with batches of that width."""

@@ -36,7 +36,7 @@ def disagreement(engine: Engine, model: Model, start: Weights, loader: BatchLoad
     y = (start.parameters.cpu() + _SPREAD * noise).to(model.device)
     single = SingleEngine(model, loader)
 
-    with plain_attention(), _DroppingNothing():
+    with plain_attention(), _DroppingNothing():  # type: ignore[no-untyped-call]
         together = _results(engine, y, start.buffers, batch)
         for row, found in enumerate(together):
             (expected,) = _results(single, y[row, None], start.buffers, batch.of_client(row))

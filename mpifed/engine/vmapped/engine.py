@@ -62,7 +62,7 @@ class VmappedEngine:
 
     @torch.no_grad()
     def predict(self, y: Tensor, buffers: Buffers, batch: Batch) -> Tensor:
-        by_client = {}
+        by_client: dict[int, Tensor] = {}
         for rows in _rows_of_groups(batch):
             try:
                 outputs = list(self._module.outputs(self._group(y, buffers, batch, rows)))

@@ -69,7 +69,7 @@ class VmappedModule:
         parameters = self._parameters(group)
         with self._running(group):
             losses, buffers = self._forward(group, parameters, self._model.task.mean_loss)
-            with PlainOuterProducts():
+            with PlainOuterProducts():  # type: ignore[no-untyped-call]
                 gradients = torch.autograd.grad(losses.sum(), parameters, materialize_grads=True)
         clients = len(losses)
         flat = torch.cat([gradient.reshape(clients, -1) for gradient in gradients], dim=1)
