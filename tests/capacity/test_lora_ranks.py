@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import assert_close, layered, require
+from helpers import assert_close, assert_same_bits, cli, layered, require, write_sweep
 from reference import Reference
 from torch.nn.functional import cross_entropy
 from torch.nn.utils import vector_to_parameters
@@ -17,6 +17,7 @@ from mpifed import BadInput
 from mpifed.cli.main import main
 from mpifed.randomness import Purpose, derive
 
+pytestmark = pytest.mark.slow
 RANK = 4
 RANKS = {1: 4, 0.6: 3, 0.25: 1}
 RANDOM = np.random.default_rng(0)
@@ -186,6 +187,17 @@ def test_the_adapter_of_a_level_loads_in_peft_and_gives_its_score(run, tuning, f
     loss = cross_entropy(network(torch.tensor(DATA["x_test"])).logits, torch.tensor(DATA["y_test"])).item()
     assert loss == pytest.approx(result.rounds["loss_at_0.6"].iloc[-1], abs=1e-6)
     assert loss != pytest.approx(result.rounds.test_loss.iloc[-1], abs=1e-5)
+
+
+@pytest.mark.mpi
+def test_each_merge_gives_the_same_bits_on_five_ranks_and_then_on_two(tuning):
+    merges = ("pad", "norm", "svd")
+    sweep = write_sweep("sweep.toml", tuning, {merge: ranks(merge) | {"run": {"threads": 1}} for merge in merges})
+    assert main(["sweep", sweep, "--out", "one"]) == 0
+    cli("sweep", sweep, "--out", "resumed", "--stop-after", 2, ranks=5, status=75)
+    cli("sweep", sweep, "--out", "resumed", ranks=2)
+    for merge in merges:
+        assert_same_bits(Path("one", merge), Path("resumed", merge))
 
 
 def test_an_svd_is_refused_where_its_factors_cannot_be_taken_as_they_are(tuning):
