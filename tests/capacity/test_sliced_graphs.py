@@ -54,10 +54,21 @@ def embedded(c):
     return Applying(lambda x, table, head: head(table(x).sum(1)), nn.Embedding(20, c), nn.Linear(c, 3))
 
 
-@pytest.mark.parametrize("build", [dense_block, separable, channels_last, tied, residual_on_the_inputs, embedded])
+def tied_table(c):
+    """The rows of its second layer are the tokens' too, so they stay whole."""
+    table = nn.Embedding(20, c)
+    scores = nn.Linear(c, 20)
+    scores.weight = table.weight
+    return nn.Sequential(Applying(lambda x, table: table(x).sum(1), table), scores, nn.Tanh(), nn.Linear(20, 3))
+
+
+ON_IMAGES = (dense_block, separable, channels_last, tied, residual_on_the_inputs)
+
+
+@pytest.mark.parametrize("build", [*ON_IMAGES, embedded, tied_table])
 def test_a_slice_trains_as_the_network_built_at_that_width(run, build):
     """The small network starts from the export of a run that has hardly moved."""
-    layers = (BLOBS, FLOAT64, TOKENS if build is embedded else IMAGES, {"rounds": 2})
+    layers = (BLOBS, FLOAT64, IMAGES if build in ON_IMAGES else TOKENS, {"rounds": 2})
     half = slices("heterofl", levels=[0.5], scaler=False)
     torch.manual_seed(0)
     torch.save(build(4).double().state_dict(), "start.pt")
@@ -89,6 +100,19 @@ def test_under_batch_norm_a_slice_computes_what_the_whole_does_with_its_other_ch
     data = blobs((2, 4, 4))
     loss = functional.cross_entropy(whole.eval()(torch.tensor(data["x_test"])), torch.tensor(data["y_test"]))
     assert result.rounds["loss_at_0.5"][0] == pytest.approx(loss.item(), abs=1e-10)
+
+
+def test_a_norm_of_the_inputs_does_not_turn_the_scaler_off(run):
+    def network(c, between):
+        return nn.Sequential(nn.LayerNorm(5), nn.Linear(5, c), between, nn.Tanh(), nn.Linear(c, 3)).double()
+
+    torch.manual_seed(0)
+    whole = network(4, nn.Identity())
+    small = network(2, Applying(lambda x: x / 0.5))
+    for cut, values in zip(small.parameters(), whole.parameters(), strict=True):
+        cut.data = values.data[tuple(map(slice, cut.shape))].clone()
+    sliced = run(BLOBS, FLOAT64, slices("heterofl", levels=[0.5]), model=whole)
+    np.testing.assert_allclose(sliced.updates.loss, run(BLOBS, FLOAT64, model=small).updates.loss, atol=1e-10)
 
 
 def with_head(*layers, width):

@@ -105,6 +105,7 @@ class _ChannelFollower:
             case "embedding":
                 weight = call.options["weight"]
                 span = self._axes.new(weight.shape[1], layer_of(weight))
+                self._lay(weight, 0, None)  # every token keeps its row, even in a tied layer
                 self._lay(weight, 1, span)
                 return ChannelDim(len(call.output_shape) - 1, span)
             case "batch_norm" | "group_norm":

@@ -14,7 +14,8 @@ DIVISION = "division"
 
 def narrowed(graph: SliceableGraph, width: float, scales: bool = False, masks: bool = False) -> list[LayerCall]:
     """Return the calls at that width. Their slots are still those of the whole model."""
-    scaled = NORMS if any(call.name in NORMS for call in graph.calls) else ACTIVATIONS
+    has_hidden_norms = any(call.name in NORMS and graph.is_hidden(call.inputs[0]) for call in graph.calls)
+    scaled = NORMS if has_hidden_norms else ACTIVATIONS
     calls: list[LayerCall] = []
     new_numbers = [0]
 
