@@ -37,7 +37,11 @@ from mpifed.models.trials.rewinding import AttributesAsBuilt, outline, undoing_w
 from mpifed.models.trials.seed_dependence import SeedDependence, build_with_two_seeds
 from mpifed.models.trials.state import with_state_found
 from mpifed.models.trials.tensors import refuse_shared_memory, refuse_untrainable_tensors
-from mpifed.models.warm_start.weights import load_starting_weights, refuse_other_random_base
+from mpifed.models.warm_start.weights import (
+    load_starting_weights,
+    refuse_other_random_base,
+    refuse_unmeasured_statistics,
+)
 from mpifed.randomness import Purpose, derive, seeded_globally
 
 log = logging.getLogger(__name__)
@@ -54,6 +58,8 @@ def build_model(experiment: Experiment, federation: Federation, device: torch.de
 
     if experiment.model.init:
         refuse_other_random_base(model, experiment.model.init, experiment.seed)
+        if not model.static:
+            refuse_unmeasured_statistics(experiment.model.init)
     _warn_if_mostly_frozen(model.layout)
     return model
 

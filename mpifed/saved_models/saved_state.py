@@ -15,7 +15,7 @@ from mpifed.experiment.traits import Trait
 from mpifed.front_end import option
 from mpifed.models.state.state_dicts import state_dict_of
 from mpifed.ragged import Array
-from mpifed.saved_models.stored_algorithm import algorithm_has, export_facts, lacks_statistics, personal_model_facts
+from mpifed.saved_models.stored_algorithm import algorithm_has, export_facts, personal_model_facts
 from mpifed.storage.checkpoint import Checkpoint
 from mpifed.storage.folder import TRACE
 from mpifed.storage.reading import read_columns
@@ -59,7 +59,7 @@ def trained_state(checkpoint: Checkpoint, client: str | None) -> StateDict:
     """Return the state dict of the client with that name or number or, with None, of the global model."""
     _refuse_unsaved_tensors(checkpoint)
     state = state_dict_of(checkpoint)
-    if lacks_statistics(checkpoint):
+    if checkpoint.lacks_statistics:
         from mpifed.saved_models.narrow_models import static_statistics
 
         state.update(static_statistics(checkpoint))

@@ -25,7 +25,7 @@ from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State, weights_in
 from mpifed.rounds.worker import Worker
 from mpifed.saved_models.other_data import encode_like_the_run, federation_to_score, is_the_runs_data
-from mpifed.saved_models.stored_algorithm import algorithm_has, lacks_statistics
+from mpifed.saved_models.stored_algorithm import algorithm_has
 from mpifed.saved_models.stored_run import (
     MODEL,
     SPLIT,
@@ -114,7 +114,7 @@ def _score_on_other_samples(experiment: Experiment, checkpoint: Checkpoint) -> S
         raise BadInput(
             "This run's models belong to its own clients, and cannot score other data. Remove the data keys."
         )
-    if lacks_statistics(checkpoint):
+    if checkpoint.lacks_statistics:
         raise BadInput("The run stopped in a round that measured no statistics for model.static_norm. Resume it first.")
     federation = federation_to_score(corpus, checkpoint)
 

@@ -18,12 +18,6 @@ def export_facts(checkpoint: Checkpoint) -> dict[str, Any]:
     return dict(checkpoint.decoded("exports")) if "exports" in checkpoint.attributes else {}
 
 
-def lacks_statistics(checkpoint: Checkpoint) -> bool:
-    """Return whether the run has static statistics, and the checkpoint is of a round in which none were measured."""
-    counts = [checkpoint.arrays[f"model/{key}"] for key in export_facts(checkpoint).get("static_counts", ())]
-    return bool(counts) and not any(counts)
-
-
 def algorithm_has(checkpoint: Checkpoint, trait: Trait) -> bool:
     """Return whether the run's algorithm has the trait."""
     config = checkpoint.decoded("config")

@@ -67,6 +67,12 @@ class Checkpoint:
         """Whether it holds the models of several nodes. The one at its top is then only the first of them."""
         return bool(self.group("nodes"))
 
+    @property
+    def lacks_statistics(self) -> bool:
+        """Whether the run has static statistics, and this is a round in which none were measured."""
+        keys = self.decoded("exports").get("static_counts", ()) if "exports" in self.attributes else ()
+        return bool(keys) and not any(self.arrays[f"model/{key}"] for key in keys)
+
     def decoded(self, name: str) -> Any:
         """Return the value of an attribute that holds JSON."""
         return json.loads(self.attributes[name])

@@ -46,6 +46,15 @@ def test_the_statistics_of_the_starting_weights_do_not_pass_for_measured_ones(ru
     assert static.rounds.test_loss[0] != pytest.approx(trained.rounds.test_loss.iloc[-1], rel=1e-3)
 
 
+def test_statistics_that_were_never_measured_are_no_start_for_a_run_that_needs_them(run):
+    layers = (BLOBS, of_norm("static"), {"run": {"eval_every": 0}})
+    assert main(["run", *words(*layers), "--stop-after", "1", "--out", "stopped"]) == 75
+    start = {"model": {"init": "stopped"}, "rounds": 1}
+    run(*layers, start)
+    with pytest.raises(BadInput, match="measured no statistics"):
+        run(BLOBS, of_norm("batch"), start)
+
+
 def test_only_the_runs_own_levels_are_exported(run):
     with pytest.raises(BadInput, match=r"no level 0\.3\. Choose one of 1, 0\.5, 0\.25"):
         run(BLOBS, slices("heterofl"), {"rounds": 1}).trace.state_dict(capacity=0.3)

@@ -67,6 +67,16 @@ def refuse_other_random_base(model: Model, init: str, seed: int) -> None:
         )
 
 
+def refuse_unmeasured_statistics(init: str) -> None:
+    """Raise BadInput if `model.init` is a run whose static statistics are still those of an untrained network."""
+    file = starting_file(init)
+    if h5py.is_hdf5(file) and read_checkpoint(file).lacks_statistics:
+        raise BadInput(
+            "model.init stopped in a round that measured no statistics for model.static_norm. "
+            "Start from the file that `mpifed export --model` writes, which has them."
+        )
+
+
 def _read_state_dict(file: Path) -> Any:
     with reading_file(file, f"Cannot read model.init, {file}", "Save it with torch.save(model.state_dict(), FILE)."):
         if not h5py.is_hdf5(file):
