@@ -171,6 +171,30 @@ def test_each_merge_matches_the_plain_loop(run, tuning, merge, algorithm, freeze
     assert result.updates.bytes_up.tolist() == result.updates.bytes_down.tolist() == (8 * values).tolist()
 
 
+@pytest.mark.parametrize("merge", ["pad", "norm"])
+def test_a_factor_on_the_updates_scales_the_zeros_of_their_padding_too(run, tuning, merge):
+    layers = (tuning, ranks(merge), {"rounds": 1, "algorithm": {"kind": "fedavg"}})
+    scaled = run(*layers, {"cohort": {"renormalize": False}})
+    factor = scaled.updates.coefficient.sum()
+    assert factor != pytest.approx(1)
+    assert_close(scaled.model, run(*layers, {"server": {"lr": factor}}).model, 1e-12)
+
+
+def test_an_update_too_stale_to_count_erases_no_ranks(run, tuning):
+    cohort = {"kind": "buffered", "concurrency": 3, "buffer": 1, "staleness_power": 60.0}
+    clock = {"step_seconds": [10.0, 1.0, 1.5]}
+    layers = (tuning, ranks("svd"), {"cohort": cohort, "clock": clock, "work": {"kind": "steps", "steps": 2}})
+    before, after = (run(*layers, {"rounds": rounds}) for rounds in (1, 2))
+    assert after.updates.capacity.tolist() == [1, 0.25]
+    assert_close(effects(after.trace.state_dict()), effects(before.trace.state_dict()), 1e-12)
+
+
+def test_the_norms_of_tiny_adapters_weigh_as_exactly_as_any(run, tuning):
+    """One update's norm cancels."""
+    layers = (tuning, {"rounds": 1, "cohort": {"size": 1}, "local": {"lr": 1e-6}})
+    assert_close(run(*layers, ranks("norm")).model, run(*layers, ranks("pad")).model, 1e-13)
+
+
 def test_with_equal_ranks_pad_is_plain_lora(run, tuning):
     layers = (tuning, {"server": {"kind": "adam"}, "run": {"dtype": "float32"}})
     assert_close(run(*layers, ranks("pad", assign=[1, 1, 1])).model, run(*layers).model, 0)
@@ -205,6 +229,8 @@ def test_an_svd_is_refused_where_its_factors_cannot_be_taken_as_they_are(tuning)
         layered(tuning, ranks("svd"), {"server": {"momentum": 0.9}})
     with pytest.raises(BadInput, match="makes a new A"):
         layered(tuning, ranks("svd"), {"model": {"lora": {"freeze_a": True}}})
+    with pytest.raises(BadInput, match="error_feedback"):
+        layered(tuning, ranks("svd"), {"compression": {"kind": "sign", "error_feedback": True}})
     with pytest.raises(BadInput, match="is personal"):
         mpifed.plan(
             layered(tuning, ranks("svd"), {"model": {"personal": ["*lora_A*"]}, "partition": {"test_fraction": 0.3}})

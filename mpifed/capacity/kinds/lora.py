@@ -28,4 +28,9 @@ class UnequalRanks(ChannelRule):
                 yield "capacity.kind = lora lowers the ranks of adapters, and the model has none. Set model.lora."
             elif lora.freeze_a and self.merge == "svd":
                 yield "capacity.merge = svd makes a new A, which model.lora.freeze_a forbids. Use pad, which is exact."
+            if self.merge == "svd" and getattr(experiment.compression, "error_feedback", False):
+                yield (
+                    "capacity.merge = svd makes new factors, in which a client's error of the old ones means nothing. "
+                    "Remove compression.error_feedback, or choose another capacity.merge."
+                )
             yield from super().problems(experiment)

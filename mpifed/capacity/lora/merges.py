@@ -1,6 +1,7 @@
 """The three ways to merge adapters of unequal ranks. Whatever else trains, such as a head, is averaged as always.
 
 Update i has the weight p, the coefficient c, and the first r_i ranks of each adapter L K. Its difference is Delta.
+The policy's factor f, as for staleness, is part of c. It also says how much the ranks that the update lacks count.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ from mpifed.uploads.aggregator import RoundContext
 
 _LEAST_SINGULAR_VALUE = 1e-10
 """Below this, a singular value is the rounding of the exact sums, and its vectors mean nothing."""
+_MAGNIFICATION = 2.0**24
+"""Without it, a small norm times a small difference would vanish below an exact sum's unit."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class RankLevels:
 class PaddedMerge:
     """Averages each factor with zeros for the ranks that a client lacks. A rank that nobody holds stays.
 
-        U = the holders' sum of c Delta - (the others' sum of p) x
+        U = the holders' sum of c Delta - (the others' sum of p f) x
 
     Zhang et al., 2024, "Towards Building the Federated GPT", has it for equal ranks.
     """
@@ -66,7 +69,8 @@ class PaddedMerge:
         return self._levels.mask(max(self._widths)) & ~self._levels.mask(width)
 
     def _weights_by_width(self) -> dict[float, float]:
-        weights = self.weighting.cohort.weights
+        """Return the sum of p f over each level's updates."""
+        weights = self.weighting.cohort.weights * self.weighting.factors
         return {width: float(weights[np.equal(self._widths, width)].sum()) for width in sorted(set(self._widths))}
 
     def _within_ranks(self, places: Array, rows: Tensor) -> Tensor:
@@ -80,15 +84,17 @@ class PaddedMerge:
 class NormMerge(PaddedMerge):
     """HetLoRA: as `pad`, but for each adapter p is proportional to the Frobenius norm n of the client's L K.
 
-        U = (the holders' sum of n (c / p) Delta - (the others' sum of n) x) / the sum of all n
+        U = (the holders' sum of n (c / p) Delta - (the others' sum of n f) x) / the sum of all n
 
     Cho et al., 2024, "Heterogeneous LoRA for Federated Fine-tuning of On-Device Foundation Models".
     """
 
     def __init__(self, context: RoundContext, levels: RankLevels) -> None:
         super().__init__(context, levels)
-        self._norms = {width: context.exact_sum(len(levels.adapters)) for width in sorted(set(self._widths))}
-        self.sums = [self._total, *self._norms.values()]
+        self._norms = context.exact_sum(len(levels.adapters))
+        self._paddings = {width: context.exact_sum(len(levels.adapters)) for width in sorted(set(self._widths))}
+        """The sum of n f over each level's updates."""
+        self.sums = [self._total, self._norms, *self._paddings.values()]
 
     def add(self, places: Array, rows: Tensor) -> Array:
         rows = self._within_ranks(places, rows)
@@ -105,22 +111,25 @@ class NormMerge(PaddedMerge):
         norms = []
         for adapter in self._levels.adapters:
             left, right = adapter.factors(trained, self._levels.rank(width))
-            norm = ((left.T @ left) * (right @ right.T)).sum().clamp(min=0).sqrt()
+            norm = _MAGNIFICATION * ((left.T @ left) * (right @ right.T)).sum().clamp(min=0).sqrt()
             for slot in adapter.slots:
                 slot.of(delta).mul_(norm / self.weighting.cohort.weights[place])
             norms.append(norm)
         of_delta = self._total.add(delta[None], self.weighting.coefficients[[place]])
-        of_norms = self._norms[width].add(torch.stack(norms)[None], np.ones(1))
-        return bool(np.isfinite(of_delta + of_norms).all())
+        row = torch.stack(norms)[None]
+        of_norms = self._norms.add(row, np.ones(1))
+        of_padding = self._paddings[width].add(row, self.weighting.factors[[place]])
+        return bool(np.isfinite(of_delta + of_norms + of_padding).all())
 
     def _update(self, x: Tensor) -> Tensor:
         update = self._total.value()
-        norms = {width: total.value() for width, total in self._norms.items()}
-        padded = {width: x * self._padded(width) for width in norms}
+        totals = self._norms.value().tolist()
+        paddings = {width: total.value() for width, total in self._paddings.items()}
+        padded = {width: x * self._padded(width) for width in paddings}
         for number, adapter in enumerate(self._levels.adapters):
-            total = sum(float(by_adapter[number]) for by_adapter in norms.values())
+            total = totals[number]
             for slot in adapter.slots:
-                for width, by_adapter in norms.items():
+                for width, by_adapter in paddings.items():
                     slot.of(update).sub_(by_adapter[number] * slot.of(padded[width]))
                 slot.of(update).mul_(1 / total if total else 0)
         return update
@@ -129,7 +138,7 @@ class NormMerge(PaddedMerge):
 class SvdMerge(PaddedMerge):
     """FlexLoRA: averages the products, and factors their mean M = G S V^T anew, as L = G S and K = V^T.
 
-        M = sum p (the first r_i ranks of the server's L K) + sum c (the change of the client's L K)
+        M = the server's L K - sum p f (its ranks beyond r_i) + sum c (the change of the client's L K)
 
     Under FedAvg that is the mean of the clients' products. The adapters' scale is the same for all, and cancels.
 
@@ -159,9 +168,10 @@ class SvdMerge(PaddedMerge):
         weights = self._weights_by_width()
         for adapter, changes in zip(self._levels.adapters, self._changes, strict=True):
             left, right = adapter.factors(x)
-            mean = changes.value().view(len(left), -1)
+            mean = left @ right + changes.value().view(len(left), -1)
             for width, weight in weights.items():
-                mean += weight * torch.mm(*adapter.factors(x, self._levels.rank(width)))
+                rank = self._levels.rank(width)
+                mean -= weight * (left[:, rank:] @ right[rank:])
             for slot, factor in zip(adapter.slots, _factored(mean, right), strict=True):
                 slot.of(update).copy_(factor.view(slot.shape) - slot.of(x))
         return update
