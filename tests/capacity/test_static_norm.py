@@ -7,6 +7,7 @@ from capacity_cases import of_norm, slices
 from cases import BLOBS, FLOAT64
 from helpers import assert_close, datasets, own, words
 from plain_slices import PlainResidual, with_measured_statistics
+from torch import nn
 from torch.nn.functional import cross_entropy
 from users_code import blobs
 
@@ -36,6 +37,23 @@ def test_an_export_of_a_round_that_was_not_evaluated_has_its_statistics(run, lev
     loss = cross_entropy(network(torch.tensor(DATA["x_test"])), torch.tensor(DATA["y_test"])).item()
     assert loss == pytest.approx(run(*layers, {"rounds": 2}).rounds[f"loss_at_{level}"].iloc[-1], abs=1e-10)
     assert_close(exported, with_measured_statistics(network, DATA, batch_size=5).state_dict(), 1e-10)
+
+
+def normalizing_twice(input_shape, outputs, width=8):
+    twice = nn.Sequential(nn.Conv2d(width, width, 1), nn.BatchNorm2d(width), nn.Tanh())
+    return nn.Sequential(nn.Conv2d(2, width, 1), twice, twice, nn.Flatten(), nn.Linear(16 * width, outputs))
+
+
+def test_a_norm_that_is_called_twice_is_measured_over_both_calls(run):
+    model = {"kind": "python", "factory": f"{__file__}:normalizing_twice", "static_norm": True}
+    result = run(
+        BLOBS, FLOAT64, {"data": {"args": {"shape": [2, 4, 4]}}, "model": model, "rounds": 1}, slices("heterofl")
+    )
+    exported = result.trace.state_dict(capacity=0.5)
+    network = normalizing_twice((2, 4, 4), 3, width=4).double().eval()
+    network.load_state_dict(exported)
+    expected = with_measured_statistics(network, DATA, batch_size=5)[1][1]
+    torch.testing.assert_close(exported["1.1.running_mean"], expected.running_mean)
 
 
 def test_the_statistics_of_the_starting_weights_do_not_pass_for_measured_ones(run):

@@ -51,6 +51,8 @@ class SliceNetwork(nn.Module):
         for slot in layout.integer_buffers:
             self._keep(slot.name, self._zeros(slot.shape, dtype=torch.int64))
         self.norms = nn.ModuleList()
+        self._norms_by_options: dict[tuple[Any, ...], nn.Module] = {}
+        """A norm that is called twice stays one layer, so that its static statistics are those of both calls."""
         self._functions = [self._function(call) for call in calls]
 
     def forward(self, input: Tensor) -> Tensor:
@@ -101,6 +103,9 @@ class SliceNetwork(nn.Module):
         tensors = {name: options[name] for name in ("running_mean", "running_var", "weight", "bias")}
         if not options["training"]:
             return self._bound(functional.batch_norm, **tensors, eps=options["eps"])
+        key = (len(shape), *options.values())
+        if key in self._norms_by_options:
+            return self._norms_by_options[key]
         # Only torch's own layer gets the engines' rule for a batch of one.
         layer = _BATCH_NORMS[len(shape)](shape[0], options["eps"], options["momentum"] or 0.0)
         layer.track_running_stats = options["momentum"] is not None
@@ -108,6 +113,7 @@ class SliceNetwork(nn.Module):
         for name, slot in tensors.items():
             setattr(layer, name, self._resolved(slot))
         self.norms.append(layer)
+        self._norms_by_options[key] = layer
         return layer
 
     def _division(self, channels: int, by: float | None) -> Callable[[Tensor], Tensor]:
