@@ -113,12 +113,15 @@ def test_stored_runs_open_resume_and_join_new_ones(run, caplog, stored):
     assert [name for name in mpifed.read_runs("old") if "." in name or name == "seed"] == ["seed"]
 
 
-def test_a_stored_run_in_parts_resumes(run):
+def test_a_stored_run_in_parts_resumes(run, caplog):
     """Two ranks were killed in round 3 of 4, when the trace had no round yet."""
     shutil.copytree(stored := TESTS / "format_v2/killed_in_parts", "out")
     assert len(mpifed.read_trace(stored).rounds) == 1
     resumed, fresh = run(settings_of(stored), out="out"), run(settings_of(stored))
     assert resumed.launches[-1]["after_round"] == 2 and resumed.timings["rank"].tolist() == [0, 1, 0, 1, 0, 0]
-    assert_close(checkpointed("out") | {"in_flight": 0}, checkpointed(fresh.folder) | {"in_flight": 0}, 1e-6)
+    # That release kept no best personal models.
+    assert "Round 0 is the best so far for the personal models, and was not kept" in caplog.text
+    expected = {path: values for path, values in checkpointed(fresh.folder).items() if "best_personal" not in path}
+    assert_close(checkpointed("out") | {"in_flight": 0}, expected | {"in_flight": 0}, 1e-6)
     tables = (datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh))
     assert_close(*tables, 1e-5, unmeasured=True)
