@@ -63,7 +63,7 @@ QUERY = {"targets": ["query"]}
 Q_PROJ = {"targets": ["q_proj"]}
 TEXTS = "SequenceClassification"
 BEST = {"rounds": 6, "local": {"lr": 0.1}, "run": {"keep_best": True}}
-GOSSIP = {"topology": {"kind": "gossip", "graph": "one_peer"}, "cohort": {"size": 2}}
+GOSSIP = {"topology": {"kind": "gossip", "graph": "one_peer"}, "cohort": {"kind": "uniform", "size": 2}}
 LISTED_RANKS = {"kind": "lora", "assign": [1, 0.5], "merge": "svd"}
 CASES = {
     **{
