@@ -1,6 +1,7 @@
 """What a second rank gains when each server step takes one update: python benchmarks/ahead.py [PAIRS]
 
-FedAsync trains LeNet on Fashion-MNIST, with 20 of 100 clients at work.
+FedAsync trains LeNet on Fashion-MNIST, with 20 of 100 clients at work. Synchronous rounds of 20 such jobs show what
+the machine's second core can give.
 """
 
 import sys
@@ -14,13 +15,20 @@ FEDASYNC = settings("lenet", 400) | {
 }
 
 
-def seconds_a_round(ranks):
+SYNCHRONOUS = settings("lenet", 20)
+
+
+def seconds_a_round(experiment, ranks):
     """The mean counts, since a few rounds train the jobs of all the others."""
-    timings = run_mpifed(FEDASYNC, ranks).timings
-    timed = timings[timings["round"].between(20, FEDASYNC["rounds"] - 20)]
+    timings = run_mpifed(experiment, ranks).timings
+    margin = experiment["rounds"] // 20
+    timed = timings[timings["round"].between(margin + 1, experiment["rounds"] - margin)]
     return timed.groupby("rank").total_seconds.mean().max()
 
 
-pairs = [(seconds_a_round(1), seconds_a_round(2)) for _ in range(int(sys.argv[1]) if sys.argv[1:] else 5)]
-gains = [one / two for one, two in pairs]
-print(f"Two ranks are {summarized(gains)} one. A round takes {min(two for _, two in pairs) * 1000:.1f} ms on them.")
+gains = {"FedAsync": [], "Synchronous rounds": []}
+for _ in range(int(sys.argv[1]) if sys.argv[1:] else 5):
+    for found, experiment in zip(gains.values(), (FEDASYNC, SYNCHRONOUS), strict=True):
+        found.append(seconds_a_round(experiment, ranks=1) / seconds_a_round(experiment, ranks=2))
+for name, found in gains.items():
+    print(f"{name}: two ranks are {summarized(found)} one.")

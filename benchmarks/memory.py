@@ -44,7 +44,8 @@ def with_jobs_in_flight(concurrency, hidden, rounds):
 JOBS = {
     "small": lambda: ({"rounds": 3}, 1),
     "activations": lambda: (
-        job(noise(512, 3, 64, 64), 2, {"kind": "torchvision", "name": "resnet18"}, local={"batch_size": 128}),
+        job(noise(512, 3, 64, 64), 2, {"kind": "torchvision", "name": "resnet18"}, local={"batch_size": 128})
+        | {"run": {"engine": "single"}},
         1,
     ),
     "model": lambda: (job(noise(64, 784), 2, {"kind": "mlp", "hidden": [8000, 8000]}, local={"momentum": 0.9}), 1),
