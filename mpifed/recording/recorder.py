@@ -12,6 +12,7 @@ import numpy as np
 
 from mpifed.evaluation.scorer import Scores
 from mpifed.ragged import Array
+from mpifed.recording.in_flight import in_flight_columns
 from mpifed.recording.rows import client_rows, round_row, update_rows
 from mpifed.rounds.accumulator import FinishedRound
 from mpifed.simulation import Simulation
@@ -22,6 +23,8 @@ from mpifed.storage.trace_writer import Tables, TraceWriter
 
 MOST_UPDATES_HELD = 2**18
 _MOST_ROUNDS_HELD = 1024
+_TIMED_ROUNDS = 256
+"""The rounds to expect of a run that the clock ends. Its `rounds` is only a bound, often a huge one."""
 _PUBLICATION_SPACING = 100
 """The next publication waits this many times as long as the last one took, which bounds their share of the run."""
 _SHORTEST_SPACING_SECONDS = 1.0
@@ -60,7 +63,7 @@ class Recorder:
             "fingerprints": json.dumps(fingerprints),
         }
 
-        self._round_columns = TABLES["rounds"] | simulation.evaluator.columns
+        self._round_columns = TABLES["rounds"] | simulation.evaluator.columns | in_flight_columns(self._setup)
         for part in self._setup.parts:
             self._round_columns |= part.columns
         self._blank_row = dict.fromkeys(self._round_columns, math.nan)
@@ -162,13 +165,14 @@ class Recorder:
         experiment = self._setup.experiment
         federation = self._setup.federation
         clients = len(federation.names)
-        expected_updates = int(experiment.rounds * experiment.cohort.updates_a_round(clients))
+        rounds = min(experiment.rounds, _TIMED_ROUNDS) if experiment.stop.sim_seconds else experiment.rounds
+        expected_updates = int(rounds * experiment.cohort.updates_a_round(clients))
         client_columns = dict(TABLES["clients"])
         counts_column = client_columns.pop("label_counts")
         counts_shape = (clients, len(federation.corpus.classes or ()))
 
-        tables.declare("rounds", self._round_columns, experiment.rounds + 1, first_round)
+        tables.declare("rounds", self._round_columns, rounds + 1, first_round)
         tables.declare("updates", TABLES["updates"] | self._setup.runner.update_columns, expected_updates, {})
         tables.declare("clients", client_columns, clients, client_rows(self._setup))
         tables.declare_matrix("clients", "label_counts", counts_column, counts_shape, federation.label_counts)
-        tables.declare("timings", TABLES["timings"], experiment.rounds * self._world.size, {})
+        tables.declare("timings", TABLES["timings"], rounds * self._world.size, {})

@@ -87,7 +87,8 @@ def _summarize(path: Path, file: h5py.File, first_rounds: int | None = None) -> 
         influence = np.full(len(influence), np.nan)
 
     has_energy = len(file["updates/round"]) > 0 and np.isfinite(costs["joules"]).all()
-    rounds["joules"] = costs["joules"].cumsum() if has_energy else np.full(len(rounds["round"]), np.nan)
+    joules = costs["joules"].cumsum() + _in_flight(rounds, "joules")
+    rounds["joules"] = joules if has_energy else np.full(len(joules), np.nan)
     rounds["bytes_up"] = costs["bytes_up"].cumsum()
     rounds |= _perplexities(rounds, header.config["model"])
     if "epsilon" in rounds and has_imagined_epsilon(header.config):
@@ -97,12 +98,17 @@ def _summarize(path: Path, file: h5py.File, first_rounds: int | None = None) -> 
         path=path,
         header=header,
         rounds=rounds,
-        traffic=rounds["bytes_up"] + costs["bytes_down"].cumsum(),
+        traffic=rounds["bytes_up"] + costs["bytes_down"].cumsum() + _in_flight(rounds, "bytes"),
         intended_weights=intended_weights,
         effective_weights=influence / (influence.sum() or np.nan),
         worst_tenth={column: _worst_tenth(column, scores) for column, scores in clients.items()},
         origin=Origin.of(header, file),
     )
+
+
+def _in_flight(rounds: Mapping[str, Array], cost: str) -> Array:
+    """Return what unfinished jobs had spent by each round. Only asynchronous rounds since 2.0.0 record it."""
+    return np.asarray(np.nan_to_num(rounds.get(f"{cost}_in_flight", 0)))
 
 
 def _has_several_models(header: Header) -> bool:
