@@ -9,7 +9,7 @@ import numpy as np
 
 from mpifed.models.layout import Slot
 from mpifed.ragged import Array
-from mpifed.schedule.work.rule import round_up
+from mpifed.rounding import round_up
 
 
 class Stretch(NamedTuple):

@@ -10,6 +10,7 @@ from helpers import assert_close, call
 from mpifed.errors import BadInput
 from mpifed.experiment import registry
 from mpifed.models.networks.base import NetworkSpec
+from mpifed.rounding import round_up
 
 
 @pytest.mark.parametrize(
@@ -30,6 +31,14 @@ def test_a_network_for_images_has_its_papers_size(keys, input_shape, parameters)
     module = architecture(architecture.Settings(**keys)).build(spec)
     assert sum(values.numel() for values in module.parameters()) == parameters
     assert module(torch.zeros(2, *input_shape)).shape == (2, 10)
+
+
+def test_a_width_is_rounded_as_a_slice_is():
+    settings = registry.part("model", "cnn").Settings
+    for width in (0.1, 0.3, 0.7, 1.1, 1 / 3, 0.5 + 2e-11):
+        for channels in (10, 30, 32, 512):
+            scaled = settings(kind="cnn", width=width).scaled(channels)
+            assert type(scaled) is int and scaled == round_up(width * channels)
 
 
 def test_a_width_that_groupnorms_groups_do_not_divide_names_those_that_do(run):

@@ -1,9 +1,8 @@
 """`model.width`, which the networks that come in several sizes share."""
 
-import math
-
 from mpifed.experiment.fields import Positive, setting
 from mpifed.experiment.model import ModelSettings
+from mpifed.rounding import round_up
 
 
 class WidthSettings(ModelSettings):
@@ -13,5 +12,4 @@ class WidthSettings(ModelSettings):
 
     def scaled(self, channels: int) -> int:
         """Return the size of a hidden layer that has so many channels at width 1."""
-        # A width such as 0.1 is stored a little too large, which must not add a channel.
-        return max(1, math.ceil(round(self.width * channels, 9)))
+        return max(1, int(round_up(self.width * channels)))

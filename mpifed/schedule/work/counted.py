@@ -12,7 +12,8 @@ from mpifed.experiment.traits import Trait, Traits
 from mpifed.experiment.work import WorkSettings
 from mpifed.ragged import Array
 from mpifed.randomness import Purpose, derive, integers
-from mpifed.schedule.work.rule import WorkRule, round_up
+from mpifed.rounding import round_up
+from mpifed.schedule.work.rule import WorkRule
 
 
 class CountedSettings(WorkSettings):

@@ -6,9 +6,9 @@ import numpy as np
 
 from mpifed.experiment.fields import Steps, setting
 from mpifed.ragged import Array
+from mpifed.rounding import round_down
 from mpifed.schedule.devices.speed_trace import SpeedTrace
 from mpifed.schedule.work.counted import CountedSettings, CountedWork
-from mpifed.schedule.work.rule import round_down
 
 _KEY = "step_seconds"
 

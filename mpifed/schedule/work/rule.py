@@ -10,6 +10,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.fields import MAX_STEPS
 from mpifed.experiment.work import WorkSettings
 from mpifed.ragged import Array
+from mpifed.rounding import round_down
 from mpifed.schedule.devices.speeds import Speeds
 
 _LUCKIEST_JITTER = 3  # standard deviations
@@ -85,13 +86,3 @@ class WorkRule(ABC):
         if (round_down((seconds - transfers) / luckiest) >= 1).any():
             return None
         return float((transfers + computing).min())
-
-
-def round_down(ratio: Array) -> Array:
-    """Round down, forgiving the error in a ratio such as 0.3 / 0.1."""
-    return np.asarray(np.floor(ratio + 1e-9))
-
-
-def round_up(ratio: Array) -> Array:
-    """Round up, forgiving the error in a product such as 0.1 x 30."""
-    return -round_down(-ratio)

@@ -7,8 +7,9 @@ from mpifed.experiment.fields import Positive, Steps, setting
 from mpifed.experiment.traits import Trait
 from mpifed.experiment.work import WorkSettings
 from mpifed.ragged import Array
+from mpifed.rounding import round_down
 from mpifed.schedule.jobs import LATE, cut_short
-from mpifed.schedule.work.rule import WorkRule, round_down
+from mpifed.schedule.work.rule import WorkRule
 
 _LARGEST_BATCH = 2**53  # beyond it, a float does not hold every whole number
 
