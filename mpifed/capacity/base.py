@@ -20,6 +20,8 @@ class Capacity:
 
     levels: tuple[float, ...] = ()
     """The widths on offer, the widest first."""
+    masks_labels = False
+    """Whether a client trains only the classes of its stored labels."""
 
     def pipeline(self, usual: Pipeline) -> Pipeline:
         """Return the stages of an upload, given those of the whole model's."""

@@ -129,7 +129,7 @@ def assemble(
         server_optimizer=make_server_optimizer(experiment.server),
         topology=topology,
         memory_bytes=_memory_bytes(experiment.run, device, world),
-        transforms=make_transforms(experiment.data, federation, model, labels),
+        transforms=make_transforms(experiment.data, federation, model, labels, capacity.masks_labels),
     )
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from capacity_cases import MLP, slices
 from cases import BLOBS, FLOAT64
 from helpers import assert_close, assert_same_bits, layered, own
 from torch.nn.functional import cross_entropy
@@ -200,3 +201,36 @@ REFUSALS = {
 def test_refusals(run, message):
     with pytest.raises(BadInput, match=message):
         run(ONE_ROUND, REFUSALS[message])
+
+
+MASKED = (ONE_ROUND, MLP, slices("heterofl", mask_labels=True))
+
+
+class RarelyRelabelled(Items):
+    """Only the last sample changes its label, and the trial before training does not reach it."""
+
+    def __len__(self):
+        return 80
+
+    def __getitem__(self, row):
+        label = int(torch.randint(3, ())) if row == 79 else row % 3
+        return DATA["x"][row % len(DATA["x"])], label
+
+
+@pytest.mark.parametrize(
+    ("subject", "layer"),
+    [
+        ("data.transform", {"data": {"transform": own_transform("rolled")}}),
+        ("data.transform", {"data": {"transform": lambda x, y: (x, y.clamp_(max=1))}}),
+        ("The training Dataset", RANDOM_LABELS),
+        ("The training Dataset", given(RarelyRelabelled(None)) | {"rounds": 5}),
+    ],
+)
+def test_masked_labels_must_not_change(run, subject, layer):
+    with pytest.raises(BadInput, match=rf"{subject} changes labels.*Remove capacity\.mask_labels"):
+        run(*MASKED, layer)
+
+
+def test_masked_labels_may_pass_through_a_transform_in_any_order(run):
+    reversed_batches = {"data": {"transform": lambda x, y: (x.flip(0), y.flip(0))}}
+    assert_close(run(*MASKED, reversed_batches).model, run(*MASKED, out="plain").model)

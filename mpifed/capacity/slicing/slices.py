@@ -38,14 +38,14 @@ class Slices(Levelled):
         self._graph = sliceable_graph(model, federation.input_shape)
         super().__init__(experiment, model, self._graph.cuts)
         self._scales = experiment.capacity.scaler
-        self._masks_labels = experiment.capacity.mask_labels
+        self.masks_labels = experiment.capacity.mask_labels
         self._federation = federation
         self._labels = taught_labels
         self._model_at = cache(self._new_model)
 
         for width in self.levels:
             check_groups(self._graph, width)
-        if self._masks_labels and (federation.corpus.task != "classification" or self.cuts.class_axis is None):
+        if self.masks_labels and (federation.corpus.task != "classification" or self.cuts.class_axis is None):
             raise BadInput("capacity.mask_labels needs a last layer with one row for each of some classes. Remove it.")
         whole_work = multiply_adds(self._graph, 1)
         self._step_shares = {width: multiply_adds(self._graph, width) / whole_work for width in self.levels}
@@ -59,7 +59,7 @@ class Slices(Levelled):
 
     def portions(self, jobs: Array) -> Sequence[Portion]:
         portions = super().portions(jobs)
-        if not self._masks_labels:
+        if not self.masks_labels:
             return portions
         classes = map(self._classes_of, jobs["client"].tolist())
         return [replace(portion, classes=own) for portion, own in zip(portions, classes, strict=True)]
@@ -96,7 +96,7 @@ class Slices(Levelled):
 
     def _new_model(self, width: float, is_training: bool) -> Model:
         scales = is_training and self._scales and width < 1
-        calls = narrowed(self._graph, width, scales, masks=is_training and self._masks_labels)
+        calls = narrowed(self._graph, width, scales, masks=is_training and self.masks_labels)
         with streams_set_aside():  # this may happen within a user's algorithm
             return slice_model(self.model, self.cuts, calls, width)
 

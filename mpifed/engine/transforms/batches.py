@@ -29,12 +29,14 @@ class Transforms:
         labels: Array,
         dataset: RandomDataset | None,
         function: BatchFunction | None,
+        masks_labels: bool,
     ) -> None:
         self._federation = federation
         self._model = model
         self._labels = labels
         self._dataset = dataset
         self._function = function
+        self._masks_labels = masks_labels
         self._spot_checks = SpotChecks()
         self._first_trial: Array | None = None
 
@@ -81,17 +83,31 @@ class Transforms:
         seed_globals(key)
         if self._dataset:
             samples, labels = self._dataset.draw(rows, self._labels)
+            self._check_labels(labels, rows, "The training Dataset")
         else:
             samples = self._federation.corpus.x[rows]
             labels = self._labels[rows]
         x = torch.tensor(samples, dtype=model.input_dtype, device=model.device)
         y = torch.tensor(labels, dtype=model.dtype if labels.dtype.kind == "f" else None, device=model.device)
-        return self._function(x, y) if self._function else (x, y)
+        if self._function:
+            x, y = self._function(x, y)
+            self._check_labels(y, rows, "data.transform")
+        return x, y
+
+    def _check_labels(self, labels: Array | Tensor, rows: Array, subject: str) -> None:
+        """Masks come from the stored labels, so a batch must keep those, in any order. A change may be rare."""
+        if self._masks_labels and sorted(labels.tolist()) != sorted(self._labels[rows].tolist()):
+            raise BadInput(
+                f"{subject} changes labels, but capacity.mask_labels takes each client's classes from its stored "
+                "labels. Remove capacity.mask_labels, or change only the inputs."
+            )
 
 
-def make_transforms(data: DataSettings, federation: Federation, model: Model, labels: Array) -> Transforms | None:
+def make_transforms(
+    data: DataSettings, federation: Federation, model: Model, labels: Array, masks_labels: bool
+) -> Transforms | None:
     """Return None if training batches are just the stored samples. `labels` are those that training sees."""
     corpus = federation.corpus
     dataset = RandomDataset(data, federation, labels) if "redrawn" in corpus.encoding else None
     function = BatchFunction(data.transform_reference, corpus) if data.transform_reference else None
-    return Transforms(federation, model, labels, dataset, function) if dataset or function else None
+    return Transforms(federation, model, labels, dataset, function, masks_labels) if dataset or function else None
