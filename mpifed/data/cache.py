@@ -19,7 +19,7 @@ from mpifed.data.text.tokenizing import tokenizer_digest
 from mpifed.errors import BadInput, reading_file
 from mpifed.randomness import seeded_globally
 
-_LAYOUT = 12
+_LAYOUT = 13
 """It is part of every key. Raise it when a reader or the layout of an entry changes."""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from mpifed.formats.sheet import column_key
 
 class JsonLines(TableReader):
     """A table with one JSON object a row, in any layout of `formats.json_tables`. A key that a row lacks is a gap."""
+
+    class Settings(TableReader.Settings):
+        lacks_a_type_for_dates: ClassVar[bool] = True
 
     suffixes = (".jsonl", ".ndjson", ".json")
 

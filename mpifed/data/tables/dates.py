@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import chain, islice
 
+import numpy as np
+
 from mpifed.data.spelling import words_of
 from mpifed.data.tables.identifiers import known_values
 from mpifed.formats.numbers import marks_a_gap
@@ -12,10 +14,8 @@ from mpifed.ragged import Array
 # These match a name's words, joined by spaces.
 _TIME = re.compile(r"(.* )?(date|datetime|time|timestamp|ts|created|dob)( .*)?|.* at( utc| ms)?")
 _DAY = re.compile(r"(.* )?day( .*)?")
-_QUANTITY = re.compile(
-    r"(.* )?(per|to date|bytes|bits|count|total|sum|avg|mean|revenue|sales|volume"
-    r"|elapsed|duration|latency|cpu|gpu|wall|exec|execution|run|response|wait|idle)( .*)?"
-)
+_AMOUNT = re.compile(r"(.* )?(per|to date|bytes|bits|count|total|sum|avg|mean|revenue|sales|volume)( .*)?")
+_DURATION = re.compile(r"(.* )?(elapsed|duration|latency|cpu|gpu|wall|exec|execution|run|response|wait|idle)( .*)?")
 _SURE_TIME = re.compile(r"(.* )?((?<!to )date|datetime|timestamp)|day")
 
 _MONTH = (
@@ -34,6 +34,9 @@ _DATE = re.compile(
 )
 _SEASON = re.compile(r"(\d{4})[-/](\d\d)")
 _TEXTS_TO_JUDGE_BY = 1000
+_SECONDS_BETWEEN_ZONES = 900
+_SECONDS_IN_THREE_YEARS = 9.5e7
+_UNIX_TIME_OF_1900 = -2.21e9
 _UNIX_TIME_OF_1990 = 6.3e8
 _UNIX_TIME_OF_2040 = 2.2e9
 _TICKS_IN_A_SECOND = (1, 1e3, 1e6, 1e9)
@@ -59,8 +62,52 @@ def holds_numbered_dates(name: str, portions: Sequence[Array]) -> bool:
     if _are_calendar_days(values):
         return True
     # Any large quantity could be Unix time, so here the name counts for more.
-    is_named_for_a_moment = _SURE_TIME.fullmatch(words) or (_TIME.fullmatch(words) and not _QUANTITY.fullmatch(words))
-    return bool(is_named_for_a_moment) and _are_unix_times(values)
+    return _is_named_for_a_moment(words) and _are_unix_times(values)
+
+
+def may_hold_dates_of_pandas(name: str, portions: Sequence[Array]) -> bool:
+    """Tell whether a column of any name holds numbers such as pandas' `to_json` writes for dates."""
+    if any(portion.ndim > 1 for portion in portions):
+        return False
+    values = known_values(portions)
+    if values.dtype.kind != "f" or not len(values) or (values % 1).any():
+        return False
+    if _are_midnights(values):
+        return True
+
+    words = " ".join(words_of(name))
+    is_named_for_a_moment = _is_named_for_a_moment(words)
+    if _AMOUNT.fullmatch(words) and not is_named_for_a_moment:
+        return False
+    seconds = values / 1000
+    if _lie_mostly_within(seconds, _UNIX_TIME_OF_1990, _UNIX_TIME_OF_2040):
+        return True
+    # Most large numbers are in the range of earlier dates, so those need a further sign.
+    are_whole_seconds = not (seconds % 1).any() and bool((seconds % 100).any())
+    are_in_range = _lie_mostly_within(seconds, _UNIX_TIME_OF_1900, _UNIX_TIME_OF_2040) and _are_far_from_1970(seconds)
+    return are_in_range and (is_named_for_a_moment or are_whole_seconds)
+
+
+def _is_named_for_a_moment(words: str) -> bool:
+    is_quantity = _AMOUNT.fullmatch(words) or _DURATION.fullmatch(words)
+    return bool(_SURE_TIME.fullmatch(words) or (_TIME.fullmatch(words) and not is_quantity))
+
+
+def _are_midnights(values: Array) -> bool:
+    """Tell whether all values start a day in some time zone."""
+    units = [ticks for ticks in _TICKS_IN_A_SECOND if not (values % (_SECONDS_BETWEEN_ZONES * ticks)).any()]
+    # Only the finest unit counts, or a few days in milliseconds would pass for decades in seconds.
+    return bool(units) and _are_far_from_1970(values / max(units))
+
+
+def _are_far_from_1970(seconds: Array) -> bool:
+    """Nearer ones are more likely lengths of time, or any other small numbers."""
+    return bool(np.median(np.abs(seconds)) > _SECONDS_IN_THREE_YEARS)
+
+
+def _lie_mostly_within(values: Array, low: float, high: float) -> bool:
+    """A few may be placeholders, such as 0 or the year 9999."""
+    return bool(np.mean((low < values) & (values < high)) >= 0.9)
 
 
 def _is_season(cell: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import numpy as np
 
 from mpifed.data.splits import SPLITS
-from mpifed.data.tables.dates import holds_dates, holds_numbered_dates
+from mpifed.data.tables.dates import holds_dates, holds_numbered_dates, may_hold_dates_of_pandas
 from mpifed.data.tables.files import TableFile
 from mpifed.data.tables.identifiers import is_id, is_named_like_an_id, may_give_the_label_away
 from mpifed.data.tables.settings import TableSettings
@@ -154,14 +154,28 @@ class ColumnRoles:
         raise BadInput(f"{self.settings.path} has no columns besides {abridged(self._non_inputs)}. Add the inputs.")
 
     def _refuse_dates(self, name: str, values: Sequence[Array]) -> None:
-        if self.is_categorical(name):
-            # A few dates may stand for the waves of a survey.
-            cells = [cell for portion in values for cell in np.ravel(portion).tolist()]
-            is_refused = holds_dates(values) and len(set(cells)) * _ROWS_FOR_EACH_DATE > len(cells)
-        else:
-            is_refused = holds_dates(values) or (self._chooses_inputs and holds_numbered_dates(name, values))
-        if is_refused:
-            raise BadInput(f"{self.settings.path}: the column {name} holds dates, which are no input. {FOR_DATES}")
+        if self.is_categorical(name) and _repeat_often(values):
+            return  # A few dates may stand for the waves of a survey.
+        subject = f"{self.settings.path}: the column {name}"
+        if holds_dates(values):
+            raise BadInput(f"{subject} holds dates, which are no input. {FOR_DATES}")
+        if self._chooses_inputs and self._seem_dates_as_numbers(name, values):
+            raise BadInput(
+                f"{subject} holds dates, it seems, as numbers such as the milliseconds since 1970 that pandas writes "
+                f"to JSON. Dates are no input. {FOR_DATES} If it holds plain numbers, list the inputs in data.features."
+            )
+
+    def _seem_dates_as_numbers(self, name: str, values: Sequence[Array]) -> bool:
+        if not self.is_categorical(name) and holds_numbered_dates(name, values):
+            return True
+        if not self.settings.lacks_a_type_for_dates:
+            return False
+        return may_hold_dates_of_pandas(name, values) and not is_id(name, values)
+
+
+def _repeat_often(portions: Sequence[Array]) -> bool:
+    cells = [cell for portion in portions for cell in np.ravel(portion).tolist()]
+    return len(set(cells)) * _ROWS_FOR_EACH_DATE <= len(cells)
 
 
 def _keys(names: Iterable[str]) -> set[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -21,6 +21,9 @@ _TwoColumns = Annotated[list[str], Field(min_length=2, max_length=2)]
 
 class TableSettings(DataFileSettings):
     """Which columns of a table have which role."""
+
+    lacks_a_type_for_dates: ClassVar[bool] = False
+    """Whether the programs that write this format turn dates into plain numbers."""
 
     label: str | _Names = setting("The column to predict, or a list of them", "label")
     client: str | None = setting("The column of client ids", None)

@@ -9,6 +9,8 @@ from table_files import NUMBERS, ROWS, TABLES, VISITS, read, said, save
 
 from mpifed import BadInput
 
+pytestmark = pytest.mark.filterwarnings("ignore:The default formatting of datetime")
+
 RANDOM = np.random.default_rng(1)
 X = VISITS[["age", "dose"]].to_numpy()
 IDS = {
@@ -77,6 +79,62 @@ def test_dates_are_refused(kind, dates):
     with pytest.raises(BadInput, match=r"visit_date holds dates.*data\.exclude"):
         read(path, **keys)
     assert read(path, exclude=["visit_date"], **keys).x.shape == X.shape
+
+
+SECONDS = pd.to_timedelta(RANDOM.integers(86_400, size=ROWS), "s")
+BIRTHDAYS = pd.date_range("1935-01-01", "2005-01-01", periods=ROWS).normalize()
+MOMENTS = {
+    "admitted": DAYS,
+    "last_run": DAYS + SECONDS + SECONDS / 7001,
+    "dob": BIRTHDAYS + SECONDS + SECONDS / 7001,
+    "born": BIRTHDAYS + SECONDS,
+    "sales_start": DAYS.tz_localize("Asia/Kathmandu"),
+    "left": [pd.NaT, *DAYS[1:]],
+}
+
+
+@pytest.mark.parametrize("suffix", ["json", "jsonl"])
+@pytest.mark.parametrize("name", MOMENTS)
+def test_the_numbers_that_pandas_writes_for_dates_are_refused(name, suffix):
+    path = save(NUMBERS.assign(**{name: MOMENTS[name]}), f"table.{suffix}")
+    with pytest.raises(BadInput, match=rf"{name} holds dates.*data\.exclude.*data\.features"):
+        read(path, "jsonl", missing="mean")
+    assert (read(path, "jsonl", exclude=[name]).x == X).all()
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_days_are_known_in_the_other_units_of_pandas(unit):
+    NUMBERS.assign(born=BIRTHDAYS).to_json("table.json", date_unit=unit)
+    with pytest.raises(BadInput, match="born holds dates"):
+        read("table.json", "jsonl")
+
+
+@TABLES
+def test_only_a_few_dates_may_be_categories(kind):
+    waves = np.arange(ROWS) % 3
+    corpus = read(save(NUMBERS.assign(wave=DAYS[waves]), f"few.{kind}"), categorical=["wave"])
+    assert (corpus.x == np.c_[X, np.eye(3)[waves]]).all()
+    with pytest.raises(BadInput, match="wave holds dates"):
+        read(save(NUMBERS.assign(wave=DAYS), f"many.{kind}"), categorical=["wave"])
+
+
+def test_large_whole_numbers_in_json_stay_inputs_or_can_be_listed():
+    like_dates = RANDOM.integers(10**12, 2 * 10**12, ROWS)
+    plain = {
+        "bytes_sent": like_dates,
+        "gdp": RANDOM.integers(10**3, 3 * 10**6, ROWS) * 10**6,
+        "worth": RANDOM.integers(10**12, size=ROWS),
+        "population": RANDOM.integers(10**9, 2 * 10**9, ROWS),
+        "timeout_ms": RANDOM.integers(1, 30, ROWS) * 86_400_000,
+        "flux": like_dates + 0.5,
+    }
+    assert (read(save(NUMBERS.assign(**plain), "plain.jsonl")).x == np.c_[X, *plain.values()]).all()
+    for name in ("assets", "created"):
+        path = save(NUMBERS.assign(**{name: like_dates}), f"{name}.jsonl")
+        with pytest.raises(BadInput, match=r"data\.features"):
+            read(path)
+        assert (read(path, features=["age", name]).x[:, 1] == like_dates).all()
+    assert (read(save(NUMBERS.assign(assets=like_dates), "table.csv")).x[:, 2] == like_dates).all()
 
 
 @pytest.mark.parametrize("form", ["{:,.2f}", "${:.0f}", "{:.1f} kg"])
