@@ -73,10 +73,10 @@ def state_copies():
 
 
 def growth(concurrency):
-    """FedAsync on two ranks, with a model of 1.5 MiB. Return the peaks after 200 and 2,000 rounds."""
+    """FedAsync on two ranks, with a model of 1.5 MiB. Return the peaks after 200 and 2,000 rounds, and the plan's."""
     settings = with_jobs_in_flight(concurrency, hidden=[500], rounds=2000) | {"run": {"eval_every": 0}}
     peaks = run_mpifed(settings).timings.groupby("round").peak_rss_bytes.max()
-    return peaks[200] / MIB, peaks[2000] / MIB
+    return peaks[200] / MIB, peaks[2000] / MIB, planned(settings, 2)["peak_bytes"] / MIB
 
 
 def peak_on(engine, name):
@@ -92,8 +92,12 @@ for name in sys.argv[1:] or (*JOBS, "copies", "growth", "engines"):
             print(f"{model}: {peak_on('compiled', model):.0f} MiB compiled, and {peak_on('single', model):.0f} single")
     elif name == "growth":
         for concurrency in (20, 80):
-            early, late = growth(concurrency)
-            print(f"{concurrency} at work: {early:.0f} MiB after 200 rounds, and {late:.0f} after 2,000", flush=True)
+            early, late, expected = growth(concurrency)
+            print(
+                f"{concurrency} at work: {early:.0f} MiB after 200 rounds, and {late:.0f} after 2,000, "
+                f"for which {expected:.0f} are planned",
+                flush=True,
+            )
     else:
         expected, measured = planned(*JOBS[name]())["peak_bytes"], peak(*JOBS[name]())
         print(

@@ -9,6 +9,7 @@ from mpifed.engine.choice import choose_engine
 from mpifed.engine.loader import padded_widths
 from mpifed.errors import in_bytes
 from mpifed.experiment.traits import Trait
+from mpifed.launch.allocator import LARGEST_REUSED_BYTES
 from mpifed.launch.memory_limit import node_memory_limit
 from mpifed.models.trials.passes import saved_for_backward
 from mpifed.recording.recorder import MOST_UPDATES_HELD
@@ -23,12 +24,15 @@ _TRACE_BYTES_PER_UPDATE = 500
 _INDEX_BYTES_PER_SAMPLE = 50
 _INDEX_BYTES_PER_CLIENT = 150
 _OVERHEAD_BYTES_PER_CLIENT_STATE = 500
+_HOLES_A_ROUND = 0.4
+_MOST_HOLES_WITH_ONE_OLD_MODEL = 55
 
 
 @dataclass(frozen=True)
 class ScheduleLoad:
     """What a run's schedule asks of all ranks together."""
 
+    rounds: int
     trained_clients: int
     most_updates_a_round: int
     updates: int
@@ -62,10 +66,11 @@ def estimate(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool, libra
     tensor_bytes = _tensor_bytes(worker, load, ranks, held) + held_bytes
 
     if on_gpu:
-        rank_bytes = _bookkeeping_bytes(setup, load) + 3 * vector_bytes
+        checkpoint_bytes = load.old_models * _version_bytes(setup)  # all are copied to the host at once
+        rank_bytes = _bookkeeping_bytes(setup, load) + 3 * vector_bytes + checkpoint_bytes
         device_bytes = int(tensor_bytes + data_bytes if data_bytes <= setup.room_for_data else tensor_bytes)
     else:
-        rank_bytes = int(_bookkeeping_bytes(setup, load) + tensor_bytes)
+        rank_bytes = int(_bookkeeping_bytes(setup, load) + tensor_bytes + _hole_bytes(setup, load))
         device_bytes = 0
     update_bytes = int(setup.aggregator.copies_of_each_update * load.most_updates_a_round * vector_bytes)
     holders, renewed = _states(setup, load.trained_clients, load.most_updates_a_round)
@@ -142,8 +147,7 @@ def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int, held: int) -> 
     """Return what a rank holds on its device besides data: frozen weights, the server's vectors, and one block."""
     setup = worker.setup
     frozen_bytes = sum(weight.nbytes for weight in setup.model.module.parameters() if not weight.requires_grad)
-    old_vectors = load.old_models * (1 + len(setup.runner.downloaded))
-    server_bytes = (_server_vectors(setup) + old_vectors) * _vector_bytes(setup)
+    server_bytes = _server_vectors(setup) * _vector_bytes(setup) + load.old_models * _version_bytes(setup)
 
     most_samples = setup.federation.train.sizes.max(keepdims=True)
     batch_width = int(padded_widths(most_samples, setup.experiment.local.batch_size)[0])
@@ -154,6 +158,23 @@ def _tensor_bytes(worker: Worker, load: ScheduleLoad, ranks: int, held: int) -> 
     if setup.engine.uses_autograd:
         block_bytes += batch_width * saved_for_backward(setup.model, setup.federation)
     return float(frozen_bytes + server_bytes + block_bytes)
+
+
+def _hole_bytes(setup: Setup, load: ScheduleLoad) -> float:
+    """Return the freed memory that stays with a rank, as holes in its heap.
+
+    Old models are freed out of order, and glibc cannot fit an aligned vector into the hole of just one other. So holes
+    gather round by round, until neighbours merge as fast as new ones come.
+    """
+    if _vector_bytes(setup) >= LARGEST_REUSED_BYTES:
+        return 0  # such vectors are not on the heap
+    most_holes = _MOST_HOLES_WITH_ONE_OLD_MODEL * math.sqrt(load.old_models)
+    return min(_HOLES_A_ROUND * load.rounds, most_holes) * _version_bytes(setup)
+
+
+def _version_bytes(setup: Setup) -> int:
+    """Return the memory of one old model, with the server's vectors that its jobs have downloaded."""
+    return (1 + len(setup.runner.downloaded)) * _vector_bytes(setup)
 
 
 def _server_vectors(setup: Setup) -> int:

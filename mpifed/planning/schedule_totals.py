@@ -103,6 +103,7 @@ class ScheduleTotals:
     def load(self) -> ScheduleLoad:
         """Return what an estimate of memory needs to know."""
         return ScheduleLoad(
+            rounds=self.rounds,
             trained_clients=int(self._has_trained.sum()),
             most_updates_a_round=self._most_updates_a_round,
             updates=int(self._jobs_by_status.sum()),
