@@ -56,6 +56,14 @@ def test_studies(study):
     assert len(accuracies & rates.keys()) >= CELLS[study.stem] and "not run" not in table
 
 
+@pytest.mark.slow
+def test_the_figures_that_the_studies_quote_of_their_splits():
+    printed = run_script(ANALYSIS / "studies/splits.py").stdout
+    pages = "".join(page.read_text() for page in (ROOT / "docs").glob("studies_*.md"))
+    for figure in ("0.49 ± 0.03", " 0.45,", "0.54 and 0.52", "27,412", "82.6%"):
+        assert figure in printed and figure in pages
+
+
 def refusal_of(study, *arguments, monkeypatch):
     script = str(ANALYSIS / f"studies/{study}.py")
     monkeypatch.syspath_prepend(ANALYSIS / "studies")
