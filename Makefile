@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 RANKS ?= 2
 STUDIES := $(basename $(notdir $(wildcard jobs/studies/*.toml)))
 
-.PHONY: install demo test lint bench gpu docs studies
+.PHONY: install demo test lint bench gpu docs studies benchmark
 
 install: .venv/installed
 
@@ -41,6 +41,11 @@ docs: install
 	"$(BIN)/python" -m pip install --quiet --editable ".[docs]"
 	"$(BIN)/python" docs/generate.py
 	"$(BIN)/mkdocs" build --strict
+
+benchmark: install
+	"$(BIN)/mpirun" -n $(RANKS) mpifed benchmark --standard --out runs/standard $(SETTINGS)
+	cp runs/standard/results.csv mpifed/benchmarking/tasks/fashion_mnist.csv
+	"$(BIN)/python" docs/generate.py
 
 studies: $(addprefix study-,$(STUDIES))
 

@@ -18,7 +18,7 @@ nav:
   - Learning: [tutorial.md, from_others.md]
   - Using: [commands.md, python.md, experiment.md, data.md, models.md, language.md, extending.md, clusters.md, files.md]
   - Methods: [methods.md, clock.md, asynchrony.md, capacity.md, topologies.md, privacy.md, uploads.md]
-  - Evidence: [performance.md, studies.md]
+  - Evidence: [benchmark.md, performance.md, studies.md]
   - Studies in detail:
       [studies_fednova.md, studies_niid_bench.md, studies_pfedme.md, studies_slow_clients.md, studies_uploads.md]
   - architecture.md

@@ -8,6 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from mpifed.benchmarking.figure import save_figure
+from mpifed.benchmarking.results import stored_results
+from mpifed.benchmarking.standings import standings_of
+from mpifed.benchmarking.tables import FullTable
+from mpifed.benchmarking.task import Task
 from mpifed.experiment.combinations import CONFLICTS
 from mpifed.experiment.per_client import DISTRIBUTIONS
 from mpifed.experiment.schema import Experiment
@@ -19,6 +24,7 @@ from mpifed.storage.columns import TABLES
 MARK = "<!-- The rest of this page is written by docs/generate.py. -->"
 STUDY = re.compile(r"(<!-- From analysis/studies/(\w+)\.csv, by docs/generate\.py\. -->\n\n)(?:\|.*\n|\n(?=\|))*")
 CLAIMS = re.compile(r"(<!-- From the studies' CSV files, by docs/generate\.py\. -->\n\n)(?:\|.*\n)*")
+STANDINGS = re.compile(r"(<!-- From the benchmark's stored results, by docs/generate\.py\. -->\n\n)(?:\|.*\n)*")
 CLAIMING = ("quadratics", "synthetic", "fednova_table", "niid_bench", "pfedme_synthetic", "pfedme_mnist")
 STUDIES = Path(__file__).parents[1] / "analysis/studies"
 sys.path.append(str(STUDIES))
@@ -113,7 +119,15 @@ def studies(text):
     return STUDY.sub(lambda found: found[1] + import_module("common").markdown(from_results(found[2], "tables")), text)
 
 
+def benchmark():
+    task = Task.read("fashion_mnist")
+    return task, standings_of(stored_results(task))
+
+
 def pages():
+    standings = FullTable(*benchmark())
+    page = Path(__file__).with_name("benchmark.md")
+    yield page, STANDINGS.sub(lambda found: found[1] + table(standings.header(), standings.cells()), page.read_text())
     for name, parts in (("experiment.md", experiment_keys()), ("files.md", trace_columns())):
         page = Path(__file__).with_name(name)
         yield page, page.read_text().partition(MARK)[0] + "\n".join([f"{MARK}\n", *parts])
@@ -124,6 +138,7 @@ def pages():
 if __name__ == "__main__":
     for page, text in pages():
         page.write_text(text)
+    save_figure(*benchmark(), Path(__file__).with_name("figures") / "benchmark.png")
     for picture in Path(__file__).with_name("figures").glob("*.png"):
         if (STUDIES / f"{picture.stem}.csv").exists():
             from_results(picture.stem, "figure").savefig(picture, dpi=130)

@@ -100,6 +100,15 @@ def reading_file(path: Path, subject: str, cure: str) -> Iterator[None]:
             ) from error
 
 
+@contextmanager
+def writing_files(cure: str) -> Iterator[None]:
+    """Report a file that cannot be written as bad input."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"Cannot write {error.filename or 'a file'}: {error.strerror}. {cure}") from None
+
+
 def lacks_memory(error: BaseException) -> bool:
     """Return whether the error is for want of memory. For the host's, torch raises a plain RuntimeError."""
     is_torchs = type(error).__name__ == "OutOfMemoryError" or "DefaultCPUAllocator" in str(error)

@@ -13,6 +13,7 @@ from mpifed.version import __version__
 _EXIT_STATUS = "Exit status: 0 finished, 2 bad input, 3 diverged, 75 stopped early and resumable, 1 anything else."
 _FILE_AND_KEYS = "a TOML file, and settings that override it, as in local.lr=0.1"
 _RUN_AND_KEYS = "a run's folder, and settings that override its own, as in data.path=new.csv"
+_MEASURES = ("accuracy", "time", "bytes", "energy")
 _BEST = "the model that run.keep_best has kept"
 
 
@@ -40,6 +41,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     _declare_run(command("run", "Run one experiment, or resume it"))
     _declare_plan(command("plan", "Show steps, simulated time, bias, traffic and memory, without training"))
     _declare_sweep(command("sweep", "Run or resume every run of a sweep, one folder each"))
+    _declare_benchmark(command("benchmark", "Compare methods for slow clients, and yours with them"))
     _declare_report(command("report", "Compare runs in a table and on one HTML page"))
     _declare_evaluate(command("evaluate", "Score a run's saved model, on its own data or on other data"))
     _declare_export(command("export", "Print a table as CSV, or save the model as a torch state dict"))
@@ -62,12 +64,14 @@ def _declare_settings(parser: _Parser, source: str = "[FILE]", meaning: str = _F
     parser.add_argument("words", nargs="*", metavar=f"{source} KEY=VALUE", help=meaning)
 
 
-def _declare_run(parser: _Parser, source: str = "[FILE]") -> None:
-    _declare_settings(parser, source)
+def _declare_run(
+    parser: _Parser, source: str = "[FILE]", meaning: str = _FILE_AND_KEYS, out: str = "runs/ and the file's stem"
+) -> None:
+    _declare_settings(parser, source, meaning)
     parser.epilog = _EXIT_STATUS
     parser.set_defaults(trains=True)
     add = parser.add_argument
-    add("--out", type=_with_home_expanded, metavar="DIR", help="default: runs/ and the file's stem")
+    add("--out", type=_with_home_expanded, metavar="DIR", help=f"default: {out}")
     add("--stop-after", type=_whole_number(1), metavar="N", help="save and stop after N rounds of this launch")
     add(
         "--walltime",
@@ -86,6 +90,18 @@ def _declare_sweep(parser: _Parser) -> None:
     add("--list", action="store_true", help="print the runs, one a line, and stop")
     add("--index", type=_whole_number(0), metavar="I", help="only this run, counted from 0")
     add("--ranks-per-run", type=_whole_number(1), metavar="N", help="run side by side on groups of N ranks")
+
+
+def _declare_benchmark(parser: _Parser) -> None:
+    meaning = "a TOML file of your methods, and settings of the machine, as in data.path=FOLDER"
+    _declare_run(parser, meaning=meaning, out="runs/benchmark/ and the task's name")
+    add = parser.add_argument
+    add("--task", default="fashion_mnist", metavar="NAME", help="fashion_mnist (the default), cifar10, or a TOML file")
+    add("--standard", action="store_true", help="run the standard methods too, in place of their stored results")
+    add("--ranks-per-run", type=_whole_number(1), default=1, metavar="N", help="ranks for each run (default: 1)")
+    add("--measure", choices=_MEASURES, help="show only this, with a column for each population")
+    add("--table", type=_with_home_expanded, metavar="FILE", help="also save the table, as .tex, .csv or .md")
+    add("--figure", type=_with_home_expanded, metavar="FILE", help="save the figure, as .png, .pdf or .svg")
 
 
 def _declare_plan(parser: _Parser) -> None:

@@ -31,6 +31,11 @@ class Draft:
         for key in sorted(flat, key=lambda key: not key.endswith(".kind")):
             self._set(key, _anchored(key, flat[key], folder))
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The layers so far as one table, whose paths are absolute."""
+        return self._table
+
     def finish(self) -> Experiment:
         return Experiment(**self._table)
 

@@ -29,6 +29,8 @@ class SweepRun:
     case: str
     experiment: Experiment
     notes: list[str]
+    point: Mapping[str, Any]
+    """Its value of each key of the grid."""
 
 
 def read_sweep(file: Path, overrides: Iterable[str] = ()) -> list[SweepRun]:
@@ -70,7 +72,7 @@ def runs_of(
                 draft.apply(layer, folder)
             draft.apply(command_line, Path.cwd())
             try:
-                runs[name] = SweepRun(name, case, draft.finish(), draft.notes)
+                runs[name] = SweepRun(name, case, draft.finish(), draft.notes, point)
             except BadInput as error:
                 raise BadInput(f"Run {name}: {error}") from None
     return list(runs.values())

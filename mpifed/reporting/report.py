@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mpifed.errors import BadInput, abridged
+from mpifed.errors import BadInput, writing_files
 from mpifed.experiment.sections import classes_of
 from mpifed.front_end import option
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.page import write_page
 from mpifed.reporting.series import Series, load_series
 from mpifed.reporting.table import ResultsTable
-from mpifed.reporting.table_files import FORMATS
+from mpifed.reporting.table_files import check_table_file, save_table
 from mpifed.storage.protection import inputs_of, refuse_to_replace
 from mpifed.storage.reading import warn_of_left_out
 
@@ -48,10 +48,8 @@ class ReportRequest:
 
 def compare_runs(request: ReportRequest) -> tuple[ResultsTable, list[str]]:
     """Return the table, and a message for each place that is left out of it. Nothing is written yet."""
-    if request.table and request.table.suffix.lower() not in FORMATS:
-        raise BadInput(
-            f"{option('--table')} is {request.table}, and its ending gives the format. Use one of {abridged(FORMATS)}."
-        )
+    if request.table:
+        check_table_file(request.table)
     if request.at is not None and not 0 <= request.at < math.inf:
         raise BadInput(f"{option('--at')} is {request.at:g}. Give a simulated time in seconds, such as 900.")
     series, faults = load_series(request.folders, request.at)
@@ -65,17 +63,10 @@ def compare_runs(request: ReportRequest) -> tuple[ResultsTable, list[str]]:
 
 def write_files(table: ResultsTable, faults: Sequence[str], request: ReportRequest) -> None:
     """Write the page, and the table and the figures where the request asks for them."""
-    try:
+    with writing_files(f"Choose another {option('--out')}, {option('--table')} or {option('--figures')}."):
         if request.table:
-            text = FORMATS[request.table.suffix.lower()](table)
-            request.table.parent.mkdir(parents=True, exist_ok=True)
-            request.table.write_text(text, "utf-8", "replace")
+            save_table(table, request.table)
         write_page(table, faults, request.page, request.figures)
-    except OSError as error:
-        raise BadInput(
-            f"Cannot write {error.filename or request.page}: {error.strerror}. "
-            f"Choose another {option('--out')}, {option('--table')} or {option('--figures')}."
-        ) from None
 
 
 def _refuse_to_replace_inputs(request: ReportRequest, series: Sequence[Series]) -> None:

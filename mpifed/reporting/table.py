@@ -14,6 +14,8 @@ from mpifed.reporting.table_columns import LEADING_COLUMNS, table_columns
 class ResultsTable:
     """Has a row for each line of the comparison, as text or as numbers."""
 
+    name_columns = 1
+
     def __init__(self, comparison: Comparison, columns: Sequence[str] | None = None) -> None:
         self.comparison = comparison
         self._columns = table_columns(comparison, columns)

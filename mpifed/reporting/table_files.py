@@ -3,9 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
 
+import pandas as pd
+
+from mpifed.errors import BadInput, abridged
+from mpifed.front_end import option
 from mpifed.reporting.csv_export import without_formulas
-from mpifed.reporting.table import ResultsTable
 
 _IN_LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -25,10 +30,40 @@ _ACCENTS = set("\u0300\u0301\u0302\u0303\u0308\u030a\u0327")
 _SPECIAL_IN_MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$]")
 
 
-def _latex(table: ResultsTable) -> str:
+class Table(Protocol):
+    """Results as a person reads them, and as numbers."""
+
+    @property
+    def name_columns(self) -> int:
+        """How many of the first columns hold names, which are set flush left."""
+
+    def header(self) -> list[str]: ...
+
+    def cells(self) -> list[list[str]]: ...
+
+    def notes(self) -> list[str]: ...
+
+    def frame(self) -> pd.DataFrame: ...
+
+
+def check_table_file(file: Path) -> None:
+    """Refuse a file whose ending is that of no format."""
+    if file.suffix.lower() not in FORMATS:
+        raise BadInput(
+            f"{option('--table')} is {file}, and its ending gives the format. Use one of {abridged(FORMATS)}."
+        )
+
+
+def save_table(table: Table, file: Path) -> None:
+    text = FORMATS[file.suffix.lower()](table)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, "utf-8", "replace")
+
+
+def _latex(table: Table) -> str:
     """Return a tabular for booktabs, to go into a table of the user's. The notes are comments."""
     header = table.header()
-    alignment = "l" + "r" * (len(header) - 1)
+    alignment = "l" * table.name_columns + "r" * (len(header) - table.name_columns)
     lines = [
         *(f"% {_on_one_line(note)}" for note in table.notes()),
         rf"\begin{{tabular}}{{{alignment}}}",
@@ -64,9 +99,9 @@ def _latex_character(character: str) -> str:
     return character if is_latin or character == "ß" else f"U+{ord(character):04X}"
 
 
-def _markdown(table: ResultsTable) -> str:
+def _markdown(table: Table) -> str:
     header = table.header()
-    alignment = ["---"] + ["---:"] * (len(header) - 1)
+    alignment = ["---"] * table.name_columns + ["---:"] * (len(header) - table.name_columns)
     lines = [
         _markdown_row(header),
         _markdown_row(alignment),
@@ -85,7 +120,7 @@ def _markdown_text(text: str) -> str:
     return _SPECIAL_IN_MARKDOWN.sub(r"\\\g<0>", _on_one_line(text))
 
 
-def _csv(table: ResultsTable) -> str:
+def _csv(table: Table) -> str:
     return without_formulas(table.frame()).to_csv(index=False, lineterminator="\n", float_format="%.6g")
 
 
@@ -93,5 +128,5 @@ def _on_one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-FORMATS: dict[str, Callable[[ResultsTable], str]] = {".tex": _latex, ".csv": _csv, ".md": _markdown}
+FORMATS: dict[str, Callable[[Table], str]] = {".tex": _latex, ".csv": _csv, ".md": _markdown}
 """The function that writes a table, by the file's ending."""
