@@ -14,6 +14,7 @@ import pandas as pd
 
 import mpifed
 from mpifed.errors import abridged
+from mpifed.experiment.keys import flatten
 from mpifed.experiment.sweep import read_sweep
 from mpifed.storage.header import verified_header
 
@@ -79,18 +80,19 @@ def main(collect, tables, figure=None, check=refuse_missing_runs):
 
 
 def evaluated(folder, measure="test_loss"):
-    """Every evaluated round, with its run's `status`, `seed` and `epochs`, and `method` as its algorithm's name."""
+    """Every evaluated round, with its run's settings, `status` and `epochs`, and `method` as its algorithm's name."""
     rounds = mpifed.read_runs(folder).dropna(subset=measure)
     facts = pd.DataFrame({run: _facts(mpifed.read_trace(folder / run)) for run in rounds.run.unique()}).T
     if facts.status.isin(["running", "stopped"]).any():
         sys.exit(f"Some runs in {folder} are not over. Run the sweep again.")
-    return rounds.drop(columns="seed", errors="ignore").join(facts, on="run")
+    return rounds.join(facts.infer_objects().drop(columns=rounds.columns, errors="ignore"), on="run")
 
 
 def _facts(trace):
+    """`read_runs` has only the settings that differ, and a narrowed sweep may have one value of any."""
     return {
+        **flatten(trace.config),
         "status": trace.status,
-        "seed": trace.config["seed"],
         "epochs": trace.config["work"].get("epochs"),
         "method": NAMES[trace.config["algorithm"]["kind"]],
     }

@@ -80,6 +80,13 @@ def test_a_study_without_runs_gives_the_command_that_makes_them(study, monkeypat
     assert f"{study.name} seed=0 --out runs`" in message
 
 
+@pytest.mark.slow
+def test_a_study_that_is_narrowed_to_one_rate_has_a_table():
+    settings = ["rounds=1", "seed=0", "local.lr=0.02"]
+    assert main(["sweep", str(JOBS / "studies/synthetic.toml"), *settings]) == 0
+    assert run_script(ANALYSIS / "studies/synthetic.py", "runs/synthetic", *settings).stdout.count("(0.02") == 9
+
+
 def test_a_study_counts_only_the_runs_that_are_whole_and_over(monkeypatch):
     settings = ["rounds=2", "seed=0"]
     job = JOBS / "studies/quadratics.toml"
