@@ -99,7 +99,7 @@ def _declare_benchmark(parser: _Parser) -> None:
     add("--task", default="fashion_mnist", metavar="NAME", help="fashion_mnist (the default), cifar10, or a TOML file")
     add("--standard", action="store_true", help="run the standard methods too, in place of their stored results")
     add("--ranks-per-run", type=_whole_number(1), default=1, metavar="N", help="ranks for each run (default: 1)")
-    add("--measure", choices=_MEASURES, help="show only this, with a column for each population")
+    add("--measure", choices=_MEASURES, help="a table of only this, with a column for each population")
     add("--table", type=_with_home_expanded, metavar="FILE", help="also save the table, as .tex, .csv or .md")
     add("--figure", type=_with_home_expanded, metavar="FILE", help="save the figure, as .png, .pdf or .svg")
 
