@@ -85,7 +85,9 @@ def test_buffered_with_everyone_and_equal_times_is_synchronous(run):
     equal = {"work": {"kind": "steps", "steps": 3}, "server": {"momentum": 0.5}}
     synchronous = run(BLOBS, equal, {"cohort": {"kind": "all"}})
     buffered = run(BLOBS, equal, {"cohort": {"kind": "buffered", "concurrency": 5, "buffer": 5}})
-    assert_same_bits(synchronous.folder, buffered.folder)
+    in_flight = ["rounds/bytes_in_flight", "rounds/joules_in_flight"]
+    assert_same_bits(synchronous.folder, buffered.folder, only_in_other=in_flight)
+    assert (buffered.rounds.bytes_in_flight[1:] == 0).all()
 
 
 def test_weighted_cohort_is_unbiased(run):

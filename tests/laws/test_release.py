@@ -100,8 +100,10 @@ def test_stored_runs_open_resume_and_join_new_ones(run, caplog, stored):
     )
     assert resumed.launches[-1]["engine"] == trace.launches[0]["engine"]
     assert_close(resumed.model, fresh.model, 1e-6)  # another CPU may round otherwise
-    tables = (datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh))
-    assert_close(*tables, 1e-5, unmeasured=True)
+    found, expected = (datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh))
+    for path in expected.keys() & {"rounds/bytes_in_flight", "rounds/joules_in_flight"}:
+        expected[path][:3] = np.nan  # no earlier release measured these
+    assert_close(found, expected, 1e-5, unmeasured=True)
 
     other_seed = run(settings_of(stored), {"seed": 1})
     shutil.copytree(stored, "old")

@@ -112,12 +112,12 @@ def checkpointed(folder):
     return found
 
 
-def assert_same_bits(one, other, ignoring=()):
+def assert_same_bits(one, other, ignoring=(), only_in_other=()):
     ours, theirs = (
         checkpointed(folder) | datasets(Path(folder, "trace.h5"), "rounds", "updates", "clients")
         for folder in (one, other)
     )
-    assert ours.keys() == theirs.keys() and len(ours["updates/round"])
+    assert ours.keys() == theirs.keys() ^ set(only_in_other) and len(ours["updates/round"])
     differing = [name for name in ours if ours[name].tobytes() != theirs[name].tobytes() and name not in ignoring]
     assert not differing, f"{one} and {other}"
 
