@@ -153,6 +153,18 @@ def test_the_cifar_job_runs_a_round_on_stand_in_files(run):
     assert result.status == "finished" and result.updates.bytes_up.tolist() == [4 * 9_750_922] * 16
 
 
+@pytest.mark.slow
+def test_the_narrow_cifar_job_and_its_plain_loop_run_on_stand_in_files():
+    write_cifar("here")
+    job = ["sweep", str(JOBS / "cifar10_vgg11_narrow.toml"), "rounds=1", "data.path=here", "--out", "runs"]
+    assert main([*job, "--index", "0"]) == 0
+    assert main([*job, "--index", "6"]) == 0
+    full_head, plain = sorted(Path("runs").iterdir())
+    assert set(mpifed.read_trace(full_head).updates.bytes_up) == {4 * (577_120 + 333_834)}  # convolutions and head
+    row = run_script(ANALYSIS / "vgg_plain_loop.py", plain, "--rounds", 1).stdout.splitlines()[1].split()
+    assert float(row[1]) == pytest.approx(float(row[3]), rel=0.3)
+
+
 @pytest.mark.mpi
 def test_the_demo_and_the_scripts_that_read_it():
     cli("sweep", JOBS / "demo.toml", "--ranks-per-run", 1, "rounds=4", ranks=2)
