@@ -2,26 +2,18 @@
 
 import numpy as np
 
-from mpifed.experiment.traits import Trait
 from mpifed.rounds.setup import Setup
 from mpifed.schedule.jobs import SAME_INSTANT, USED, ClockState, cut_short
 from mpifed.storage.columns import Column
 
-_COLUMNS = {
+IN_FLIGHT_COLUMNS = {
     "bytes_in_flight": Column("Traffic so far of the jobs whose rows of /updates are still to come", "bytes"),
     "joules_in_flight": Column("Energy so far of those jobs, if `[clock]` gives watts", "J"),
 }
 
 
-def in_flight_columns(setup: Setup) -> dict[str, Column]:
-    """Return the columns of /rounds that `in_flight_row` fills. No job outlasts a synchronous round."""
-    return _COLUMNS if setup.experiment.has(Trait.ASYNCHRONOUS) else {}
-
-
 def in_flight_row(setup: Setup, clock: ClockState) -> dict[str, float]:
     """Count as /updates does: each download that has begun, each upload that has arrived, and all energy spent."""
-    if not in_flight_columns(setup):
-        return {}
     jobs = clock.in_flight.copy()
     has_begun = jobs["start_time"] < clock.time * (1 - SAME_INSTANT)
     has_arrived = (jobs["status"] == USED) & (clock.ends <= clock.time * (1 + SAME_INSTANT))

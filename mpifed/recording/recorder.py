@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from mpifed.evaluation.scorer import Scores
+from mpifed.experiment.traits import Trait
 from mpifed.ragged import Array
-from mpifed.recording.in_flight import in_flight_columns
+from mpifed.recording.in_flight import IN_FLIGHT_COLUMNS, in_flight_row
 from mpifed.recording.rows import client_rows, round_row, update_rows
 from mpifed.rounds.accumulator import FinishedRound
 from mpifed.simulation import Simulation
@@ -63,7 +64,10 @@ class Recorder:
             "fingerprints": json.dumps(fingerprints),
         }
 
-        self._round_columns = TABLES["rounds"] | simulation.evaluator.columns | in_flight_columns(self._setup)
+        self._round_columns = TABLES["rounds"] | simulation.evaluator.columns
+        self._has_jobs_in_flight = self._setup.experiment.has(Trait.ASYNCHRONOUS)
+        if self._has_jobs_in_flight:
+            self._round_columns |= IN_FLIGHT_COLUMNS
         for part in self._setup.parts:
             self._round_columns |= part.columns
         self._blank_row = dict.fromkeys(self._round_columns, math.nan)
@@ -105,6 +109,8 @@ class Recorder:
     def add_round(self, finished: FinishedRound, scores: Scores) -> dict[str, float]:
         """Hold a finished round for writing, and return a copy of its row."""
         row = self._blank_row | round_row(self._setup, finished, self._simulation.state) | scores.row
+        if self._has_jobs_in_flight:
+            row |= in_flight_row(self._setup, self._simulation.state.clock)
         pending = self._pending
         pending.finished.append(finished)
         pending.rows.append(row)

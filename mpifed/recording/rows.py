@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from mpifed.ragged import Array
-from mpifed.recording.in_flight import in_flight_row
 from mpifed.rounds.accumulator import FinishedRound
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
@@ -37,7 +36,6 @@ def round_row(setup: Setup, finished: FinishedRound, state: State) -> dict[str, 
         "participants": len(weights),
         "train_loss": _weighted_mean(finished.losses, weights),
         **finished.weighting.measures(),
-        **in_flight_row(setup, state.clock),
     }
     for name, values in finished.records.items():
         row[f"algorithm_{name}"] = _weighted_mean(values, weights)
