@@ -61,6 +61,11 @@ def _row(task: Task, entry: Entry, out: Path) -> dict[str, Any]:
     _refuse_what_cannot_be_ranked(run, entry)
     _refuse_other_evaluations(run, entry)
     line = Line.of(Series(entry.run.case, [run], {}), _GLOBAL_ACCURACY)
+    if line.has_untrained_score:
+        raise BadInput(
+            f"When the time was up, run {entry.run.name} had not been evaluated since it began to train. "
+            "Give the method shorter rounds, or the task more evaluations."
+        )
     (validation_accuracy,) = line.finals("validation_accuracy") or [math.nan]
     (test_accuracy,) = line.finals("test_accuracy") or [math.nan]
     (cost,) = line.costs_to_target(Target("accuracy", task.rules.target)) or [_NOT_REACHED]

@@ -87,7 +87,7 @@ class Comparison:
         if self.at is None:
             return
         for line in self.lines:
-            if any(line.last_evaluated(run) == 0 < run.rounds["round"][-1] for run in line.runs):
+            if line.has_untrained_score:
                 raise BadInput(
                     f"{option('--at')} is {self.at:g}, and by then {line.series.name} had not been evaluated since it "
                     "began to train. Choose a later time, or lower run.eval_every or run.eval_seconds."

@@ -105,6 +105,11 @@ class Line:
     def is_judged_by_perplexity(self) -> bool:
         return any(judge.endswith("perplexity") for judge in self.judges)
 
+    @property
+    def has_untrained_score(self) -> bool:
+        """Whether a run has trained, and yet its last evaluation is that of round 0."""
+        return any(self.last_evaluated(run) == 0 < run.rounds["round"][-1] for run in self.runs)
+
     def all_have(self, column: str) -> bool:
         """Return whether every run has the column. A mean over only some seeds would pass for that of all."""
         return all(run.has(column) for run in self.runs)

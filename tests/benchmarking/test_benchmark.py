@@ -204,3 +204,11 @@ def test_the_figures_ticks_say_what_they_mark():
     figure.draw_without_rendering()
     for label in figure.axes[0].get_xticklabels():
         assert float(label.get_text().rstrip("%")) == pytest.approx(100 * label.get_position()[0])
+
+
+def test_the_untrained_models_score_does_not_pass_for_a_result(capsys):
+    """The first round ends before an evaluation is due, and the second after the time is up."""
+    Path("task/tiny.toml").write_text(TASK.replace("evaluations = 100", "evaluations = 10"))
+    Path("task/devices.csv").write_text("client,time,step_seconds\n0,0,1\n0,2,100\n")
+    assert main(COMMAND) == 2
+    assert "had not been evaluated" in capsys.readouterr().err
