@@ -101,12 +101,12 @@ def reading_file(path: Path, subject: str, cure: str) -> Iterator[None]:
 
 
 @contextmanager
-def writing_files(cure: str) -> Iterator[None]:
-    """Report a file that cannot be written as bad input."""
+def writing_files(main_file: Path, cure: str) -> Iterator[None]:
+    """Report a file that cannot be written as bad input. A full disk names no file, so `main_file` stands in."""
     try:
         yield
     except OSError as error:
-        raise BadInput(f"Cannot write {error.filename or 'a file'}: {error.strerror}. {cure}") from None
+        raise BadInput(f"Cannot write {error.filename or main_file}: {error.strerror}. {cure}") from None
 
 
 def lacks_memory(error: BaseException) -> bool:

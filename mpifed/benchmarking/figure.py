@@ -1,10 +1,8 @@
 """The standings as one figure: a row of dots for each method, and a column of panels for each population."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,7 +12,7 @@ from mpifed.benchmarking.measures import Measure, measures_of, why_missing
 from mpifed.benchmarking.standings import Standing
 from mpifed.benchmarking.task import Task
 from mpifed.errors import BadInput, abridged
-from mpifed.reporting.figures.style import BLUE, GREY, MATPLOTLIB_SETTINGS, ORANGE, as_text, panels
+from mpifed.reporting.figures.style import BLUE, GREY, ORANGE, as_text, house_style, panels
 
 _SUFFIXES = (".png", ".pdf", ".svg")
 _INCHES_A_METHOD = 0.16
@@ -28,8 +26,7 @@ def check_figure_file(file: Path) -> None:
 
 
 def save_figure(task: Task, standings: Sequence[Standing], file: Path) -> None:
-    with matplotlib.rc_context(MATPLOTLIB_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
+    with house_style():
         file.parent.mkdir(parents=True, exist_ok=True)
         draw(task, standings).savefig(file)
 

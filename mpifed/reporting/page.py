@@ -2,26 +2,23 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 
 import jinja2
-import matplotlib
 
 from mpifed.reporting.comparison import Comparison
 from mpifed.reporting.figures.curves import curve_exhibits
 from mpifed.reporting.figures.details import detail_exhibits
-from mpifed.reporting.figures.style import MATPLOTLIB_SETTINGS, Exhibit
+from mpifed.reporting.figures.style import Exhibit, house_style
 from mpifed.reporting.table import ResultsTable
 
 
 def write_page(table: ResultsTable, faults: Sequence[str], page: Path, figure_folder: Path | None) -> None:
     """Write the page with its figures inside it, and also save them in the folder if there is one."""
     exhibits = []
-    with matplotlib.rc_context(MATPLOTLIB_SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
+    with house_style():
         for exhibit in _exhibits(table.comparison):
             png = _as_png(exhibit)
             if figure_folder:

@@ -63,7 +63,8 @@ def compare_runs(request: ReportRequest) -> tuple[ResultsTable, list[str]]:
 
 def write_files(table: ResultsTable, faults: Sequence[str], request: ReportRequest) -> None:
     """Write the page, and the table and the figures where the request asks for them."""
-    with writing_files(f"Choose another {option('--out')}, {option('--table')} or {option('--figures')}."):
+    cure = f"Choose another {option('--out')}, {option('--table')} or {option('--figures')}."
+    with writing_files(request.page, cure):
         if request.table:
             save_table(table, request.table)
         write_page(table, faults, request.page, request.figures)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from mpifed import hub
-from mpifed.errors import BadInput, abridged, blamed_on
+from mpifed.errors import BadInput, abridged, blamed_on, writing_files
 from mpifed.saved_models.saved_state import as_scored, saved_state, trained_state
 from mpifed.saved_models.stored_algorithm import export_facts
 from mpifed.storage.checkpoint import Checkpoint
@@ -21,12 +21,10 @@ def save_model(checkpoint: Checkpoint, client: str | None, file: Path, level: fl
     state = saved_state(checkpoint, client, level)
     inputs = _describe_inputs(checkpoint)
     inputs_file = file.with_name(f"{file.stem}.inputs.json")
-    try:
+    with writing_files(file, "Choose another --model."):
         with file.open("wb") as stream:
             torch.save(state, stream)
         inputs_file.write_text(json.dumps(inputs))
-    except OSError as error:
-        raise BadInput(f"Cannot write {file}: {error.strerror}. Choose another --model.") from None
 
     whose = "the global model" if client is None else f"the model of client {client}"
     if level is not None:

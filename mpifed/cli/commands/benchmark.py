@@ -43,8 +43,9 @@ def benchmark(arguments: Namespace) -> int:
 def _run_and_show(arguments: Namespace, world: World) -> int:
     with world.together():
         task = Task.read(arguments.task)
-        files = [STANDARD_METHODS] * arguments.standard + [arguments.file] * bool(arguments.file)
-        entries = [entry for file in files for entry in entries_of(task, file, arguments.overrides)]
+        entries = entries_of(task, STANDARD_METHODS, arguments.overrides) if arguments.standard else []
+        if arguments.file:
+            entries += entries_of(task, arguments.file, arguments.overrides)
         _check_files(task, entries, arguments)
 
     out = arguments.out or Path("runs/benchmark", task.name)
@@ -72,7 +73,7 @@ def _check_files(task: Task, entries: Sequence[Entry], arguments: Namespace) -> 
 
 def _results(task: Task, entries: Sequence[Entry], out: Path, has_standard_methods: bool) -> pd.DataFrame:
     results = results_of(task, entries, out)
-    with writing_files("Make room for it, and repeat the command."):
+    with writing_files(out / RESULTS, "Make room for it, and repeat the command."):
         save_results(results, out / RESULTS)
     return results if has_standard_methods else beside_stored(task, results)
 
@@ -81,10 +82,11 @@ def _show(task: Task, results: pd.DataFrame, arguments: Namespace) -> None:
     standings = standings_of(results)
     table = MeasureTable(task, standings, arguments.measure) if arguments.measure else FullTable(task, standings)
     print_table(table)
-    with writing_files("Choose another --table or --figure."):
-        if arguments.table:
+    if arguments.table:
+        with writing_files(arguments.table, "Choose another --table."):
             save_table(table, arguments.table)
-            say(f"The table is in {arguments.table}.", sys.stdout)
-        if arguments.figure:
+        say(f"The table is in {arguments.table}.", sys.stdout)
+    if arguments.figure:
+        with writing_files(arguments.figure, "Choose another --figure."):
             save_figure(task, standings, arguments.figure)
-            say(f"The figure is in {arguments.figure}.", sys.stdout)
+        say(f"The figure is in {arguments.figure}.", sys.stdout)

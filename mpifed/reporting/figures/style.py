@@ -2,10 +2,13 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -47,6 +50,14 @@ class Exhibit:
     title: str
     caption: str
     figure: Figure
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Give this look to the figures that are drawn and saved within the block."""
+    with matplotlib.rc_context(MATPLOTLIB_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the table shows such a name in full
+        yield
 
 
 def line_style(number: int) -> dict[str, Any]:
