@@ -2,16 +2,11 @@
 
 import contextlib
 import math
-import os
-import stat
 import sys
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-import psutil
-
-from mpifed.cli.terminal import say
+from mpifed.cli.terminal import is_on_a_terminal, say
 from mpifed.experiment.schema import Experiment
 from mpifed.experiment.scores import cross_entropy_column, perplexity
 
@@ -28,14 +23,13 @@ _SHOWN = (
     "distance",
 )
 _USERS_PREFIXES = ("metric_", "personal_metric_", "validation_metric_", "algorithm_")
-_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "prterun", "orterun")
 _SECONDS_BETWEEN_LINES = 10
 
 
 @contextlib.contextmanager
 def progress(experiment: Experiment) -> Iterator[Callable[[Row], None]]:
     """Give a function that shows each finished round's row."""
-    display = _Bar(experiment.rounds) if _is_on_a_terminal() else _LogLines(experiment.rounds)
+    display = _Bar(experiment.rounds) if is_on_a_terminal() else _LogLines(experiment.rounds)
     with display:
         yield lambda row: display.show(int(row["round"]), _values_to_show(row, experiment))
 
@@ -124,14 +118,3 @@ def _evaluation_in(values: Row) -> Row:
 
 def _worded(values: Row) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in values.items())
-
-
-def _is_on_a_terminal() -> bool:
-    """A launcher gives its ranks a pipe or a terminal of its own, so it is the launcher's output that counts."""
-    with contextlib.suppress(OSError, ValueError, psutil.Error):
-        if sys.stdout.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
-            for parent in psutil.Process().parents()[:2]:
-                if parent.name() in _LAUNCHERS:
-                    launchers_output = Path(f"/proc/{parent.pid}/fd/1").readlink()
-                    return str(launchers_output).startswith(("/dev/pts/", "/dev/tty"))
-    return sys.stdout.isatty() and "SLURM_STEP_ID" not in os.environ

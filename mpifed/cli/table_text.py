@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from mpifed.cli.terminal import printable, say
+from mpifed.cli.terminal import is_on_a_terminal, printable, say
 from mpifed.reporting.table_files import Table
 
 _UNLIMITED_WIDTH = 1000
@@ -22,7 +22,7 @@ def print_table(table: Table) -> None:
     for row in table.cells():
         layout.add_row(*(Text(printable(cell)) for cell in row))
 
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH, color_system=None)
+    console = Console(width=None if is_on_a_terminal() else _UNLIMITED_WIDTH, color_system=None)
     with console.capture() as captured:
         console.print(layout)
     say("\n".join([captured.get(), *table.notes()]), sys.stdout)

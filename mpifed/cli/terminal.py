@@ -1,21 +1,38 @@
 """Messages for the person who ran the command. Each is printed once, whatever the number of ranks."""
 
+import contextlib
 import logging
 import os
 import re
+import stat
 import sys
 import time
+from pathlib import Path
 from typing import TextIO
+
+import psutil
 
 from mpifed.parallel.launcher import launched
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "prterun", "orterun")
 _SECONDS_FOR_THE_FIRST_TO_SPEAK = 0.5
 
 
 def is_first_process() -> bool:
     """Return whether this is the one process that speaks, of those a launcher started. It needs no MPI."""
     return launched().rank == 0
+
+
+def is_on_a_terminal() -> bool:
+    """A launcher gives its ranks a pipe or a terminal of its own, so it is the launcher's output that counts."""
+    with contextlib.suppress(OSError, ValueError, psutil.Error):
+        if sys.stdout.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
+            for parent in psutil.Process().parents()[:2]:
+                if parent.name() in _LAUNCHERS:
+                    launchers_output = Path(f"/proc/{parent.pid}/fd/1").readlink()
+                    return str(launchers_output).startswith(("/dev/pts/", "/dev/tty"))
+    return sys.stdout.isatty() and "SLURM_STEP_ID" not in os.environ
 
 
 def printable(text: str) -> str:
