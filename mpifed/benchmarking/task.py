@@ -8,11 +8,18 @@ from pydantic import Field, ValidationError
 
 from mpifed.errors import BadInput, abridged
 from mpifed.experiment.fields import Count, Positive, Section, Seed, setting
+from mpifed.experiment.keys import flatten
 from mpifed.experiment.loading import Draft, read_toml
 
 FOLDER = Path(__file__).with_name("tasks")
 _MOST_ROUNDS = 1_000_000
 """The clock ends each run, long before this."""
+_RULE_FOR_KEY = {
+    "seed": "seeds",
+    "rounds": "seconds",
+    "stop.sim_seconds": "seconds",
+    "run.eval_seconds": "evaluations",
+}
 
 
 class Rules(Section):
@@ -47,6 +54,8 @@ class Task:
         rules = _rules(file, shared.pop("benchmark", None))
         populations = _populations(file, shared.pop("populations", None))
         timing = {"rounds": _MOST_ROUNDS, "stop.sim_seconds": rules.seconds, "run.eval_seconds": rules.eval_seconds}
+        for settings in (shared, *populations.values()):
+            _refuse_keys_that_the_rules_set(file, settings)
         return cls(file, rules, {name: _layered(file, shared, own, timing) for name, own in populations.items()})
 
     @property
@@ -82,6 +91,12 @@ def _populations(file: Path, tables: object) -> dict[str, dict[str, Any]]:
     if isinstance(tables, dict) and tables and all(isinstance(table, dict) for table in tables.values()):
         return tables
     raise BadInput(f"{file} needs a table for each population, as in [populations.spread], with keys of clock.")
+
+
+def _refuse_keys_that_the_rules_set(file: Path, settings: dict[str, Any]) -> None:
+    for key in flatten(settings):
+        if key in _RULE_FOR_KEY:
+            raise BadInput(f"{file} sets {key}, but benchmark.{_RULE_FOR_KEY[key]} decides that. Remove {key}.")
 
 
 def _layered(file: Path, *layers: dict[str, Any]) -> dict[str, Any]:

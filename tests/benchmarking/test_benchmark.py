@@ -79,7 +79,8 @@ def test_the_table_has_the_numbers_of_plain_runs():
 def test_two_ranks_and_a_resume_give_the_results_of_one():
     assert main([*COMMAND, "--out", "alone"]) == 0
     assert "accuracy" not in cli(*COMMAND, "--stop-after", 3, ranks=2, status=75).stdout
-    assert cli(*COMMAND, ranks=2).stdout.count("accuracy at 50 s  ") == 1
+    # Open MPI gives its own children a terminal, and the table must not wrap for that.
+    assert cli(*COMMAND, ranks=2, new_interpreter=True).stdout.count("accuracy at 50 s  ") == 1
     assert Path("runs/results.csv").read_text() == Path("alone/results.csv").read_text()
 
 
@@ -190,6 +191,14 @@ def test_runs_that_were_scored_under_other_rules_do_not_pass_for_new_ones(edit, 
     assert main(COMMAND) == 2
     assert "evaluated at other times" in capsys.readouterr().err
     assert main([*COMMAND, "--overwrite"]) == 0
+
+
+@pytest.mark.parametrize("key", ["seed", "rounds", "stop.sim_seconds", "run.eval_seconds"])
+@pytest.mark.parametrize("place", ["data.clients", "clock.step_seconds"], ids=["shared", "in a population"])
+def test_a_task_may_not_set_what_its_rules_decide(key, place, capsys):
+    Path("task/tiny.toml").write_text(TASK.replace(place, f"{key} = 5\n{place}"))
+    assert main(COMMAND) == 2
+    assert f"sets {key}, but benchmark." in capsys.readouterr().err
 
 
 def test_a_method_may_not_set_what_its_task_has_set(capsys):
