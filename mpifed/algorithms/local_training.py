@@ -19,6 +19,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.local import SolverSettings
 from mpifed.models.model import Buffers, Model, Weights
 from mpifed.models.personal import matching
+from mpifed.models.stacked_weights import StackedWeights
 from mpifed.ragged import Array
 
 Direction = Callable[..., Tensor]
@@ -51,6 +52,8 @@ class LocalTraining:
 
     def stack(self, downloads: Sequence[Weights]) -> tuple[Tensor, Buffers]:
         """Return the downloaded parameters and buffers, with a row for each client."""
+        if isinstance(downloads, StackedWeights):
+            return downloads.parameters, Buffers(*(rows.clone() for rows in downloads.buffers))
         first = downloads[0]
         if not self.model.personal and all(weights is first for weights in downloads):
             return first.parameters.expand(len(downloads), -1), first.buffers.repeated(len(downloads))

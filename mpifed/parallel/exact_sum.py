@@ -8,6 +8,7 @@ Nearly all terms fit the `low` integers. The `high` ones are made only if a term
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,6 +35,18 @@ def add_truncated(total: Tensor, rows: Tensor, scales: Tensor) -> None:
         columns = slice(first, first + width)
         terms = rows[:, columns] * scales[:, None]
         total[columns].add_(terms.long().sum(0))
+
+
+class Tally(NamedTuple):
+    """Terms of an `ExactSum`, which a kernel adds up while it passes over their rows for another purpose."""
+
+    units: Array
+    """For each column, the sum of the terms' whole parts."""
+    scale: np.floating
+    """A term is a value times this."""
+    limit: np.floating
+    overflows: Array
+    """One flag, which the kernel sets if the size of some term is not below `limit`. The tally is then of no use."""
 
 
 class ExactSum:
@@ -65,6 +78,18 @@ class ExactSum:
         else:
             self._add_large(rows * scales[:, None])
         return norms
+
+    def begin_tally(self, weight: float, dtype: np.dtype[np.floating]) -> Tally:
+        """Return an empty tally for rows in host memory, which all have that weight."""
+        units = np.zeros(len(self._low), np.int64)
+        return Tally(units, dtype.type(weight / _UNIT), dtype.type(self._word), overflows=np.zeros(1, bool))
+
+    def add_tally(self, tally: Tally) -> bool:
+        """Add the tally's rows, and return whether that could be done. If not, `add` must take them."""
+        if tally.overflows[0]:
+            return False
+        self._low += torch.from_numpy(tally.units)
+        return True
 
     @staticmethod
     def reduce(sums: Sequence["ExactSum"], reducer: Reducer, beside: Sequence[Tensor] = ()) -> None:

@@ -18,6 +18,7 @@ from users_code import batch_norm, blobs
 
 import mpifed
 from mpifed import BadInput
+from mpifed.models.model import Buffers, Weights
 from mpifed.parallel.stand_in import StandInWorld
 from mpifed.parallel.world import World
 from mpifed.reporting.figures.curves import curve_exhibits
@@ -28,6 +29,7 @@ from mpifed.saved_models.scoring import score_saved_model
 from mpifed.simulation import Simulation
 from mpifed.topologies.gossip.graph_file import read_graph
 from mpifed.topologies.gossip.graphs import BUILT_IN
+from mpifed.topologies.gossip.own_models import own_models as models_in
 
 
 def own_models(result):
@@ -73,6 +75,22 @@ def test_quadratics_reach_their_closed_form(run):
     limit = k * np.linalg.solve(np.eye(4) - (1 - k) * w, w @ OPTIMA)
     np.testing.assert_allclose(own_models(result), limit, atol=1e-10)
     np.testing.assert_allclose(result.model["x"], OPTIMA.mean(0), atol=1e-10)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("size", [1.0, 1e4, 1e5, 1e9])
+def test_the_mean_model_is_right_for_values_of_any_size(run, size, dtype):
+    result = run(QUADRATICS, gossip("ring"), {"data": {"optima": (size * OPTIMA).tolist()}, "run": {"dtype": dtype}})
+    np.testing.assert_allclose(result.model["x"], np.mean(own_models(result), axis=0, dtype=float), rtol=1e-6)
+
+
+@pytest.mark.parametrize("order", [[1], [1, 2, 3], [0, 2], [2, 1], [0, 1, 3]])
+def test_a_block_reads_neighbouring_models_where_they_lie(order):
+    matrix = np.arange(12.0).reshape(4, 3)
+    first = Weights(torch.zeros(3), Buffers(torch.zeros(0), torch.zeros(0)))
+    stacked = models_in([{"personal": matrix[row]} for row in order], [first] * len(order)).parameters.numpy()
+    np.testing.assert_array_equal(stacked, matrix[order])
+    assert np.shares_memory(stacked, matrix) == (order in ([1], [1, 2, 3]))
 
 
 def matrix_of(graph, number=1):

@@ -9,16 +9,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from mpifed import ragged
+from mpifed.parallel.exact_sum import Tally
 from mpifed.parallel.world import World
 from mpifed.ragged import Array
-from mpifed.topologies.gossip.averaging import average_in_place
+from mpifed.topologies.gossip.averaging import IncomingLinks, average_in_place
 from mpifed.topologies.gossip.graphs import Links
 
 _SHARE_FOR_WORKING = 0.25
 """The messages, and likewise the saved values, may take this share of the memory of a rank's models."""
 _FEWEST_WORKING_VALUES = 2**15
 _MOST_WORKING_VALUES = 2**23
-_COLUMNS_IN_CACHE = 2**12
+_BYTES_OF_A_ROW_AT_ONCE = 2**12
+"""With so few, the rows that one row is mixed with fit the first cache."""
 
 
 class Neighbourhood:
@@ -58,18 +60,18 @@ class Neighbourhood:
         self._targets = links.receivers[ours] - first
         self._weights = links.weights[ours]
 
-    def average(self, rows: Array) -> None:
-        """Replace each resident's row y_i by sum_j W_ij y_j."""
+    def average(self, rows: Array, tally: Tally | None = None) -> None:
+        """Replace each resident's row y_i by sum_j W_ij y_j, and add that to the tally if there is one."""
         if not rows.shape[1]:
             return
         bounds = np.searchsorted(self._targets, np.arange(len(rows) + 1))
         last_readers = np.zeros(len(rows) + len(self._guests), np.int64)
         np.maximum.at(last_readers, self._sources, self._targets)
-        weights = self._weights.astype(rows.dtype)
-        width = np.clip(int(_room_beside(rows.size)) // max(len(rows), 1), 1, _COLUMNS_IN_CACHE)
+        links = IncomingLinks(bounds, self._sources, self._weights.astype(rows.dtype), last_readers)
+        width = np.clip(int(_room_beside(rows.size)) // max(len(rows), 1), 1, _BYTES_OF_A_ROW_AT_ONCE // rows.itemsize)
         saved = np.empty((len(rows), width), rows.dtype)
         for columns, guests in self._slabs(rows):
-            average_in_place(rows, columns.start, guests, bounds, self._sources, weights, last_readers, saved)
+            average_in_place(rows, columns.start, guests, links, saved, tally)
 
     def keep_largest(self, rows: Array) -> None:
         """Replace each value of a resident by the largest among its own and its senders'."""

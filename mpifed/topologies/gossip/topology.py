@@ -119,9 +119,9 @@ class Gossip(Topology):
         return super().collection(worker, state, plan)
 
     def downloads(self, offered: Sequence[Weights], states: Sequence[ClientState]) -> Sequence[Weights]:
-        from mpifed.topologies.gossip.residents import own_model
+        from mpifed.topologies.gossip.own_models import own_models
 
-        return list(map(own_model, states, offered))
+        return own_models(states, offered)
 
     def kept(self, block: Block, update: Update, weighting: Weighting) -> Mapping[str, Tensor]:
         """The trained models go straight into the rows where they are mixed, and become client state after that."""
@@ -137,13 +137,13 @@ class Gossip(Topology):
         residents = self._residents_of(worker)
         residents.carry_over_absent(present, clients)
         if isinstance(self._graph, CompleteGraph):
-            residents.mix_with_all(present)
+            mean = residents.mix_with_all(present)
         else:
             links = self._graph.links(state.clock.round, np.searchsorted(self._peers, present))
             homes = self.homes(self._peers, worker.world.size)
-            residents.mix_with_neighbours(Neighbourhood(links, homes, worker.world))
+            mean = residents.mix_with_neighbours(Neighbourhood(links, homes, worker.world))
         residents.hand_over(clients)
-        return replace(state, models=(residents.mean(),))
+        return replace(state, models=(mean,))
 
     def _make_graph(self, name: str) -> Graph:
         if name in BUILT_IN:
