@@ -100,8 +100,9 @@ class LocalTraining:
                 "The algorithm's own loss runs the whole model, and [capacity] gives some clients less. "
                 "Use model.loss, or set capacity.kind = full."
             )
-        # The rows of `start` may all be views of one vector.
-        y = block_copy(y) if y is start else aligned(y.to(start.dtype))
+        # The rows of `start` may all be views of one vector, and a module may write to its own weights.
+        is_of_start = y.untyped_storage().data_ptr() == start.untyped_storage().data_ptr()
+        y = block_copy(y) if is_of_start else aligned(y.to(start.dtype))
         mask = None if only is None else _mask_of_working(only, len(y), start)
         if loss is None:
             taken[: len(y)] += self.solver.passes

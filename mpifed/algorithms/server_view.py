@@ -55,10 +55,10 @@ class ServerView:
     """`Cohort.start_losses`. It is empty unless the algorithm `needs_losses`."""
 
     def with_own_arrays(self) -> ServerView:
-        """Return a view whose arrays may be changed without harm to the trace."""
+        """Return a view whose arrays and parameters may be changed without harm to the run."""
         arrays = {name: getattr(self, name).copy() for name in _ARRAYS}
         records = {name: values.copy() for name, values in self.records.items()}
-        return replace(self, **arrays, records=records)
+        return replace(self, **arrays, parameters=self.parameters.clone(), records=records)
 
 
 class PrivateServerView(ServerView):
@@ -79,4 +79,4 @@ class PrivateServerView(ServerView):
         return f"PrivateServerView({vars(self)})"
 
     def with_own_arrays(self) -> ServerView:
-        return self
+        return PrivateServerView(self.round, self.local_lr, self.parameters.clone(), self.server)

@@ -3,8 +3,9 @@
 import pytest
 import torch
 from cases import BLOBS, FLOAT64, MODELS, NOISY
-from helpers import assert_close, assert_same_bits, cli, words
+from helpers import assert_close, assert_same_bits, cli, own, words
 
+import mpifed
 from mpifed import Algorithm, BadInput, Update
 from mpifed.cli.main import main
 
@@ -33,6 +34,79 @@ class Mistaken(Algorithm):
 def test_mistakes_in_a_users_algorithm_are_named(run, mistake):
     with pytest.raises(BadInput, match=mistake):
         run(BLOBS, of_this_file("Mistaken", mistake=mistake))
+
+
+class Scribbling(Algorithm):
+    """In round 3 it halves what it was given to read, if `where` says so."""
+
+    server_state = ("total",)
+    records = ("round",)
+
+    def __init__(self, where):
+        self.where = where
+
+    def initial_server_state(self, parameters, clients):
+        return {"total": parameters}
+
+    def scribble(self, round_number, **tensors):
+        if round_number == 3 and self.where in tensors:
+            tensors[self.where].mul_(0.5)
+
+    def train(self, block):
+        self.scribble(block.round, start=block.start, server=block.server["total"])
+        return Update(block.descend() - block.start, records={"round": 0 * block.steps + block.round})
+
+    def receive(self, delivery):
+        given = {"delivered": delivery.parameters, "download": delivery.start, "total": delivery.server["total"]}
+        self.scribble(int(delivery.records["round"][0]), **given)
+        return Update(delivery.delta)
+
+    def server_step(self, update, view):
+        self.scribble(view.round, view=view.parameters)
+        return update
+
+
+@pytest.mark.parametrize("where", ["start", "server", "delivered", "download", "total", "view"])
+def test_a_refused_change_in_place_does_not_reach_the_checkpoint(run, where):
+    with pytest.raises(BadInput, match="in place"):
+        run(BLOBS, SINGLE, of_this_file("Scribbling", where=where), {"rounds": 3}, out="refused")
+    clean = run(BLOBS, SINGLE, of_this_file("Scribbling", where=""), {"rounds": 2})
+    assert_same_bits("refused", clean.folder)
+
+
+def test_a_start_that_an_algorithm_keeps_stays_as_it_was():
+    seen = []
+
+    class Keeping(Algorithm):
+        def train(self, block):
+            seen.append((block.start, block.start.clone()))
+            return super().train(block)
+
+    ring = {"rounds": 5, "data": {"clients": 4}, "work": {"kind": "steps", "steps": 2}}
+    mpifed.run(ring | {"topology": {"kind": "gossip", "graph": "ring"}}, algorithm=Keeping(), out="out")
+    assert len(seen) >= 5 and all(kept.equal(copy) for kept, copy in seen)
+
+
+class Anchored(Algorithm):
+    gradients_per_step = 2
+
+    def __init__(self, copies):
+        self.copies = copies
+
+    def train(self, block):
+        def direction(y, batch):
+            start = block.start[: len(y)]
+            return block.gradient(y, batch) - block.gradient(start.clone() if self.copies else start, batch) / 2
+
+        return Update(block.descend(direction=direction) - block.start)
+
+
+def test_a_module_that_writes_its_weights_leaves_a_slice_of_the_start_alone(run):
+    """With 16 parameters the rows are aligned, so nothing else would copy them."""
+    sixteen = {"data": {"args": {"shape": [7], "classes": 2}}}
+    model = {"model": {"kind": "python", "factory": own("Constrained")}}
+    sliced, copied = (run(BLOBS, sixteen, model, of_this_file("Anchored", copies=copies)) for copies in (False, True))
+    assert_same_bits(sliced.folder, copied.folder)
 
 
 class Careless(Algorithm):

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from mpifed.algorithms.runner import Runner
 from mpifed.algorithms.users.charging import CostsGuard, GradientAllowance, check_declared_costs
 from mpifed.algorithms.users.declared_traits import declared_causes, not_alone
 from mpifed.algorithms.users.leak_guard import LeakGuard
+from mpifed.algorithms.users.lending import copies, left_unchanged, lending_copies
 from mpifed.algorithms.users.replaying import Call, differ, replay
 from mpifed.algorithms.users.results import checked_coefficients, checked_server_state, checked_tensor, checked_update
 from mpifed.algorithms.users.state_guard import StateGuard
@@ -107,14 +109,18 @@ class VettedRunner(Runner):
         )
 
     def _receive_one(self, delivery: Delivery) -> Update:
-        shared = [delivery.delta, delivery.start, delivery.parameters, *delivery.server.values()]
-        versions = [tensor._version for tensor in shared]
         (key,) = delivery._block.members.jobs["key"].tolist()
         seed_globals(derive(key, Purpose.ALGORITHM, _IN_RECEIVE))
-        with self._state_guard.watching("receive", lambda twin: twin.receive(delivery._alone(0))):
-            result = self.algorithm.receive(delivery._alone(0))
-            if versions != [tensor._version for tensor in shared]:
-                raise BadInput(f"{self._name}.receive changed a tensor of its delivery in place. Work on a copy.")
+
+        def on_copies(algorithm: Algorithm) -> object:
+            own = replace(delivery._alone(0), parameters=delivery.parameters.clone(), server=copies(delivery.server))
+            with lending_copies(own._block):
+                given = [own.delta, own.start, own.parameters, *own.server.values()]
+                with left_unchanged(given, f"{self._name}.receive changed a tensor of its delivery"):
+                    return algorithm.receive(own)
+
+        with self._state_guard.watching("receive", on_copies):
+            result = on_copies(self.algorithm)
         if self._costs_guard:
             self._costs_guard.check()
         return checked_update(result, self.algorithm, "receive", delivery.start, delivery.server)
@@ -126,13 +132,12 @@ class VettedRunner(Runner):
 
         sees_view = overrides(self.algorithm, "server_step")
         method = "server_step" if sees_view else "finish"
-        version = view.parameters._version
+        given = view.with_own_arrays() if sees_view else view
+        guarding_model = left_unchanged([given.parameters], f"{self._name}.server_step changed view.parameters")
         self._seed_all_ranks_alike(view.round, _IN_SERVER_STEP)
         guarding_privacy = self._leak_guard.around_server_step(method) if self._leak_guard else nullcontext()
-        with guarding_privacy, self._state_guard.watching(method, on_copies):
-            result = self.algorithm.server_step(update, view.with_own_arrays() if sees_view else view)
-        if view.parameters._version != version:
-            raise BadInput(f"{self._name}.server_step changed view.parameters in place. Work on a copy.")
+        with guarding_privacy, self._state_guard.watching(method, on_copies), guarding_model:
+            result = self.algorithm.server_step(update, given)
         if lost := self._stored_names.keys() - view.server.keys():
             raise BadInput(f"{self._name}.{method} removed {min(lost)!r} from the server's state. Leave it there.")
         return checked_tensor(result, f"{self._name}.{method}", update, "its update")
@@ -158,12 +163,13 @@ class VettedRunner(Runner):
     @contextmanager
     def _watching(self, method: str, block: Block) -> Iterator[None]:
         """Guard the algorithm's state, and the tensors that the block shares with others."""
-        shared = [block.start, *block.server.values()]
-        versions = [tensor._version for tensor in shared]  # torch counts each change in place
-        with self._state_guard.watching(method, self._call_on_client(method, block, 0)):
+        fault = f"{self._name}.{method} changed block.start or block.server"
+        with (
+            self._state_guard.watching(method, self._call_on_client(method, block, 0)),
+            lending_copies(block),
+            left_unchanged([block.start, *block.server.values()], fault),
+        ):
             yield
-        if versions != [tensor._version for tensor in shared]:
-            raise BadInput(f"{self._name}.{method} changed block.start or block.server in place. Work on a copy.")
 
     def _keeping_clients_apart(
         self, method: str, work: Callable[[Block], T], blocks: Iterable[Block]
@@ -215,9 +221,10 @@ class VettedRunner(Runner):
 
         def call(twin: Algorithm) -> object:
             alone = block.alone(row)
-            if method == "train":
-                return twin.train(alone)
-            return Runner(twin, self._finetune_steps).personal_models(alone)
+            with lending_copies(alone):
+                if method == "train":
+                    return twin.train(alone)
+                return Runner(twin, self._finetune_steps).personal_models(alone)
 
         return call
 
