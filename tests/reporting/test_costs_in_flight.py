@@ -60,3 +60,13 @@ def test_costs_in_flight_are_those_of_the_rows_that_follow(schedule):
             traffic += job.bytes_down + job.bytes_up * (spent > whole - 1e-9)
         assert (row.bytes_in_flight, row.joules_in_flight) == pytest.approx((traffic, joules), abs=1e-6)
     assert trace.rounds.joules_in_flight.max() > 0
+
+
+def test_an_upload_that_may_yet_be_too_stale_never_makes_the_traffic_fall():
+    cohort = {"kind": "buffered", "concurrency": 6, "buffer": 1, "max_staleness": 2}
+    experiment = {"rounds": 12, "data": {"clients": 8}, "work": {"kind": "steps", "steps": 2}, "cohort": cohort}
+    trace = mpifed.run(experiment, out="run")
+    rounds = trace.rounds.set_index("round")[1:]
+    ended = trace.updates.groupby("round")[["bytes_up", "bytes_down"]].sum().sum(axis=1).cumsum()
+    traffic = ended + rounds.bytes_in_flight
+    assert traffic.is_monotonic_increasing and rounds.bytes_in_flight.max() > 0
