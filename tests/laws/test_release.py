@@ -6,6 +6,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from cases import BLOBS, EVERY_CASE, FLOAT64, RARE_WORDS, SINCE_THE_FIRST_RELEASE, STORED_FILES
 from corrected import CORRECTED
@@ -127,3 +128,20 @@ def test_a_stored_run_in_parts_resumes(run, caplog):
     assert_close(checkpointed("out") | {"in_flight": 0}, expected | {"in_flight": 0}, 1e-6)
     tables = (datasets(result.folder / "trace.h5", "rounds", "updates") for result in (resumed, fresh))
     assert_close(*tables, 1e-5, unmeasured=True)
+
+
+@pytest.mark.parametrize(
+    "name", ["hierarchy", "gossip", "clusters", "compass_ca2fl", "asynchronous_diloco", "periodic_fedrolex"]
+)
+@pytest.mark.parametrize("after_round", [0, 4], ids=["afresh", "resumed"])
+def test_a_run_of_the_third_release_ends_as_it_did_there(run, name, after_round):
+    stored = TESTS / "release_2_0" / name
+    trace = mpifed.read_trace(stored)
+    assert (trace.status, len(trace.rounds)) == ("stopped", 5)
+    if after_round:
+        shutil.copytree(stored, "out")
+    result = run(trace.config, {"data": {"path": stored.with_name("samples.csv")}}, out="out")
+    assert result.launches[-1]["after_round"] == after_round
+    for table in ("rounds", "updates"):
+        released = pd.read_csv(stored / f"{table}.csv")
+        np.testing.assert_allclose(getattr(result, table)[released.columns], released, rtol=1e-12, atol=1e-9)
