@@ -1,6 +1,6 @@
-"""The first rounds of FedAvg with the narrow VGG-11, in plain torch and beside a run of jobs/cifar10_vgg11_narrow.toml.
+"""The first rounds of FedAvg with the narrow VGG-11, in plain torch and beside a run of jobs/studies/fednova_vgg.toml.
 
-    python vgg_plain_loop.py "runs/cifar10_vgg11_narrow/plain,algorithm.kind=fedavg,seed=0" --rounds 5
+    python vgg_plain_loop.py "runs/fednova_vgg/plain,algorithm.kind=fedavg,seed=0" --rounds 5
 
 Only the data's folder and each client's count of each class come from the run. The loop draws its own samples, weights,
 crops and dropout, so the two agree only as two seeds do.

@@ -25,7 +25,7 @@ MARK = "<!-- The rest of this page is written by docs/generate.py. -->"
 STUDY = re.compile(r"(<!-- From analysis/studies/(\w+)\.csv, by docs/generate\.py\. -->\n\n)(?:\|.*\n|\n(?=\|))*")
 CLAIMS = re.compile(r"(<!-- From the studies' CSV files, by docs/generate\.py\. -->\n\n)(?:\|.*\n)*")
 STANDINGS = re.compile(r"(<!-- From the benchmark's stored results, by docs/generate\.py\. -->\n\n)(?:\|.*\n)*")
-CLAIMING = ("quadratics", "synthetic", "fednova_table", "niid_bench", "pfedme_synthetic", "pfedme_mnist")
+CLAIMING = ("quadratics", "synthetic", "fednova_table", "fednova_vgg", "niid_bench", "pfedme_synthetic", "pfedme_mnist")
 STUDIES = Path(__file__).parents[1] / "analysis/studies"
 sys.path.append(str(STUDIES))
 

@@ -24,7 +24,7 @@ from mpifed.experiment.sweep import read_sweep
 JOBS, ANALYSIS = ROOT / "jobs", ROOT / "analysis"
 CELLS = {"ablations": 7, "compressors": 7, "equal_time": 24, "fednova_table": 12, "niid_bench": 17, "privacy": 6}
 CELLS |= {"pfedme_mnist": 10, "pfedme_settings": 29, "pfedme_synthetic": 10, "robust": 8, "sensitivity": 48}
-CELLS |= {"solvers": 17, "solvers_lenet": 2, "synthetic": 9}
+CELLS |= {"solvers": 17, "solvers_lenet": 2, "synthetic": 9, "fednova_vgg": 4}
 """The accuracies in each study's tables."""
 
 
@@ -156,9 +156,9 @@ def test_the_cifar_job_runs_a_round_on_stand_in_files(run):
 @pytest.mark.slow
 def test_the_narrow_cifar_job_and_its_plain_loop_run_on_stand_in_files():
     write_cifar("here")
-    job = ["sweep", str(JOBS / "cifar10_vgg11_narrow.toml"), "rounds=1", "data.path=here", "--out", "runs"]
+    job = ["sweep", str(JOBS / "studies/fednova_vgg.toml"), "rounds=1", "data.path=here", "--out", "runs"]
     assert main([*job, "--index", "0"]) == 0
-    assert main([*job, "--index", "6"]) == 0
+    assert main([*job, "--index", "5"]) == 0
     full_head, plain = sorted(Path("runs").iterdir())
     assert set(mpifed.read_trace(full_head).updates.bytes_up) == {4 * (577_120 + 333_834)}  # convolutions and head
     row = run_script(ANALYSIS / "vgg_plain_loop.py", plain, "--rounds", 1).stdout.splitlines()[1].split()
