@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from mpifed.engine.compiled.kernels.arrays import copy
 from mpifed.engine.compiled.kernels.vectors import (
     Pointer,
     at,
@@ -84,7 +85,7 @@ def _average_in_place(
             taken += 1
             mixed = _element(rows, row, column)
             own = _element(saved, places[row], 0)
-            _copy(mixed, own, width)
+            copy(own, mixed, width)
             coming = _element(rows, min(row + _ROWS_AHEAD, len(rows) - 1), column)
 
             for link in range(links.bounds[row], links.bounds[row + 1]):
@@ -110,12 +111,6 @@ def _average_in_place(
 @inlined
 def _element(matrix: Array, row: int, column: int) -> Pointer:
     return at(pointer(matrix), row * matrix.shape[1] + column)
-
-
-@inlined
-def _copy(values: Pointer, into: Pointer, size: int) -> None:
-    for i in range(0, size, lanes(values)):
-        store(into, i, size, load(values, i, size))
 
 
 @inlined
