@@ -11,7 +11,7 @@ from mpifed.engine.compiled.kernels import network
 from mpifed.engine.compiled.kernels.arrays import fill
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, begin_pass, region, row_of
 from mpifed.engine.compiled.kernels.constants import PURPOSE_BATCH, PURPOSE_SHUFFLE
-from mpifed.engine.compiled.kernels.gathering import gather_inputs, gather_targets
+from mpifed.engine.compiled.kernels.gathering import gather_inputs, gather_targets, prefetch_first
 from mpifed.engine.compiled.kernels.shuffling import derive, shuffle
 from mpifed.engine.compiled.kernels.solver import SolverStep, clip, step_factors, update_parameters
 from mpifed.engine.compiled.kernels.vectors import Pointer, at, fma, inlined, lanes, load, pointer, store
@@ -69,6 +69,7 @@ def descend(
         if batch_in_epoch == 0:
             client_rows = at(pointer(clients.rows), clients.starts[client])
             shuffle(order, client_rows, sample_count, derive(derive(key, PURPOSE_SHUFFLE), epoch))
+            prefetch_first(program, samples, order, batch_size)
         rows = at(order, batch_in_epoch * batch_size)
         rows_left = sample_count - batch_in_epoch * batch_size
         batch_key = derive(derive(key, PURPOSE_BATCH), number)

@@ -9,12 +9,22 @@ from mpifed.engine.compiled.kernels.constants import PURPOSE_AUGMENT
 from mpifed.engine.compiled.kernels.layers.dense import uses_dots
 from mpifed.engine.compiled.kernels.shuffling import derive
 from mpifed.engine.compiled.kernels.stored_values import load_bytes, read_integer
-from mpifed.engine.compiled.kernels.vectors import Pointer, at, inlined, lanes, load, pointer, prefetch, store
+from mpifed.engine.compiled.kernels.vectors import (
+    Pointer,
+    at,
+    inlined,
+    lanes,
+    load,
+    pointer,
+    prefetch,
+    store,
+    values_a_line,
+)
 from mpifed.engine.compiled.program import Program, SampleArrays
 
-_CACHE_LINE_BYTES = 64
 _LINES_AHEAD = 16
 _SAMPLES_AHEAD = 6
+_SHORT_SAMPLE = 128
 
 
 @inlined
@@ -30,8 +40,10 @@ def gather_inputs(
     mean = pointer(samples.mean)
     gain = pointer(samples.gain)
     pitch = padded(inputs, mean)
+    ahead = _samples_ahead(program, batch.size)
     for b in range(batch.size):
-        _prefetch_sample(program, samples, rows[min(b + _SAMPLES_AHEAD, rows_known - 1)])
+        if b + ahead < rows_known:
+            _prefetch_sample(program, samples, rows[b + ahead])
         start = rows[b] * inputs
         sample = at(batch.samples, b * pitch)
         raw = sample
@@ -70,16 +82,33 @@ def gather_targets(program: Program, samples: SampleArrays, rows: Pointer, batch
 
 
 @inlined
+def prefetch_first(program: Program, samples: SampleArrays, rows: Pointer, batch_size: int) -> None:
+    """Ask for the first samples of an epoch, for which no earlier sample's gathering does."""
+    for b in range(_samples_ahead(program, batch_size)):
+        _prefetch_sample(program, samples, rows[b])
+
+
+@inlined
+def _samples_ahead(program: Program, batch_size: int) -> int:
+    """A few short samples are gathered sooner than memory answers. So they are asked for a whole step ahead."""
+    return batch_size if program.input_size <= _SHORT_SAMPLE else min(_SAMPLES_AHEAD, batch_size)
+
+
+@inlined
 def _prefetch_sample(program: Program, samples: SampleArrays, row: int) -> None:
-    """Ask for the start of a sample. The CPU cannot guess which shuffled sample is next, but it follows a long one."""
+    """Ask for a sample and its label. The CPU cannot guess which shuffled sample is next."""
     inputs = program.input_size
-    start = row * inputs
     if len(samples.raw_bytes):
-        ahead = min(inputs + _CACHE_LINE_BYTES - 1, _LINES_AHEAD * _CACHE_LINE_BYTES)
-        for i in range(0, ahead, _CACHE_LINE_BYTES):
-            prefetch(at(pointer(samples.raw_bytes), start + i))
+        _prefetch_start(at(pointer(samples.raw_bytes), row * inputs), inputs)
     if len(samples.floats):
-        line = _CACHE_LINE_BYTES // samples.floats.itemsize
-        ahead = min(inputs + line - 1, _LINES_AHEAD * line)
-        for i in range(0, ahead, line):
-            prefetch(at(pointer(samples.floats), start + i))
+        _prefetch_start(at(pointer(samples.floats), row * inputs), inputs)
+    if len(samples.labels):
+        prefetch(at(pointer(samples.labels), row))
+
+
+@inlined
+def _prefetch_start(values: Pointer, size: int) -> None:
+    """Ask for the first few lines. The CPU follows a long sample by itself."""
+    line = values_a_line(values)
+    for i in range(0, min(size + line - 1, _LINES_AHEAD * line), line):
+        prefetch(at(values, i))

@@ -34,6 +34,8 @@ kernel: Decorator = numba.njit(forceinline=False, **OPTIONS)
 inlined: Decorator = numba.njit(forceinline=True, **OPTIONS)
 intrinsic: Decorator = numba_intrinsic
 
+_CACHE_LINE_BITS = 512
+
 
 @intrinsic
 def pointer(typing: Any, array: Any) -> Any:
@@ -62,6 +64,16 @@ def lanes(typing: Any, start: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return ir.IntType(64)(VectorType(start.dtype).lanes)
+
+    return types.int64(start), emit
+
+
+@intrinsic
+def values_a_line(typing: Any, start: Any) -> Any:
+    """Return how many of the pointer's values a cache line holds."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.IntType(64)(_CACHE_LINE_BITS // start.dtype.bitwidth)
 
     return types.int64(start), emit
 
