@@ -2,14 +2,13 @@
 
 torch multiplies by MKL, which uses AVX-512 only on Intel's CPUs. oneDNN comes with torch too, and uses it on any.
 The kernels of `mm` and `addmm` are replaced below autograd, so every layer and its backward pass gain alike.
-The choice follows from the CPU and the shapes, so a product has the same bits on every rank and in every launch.
+The choice follows from the CPU and the job's shapes, so a product has the same bits on every rank and in every launch.
 """
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import torch
 from llvmlite import binding
@@ -42,28 +41,46 @@ def has_large_matrices(module: nn.Module) -> bool:
     )
 
 
-@contextmanager
-def taking_large_products() -> Iterator[None]:
-    """Within this, oneDNN computes the large products of float32 matrices on the CPU."""
-    with torch.library._scoped_library("aten", "IMPL") as library:
-        with warnings.catch_warnings(action="ignore"):  # torch warns that its kernels are replaced.
-            library.impl("mm", _mm, "CPU", with_keyset=True)
-            library.impl("addmm", _addmm, "CPU", with_keyset=True)
-        yield
+class LargeProducts:
+    """A context in which oneDNN computes the large products of float32 matrices on the CPU."""
 
+    def __init__(self, is_wanted: bool = True) -> None:
+        self._is_wanted = is_wanted
+        self._has_taken_one = False
+        self._replacements = ExitStack()
 
-def _mm(keys: Any, left: Tensor, right: Tensor) -> Any:
-    """Return left @ right."""
-    if _is_large(left, right):
-        return _product(left, right, bias=None)
-    return _TORCHS_MM.call_boxed(keys, left, right)
+    def __enter__(self) -> Self:
+        if self._is_wanted:
+            library = self._replacements.enter_context(torch.library._scoped_library("aten", "IMPL"))
+            with warnings.catch_warnings(action="ignore"):  # torch warns that its kernels are replaced.
+                library.impl("mm", self._mm, "CPU", with_keyset=True)
+                library.impl("addmm", self._addmm, "CPU", with_keyset=True)
+        return self
 
+    def __exit__(self, *_: object) -> None:
+        self._replacements.close()
 
-def _addmm(keys: Any, bias: Tensor, left: Tensor, right: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
-    """Return beta bias + alpha left @ right."""
-    if _is_large(left, right) and beta == alpha == 1 and bias.shape == right.shape[1:] and bias.dtype == right.dtype:
-        return _product(left, right, bias.contiguous())
-    return _TORCHS_ADDMM.call_boxed(keys, bias, left, right, beta=beta, alpha=alpha)
+    def end_if_idle(self) -> None:
+        """Leave all further products to torch, if none has been large. Even declining them slows a small step."""
+        if not self._has_taken_one:
+            self._replacements.close()
+
+    def _mm(self, keys: Any, left: Tensor, right: Tensor) -> Any:
+        """Return left @ right."""
+        if _is_large(left, right):
+            return self._take(left, right, bias=None)
+        return _TORCHS_MM.call_boxed(keys, left, right)
+
+    def _addmm(self, keys: Any, bias: Tensor, left: Tensor, right: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
+        """Return beta bias + alpha left @ right."""
+        is_plain = beta == alpha == 1 and bias.shape == right.shape[1:] and bias.dtype == right.dtype
+        if is_plain and _is_large(left, right):
+            return self._take(left, right, bias.contiguous())
+        return _TORCHS_ADDMM.call_boxed(keys, bias, left, right, beta=beta, alpha=alpha)
+
+    def _take(self, left: Tensor, right: Tensor, bias: Tensor | None) -> Any:
+        self._has_taken_one = True
+        return _product(left, right, bias)
 
 
 def _is_large(left: Tensor, right: Tensor) -> bool:

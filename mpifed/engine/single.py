@@ -1,7 +1,7 @@
 """The engine for any module: one client at a time, through autograd."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -24,15 +24,19 @@ class SingleEngine:
     def __init__(self, model: Model, loader: BatchLoader) -> None:
         self._model = model
         self._loader = loader
-        uses_onednn = onednn.is_faster_here() and onednn.has_large_matrices(model.module)
-        self._fast_products = onednn.taking_large_products if uses_onednn else nullcontext
+        self._uses_onednn = onednn.is_faster_here() and onednn.has_large_matrices(model.module)
 
     def block_size(self, width: int) -> int:
         return 1
 
     def descend(self, y: Tensor, buffers: Buffers, descent: Descent) -> None:
-        with self._running(buffers, is_training=True):
-            descend_stepwise(y, descent, self._add_gradient, self._loader)
+        with self._running(buffers, is_training=True) as large_products:
+
+            def add_gradient(y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
+                self._add_gradient(y, batches, into, scale)
+                large_products.end_if_idle()  # No later batch has more samples than the first.
+
+            descend_stepwise(y, descent, add_gradient, self._loader)
 
     def gradient(self, y: Tensor, buffers: Buffers, batch: Batch, solver: SolverSettings | None = None) -> Tensor:
         is_training = batch.keys is not None
@@ -51,12 +55,13 @@ class SingleEngine:
             return self._forward(y, batch)
 
     @contextmanager
-    def _running(self, buffers: Buffers, is_training: bool) -> Iterator[None]:
+    def _running(self, buffers: Buffers, is_training: bool) -> Iterator[onednn.LargeProducts]:
         """Give the module the client's buffers, and hide from an algorithm that each batch seeds the generators."""
         if not is_training:
             buffers = buffers.repeated(1)  # This makes a copy, since a module may count its calls in evaluation too.
-        with streams_set_aside(), self._model.updating(buffers.row(0)), self._fast_products():
-            yield
+        large_products = onednn.LargeProducts(self._uses_onednn)
+        with streams_set_aside(), self._model.updating(buffers.row(0)), large_products:
+            yield large_products
 
     def _add_gradient(self, y: Tensor, batches: StepBatches, into: Tensor, scale: float) -> None:
         model = self._model

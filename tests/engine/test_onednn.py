@@ -9,6 +9,15 @@ from mpifed.engine import onednn
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 
+WIDE = {
+    "rounds": 2,
+    "data": {"args": {"shape": [400], "sizes": [40, 45, 9]}},
+    "model": {"hidden": [400, 400]},
+    "local": {"batch_size": 32, "lr": 0.01},
+    "work": {"epochs": 1},
+    "run": {"engine": "single"},
+}
+
 
 @pytest.fixture
 def taken(monkeypatch):
@@ -37,7 +46,7 @@ def test_every_form_of_product_agrees_with_float64(taken):
     biases = [torch.randn(2 * 163)[::2], torch.randn(171, 163), torch.randn(1)]
     for left, right in [(left, right) for left in forms(171, 157) for right in forms(157, 163)]:
         exact = left.double() @ right.double()
-        with onednn.taking_large_products():
+        with onednn.LargeProducts():
             pairs = [(left @ right, exact), (torch.addmm(biases[0], left, right, beta=2), exact + 2 * biases[0])]
             pairs += [(torch.addmm(bias, left, right), exact + bias) for bias in biases]
         for found, expected in pairs:
@@ -47,7 +56,7 @@ def test_every_form_of_product_agrees_with_float64(taken):
 
 def test_other_products_and_their_errors_stay_torchs(taken):
     large = torch.randn(200, 200)
-    with onednn.taking_large_products():
+    with onednn.LargeProducts():
         torch.mm(large.double(), large.double())
         torch.mm(large[:20], large)
         torch.mm(torch.randn(1100, 4), torch.randn(4, 1100))
@@ -57,18 +66,25 @@ def test_other_products_and_their_errors_stay_torchs(taken):
     assert not taken
 
 
+def test_a_job_with_no_large_product_in_its_first_step_asks_no_more(run, taken, monkeypatch):
+    asked = []
+    is_large = onednn._is_large
+    monkeypatch.setattr(onednn, "_is_large", lambda left, right: asked.append(left.shape) or is_large(left, right))
+
+    def counts(batch_size, steps):
+        asked.clear()
+        taken.clear()
+        run(BLOBS, WIDE, {"local": {"batch_size": batch_size}, "work": {"kind": "steps", "steps": steps}})
+        return len(asked), len(taken)
+
+    assert counts(batch_size=4, steps=1) == counts(batch_size=4, steps=5)
+    assert counts(batch_size=32, steps=1)[1] < counts(batch_size=32, steps=5)[1]
+
+
 def test_a_run_keeps_its_numbers_and_resumes_with_the_same_bits(run, taken, monkeypatch):
-    wide = {
-        "rounds": 2,
-        "data": {"args": {"shape": [400], "sizes": [40, 45, 9]}},
-        "model": {"hidden": [400, 400]},
-        "local": {"batch_size": 32, "lr": 0.01},
-        "work": {"epochs": 1},
-        "run": {"engine": "single"},
-    }
-    whole = run(BLOBS, wide)
+    whole = run(BLOBS, WIDE)
     assert {(32, 400, 400), (400, 32, 400)} <= set(taken)
-    run(BLOBS, wide, {"rounds": 1}, out="out")
-    assert_same_bits(run(BLOBS, wide, out="out").folder, whole.folder)
+    run(BLOBS, WIDE, {"rounds": 1}, out="out")
+    assert_same_bits(run(BLOBS, WIDE, out="out").folder, whole.folder)
     monkeypatch.setattr(onednn, "is_faster_here", lambda: False)
-    assert_close(run(BLOBS, wide).model, whole.model, 1e-6)
+    assert_close(run(BLOBS, WIDE).model, whole.model, 1e-6)
