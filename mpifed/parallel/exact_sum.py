@@ -34,7 +34,8 @@ def add_truncated(total: Tensor, rows: Tensor, scales: Tensor) -> None:
     for first in range(0, rows.shape[1], width):
         columns = slice(first, first + width)
         terms = rows[:, columns] * scales[:, None]
-        total[columns].add_(terms.long().sum(0))
+        whole_parts = terms.long()
+        total[columns].add_(whole_parts.sum(0) if len(rows) > 1 else whole_parts[0])  # Even one row is slow to sum.
 
 
 class Tally(NamedTuple):
@@ -55,7 +56,7 @@ class ExactSum:
     def __init__(self, size: int, terms: int, device: torch.device, adder: Adder = add_truncated) -> None:
         self._word = 2.0 ** (62 - terms.bit_length())
         """That many terms cannot overflow an integer, if each is below this."""
-        self._low = torch.zeros(size, dtype=torch.int64, device=device)
+        self._low = _zeros(size, device)
         self._high: Tensor | None = None
         self._add_truncated = adder
 
@@ -99,12 +100,12 @@ class ExactSum:
         # If any rank has needed the high integers of a sum, all send theirs in a second message.
         reducer.add_up([total._high_words() for total, ranks in zip(sums, has_high.tolist(), strict=True) if ranks])
 
-    def value(self) -> Tensor:
-        """Return the sum in float64."""
-        total = self._low.double()
-        if self._high is not None:
-            total += self._high.double() * self._word
-        return total.mul_(_UNIT)
+    def value(self, dtype: torch.dtype = torch.float64) -> Tensor:
+        """Return the sum in that precision."""
+        if self._high is None:
+            return self._low.to(dtype).mul_(_UNIT)
+        total = self._low.double() + self._high.double() * self._word
+        return total.mul_(_UNIT).to(dtype)
 
     def _add_large(self, terms: Tensor) -> None:
         """Add rows that are given in units, each split into a multiple of the word and the rest."""
@@ -117,3 +118,10 @@ class ExactSum:
         if self._high is None:
             self._high = torch.zeros_like(self._low)
         return self._high
+
+
+def _zeros(size: int, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.zeros(size, dtype=torch.int64, device=device)
+    # NumPy's array fits the hole that the last round's has left. torch's aligned one does not, and grows the heap.
+    return torch.from_numpy(np.zeros(size, np.int64))

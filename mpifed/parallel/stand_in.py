@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mpifed.parallel.world import Meanwhile, World
+from mpifed.parallel.world import Meanwhile, World, in_messages
 from mpifed.ragged import Array
 
 T = TypeVar("T")
@@ -35,7 +35,8 @@ class StandInWorld(World):
 
     def allreduce(self, values: Any, operation: str = "SUM", meanwhile: Meanwhile = None) -> None:
         """Count a reduce-scatter and an allgather, each by recursive halving."""
-        self._count_collective(2 * values.nbytes * (1 - 1 / self.size), passes=2)
+        for piece in in_messages(values):
+            self._count_collective(2 * piece.nbytes * (1 - 1 / self.size), passes=2)
 
     def any(self, flag: bool, meanwhile: Meanwhile = None) -> bool:
         self._count_collective(_BYTES_A_NUMBER)

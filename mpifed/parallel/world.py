@@ -23,7 +23,7 @@ T = TypeVar("T")
 Meanwhile = Callable[[], object] | None
 """What a rank does again and again while it waits long for the others."""
 
-_VALUES_A_MESSAGE = 2**27  # 1 GiB of 64-bit values: many MPIs fail at 2 GiB
+_VALUES_A_MESSAGE = 2**20  # MPI allocates as much again for each message, and many MPIs fail at 2 GiB
 _SPIN_SECONDS = 0.05
 _NAP_SECONDS = 0.0005
 _HEAD_START_SECONDS = 1.0
@@ -96,8 +96,8 @@ class World:
             return
         # Open MPI's Iallreduce does not take device memory.
         polls = (self.crowded or meanwhile) and isinstance(values, np.ndarray)
-        for first in range(0, len(values), _VALUES_A_MESSAGE):
-            arguments = (mpi().IN_PLACE, values[first : first + _VALUES_A_MESSAGE], getattr(mpi(), operation))
+        for piece in in_messages(values):
+            arguments = (mpi().IN_PLACE, piece, getattr(mpi(), operation))
             if polls:
                 self._wait(self.comm.Iallreduce(*arguments).Test, meanwhile, naps=self.crowded)
             else:
@@ -235,6 +235,11 @@ class World:
                 time.sleep(_NAP_SECONDS if naps else 0)
                 if meanwhile:
                     meanwhile()
+
+
+def in_messages(values: Any) -> list[Any]:
+    """Return views of a flat array or tensor, one for each Allreduce that it needs."""
+    return [values[first : first + _VALUES_A_MESSAGE] for first in range(0, len(values), _VALUES_A_MESSAGE)]
 
 
 def _check_needs_no_mpi() -> None:

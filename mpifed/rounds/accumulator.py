@@ -166,7 +166,7 @@ class Accumulator:
         server = {}
         for name, vector in self._state.server.items():
             if name in self._server_sums:
-                server[name] = vector + self._server_sums[name].value().to(vector.dtype).view_as(vector)
+                server[name] = vector + self._server_sums[name].value(vector.dtype).view_as(vector)
             else:
                 server[name] = vector.clone()
         return server

@@ -89,4 +89,4 @@ class _WeightedSum:
     def result(self, reducer: Reducer, server: dict[str, Tensor]) -> Tensor | None:
         if not len(self.weighting.coefficients):
             return None
-        return self._total.value().to(self._dtype)
+        return self._total.value(self._dtype)

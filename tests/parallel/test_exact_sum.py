@@ -32,3 +32,12 @@ def test_the_sum_is_right_and_the_same_in_any_order(values, random, block, dtype
 def test_rows_out_of_range_are_marked():
     rows = torch.tensor([[3.0, 4.0], [np.nan, 0], [np.inf, 0], [1e30, 0]], dtype=torch.float64)
     assert ExactSum(2, 4, CPU).add(rows, np.ones(4)).tolist() == [5, np.inf, np.inf, np.inf]
+
+
+@given(VALUES)
+def test_the_sum_in_single_precision_is_that_in_double_rounded(values):
+    exact = ExactSum(1, len(values), CPU)
+    exact.add(torch.tensor(values)[:, None], np.ones(len(values)))
+    single, double = exact.value(torch.float32), exact.value()
+    assert single.dtype == torch.float32
+    assert abs(float(single) - float(double)) <= abs(float(double)) * (2.0**-24 + 2.0**-52)

@@ -42,6 +42,6 @@ class ServerSgd(ServerOptimizer):
     def step(self, update: Tensor, view: ServerView, state: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         settings = self.settings
         if not settings.momentum:
-            return settings.lr * update, {}
+            return update if settings.lr == 1 else settings.lr * update, {}
         velocity = settings.momentum * state.get("velocity", 0) + update / view.local_lr
         return settings.lr * view.local_lr * velocity, {"velocity": velocity}
