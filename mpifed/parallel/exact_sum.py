@@ -101,10 +101,12 @@ class ExactSum:
         reducer.add_up([total._high_words() for total, ranks in zip(sums, has_high.tolist(), strict=True) if ranks])
 
     def value(self, dtype: torch.dtype = torch.float64) -> Tensor:
-        """Return the sum in that precision."""
-        if self._high is None:
-            return self._low.to(dtype).mul_(_UNIT)
-        total = self._low.double() + self._high.double() * self._word
+        """Return the sum in that type."""
+        if self._high is None and dtype == torch.float32:
+            return self._low.float().mul_(_UNIT)  # This spares a large model a copy in float64.
+        total = self._low.double()
+        if self._high is not None:
+            total += self._high.double() * self._word
         return total.mul_(_UNIT).to(dtype)
 
     def _add_large(self, terms: Tensor) -> None:

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -41,3 +42,10 @@ def test_the_sum_in_single_precision_is_that_in_double_rounded(values):
     single, double = exact.value(torch.float32), exact.value()
     assert single.dtype == torch.float32
     assert abs(float(single) - float(double)) <= abs(float(double)) * (2.0**-24 + 2.0**-52)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int64])
+def test_the_sum_in_a_type_too_narrow_for_its_units(dtype):
+    exact = ExactSum(1, 2, CPU)
+    exact.add(torch.tensor([[3.0], [4.0]]), np.ones(2))
+    assert exact.value(dtype).equal(torch.tensor([7], dtype=dtype))
