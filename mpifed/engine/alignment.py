@@ -7,7 +7,6 @@ does not depend on its place in the block.
 from torch import Tensor
 
 _ROW_ALIGNMENT = 16
-_CACHE_LINE_BYTES = 64
 SLACK = 64
 """Values after a block, so that a kernel can read whole vectors up to its end."""
 
@@ -28,6 +27,6 @@ def block_copy(rows: Tensor) -> Tensor:
 
 def aligned(rows: Tensor) -> Tensor:
     """Return the rows themselves if they are aligned, and otherwise a copy that is."""
-    if rows.stride(0) % _ROW_ALIGNMENT or rows.stride(1) != 1 or rows.data_ptr() % _CACHE_LINE_BYTES:
+    if rows.stride(0) % _ROW_ALIGNMENT or rows.stride(1) != 1 or rows.storage_offset() % _ROW_ALIGNMENT:
         return block_copy(rows)
     return rows
