@@ -5,6 +5,7 @@ and `claims` see only that CSV. A script takes the folder or the CSV, and prints
 """
 
 import argparse
+import json
 import shlex
 import sys
 from pathlib import Path
@@ -14,7 +15,8 @@ import pandas as pd
 
 import mpifed
 from mpifed.errors import abridged
-from mpifed.experiment.keys import flatten
+from mpifed.experiment.keys import defining_settings, differing_keys, flatten
+from mpifed.experiment.sections import with_defaults
 from mpifed.experiment.sweep import read_sweep
 from mpifed.storage.header import verified_header
 
@@ -30,22 +32,41 @@ NAMES = {
 }
 JOBS = Path(__file__).resolve().parents[2] / "jobs/studies"
 RATE = "local.lr"
+SAME_KEYS = "If you gave the sweep keys, such as seed=0, give this script the same."
 POINTS_ALLOWED = 2
 """A published accuracy counts as reproduced within this many points."""
 plt.style.use(["tableau-colorblind10", {"font.size": 9, "legend.frameon": False, "pdf.fonttype": 42}])
 
 
-def refuse_missing_runs(folder, job, settings):
-    """A table of only some runs would pass for the study's, with fewer seeds or a narrower grid."""
-    names = [run.name for run in read_sweep(job, settings)]
+def refuse_other_runs(folder, job, settings):
+    """A table of fewer runs, of more, or of a pilot's would pass for the study's."""
+    runs = read_sweep(job, settings)
+    names = [run.name for run in runs]
     missing = [name for name in names if not _is_over(folder / name)]
     if missing:
         command = shlex.join(["mpifed", "sweep", str(job), *settings, "--out", str(folder)])
         sys.exit(
             f"{len(missing)} of the study's {len(names)} runs in {folder} are missing, damaged or unfinished: "
             f"{abridged(missing, 3)}. Run `{command}`. "
-            "If you narrowed the sweep, as with seed=0, give this script the same keys."
+            f"{SAME_KEYS}"
         )
+    found = {trace.parent.relative_to(folder).as_posix() for trace in folder.rglob("trace.h5")}
+    if extra := sorted(found - set(names)):
+        sys.exit(f"These runs in {folder} are no part of the study: {abridged(extra, 3)}. Move them away. {SAME_KEYS}")
+    for run in runs:
+        _refuse_other_settings(folder / run.name, run.experiment)
+
+
+def _refuse_other_settings(run, experiment):
+    stored = _deciding_settings(with_defaults(verified_header(run / "trace.h5").config))
+    wanted = _deciding_settings(json.loads(experiment.as_json()))
+    for key in differing_keys([stored, wanted]):
+        sys.exit(f"{run} has {key} = {stored.get(key)}, and the study {wanted.get(key)}. Run it again. {SAME_KEYS}")
+
+
+def _deciding_settings(config):
+    """A run may resume with another length, but a table depends on it."""
+    return defining_settings(config) | flatten({"rounds": config["rounds"], "stop": config["stop"]})
 
 
 def _is_over(run):
@@ -55,7 +76,7 @@ def _is_over(run):
         return False
 
 
-def main(collect, tables, figure=None, check=refuse_missing_runs):
+def main(collect, tables, figure=None, check=refuse_other_runs):
     parser = argparse.ArgumentParser(description="Print a study's tables.")
     parser.add_argument("source", type=Path, help="the sweep's folder, or a CSV of its results")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="as the sweep was given them")

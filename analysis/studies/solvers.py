@@ -1,6 +1,6 @@
 """FedNova's Table 1. It also reads the runs of jobs/cifar10_vgg11.toml."""
 
-from common import evaluated, final, main, percent, refuse_missing_runs
+from common import evaluated, final, main, percent, refuse_other_runs
 
 from mpifed.storage.reading import read_header
 
@@ -39,7 +39,7 @@ def check(folder, job, settings):
     """The VGG-11 job is too long to wait for, so its table shows the runs that are there."""
     trace = next(folder.glob("*/trace.h5"), None)
     if trace is None or read_header(trace).config["data"]["kind"] != "cifar10":
-        refuse_missing_runs(folder, job, settings)
+        refuse_other_runs(folder, job, settings)
 
 
 if __name__ == "__main__":

@@ -101,6 +101,22 @@ def test_a_study_counts_only_the_runs_that_are_whole_and_over(monkeypatch):
     assert "make study-quadratics" in refusal_of("quadratics", "lost.csv", monkeypatch=monkeypatch)
 
 
+def test_a_study_refuses_a_pilots_runs_and_extra_ones(monkeypatch):
+    job = str(JOBS / "studies/quadratics.toml")
+    settings = ["rounds=2", "seed=0"]
+    assert main(["sweep", job, *settings, "--out", "runs"]) == 0
+    assert "has rounds = 2, and the study 3" in refusal_of(
+        "quadratics", "runs", "rounds=3", "seed=0", monkeypatch=monkeypatch
+    )
+    assert "local.momentum" in refusal_of(
+        "quadratics", "runs", *settings, "local.momentum=0.5", monkeypatch=monkeypatch
+    )
+    first = read_sweep(Path(job), settings)[0].name
+    shutil.copytree(Path("runs", first), "runs/old/extra")
+    assert "no part of the study: old/extra." in refusal_of("quadratics", "runs", *settings, monkeypatch=monkeypatch)
+    assert not Path("runs/results.csv").exists()
+
+
 def run_at_the_ends_of_each_grid_of_rates(study, overrides):
     """Runs that differ only in local.lr take the same path. Those between the ends get a copy of a trace."""
     folder = Path("runs", study.stem)
