@@ -1,7 +1,7 @@
 """Series side by side, and which of them are best. Nothing is ever chosen on the test set."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from mpifed.errors import BadInput
@@ -37,6 +37,7 @@ class Comparison:
         self._check_target()
         self.can_choose = all(line.judges for line in self.counted_lines)
         self._by_perplexity = all(line.is_judged_by_perplexity for line in self.counted_lines)
+        self._seeds_of_rivals = _seeds_by_family(self.lines)
         self.ranked = sorted(self.lines, key=lambda line: -self._merit(line))
         """The best first. They keep their own order if nothing but the test set could rank them."""
         self.at_an_edge: list[str] = []
@@ -48,6 +49,11 @@ class Comparison:
     def counted_lines(self) -> list[Line]:
         """The lines that have a run that counts."""
         return [line for line in self.lines if line.runs]
+
+    @property
+    def with_unequal_seeds(self) -> list[str]:
+        """The families whose settings were not all run with the same seeds."""
+        return list(dict.fromkeys(name for (name, _), seeds in self._seeds_of_rivals.items() if len(seeds) > 1))
 
     def best_of_each_family(self) -> list[Line]:
         """Return the best line of each family in which one can be chosen, the best of all first."""
@@ -63,7 +69,11 @@ class Comparison:
         return [line for line in self.best_of_each_family() if rivals[line.family] > 1]
 
     def _merit(self, line: Line) -> float:
-        return line.merit(self._by_perplexity) if self.can_choose else -math.inf
+        """Judge rivals on the seeds that they share, if any. Otherwise one might win by lacking a hard seed."""
+        if not self.can_choose:
+            return -math.inf
+        shared = line.seeds.intersection(*self._seeds_of_rivals.get(line.family, ()))
+        return line.merit(self._by_perplexity, shared or line.seeds)
 
     def _check_target(self) -> None:
         if self.target is None or any(line.measures(self.target) for line in self.lines):
@@ -107,6 +117,15 @@ class Comparison:
             self.at_an_edge += [f"{key} of {winner.series.family}" for key in _keys_at_an_edge(winner.series, rivals)]
         self.lines = [line for line in self.lines if line is winners[line.family]]
         self.ranked = [line for line in self.ranked if line is winners[line.family]]
+
+
+def _seeds_by_family(lines: Sequence[Line]) -> dict[tuple[str, bool], set[frozenset[int]]]:
+    """Return the different sets of seeds among each family's lines that may be chosen."""
+    found = defaultdict(set)
+    for line in lines:
+        if not line.has_lost_a_seed:
+            found[line.family].add(line.seeds)
+    return found
 
 
 def _first_criterion_measured(series: Sequence[Series]) -> Criterion:

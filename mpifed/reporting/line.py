@@ -1,7 +1,7 @@
 """One series as one of its models scores: a line of the table, and of each figure of curves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -86,6 +86,14 @@ class Line:
         return self.series.family, self.criterion.is_personal
 
     @property
+    def seeds(self) -> frozenset[int]:
+        return frozenset(run.seed for run in self.runs)
+
+    @property
+    def has_lost_a_seed(self) -> bool:
+        return len(self.runs) < len(self.series.runs)
+
+    @property
     def is_validated(self) -> bool:
         column = self.criterion.validation_column
         return column is not None and self.all_have(column)
@@ -139,12 +147,13 @@ class Line:
             values.append(float(run.rounds[column][best_round]))
         return values
 
-    def merit(self, by_perplexity: bool) -> float:
-        """Return the mean of the judge's best values, signed so that more is better. One lost seed is the worst."""
-        if len(self.runs) < len(self.series.runs):
+    def merit(self, by_perplexity: bool, seeds: Set[int]) -> float:
+        """Return the mean of the judge's best values with those seeds, signed so that more is better."""
+        if self.has_lost_a_seed:
             return -math.inf
         judge = self.judges[0] if by_perplexity else self.judges[-1]
-        return _sign(judge) * float(np.mean(self.at_best_round(judge, judge)))
+        values = zip(self.runs, self.at_best_round(judge, judge), strict=True)
+        return _sign(judge) * float(np.mean([value for run, value in values if run.seed in seeds]))
 
     def costs_to_target(self, target: Target) -> list[CostToTarget]:
         """Return the costs of each of the series' runs that reaches the target, even if it diverged later."""

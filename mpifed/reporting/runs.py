@@ -45,6 +45,10 @@ class RunSummary:
     """Whether its trace ends before the simulated time that the report is of."""
 
     @property
+    def seed(self) -> int:
+        return int(self.header.config["seed"])
+
+    @property
     def weight_gap(self) -> float:
         """The total variation distance between the intended and the effective weights."""
         return float(np.abs(self.intended_weights - self.effective_weights).sum() / 2)

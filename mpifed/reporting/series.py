@@ -45,7 +45,7 @@ class _DescribedRun(NamedTuple):
 
     @property
     def seed(self) -> int:
-        return int(self.summary.header.config["seed"])
+        return self.summary.seed
 
 
 def load_series(places: Sequence[Path], at: float | None = None) -> tuple[list[Series], list[str]]:

@@ -90,6 +90,11 @@ class ResultsTable:
             yield "A language model is judged by its perplexity."
         if not comparison.can_choose:
             yield "Nothing is chosen where there are no validation samples. See partition.validation_fraction."
+        elif comparison.with_unequal_seeds:
+            yield (
+                f"The settings of {abridged(comparison.with_unequal_seeds)} have different seeds. "
+                "They are ranked on the seeds that all of them have, or on their own if there is none."
+            )
 
         if comparison.is_tuned:
             yield f"Each case or algorithm has the settings whose best round did best on {source}."

@@ -104,6 +104,18 @@ def test_a_seed_that_ends_early_leaves_its_series_no_mean(plant, status):
     assert "cannot be the best: lr=0.1." in " ".join(table_of(at=20, tuned=True).notes())
 
 
+def test_a_setting_does_not_win_by_lacking_a_hard_seed(plant):
+    plant(0, lr=0.1, test_accuracy=0.5, validation_accuracy=0.5)
+    plant(1, lr=0.1, test_accuracy=0.8, validation_accuracy=0.8)
+    plant(1, lr=0.2, test_accuracy=0.7, validation_accuracy=0.7)
+    table = table_of(tuned=True)
+    assert [row[:2] for row in table.cells()] == [["lr=0.1", "2"]]
+    assert "The settings of fednova have different seeds" in " ".join(table.notes())
+    plant(0, lr=0.2, test_accuracy=0.7, validation_accuracy=0.7)
+    table = table_of(tuned=True)
+    assert table.cells()[0][0] == "lr=0.2" and "different seeds" not in " ".join(table.notes())
+
+
 @pytest.mark.parametrize(
     ("target", "worded", "cells"),
     [
