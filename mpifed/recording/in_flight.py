@@ -23,8 +23,10 @@ def in_flight_row(setup: Setup, clock: ClockState) -> dict[str, float]:
     has_arrived = (jobs["status"] == USED) & (clock.ends <= clock.time * (1 + SAME_INSTANT))
     cohort = setup.experiment.cohort
     may_be_dropped = isinstance(cohort, StalenessSettings) and cohort.max_staleness is not None
-    traffic = jobs["bytes_down"] @ has_begun + (0 if may_be_dropped else jobs["bytes_up"] @ has_arrived)
+    # A long dot product would wake BLAS's threads, which then spin on other ranks' cores.
+    downloads = (jobs["bytes_down"] * has_begun).sum()
+    uploads = 0 if may_be_dropped else (jobs["bytes_up"] * has_arrived).sum()
 
     cut_short(jobs, np.maximum(clock.time - jobs["start_time"], 0), USED)
     joules = setup.policy.workload.speeds.joules(jobs).sum()
-    return {"bytes_in_flight": float(traffic), "joules_in_flight": float(joules)}
+    return {"bytes_in_flight": float(downloads + uploads), "joules_in_flight": float(joules)}
