@@ -60,7 +60,8 @@ def refuse_other_runs(folder, job, settings):
 def _refuse_other_settings(run, experiment):
     stored = _deciding_settings(with_defaults(verified_header(run / "trace.h5").config))
     wanted = _deciding_settings(json.loads(experiment.as_json()))
-    for key in differing_keys([stored, wanted]):
+    if keys := differing_keys([stored, wanted]):
+        key = keys[0]
         sys.exit(f"{run} has {key} = {stored.get(key)}, and the study {wanted.get(key)}. Run it again. {SAME_KEYS}")
 
 
