@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mpifed.errors import BadInput
 from mpifed.experiment.algorithm import stored_run_has
@@ -61,7 +61,8 @@ class Comparison:
         for line in self.ranked:
             if self._merit(line) > -math.inf:
                 best.setdefault(line.family, line)
-        return list(best.values())
+        seeds_of_winners = [line.seeds for line in best.values()]
+        return sorted(best.values(), key=lambda line: -self._merit_beside(line, seeds_of_winners))
 
     def starred(self) -> list[Line]:
         """Return the best lines of those families that have several."""
@@ -69,10 +70,13 @@ class Comparison:
         return [line for line in self.best_of_each_family() if rivals[line.family] > 1]
 
     def _merit(self, line: Line) -> float:
+        return self._merit_beside(line, self._seeds_of_rivals.get(line.family, ()))
+
+    def _merit_beside(self, line: Line, seeds_of_rivals: Iterable[frozenset[int]]) -> float:
         """Judge rivals on the seeds that they share, if any. Otherwise one might win by lacking a hard seed."""
         if not self.can_choose:
             return -math.inf
-        shared = line.seeds.intersection(*self._seeds_of_rivals.get(line.family, ()))
+        shared = line.seeds.intersection(*seeds_of_rivals)
         return line.merit(self._by_perplexity, shared or line.seeds)
 
     def _check_target(self) -> None:

@@ -116,6 +116,16 @@ def test_a_setting_does_not_win_by_lacking_a_hard_seed(plant):
     assert table.cells()[0][0] == "lr=0.2" and "different seeds" not in " ".join(table.notes())
 
 
+def test_a_method_does_not_win_because_one_of_its_settings_lacks_a_hard_seed(plant):
+    for lr, scores in {0.1: {0: 0.5, 1: 0.8}, 0.2: {1: 0.7}, 0.3: {0: 0.6, 1: 0.9}}.items():
+        for seed, score in scores.items():
+            plant(seed, lr=lr, test_accuracy=score, validation_accuracy=score)
+            with h5py.File(f"runs/{lr}-{seed}/trace.h5", "r+") as file:
+                file.attrs["case"] = "whole" if lr == 0.3 else "uneven"
+    winners = table_of().comparison.best_of_each_family()
+    assert [line.series.family for line in winners] == ["whole", "uneven"]
+
+
 @pytest.mark.parametrize(
     ("target", "worded", "cells"),
     [
