@@ -1,10 +1,12 @@
 """What many tests share: running experiments, launching jobs and comparing runs."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -149,7 +151,14 @@ def open_mpi(prefix):
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        # A killed mpirun leaves files that are named by its process id, and a later one with that id cannot start.
+        "PRTE_MCA_prte_tmpdir_base": tempfile.mkdtemp(dir=_launchers_folder().name),
     }
+
+
+@functools.cache
+def _launchers_folder():
+    return tempfile.TemporaryDirectory()
 
 
 def intel_mpi(prefix):
