@@ -87,7 +87,7 @@ def _compiled(calls: Sequence[LayerCall], model: Model) -> EngineChoice:
         start=partial(CompiledEngine, program, model),
         prepare=partial(linked, program, model.dtype),
         adder=add_compiled,
-        kernel_bytes=110 * 10**6,
+        kernel_bytes=10**7,
         workspace_bytes=partial(workspace_bytes, program, model.layout.size, model.dtype),
     )
 

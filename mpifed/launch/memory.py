@@ -132,7 +132,7 @@ def _bookkeeping_bytes(setup: Setup, load: ScheduleLoad) -> int:
     federation = setup.federation
     indexes = _INDEX_BYTES_PER_SAMPLE * len(federation.corpus.y) + _INDEX_BYTES_PER_CLIENT * len(federation.names)
     rows = _TRACE_BYTES_PER_UPDATE * min(load.updates, MOST_UPDATES_HELD)
-    return indexes + rows + setup.engine.kernel_bytes
+    return indexes + rows + setup.engine.kernel_bytes + setup.topology.library_bytes
 
 
 def _held_results(worker: Worker, load: ScheduleLoad, ranks: int, on_gpu: bool) -> int:

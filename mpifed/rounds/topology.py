@@ -42,6 +42,8 @@ class Topology(Part):
     """How many models a checkpoint holds. Each takes a server step of its own."""
     sums = 1
     """How many nodes' models and sums a rank holds within a round, for the estimate of a run's memory."""
+    library_bytes = 0
+    """The memory of the libraries that only it loads, as measured."""
     personalizes = False
     """Whether it gives each client a model of its own, which is scored and can be exported."""
 

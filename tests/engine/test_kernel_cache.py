@@ -5,6 +5,7 @@ These are the only tests that compile for themselves. All others share one compi
 
 import ast
 import logging
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -20,12 +21,12 @@ from mpifed.cli.main import main
 from mpifed.engine.compiled import loading
 from mpifed.engine.compiled.cpu import vector_bits
 from mpifed.engine.compiled.kernels import constants
+from mpifed.engine.compiled.machine_code import read_module
 from mpifed.engine.compiled.program import MODULE_OF_KIND
 
 PACKAGE = Path(mpifed.__file__).parent
 COMPILES = "Compiling the float32 kernels"
-ENTRY_POINTS = 4
-FUNCTIONS_A_LAYER = 2
+COMPILER = "mpifed.engine.compiled.kernels.signatures"
 AVX2_NODE = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
@@ -53,18 +54,24 @@ def copy_of_the_package():
 def test_a_copy_of_the_package_at_another_path_and_time_compiles_nothing():
     copy_of_the_archives("float32")
     script = (
-        "import torch; from mpifed.engine.compiled import loading; "
-        "print(loading.__file__); loading.load_all(torch.float32)"
+        "import sys, torch; from mpifed.engine.compiled import loading; "
+        "loading.load_all(torch.float32); print(loading.__file__, 'numba' in sys.modules)"
     )
-    printed = call([sys.executable, "-c", script], MPIFED_CACHE="cache", NUMBA_DEBUG_CACHE="1", **copy_of_the_package())
-    assert str(Path("site/mpifed").absolute()) in printed.stdout
-    assert printed.stdout.count("data loaded from") == ENTRY_POINTS + FUNCTIONS_A_LAYER * len(
-        set(MODULE_OF_KIND.values())
-    )
-    assert "data saved to" not in printed.stdout
+    printed = call([sys.executable, "-c", script], MPIFED_CACHE="cache", **copy_of_the_package())
+    assert printed.stdout.split() == [str(Path("site/mpifed/engine/compiled/loading.py").absolute()), "False"]
 
 
-@pytest.mark.parametrize("edited", ["program.py", "kernels/layers/dense.py"])
+def test_a_run_with_compiled_kernels_needs_no_numba(run):
+    expected = run(BLOBS, MODELS["lenet"])
+    Path("site").mkdir()
+    Path("site/numba.py").write_text("raise SystemExit('Numba was imported')")
+    search_path = os.pathsep.join(["site", os.environ["PYTHONPATH"]])
+    errors = cli("run", *words(BLOBS, MODELS["lenet"]), "--out", "out", PYTHONPATH=search_path).stderr
+    assert "The engine is compiled" in errors
+    assert_same_bits("out", expected.folder)
+
+
+@pytest.mark.parametrize("edited", ["program.py", "calling.py", "machine_code.py", "kernels/layers/dense.py"])
 def test_an_edit_of_the_kernels_changes_their_key(edited, monkeypatch):
     usual = loading.archive_path("float32", "dense")
     shutil.copytree(PACKAGE / "engine/compiled", "compiled")
@@ -84,13 +91,15 @@ def test_a_new_value_of_a_constant_changes_their_key(monkeypatch):
 def test_the_kernels_import_nothing_that_their_key_leaves_out():
     """A number from any other module would stay in the cached machine code after that module had changed."""
     compiled = PACKAGE / "engine/compiled"
-    sources = {compiled / "program.py", *compiled.glob("kernels/**/*.py")} - {compiled / "kernels/constants.py"}
+    interface = ("program", "calling", "machine_code")
+    sources = {compiled / f"{name}.py" for name in interface} | set(compiled.glob("kernels/**/*.py"))
+    sources.remove(compiled / "kernels/constants.py")
     imported = set()
     for source in sources:
         for node in ast.walk(ast.parse(source.read_text())):
             if isinstance(node, ast.ImportFrom):
                 imported |= {f"{node.module}.{alias.name}" for alias in node.names}
-    in_the_key = ("mpifed.engine.compiled.kernels.", "mpifed.engine.compiled.program.")
+    in_the_key = tuple(f"mpifed.engine.compiled.{name}." for name in ("kernels", *interface))
     from_outside = {name for name in imported if name.startswith("mpifed.") and not name.startswith(in_the_key)}
     assert from_outside == {"mpifed.engine.compiled.cpu.vector_bits", "mpifed.ragged.Array"}
 
@@ -98,15 +107,10 @@ def test_the_kernels_import_nothing_that_their_key_leaves_out():
 def test_a_cache_that_cannot_be_replaced_costs_a_compilation_and_nothing_else(run, monkeypatch, caplog):
     expected = run(BLOBS)
     archive = copy_of_the_archives("float32")[loading.ENTRY_POINTS]
-    ready_made = archive.rename("ready_made.zip")
+    ready_made = read_module(archive)
+    archive.unlink()
     (archive / "in the way").mkdir(parents=True)  # This stops root too, which a lack of permission does not.
-    load_or_compile = loading._load_or_compile
-
-    def compile_at_once(dtype, module, folder):
-        shutil.unpack_archive(ready_made, folder)
-        return load_or_compile(dtype, module, folder)
-
-    monkeypatch.setattr(loading, "_load_or_compile", compile_at_once)
+    monkeypatch.setattr(loading, "_compile", lambda dtype, name: ready_made)
     monkeypatch.setenv("MPIFED_CACHE", "cache")
     loading.load_kernels.cache_clear()
     with caplog.at_level(logging.INFO, "mpifed"):
@@ -123,14 +127,14 @@ def test_sixteen_ranks_replace_a_damaged_cache_by_one_compilation(run):
     with archive.open("r+b") as file:
         file.seek(archive.stat().st_size // 2)
         file.write(bytes(50))
-    cache = {"MPIFED_CACHE": "cache", "NUMBA_DEBUG_CACHE": "1"}
+    cache = {"MPIFED_CACHE": "cache", "PYTHONPROFILEIMPORTTIME": "1"}  # Only a rank that compiles imports Numba.
     first = cli("run", *words(BLOBS), "--out", "first", ranks=16, **cache)
     assert first.stderr.count(COMPILES) == 1
-    assert first.stdout.count("data saved to") == FUNCTIONS_A_LAYER
+    assert first.stderr.count(COMPILER) == 1
     assert set(archive.parent.glob("*.zip")) == set(archives.values())
     again = cli("run", *words(BLOBS), "--out", "again", ranks=2, **cache)
     assert COMPILES not in again.stderr
-    assert "data saved to" not in again.stdout
+    assert COMPILER not in again.stderr
     assert_same_bits("first", "again")
     assert_same_bits("first", run(BLOBS).folder)
 

@@ -1,7 +1,6 @@
 """Calling the kernels, for a few milliseconds at a time, so that a long descent can be stopped."""
 
 from functools import cached_property, partial
-from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -12,10 +11,11 @@ from mpifed.engine.alignment import SLACK, empty_block
 from mpifed.engine.base import Batch, Descent
 from mpifed.engine.compiled import arguments, dropout
 from mpifed.engine.compiled.frozen_vector import FrozenVector
-from mpifed.engine.compiled.loading import linked, load_kernels
+from mpifed.engine.compiled.loading import Kernels, linked, load_kernels
 from mpifed.engine.compiled.program import (
     BlockArrays,
     ClientArrays,
+    KeptState,
     LayerKind,
     Program,
     SampleArrays,
@@ -38,7 +38,7 @@ _MASK_VALUES_A_CALL = 2**20
 _STEP_OVERHEAD = 8
 """Whatever its batch, a step costs about as much again as this many samples."""
 
-_Vectors = tuple[tuple[Array, ...], Array, Array, tuple[Array, ...]]
+_Vectors = tuple[BlockArrays, Array, Array, KeptState]
 """A thread's models, anchors, corrections and solver states, in the order in which the kernel takes them."""
 
 
@@ -89,7 +89,7 @@ class CompiledEngine:
             clients = arguments.client_arrays(descent.jobs[mine], self._loader.train)
             own_block = BlockArrays(rows[mine], block.floats[mine], block.integers[mine], block.constants)
             kept = arguments.kept_state(descent, y, mine)
-            vectors = (tuple(own_block), anchor[mine], correction[mine], tuple(kept))
+            vectors = (own_block, anchor[mine], correction[mine], kept)
             losses[mine] = self._descend(thread, clients, solver, vectors, poll)
 
         _ = self._program, self._stored_samples  # They are made once, and not by each thread.
@@ -115,7 +115,7 @@ class CompiledEngine:
             self._samples_of(batch),
             np.ascontiguousarray(batch.counts),
             arguments.solver_record(solver),
-            tuple(self._block(arguments.readable_rows(y), buffers)),
+            self._block(arguments.readable_rows(y), buffers),
             gradients.numpy(),
             losses.numpy(),
             masks,
@@ -131,13 +131,13 @@ class CompiledEngine:
             self._workspace(0, self._program.predicted_at_once),
             self._samples_of(batch),
             np.ascontiguousarray(batch.counts),
-            tuple(self._block(arguments.readable_rows(y), buffers)),
+            self._block(arguments.readable_rows(y), buffers),
             outputs.numpy(),
         )
         return batch.unpadded(outputs)
 
     @cached_property
-    def _kernels(self) -> SimpleNamespace:
+    def _kernels(self) -> Kernels:
         return load_kernels(self._dtype)
 
     @cached_property

@@ -81,6 +81,7 @@ class Gossip(Topology):
                 yield "Gossip has no server to take a step. Remove the [server] settings."
 
     settings: Settings
+    library_bytes = 10**8  # Numba compiles the mixing in each launch.
     personalizes = True
     client_state = (KEPT_MODEL,)
 

@@ -1,7 +1,4 @@
-"""The functions that Python calls.
-
-`BlockArrays` and `KeptState` come as plain tuples, in which Numba takes a block with any distance between its rows.
-"""
+"""The functions that Python calls."""
 
 from typing import Any
 
@@ -28,10 +25,10 @@ def descend(
     samples: SampleArrays,
     clients: ClientArrays,
     solver_record: Array,
-    block_arrays: Any,
+    block: BlockArrays,
     anchor: Array,
     correction: Array,
-    kept_arrays: Any,
+    kept: KeptState,
     losses: Array,
     masks: Array,
     client: int,
@@ -42,8 +39,6 @@ def descend(
 
     Each step's loss is added to losses[client]. `masks` holds the dropout masks of each step.
     """
-    block = BlockArrays(*block_arrays)
-    kept = KeptState(*kept_arrays)
     solver = solver_record[0]
     size = block.y.shape[1]
     order = pointer(workspace.order)
@@ -108,7 +103,7 @@ def differentiate(
     samples: SampleArrays,
     counts: Array,
     solver_record: Array,
-    block_arrays: Any,
+    block: BlockArrays,
     gradients: Array,
     losses: Array,
     masks: Array,
@@ -119,7 +114,6 @@ def differentiate(
 
     `samples` is [clients, width], and the first counts[client] of each row are real.
     """
-    block = BlockArrays(*block_arrays)
     solver = solver_record[0]
     size = block.y.shape[1]
     rows = pointer(workspace.order)
@@ -145,13 +139,12 @@ def differentiate(
 
 
 def predict(
-    program: Program, workspace: Workspace, samples: SampleArrays, counts: Array, block_arrays: Any, outputs: Array
+    program: Program, workspace: Workspace, samples: SampleArrays, counts: Array, block: BlockArrays, outputs: Array
 ) -> None:
     """Fill `outputs`, which is [clients, width, outputs], for the first counts[client] samples of each client.
 
     A sample's outputs do not depend on the others, so a few go at a time, and stay in the cache.
     """
-    block = BlockArrays(*block_arrays)
     width = outputs.shape[1]
     rows = pointer(workspace.order)
     no_masks = pointer(workspace.zeros)

@@ -10,7 +10,7 @@ from numba import types
 from mpifed.engine.compiled.kernels import losses
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass, region
 from mpifed.engine.compiled.kernels.solver import SolverStep
-from mpifed.engine.compiled.kernels.vectors import inlined, intrinsic
+from mpifed.engine.compiled.kernels.vectors import emit_call, inlined, intrinsic
 from mpifed.engine.compiled.program import Program
 
 
@@ -45,12 +45,10 @@ def backward(program: Program, batch: BatchPass, step: SolverStep) -> None:
 
 @intrinsic
 def _call(typing: Any, address: Any, arguments: Any) -> Any:
-    """Call the function at that address, which Numba has compiled for just those types, and which returns None."""
+    """Call the function at that address."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        function_type = context.call_conv.get_function_type(types.none, tuple(arguments))
-        function = builder.inttoptr(values[0], function_type.as_pointer())
         unpacked = [builder.extract_value(values[1], index) for index in range(len(arguments))]
-        context.call_conv.call_function(builder, function, types.none, tuple(arguments), unpacked)
+        emit_call(context, builder, values[0], tuple(arguments), unpacked)
 
     return types.void(address, arguments), emit

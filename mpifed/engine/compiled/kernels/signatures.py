@@ -1,52 +1,72 @@
-"""The types for which the entry points and the layers are compiled."""
+"""Compiling the entry points and the layers, and the types for which that is done."""
 
+from collections.abc import Iterator
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
+from numba.np.numpy_support import as_dtype
 
+from mpifed.engine.compiled.calling import WordType
 from mpifed.engine.compiled.kernels.batch_pass import BatchPass
 from mpifed.engine.compiled.kernels.entry_points import add_truncated, descend, differentiate, predict
 from mpifed.engine.compiled.kernels.solver import SolverStep
+from mpifed.engine.compiled.kernels.unpacking import make_unpacker
 from mpifed.engine.compiled.kernels.vectors import OPTIONS, Function
+from mpifed.engine.compiled.machine_code import MachineCode, Module
 from mpifed.engine.compiled.program import (
     LAYER,
     SOLVER,
+    BlockArrays,
     ClientArrays,
+    KeptState,
     Program,
     SampleArrays,
     Workspace,
 )
 
 
-def compile_entry_points(dtype: str) -> SimpleNamespace:
-    """Return the entry points by name. Numba takes them from its cache if it finds them there."""
-    options = {"cache": True, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-    compiled = SimpleNamespace()
-    for function, signature in _signatures(dtype).items():
-        setattr(compiled, function.__name__, numba.njit([signature], **options)(function))
-    return compiled
+def compile_entry_points(dtype: str) -> Module:
+    """Return the entry points, each with the function that unpacks its arguments."""
+    module = {}
+    for function, arguments in _signatures(dtype).items():
+        name = function.__name__
+        module[name] = _compile(function, arguments)._replace(word_types=tuple(_word_types(arguments)))
+        module[f"{name}_unpacker"] = _compile(make_unpacker(arguments), (types.int64, types.int64))
+    return module
 
 
-def compile_layer(dtype: str, module: str) -> SimpleNamespace:
-    """Return the addresses of a layer's `forward` and `backward`. They hold as long as the result is kept."""
+def compile_layer(dtype: str, module: str) -> Module:
+    """Return a layer's `forward` and `backward`."""
     reals = types.CPointer(numba.from_dtype(np.dtype(dtype)))
     int64s = types.CPointer(types.int64)
     layer = numba.from_dtype(LAYER)
     batch = _tuple_type(BatchPass, reals, counters=int64s, arange=int64s, tables=int64s)
     step = _tuple_type(SolverStep, reals, solver=numba.from_dtype(SOLVER))
     source = import_module(f"mpifed.engine.compiled.kernels.layers.{module}")
+    return {
+        "forward": _compile(source.forward, (layer, batch)),
+        "backward": _compile(source.backward, (layer, batch, step)),
+    }
 
-    compiled = SimpleNamespace(functions=[])
-    for name, arguments in (("forward", (layer, batch)), ("backward", (layer, batch, step))):
-        function = numba.njit([types.none(*arguments)], cache=True, **OPTIONS)(getattr(source, name))
-        overload = function.overloads[arguments]
-        compiled.functions.append(function)
-        setattr(compiled, name, overload.library.get_pointer_to_function(overload.fndesc.llvm_func_name))
-    return compiled
+
+def _compile(function: Function, arguments: tuple[Any, ...]) -> MachineCode:
+    compiled = numba.njit([types.none(*arguments)], **OPTIONS)(function).overloads[arguments]
+    _, _, (object_file, _) = compiled.library.serialize_using_object_code()
+    return MachineCode(object_file, compiled.fndesc.llvm_func_name)
+
+
+def _word_types(kind: Any) -> Iterator[WordType]:
+    """Yield the type of each number and array in a value."""
+    if isinstance(kind, tuple | types.BaseTuple):
+        for member in kind:
+            yield from _word_types(member)
+    elif isinstance(kind, types.Array):
+        yield WordType(as_dtype(kind.dtype), kind.ndim, kind.is_c_contig)
+    else:
+        yield WordType(as_dtype(kind), axes=0, is_contiguous=False)
 
 
 def _signatures(dtype: str) -> dict[Function, tuple[Any, ...]]:
@@ -79,8 +99,8 @@ def _signatures(dtype: str) -> dict[Function, tuple[Any, ...]]:
     clients = _tuple_type(
         ClientArrays, keys=types.uint64[::1], steps=int64s, batch_sizes=int64s, sizes=int64s, starts=int64s, rows=int64s
     )
-    block = types.Tuple((rows, rows, int64[:, :], reals))
-    kept = types.Tuple((rows, rows, int64s))
+    block = _tuple_type(BlockArrays, y=rows, floats=rows, integers=int64[:, :], constants=reals)
+    kept = _tuple_type(KeptState, m=rows, v=rows, steps=int64s)
     common = (program, workspace, samples)
     return {
         descend: (*common, clients, solver, block, rows, rows, kept, reals, reals, int64, int64, int64),

@@ -182,6 +182,14 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
     return _common_type(a, b)(mask, a, b), _lanewise(lambda emitter, mask, a, b: emitter.builder.select(mask, a, b))
 
 
+def emit_call(context: Any, builder: Any, address: Any, argument_types: tuple[Any, ...], arguments: list[Any]) -> Any:
+    """Call a function that Numba has compiled for just those types, and that returns None. Return its status."""
+    function_type = context.call_conv.get_function_type(types.none, argument_types)
+    function = builder.inttoptr(address, function_type.as_pointer())
+    status, _ = context.call_conv.call_function(builder, function, types.none, argument_types, arguments)
+    return status
+
+
 def _common_type(*operand_types: Any) -> Any:
     """Return the type of the first vector of numbers, or else of the first mask, or else None."""
     vectors = [operand for operand in operand_types if isinstance(operand, VectorType)]
