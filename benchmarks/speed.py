@@ -1,6 +1,6 @@
 """mpifed beside the plain PyTorch loop: interleaved, on the same two cores, for the same rounds.
 
-python benchmarks/speed.py [--repeats 5] [--peer flower=PYTHON] [--peer pfl=PYTHON] [WORKLOAD ...]
+python benchmarks/speed.py [--repeats 5] [--engine single] [--peer flower=PYTHON] [--peer pfl=PYTHON] [WORKLOAD ...]
 """
 
 import argparse
@@ -51,14 +51,16 @@ def round_flops(workload):
     return steps * step.get_total_flops()
 
 
-def compare(name, repeats, peers):
+def compare(name, repeats, engine, peers):
     workload = common.WORKLOADS[name]
     layout = common.faster_layout(workload)
+    experiment = settings(name, ROUNDS[name])
+    experiment["run"] |= {"engine": engine}
     ours = []
     theirs = defaultdict(list)
     losses = {}
     for _ in range(repeats):
-        trace = run_mpifed(settings(name, ROUNDS[name]))
+        trace = run_mpifed(experiment)
         ours.append(median_round(trace))
         for peer, python in peers.items():
             found = run_script([*python, HERE / f"peers/bench_{peer}.py", name, str(ROUNDS[name])], layout=layout)
@@ -82,10 +84,12 @@ def compare(name, repeats, peers):
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("workloads", nargs="*", default=list(ROUNDS), metavar="WORKLOAD")
 parser.add_argument("--repeats", type=int, default=5)
+parser.add_argument("--engine", default="auto", help="as run.engine")
 parser.add_argument(
     "--peer", action="append", default=[], metavar="NAME=PYTHON", help="runs without a network, as root"
 )
 given = parser.parse_args()
 others = {name: [HERE / "peers/isolated.sh", python] for name, python in (peer.split("=") for peer in given.peer)}
 for name in given.workloads:
-    compare(name, given.repeats, {"plain": [sys.executable], **(others if name in WITH_PEERS else {})})
+    peers = {"plain": [sys.executable], **(others if name in WITH_PEERS else {})}
+    compare(name, given.repeats, given.engine, peers)
