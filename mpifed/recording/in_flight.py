@@ -23,7 +23,6 @@ def in_flight_row(setup: Setup, clock: ClockState) -> dict[str, float]:
     has_arrived = (jobs["status"] == USED) & (clock.ends <= clock.time * (1 + SAME_INSTANT))
     cohort = setup.experiment.cohort
     may_be_dropped = isinstance(cohort, StalenessSettings) and cohort.max_staleness is not None
-    # A long dot product would wake BLAS's threads, which then spin on other ranks' cores.
     downloads = (jobs["bytes_down"] * has_begun).sum()
     uploads = 0 if may_be_dropped else (jobs["bytes_up"] * has_arrived).sum()
 
