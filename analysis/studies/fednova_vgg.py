@@ -16,6 +16,11 @@ def collect(folder):
     rounds["method"] = rounds.case.map(VARIANTS).fillna(rounds.method)
     # FedAvg's own step_scale is 1, and the server's rate multiplies either.
     rounds["step_scale"] *= rounds["server.lr"].fillna(1)
+    # The job's server rate is for one split. With another seed or partition, it is not FedNova's step.
+    fednovas_step = rounds.seed.map(rounds[rounds.method == "FedNova"].groupby("seed").step_scale.last())
+    own_step = rounds.groupby(["case", "seed"]).step_scale.transform("last")
+    is_unmatched = (rounds.case == "matched") & ~((own_step / fednovas_step - 1).abs() < 0.01)
+    rounds.loc[is_unmatched, "method"] = "FedAvg at a step that is not FedNova's"
     return rounds[["method", "seed", "round", "step_scale", "train_loss", "test_accuracy"]]
 
 

@@ -60,11 +60,12 @@ def cut_short(jobs: Array, seconds: Array, status: int) -> None:
     is_cut = np.isfinite(seconds)
     if not is_cut.any():
         return
-    jobs["status"][is_cut] = status
-    left = seconds[is_cut]
+    rows = slice(None) if is_cut.all() else is_cut  # A mask is several times as slow.
+    jobs["status"][rows] = status
+    left = seconds[rows]
     for phase in ("download_seconds", "compute_seconds", "upload_seconds"):
-        spent = np.minimum(jobs[phase][is_cut], left)
-        jobs[phase][is_cut] = spent
+        spent = np.minimum(jobs[phase][rows], left)
+        jobs[phase][rows] = spent
         left = left - spent
 
 

@@ -44,6 +44,8 @@ def test_studies(study):
     rates, distances = plant_accuracies(Path("runs", study.stem))
     table = run_script(script := ANALYSIS / f"studies/{study.stem}.py", f"runs/{study.stem}", *shortened).stdout
     assert run_script(script, f"runs/{study.stem}/results.csv").stdout == table
+    if study.stem == "fednova_vgg":  # Its server rate is for the real images' split.
+        assert "FedAvg at a step that is not FedNova's" in table and "at FedNova's step" not in table
     if study.stem == "quadratics":
         rows = [line.split(" | ")[1:4] for line in table.splitlines() if line.startswith("| Fed")]
         assert len(rows) == 3 and {cell for row in rows for cell in row} == distances
