@@ -26,7 +26,7 @@ from mpifed.resuming.previous_run import (
 )
 from mpifed.rounds.assembly import set_up
 from mpifed.rounds.engine_check import with_engine_checked
-from mpifed.rounds.reproducibility import lacks_deterministic_kernel, on_threads, reproducibly
+from mpifed.rounds.reproducibility import lacks_deterministic_kernel, reproducibly
 from mpifed.rounds.setup import Setup
 from mpifed.simulation import Simulation
 from mpifed.storage.folder import RunFolder
@@ -61,7 +61,6 @@ def _launch(
         cleanup.enter_context(reproducibly(experiment, world, is_strictly_deterministic))
         try:
             setup = prepare(experiment, out, world, options)
-            cleanup.enter_context(on_threads(experiment.run.threads))  # The user's code may have loaded another BLAS.
             with stop_requests.taking_its_time():
                 folder = _claim_folder(out, world, cleanup)
                 fingerprints, previous = inspect_folder(out, setup, world, options)

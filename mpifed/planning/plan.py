@@ -11,12 +11,12 @@ from mpifed.experiment.schema import Experiment, objects_of
 from mpifed.experiment.traits import Trait
 from mpifed.launch import memory
 from mpifed.parallel.devices import visible_accelerators
+from mpifed.parallel.thread_counts import on_threads
 from mpifed.parallel.world import World
 from mpifed.planning.forecast import forecast
 from mpifed.planning.schedule_totals import add_up_schedule
 from mpifed.randomness import streams_set_aside
 from mpifed.rounds.assembly import set_up
-from mpifed.rounds.reproducibility import on_threads
 from mpifed.rounds.setup import Setup
 from mpifed.rounds.state import State
 from mpifed.rounds.worker import Worker

@@ -2,16 +2,14 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import Any
 
 import torch
-from threadpoolctl import ThreadpoolController
 
 from mpifed.experiment.schema import Experiment, objects_of
 from mpifed.parallel.devices import backend, choose_device, visible_accelerators
+from mpifed.parallel.thread_counts import on_threads
 from mpifed.parallel.world import World
 from mpifed.randomness import seeded_globally
 from mpifed.user_code.references import lending
@@ -55,27 +53,6 @@ def reproducibly(experiment: Experiment, world: World, strict: bool = False) -> 
         stack.enter_context(lending(objects_of(experiment)))
         stack.enter_context(seeded_globally(experiment.seed))
         yield
-
-
-@contextlib.contextmanager
-def on_threads(count: int) -> Iterator[None]:
-    """Let torch, and each BLAS that is loaded by now, use that many threads.
-
-    A BLAS would take all the cores that its rank sees. It would round by their number, and spin on other ranks' cores.
-    """
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        with _blas_libraries(len(sys.modules)).limit(limits=count):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@lru_cache(1)
-def _blas_libraries(modules_imported: int) -> Any:
-    """The search takes as long as a small round, and only an import brings a new library."""
-    return ThreadpoolController().select(user_api="blas")
 
 
 def lacks_deterministic_kernel(error: Exception) -> bool:

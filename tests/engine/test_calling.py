@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from mpifed.engine.compiled.arguments import readable_rows
 from mpifed.engine.compiled.loading import load_kernels
 
 TOTAL = np.zeros(5, np.int64)
@@ -50,3 +51,10 @@ def test_a_value_of_another_type_is_refused(add_truncated, scales):
 def test_another_number_of_values_is_refused(add_truncated, arguments):
     with pytest.raises(TypeError, match="takes 3 values"):
         add_truncated(*arguments)
+
+
+def test_a_users_unaligned_rows_reach_the_kernels_as_a_copy(add_truncated):
+    rows = torch.frombuffer(bytearray(1001), dtype=torch.float32, offset=1)[:15].view(3, 5).fill_(2)
+    total = TOTAL.copy()
+    add_truncated(total, readable_rows(rows), SCALES)
+    assert total.tolist() == [6] * 5

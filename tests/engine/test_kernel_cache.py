@@ -88,6 +88,12 @@ def test_a_new_value_of_a_constant_changes_their_key(monkeypatch):
     assert loading.archive_path("float32", "dense") != usual
 
 
+def test_numbas_file_of_settings_changes_their_key():
+    usual = loading.archive_path("float32", "dense")
+    Path(".numba_config.yaml").write_text("cpu_name: generic")
+    assert loading.archive_path("float32", "dense") != usual
+
+
 def test_the_kernels_import_nothing_that_their_key_leaves_out():
     """A number from any other module would stay in the cached machine code after that module had changed."""
     compiled = PACKAGE / "engine/compiled"

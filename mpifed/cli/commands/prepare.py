@@ -27,14 +27,14 @@ def prepare(arguments: Namespace) -> int:
 
 
 def _convert_data(experiments: Sequence[Experiment]) -> None:
-    import torch  # noqa: F401 (a data factory's torch generator can be seeded only once it is loaded)
-
     from mpifed.data.recipe import Recipe
+    from mpifed.parallel.thread_counts import on_threads  # It loads torch, whose generator a factory needs seeded.
     from mpifed.rounds.shared_data import shared_corpus
 
     by_data = {Recipe.of(experiment).key(): experiment for experiment in experiments}
     for experiment in by_data.values():
-        entry, corpus = shared_corpus(experiment, World(), nullcontext, {})
+        with on_threads(experiment.run.threads):
+            entry, corpus = shared_corpus(experiment, World(), nullcontext, {})
         size = in_bytes(corpus.x.nbytes)
         print(f"{len(corpus.x):,} samples of shape {corpus.x.shape[1:]} ({size}) are ready in {entry}")
 

@@ -60,11 +60,12 @@ def workspace_bytes(program: Program, parameters: int, dtype: torch.dtype, batch
 
 
 def readable_rows(block: Tensor) -> Array:
-    """Return the block's own memory if its rows are contiguous and have slack after them, and otherwise a copy."""
+    """Return the block's own memory if its rows are aligned, contiguous and followed by slack, or else a copy."""
     last_row = block.storage_offset() + (len(block) - 1) * block.stride(0)
     end = last_row + block.shape[1] + SLACK
     has_slack = end * block.itemsize <= block.untyped_storage().nbytes()
-    if has_slack and block.stride(1) == 1:
+    is_aligned = block.data_ptr() % block.itemsize == 0
+    if has_slack and is_aligned and block.stride(1) == 1:
         return block.numpy()
     return block_copy(block).numpy()
 

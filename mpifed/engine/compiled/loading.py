@@ -22,6 +22,7 @@ from mpifed.engine.compiled.program import MODULE_OF_KIND, Program
 log = logging.getLogger(__name__)
 
 ENTRY_POINTS = "entry_points"
+_NUMBAS_SETTINGS = Path(".numba_config.yaml")
 
 
 class Kernels(NamedTuple):
@@ -79,6 +80,8 @@ def archive_path(dtype: str, module: str) -> Path:
     switches = {name: value for name, value in os.environ.items() if name.startswith("NUMBA_")}
     facts = [_compiler_versions(), cpu.description(), sorted(switches.items()), baked_in]
     digest = hashlib.sha256(repr(facts).encode())
+    if _NUMBAS_SETTINGS.is_file():
+        digest.update(_NUMBAS_SETTINGS.read_bytes())
     here = Path(__file__).parent
     interface = (here / "calling.py", here / "machine_code.py", here / "program.py")
     for source in (*interface, *sorted(here.glob("kernels/**/*.py"))):
