@@ -32,7 +32,7 @@ class ScaledSigns:
 
 def signed_by_last_bits(library):
     """Data that depends on the last bits of a dot product."""
-    values = np.random.default_rng(0).normal(size=100_000)
+    values = np.random.default_rng(0).standard_cauchy(10**6)
     x = ScaledSigns(library).compress(values, None).reshape(-1, 100)[:60]
     return {"x": x, "y": np.arange(60) % 2, "client": np.arange(60) % 3}
 
