@@ -69,6 +69,7 @@ def entries_of(task: Task, file: Path, overrides: Sequence[str] = ()) -> list[En
         runs = runs_of(deepcopy(methods), file.absolute().parent, str(file), command_line, fixed)
         _refuse_more_trials(runs, task, file)
         _refuse_runs_without_global_model(runs, file)
+        _refuse_noise_planned_by_rounds(runs, file)
         entries += [Entry(population, replace(run, name=f"{population}/{run.name}")) for run in runs]
     return entries
 
@@ -127,6 +128,17 @@ def _refuse_runs_without_global_model(runs: Sequence[SweepRun], file: Path) -> N
             raise BadInput(
                 f"{run.case} in {file} has no global model, which is what the benchmark scores. "
                 "Compare personal models with `mpifed sweep` and `mpifed report`."
+            )
+
+
+def _refuse_noise_planned_by_rounds(runs: Sequence[SweepRun], file: Path) -> None:
+    """Here `rounds` is only a huge bound, and noise for so many would ruin the method."""
+    for run in runs:
+        privacy = run.experiment.privacy
+        if privacy.epsilon is not None or privacy.correlation == "auto":
+            raise BadInput(
+                f'{run.case} in {file} has privacy.epsilon or privacy.correlation = "auto". Those go by a number of '
+                "rounds, and the benchmark gives a time. Set privacy.noise_multiplier, and a number as the correlation."
             )
 
 

@@ -8,7 +8,7 @@ from mpifed.errors import BadInput
 from mpifed.experiment.algorithm import stored_run_has
 from mpifed.experiment.traits import Trait
 from mpifed.front_end import option
-from mpifed.reporting.line import CRITERIA, Criterion, Line
+from mpifed.reporting.line import CRITERIA, Criterion, Family, Line
 from mpifed.reporting.series import Series
 from mpifed.reporting.target import Target
 
@@ -42,6 +42,8 @@ class Comparison:
         """The best first. They keep their own order if nothing but the test set could rank them."""
         self.at_an_edge: list[str] = []
         """The tuned settings whose best value is the least or the greatest that was tried."""
+        self.undecided: list[str] = []
+        """The families in which tuning has found no setting with all its seeds."""
         if tuned:
             self._keep_the_best()
 
@@ -53,11 +55,15 @@ class Comparison:
     @property
     def with_unequal_seeds(self) -> list[str]:
         """The families whose settings were not all run with the same seeds."""
-        return list(dict.fromkeys(name for (name, _), seeds in self._seeds_of_rivals.items() if len(seeds) > 1))
+        return list(dict.fromkeys(family.name for family, seeds in self._seeds_of_rivals.items() if len(seeds) > 1))
+
+    @property
+    def has_one_problem(self) -> bool:
+        return len({line.family.problem for line in self.lines}) == 1
 
     def best_of_each_family(self) -> list[Line]:
         """Return the best line of each family in which one can be chosen, the best of all first."""
-        best: dict[tuple[str, bool], Line] = {}
+        best: dict[Family, Line] = {}
         for line in self.ranked:
             if self._merit(line) > -math.inf:
                 best.setdefault(line.family, line)
@@ -114,16 +120,29 @@ class Comparison:
                 f"{option('--tuned')} chooses on validation samples, and {lacking.series.name} has none. "
                 "Run the sweep with partition.validation_fraction, such as 0.1."
             )
-        # A family in which all diverged keeps a line too, so that the table shows it.
-        winners = {line.family: line for line in reversed(self.ranked)}
+        winners = {line.family: line for line in self.best_of_each_family()}
+        losers = [line for line in self.lines if winners.get(line.family, line) is not line]
+        _refuse_unfinished(losers)
+
         for family, winner in winners.items():
             rivals = [line.series for line in self.lines if line.family == family]
-            self.at_an_edge += [f"{key} of {winner.series.family}" for key in _keys_at_an_edge(winner.series, rivals)]
-        self.lines = [line for line in self.lines if line is winners[line.family]]
-        self.ranked = [line for line in self.ranked if line is winners[line.family]]
+            self.at_an_edge += [f"{key} of {family.name}" for key in _keys_at_an_edge(winner.series, rivals)]
+        # A family without a winner keeps all its lines, since any one alone would pass for the best.
+        self.undecided = list(dict.fromkeys(line.family.name for line in self.lines if line.family not in winners))
+        self.lines = [line for line in self.lines if line not in losers]
+        self.ranked = [line for line in self.ranked if line not in losers]
 
 
-def _seeds_by_family(lines: Sequence[Line]) -> dict[tuple[str, bool], set[frozenset[int]]]:
+def _refuse_unfinished(losers: Sequence[Line]) -> None:
+    for line in losers:
+        if line.is_unfinished and not line.has_lost_a_seed:
+            raise BadInput(
+                f"{line.series.name} is unfinished, and may yet be the best. Finish the sweep, leave out "
+                f"{option('--tuned')}, or compare at a simulated time that all have reached, with {option('--at')}."
+            )
+
+
+def _seeds_by_family(lines: Sequence[Line]) -> dict[Family, set[frozenset[int]]]:
     """Return the different sets of seeds among each family's lines that may be chosen."""
     found = defaultdict(set)
     for line in lines:

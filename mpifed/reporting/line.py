@@ -50,6 +50,15 @@ CRITERIA = (
 """A report goes by the first name that any of its runs has measured."""
 
 
+class Family(NamedTuple):
+    """Lines of one family are rivals: settings of one method on one problem, scored alike."""
+
+    name: str
+    algorithm: str
+    problem: str
+    is_personal: bool
+
+
 class CostToTarget(NamedTuple):
     """What a run had spent when it first reached the target."""
 
@@ -81,9 +90,13 @@ class Line:
         return f"{self.series.name} (personal)" if self.criterion.is_personal else self.series.name
 
     @property
-    def family(self) -> tuple[str, bool]:
-        """Lines of one family are rivals: settings of one method, scored alike."""
-        return self.series.family, self.criterion.is_personal
+    def family(self) -> Family:
+        series = self.series
+        return Family(series.family, series.algorithm, series.problem, self.criterion.is_personal)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return any(run.header.status != "finished" for run in self.runs)
 
     @property
     def seeds(self) -> frozenset[int]:

@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,16 @@ from mpifed.storage.reading import read_each
 from mpifed.storage.variants import comparable_settings, variants
 
 _LONGEST_VALUE = 40
+_OF_THE_PROBLEM = (
+    "data.",
+    "partition.",
+    "clock.",
+    "byzantine.",
+    "privacy.epsilon",
+    "privacy.delta",
+    "privacy.noise_",
+)
+_OF_THE_METHOD_ALL_THE_SAME = ("data.normalize", "data.augment", "data.transform")
 
 FlatSettings = Mapping[str, Any]
 """Settings by their dotted keys, such as `local.lr`."""
@@ -28,9 +39,19 @@ class Series:
 
     @property
     def family(self) -> str:
-        """The sweep's case, or else the algorithm. The series of one family are settings of one method."""
-        header = self.runs[0].header
-        return header.case or str(header.config["algorithm"]["kind"])
+        """The sweep's case, or else the algorithm."""
+        return self.runs[0].header.case or self.algorithm
+
+    @property
+    def algorithm(self) -> str:
+        return str(self.settings.get("algorithm.factory") or self.settings["algorithm.kind"])
+
+    @cached_property
+    def problem(self) -> str:
+        """The settings that no method may choose, as text. A choice among them would go to the easiest."""
+        keys = [key for key in self.settings if key.startswith(_OF_THE_PROBLEM)]
+        given = {key: self.settings[key] for key in keys if key not in _OF_THE_METHOD_ALL_THE_SAME}
+        return json.dumps(given, sort_keys=True)
 
 
 class _DescribedRun(NamedTuple):
@@ -118,8 +139,9 @@ def _telling_keys(settings: Sequence[FlatSettings]) -> dict[str, str]:
 
     short_keys = {key: _last_word(key) for key in differing if not follows_from_kind(key)}
     counts = Counter(short_keys.values())
-    # A plain "lr" is read as the clients' rate.
-    return {key: word if counts[word] == 1 and key != "server.lr" else key for key, word in short_keys.items()}
+    # A plain "lr" is read as the clients' rate, and a plain "seed" as the run's.
+    misleading = {"server.lr", *(key for key, word in short_keys.items() if word == "seed")}
+    return {key: word if counts[word] == 1 and key not in misleading else key for key, word in short_keys.items()}
 
 
 def _last_word(key: str) -> str:

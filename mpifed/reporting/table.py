@@ -98,12 +98,14 @@ class ResultsTable:
 
         if comparison.is_tuned:
             yield f"Each case or algorithm has the settings whose best round did best on {source}."
+            if comparison.undecided:
+                yield f"Every setting of {abridged(comparison.undecided)} lacks a seed, so all are shown."
             edges = dict.fromkeys(comparison.at_an_edge)
             if edges:
                 yield f"These are at an edge of their grid, so a wider one may do better: {abridged(edges)}."
             return
         best = comparison.best_of_each_family()
-        if best and len(comparison.lines) > 1:
+        if best and len(comparison.lines) > 1 and comparison.has_one_problem:
             yield f"Best settings, chosen on {source}: {best[0].label}."
         if comparison.starred():
             yield "* marks the best settings of each case or algorithm, chosen likewise."

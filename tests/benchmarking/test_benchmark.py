@@ -146,6 +146,8 @@ def test_the_table_admits_to_a_missed_target_an_edge_and_a_short_search():
         ("[cases.fedbuff]", [], "as one of the standard methods is"),
         ("sweep = 3", [], "should be a table"),
         ("cases = 3", [], "should be a table"),
+        ("privacy = {clip_norm = 1, epsilon = 8}", [], "Set privacy.noise_multiplier"),
+        ('privacy = {clip_norm = 1, noise_multiplier = 1, correlation = "auto"}', [], "go by a number of rounds"),
         (METHOD, ["clock.jitter=0"], "takes no clock.jitter from the command line"),
         (METHOD, ["run={eval_every=0}"], "takes no run.eval_every"),
         (METHOD, ["--table", "table.doc"], "its ending gives the format"),

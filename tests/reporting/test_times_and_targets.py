@@ -31,14 +31,17 @@ def template(tmp_path_factory):
 def plant(template):
     """Writes a run of three rounds. Each round sends 1,000 bytes and spends 5 J, all by its first client."""
 
-    def write(seed=0, lr=0.1, status="finished", task=None, sim_time=(0, 10, 20, 30), **columns):
-        folder = Path(f"runs/{lr}-{seed}")
+    def write(seed=0, lr=0.1, status="finished", task=None, sim_time=(0, 10, 20, 30), keys=(), **columns):
+        folder = Path("-".join([f"runs/{lr}-{seed}", *map(str, dict(keys).values())]))
         folder.mkdir(parents=True, exist_ok=True)
         with h5py.File(shutil.copy(template, folder), "r+") as file:
             config = json.loads(file.attrs["config"])
             config["seed"] = seed
             config["local"]["lr"] = lr
             config["model"]["task"] = task or config["model"]["task"]
+            for key, value in dict(keys).items():
+                section, name = key.split(".")
+                config[section][name] = value
             file.attrs.update(config=json.dumps(config), status=status)
             for name, values in (columns | {"sim_time": sim_time}).items():
                 file[f"rounds/{name}"][:] = values
@@ -114,6 +117,54 @@ def test_a_setting_does_not_win_by_lacking_a_hard_seed(plant):
     plant(0, lr=0.2, test_accuracy=0.7, validation_accuracy=0.7)
     table = table_of(tuned=True)
     assert table.cells()[0][0] == "lr=0.2" and "different seeds" not in " ".join(table.notes())
+
+
+@pytest.mark.parametrize("status", ["stopped", "running"])
+def test_a_setting_does_not_lose_while_it_is_unfinished(plant, status):
+    plant(lr=0.1, test_accuracy=0.5, validation_accuracy=0.5)
+    plant(lr=0.2, test_accuracy=0.4, validation_accuracy=0.4, status=status)
+    with pytest.raises(BadInput, match=r"lr=0\.2 is unfinished, and may yet be the best"):
+        table_of(tuned=True)
+    assert table_of(tuned=True, at=20).cells()[0][0] == "lr=0.1"
+    plant(lr=0.2, test_accuracy=0.6, validation_accuracy=0.6, status=status)
+    assert [row[:2] for row in table_of(tuned=True).cells()] == [["lr=0.2", f"1 (1 {status})"]]
+
+
+def test_where_no_setting_can_be_chosen_none_passes_for_the_best(plant):
+    for lr in (0.1, 0.2):
+        plant(0, lr=lr, test_accuracy=lr, validation_accuracy=lr)
+        plant(1, lr=lr, status="diverged")
+    table = table_of(tuned=True)
+    notes = " ".join(table.notes())
+    assert [row[0] for row in table.cells()] == ["lr=0.1", "lr=0.2"]
+    assert "Every setting of fednova lacks a seed" in notes and "edge" not in notes
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "labels"),
+    [
+        ("data.seed", [0, 1], ["data.seed=0", "data.seed=1"]),
+        ("partition.test_fraction", [0.1, 0.2], ["test_fraction=0.1", "test_fraction=0.2"]),
+        ("clock.dropout", [0.1, 0.2], ["dropout=0.1", "dropout=0.2"]),
+        ("privacy.epsilon", [1, 8], ["epsilon=1", "epsilon=8"]),
+        ("algorithm.factory", ["mine.py:A", "mine.py:B"], ["mine.py:A", "mine.py:B"]),
+    ],
+)
+def test_tuning_chooses_neither_the_problem_nor_the_method(plant, key, values, labels):
+    for ease, value in enumerate(values):
+        for lr in (0.1, 0.2):
+            plant(lr=lr, keys={key: value}, test_accuracy=0.5, validation_accuracy=lr + ease / 2)
+    names = [row[0] for row in table_of(tuned=True).cells()]
+    assert len(names) == 2 and all(
+        "lr=0.2" in name and label in name for name, label in zip(names, labels, strict=True)
+    )
+    assert ("Best settings" in " ".join(table_of().notes())) == key.startswith("algorithm")
+
+
+def test_the_preparation_of_the_inputs_is_tuned(plant):
+    plant(keys={"data.normalize": "none"}, test_accuracy=0.5, validation_accuracy=0.5)
+    plant(keys={"data.normalize": "features"}, test_accuracy=0.5, validation_accuracy=0.6)
+    assert [row[0] for row in table_of(tuned=True).cells()] == ["normalize=features"]
 
 
 def test_a_method_does_not_win_because_one_of_its_settings_lacks_a_hard_seed(plant):
