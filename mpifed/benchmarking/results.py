@@ -60,7 +60,7 @@ def _row(task: Task, entry: Entry, out: Path) -> dict[str, Any]:
     run = summarize_run(out / entry.run.name / TRACE, at=task.rules.seconds)
     _refuse_what_cannot_be_ranked(run, entry)
     _refuse_other_evaluations(run, entry)
-    line = Line.of(Series(entry.run.case, [run], {}), _GLOBAL_ACCURACY)
+    line = Line.of(Series(entry.run.case, [run], {}, problem=entry.population), _GLOBAL_ACCURACY)
     if line.has_untrained_score:
         raise BadInput(
             f"When the time was up, run {entry.run.name} had not been evaluated since it began to train. "

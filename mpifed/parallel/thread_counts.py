@@ -6,8 +6,9 @@ A BLAS would take all the cores that its rank sees. It would round by their numb
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -20,6 +21,9 @@ _READ_ON_LOADING = "OPENBLAS_NUM_THREADS"
 @contextmanager
 def on_threads(count: int) -> Iterator[None]:
     """Let torch and each BLAS use that many threads. A BLAS that is loaded within has the caller's count afterwards."""
+    if count > 1:  # As it loads, OpenBLAS lowers the variable's count to the cores that it sees.
+        with suppress(ImportError):
+            import_module("scipy.linalg")
     with ExitStack() as afterwards:
         afterwards.callback(torch.set_num_threads, torch.get_num_threads())
         callers_count = max((library["num_threads"] for library in _blas_libraries().info()), default=count)

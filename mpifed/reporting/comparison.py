@@ -43,7 +43,7 @@ class Comparison:
         self.at_an_edge: list[str] = []
         """The tuned settings whose best value is the least or the greatest that was tried."""
         self.undecided: list[str] = []
-        """The families in which tuning has found no setting with all its seeds."""
+        """The lines of the families in which tuning could choose none."""
         if tuned:
             self._keep_the_best()
 
@@ -128,7 +128,7 @@ class Comparison:
             rivals = [line.series for line in self.lines if line.family == family]
             self.at_an_edge += [f"{key} of {family.name}" for key in _keys_at_an_edge(winner.series, rivals)]
         # A family without a winner keeps all its lines, since any one alone would pass for the best.
-        self.undecided = list(dict.fromkeys(line.family.name for line in self.lines if line.family not in winners))
+        self.undecided = [line.label for line in self.lines if line.family not in winners]
         self.lines = [line for line in self.lines if line not in losers]
         self.ranked = [line for line in self.ranked if line not in losers]
 

@@ -162,7 +162,8 @@ class Line:
 
     def merit(self, by_perplexity: bool, seeds: Set[int]) -> float:
         """Return the mean of the judge's best values with those seeds, signed so that more is better."""
-        if self.has_lost_a_seed:
+        has_trained = any(run.rounds["round"][-1] for run in self.runs)
+        if self.has_lost_a_seed or not has_trained:
             return -math.inf
         judge = self.judges[0] if by_perplexity else self.judges[-1]
         values = zip(self.runs, self.at_best_round(judge, judge), strict=True)

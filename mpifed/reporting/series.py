@@ -4,26 +4,16 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mpifed.experiment.keys import differing_keys
+from mpifed.reporting.problems import problems_of
 from mpifed.reporting.runs import RunSummary, summarize_run
 from mpifed.storage.reading import read_each
 from mpifed.storage.variants import comparable_settings, variants
 
 _LONGEST_VALUE = 40
-_OF_THE_PROBLEM = (
-    "data.",
-    "partition.",
-    "clock.",
-    "byzantine.",
-    "privacy.epsilon",
-    "privacy.delta",
-    "privacy.noise_",
-)
-_OF_THE_METHOD_ALL_THE_SAME = ("data.normalize", "data.augment", "data.transform")
 
 FlatSettings = Mapping[str, Any]
 """Settings by their dotted keys, such as `local.lr`."""
@@ -36,6 +26,8 @@ class Series:
     name: str
     runs: Sequence[RunSummary]
     settings: FlatSettings
+    problem: str
+    """It is the same for series that had the same data, clients, clock, attack and privacy budget."""
 
     @property
     def family(self) -> str:
@@ -45,13 +37,6 @@ class Series:
     @property
     def algorithm(self) -> str:
         return str(self.settings.get("algorithm.factory") or self.settings["algorithm.kind"])
-
-    @cached_property
-    def problem(self) -> str:
-        """The settings that no method may choose, as text. A choice among them would go to the easiest."""
-        keys = [key for key in self.settings if key.startswith(_OF_THE_PROBLEM)]
-        given = {key: self.settings[key] for key in keys if key not in _OF_THE_METHOD_ALL_THE_SAME}
-        return json.dumps(given, sort_keys=True)
 
 
 class _DescribedRun(NamedTuple):
@@ -80,10 +65,11 @@ def load_series(places: Sequence[Path], at: float | None = None) -> tuple[list[S
     runs = list(map(_DescribedRun, summaries.values(), settings, variants(origins, settings)))
 
     groups = _group_seeds(runs)
-    names = _names([group[0] for group in groups])
+    firsts = [group[0] for group in groups]
+    problems = problems_of([run.settings for run in firsts], [run.summary.origin for run in firsts])
     series = [
-        Series(name, [run.summary for run in group], group[0].settings)
-        for name, group in zip(names, groups, strict=True)
+        Series(name, [run.summary for run in group], group[0].settings, problem)
+        for name, group, problem in zip(_names(firsts), groups, problems, strict=True)
     ]
     return series, faults
 

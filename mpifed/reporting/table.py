@@ -99,7 +99,10 @@ class ResultsTable:
         if comparison.is_tuned:
             yield f"Each case or algorithm has the settings whose best round did best on {source}."
             if comparison.undecided:
-                yield f"Every setting of {abridged(comparison.undecided)} lacks a seed, so all are shown."
+                yield (
+                    "None of these can be chosen, for lack of a seed or of a finished round, so all are shown: "
+                    f"{abridged(comparison.undecided)}."
+                )
             edges = dict.fromkeys(comparison.at_an_edge)
             if edges:
                 yield f"These are at an edge of their grid, so a wider one may do better: {abridged(edges)}."

@@ -46,6 +46,10 @@ class Origin:
         modules = json.loads(attributes.get("sources", "{}"))
         return cls(header, fingerprints, modules)
 
+    def digest_of(self, key: str) -> str | None:
+        """Return the digest of the file that a setting names, if the run has one."""
+        return self.fingerprints.get(_FINGERPRINT_NAMES[key]) if key in _FINGERPRINT_NAMES else None
+
     def differences(self, other: "Origin") -> dict[str, str]:
         """Return the files and the code that differ from `other`'s, each with this run's version of it."""
         files = {}
@@ -117,7 +121,7 @@ class _FirstPlaces:
 
     def of(self, key: str, value: Any, origin: Origin) -> Any:
         """Return the first path or reference with the same content as this setting's. Any other setting stays."""
-        digest = origin.fingerprints.get(_FINGERPRINT_NAMES[key]) if key in _FINGERPRINT_NAMES else None
+        digest = origin.digest_of(key)
         if digest:
             return self._files.setdefault((key, digest), value)
         if is_reference(key) and value and origin.fingerprints.get("code"):

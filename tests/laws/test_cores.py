@@ -1,5 +1,6 @@
 """A launcher decides how many cores a rank sees, and that changes no bit."""
 
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cases import BLOBS, FLOAT64
-from helpers import assert_same_bits, call, cli, words
+from helpers import MPIFED, assert_same_bits, call, cli, words
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from mpifed.cli.main import main
@@ -59,6 +60,15 @@ def test_so_is_it_with_a_blas_that_the_users_code_loads():
     for threads in ("1", "2"):
         cli("run", *words(BLOBS, FLOAT64, WIDE, compressed("scipy")), "--out", threads, OPENBLAS_NUM_THREADS=threads)
     assert_same_bits("1", "2")
+
+
+@pytest.mark.slow
+def test_a_late_blas_gets_its_threads_on_a_rank_with_fewer_cores():
+    settings = words(BLOBS, FLOAT64, WIDE, compressed("scipy"), {"run": {"threads": 2}})
+    one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    call([*one_core, *MPIFED, "run", *settings, "--out", "bound"])
+    call([*MPIFED, "run", *settings, "--out", "free"])
+    assert_same_bits("bound", "free")
 
 
 @pytest.mark.slow

@@ -6,8 +6,10 @@ import shutil
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 from helpers import SMALL, run_in
+from users_code import blobs
 
 import mpifed
 from mpifed import BadInput
@@ -137,7 +139,7 @@ def test_where_no_setting_can_be_chosen_none_passes_for_the_best(plant):
     table = table_of(tuned=True)
     notes = " ".join(table.notes())
     assert [row[0] for row in table.cells()] == ["lr=0.1", "lr=0.2"]
-    assert "Every setting of fednova lacks a seed" in notes and "edge" not in notes
+    assert "so all are shown: lr=0.1, lr=0.2." in notes and "edge" not in notes
 
 
 @pytest.mark.parametrize(
@@ -147,6 +149,7 @@ def test_where_no_setting_can_be_chosen_none_passes_for_the_best(plant):
         ("partition.test_fraction", [0.1, 0.2], ["test_fraction=0.1", "test_fraction=0.2"]),
         ("clock.dropout", [0.1, 0.2], ["dropout=0.1", "dropout=0.2"]),
         ("privacy.epsilon", [1, 8], ["epsilon=1", "epsilon=8"]),
+        ("stop.epsilon", [1, 8], ["epsilon=1", "epsilon=8"]),
         ("algorithm.factory", ["mine.py:A", "mine.py:B"], ["mine.py:A", "mine.py:B"]),
     ],
 )
@@ -161,10 +164,27 @@ def test_tuning_chooses_neither_the_problem_nor_the_method(plant, key, values, l
     assert ("Best settings" in " ".join(table_of().notes())) == key.startswith("algorithm")
 
 
-def test_the_preparation_of_the_inputs_is_tuned(plant):
-    plant(keys={"data.normalize": "none"}, test_accuracy=0.5, validation_accuracy=0.5)
-    plant(keys={"data.normalize": "features"}, test_accuracy=0.5, validation_accuracy=0.6)
-    assert [row[0] for row in table_of(tuned=True).cells()] == ["normalize=features"]
+@pytest.mark.parametrize(("key", "values"), [("data.normalize", ["none", "features"]), ("clock.real_time", [0, 0.5])])
+def test_some_keys_of_those_sections_leave_the_problem_as_it_is(plant, key, values):
+    for score, value in zip((0.5, 0.6), values, strict=True):
+        plant(keys={key: value}, test_accuracy=score, validation_accuracy=score)
+    assert table_of(tuned=True, columns=["accuracy"]).frame()["final accuracy"].tolist() == [0.6]
+
+
+def test_other_data_at_the_same_path_is_another_problem(run):
+    settings = {"rounds": 1, "data": {"kind": "npz", "path": "data.npz"}, "partition": {"validation_fraction": 0.3}}
+    for scale in (1.0, 2.0):
+        np.savez("data.npz", **blobs(scale=scale))
+        run(settings, {"local": {"lr": scale / 10}}, out=f"runs/{scale}")
+    assert len(table_of(tuned=True).cells()) == 2
+
+
+def test_nothing_is_chosen_before_a_round_has_ended(plant):
+    for lr in (0.1, 0.2):
+        plant(lr=lr, test_accuracy=0.5, validation_accuracy=0.5)
+    assert len(table_of(tuned=True, at=5).cells()) == 2
+    plant(lr=0.3, test_accuracy=0.6, validation_accuracy=0.6, sim_time=[0, 2, 4, 6])
+    assert [row[0] for row in table_of(tuned=True, at=5).cells()] == ["lr=0.3"]
 
 
 def test_a_method_does_not_win_because_one_of_its_settings_lacks_a_hard_seed(plant):
