@@ -121,7 +121,7 @@ class Comparison:
                 "Run the sweep with partition.validation_fraction, such as 0.1."
             )
         winners = {line.family: line for line in self.best_of_each_family()}
-        losers = [line for line in self.lines if winners.get(line.family, line) is not line]
+        losers = [line for line in self.lines if line.family in winners and line is not winners[line.family]]
         _refuse_unfinished(losers)
 
         for family, winner in winners.items():

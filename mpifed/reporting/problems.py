@@ -1,10 +1,10 @@
 """What a run's method was up against. Nothing is tuned across problems, since the easiest would win."""
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mpifed.experiment.keys import PATH_KEYS
 from mpifed.storage.variants import Origin
 
 _PREFIXES = (
@@ -25,16 +25,12 @@ def problems_of(settings: Sequence[Mapping[str, Any]], origins: Sequence[Origin]
     """Return a text for each run, which is the same for runs on one problem."""
     problems = [{key: value for key, value in flat.items() if _is_of_the_problem(key)} for flat in settings]
 
-    # A file's content counts only where it is known to differ, since older runs lack the digests.
-    digests_by_file = defaultdict(set)
-    for problem, origin in zip(problems, origins, strict=True):
-        for key, path in problem.items():
-            if digest := origin.digest_of(key):
-                digests_by_file[key, path].add(digest)
-    for problem, origin in zip(problems, origins, strict=True):
-        for (key, path), digests in digests_by_file.items():
-            if len(digests) > 1 and problem.get(key) == path:
-                problem[key] = origin.digest_of(key)
+    # The content counts only where it is known to differ, since older runs lack the digests.
+    for key in filter(_is_of_the_problem, PATH_KEYS):
+        digests = [origin.digest_of(key) for origin in origins]
+        if len(set(digests) - {None}) > 1:
+            for problem, digest in zip(problems, digests, strict=True):
+                problem[f"content of {key}"] = digest
     return [json.dumps(problem, sort_keys=True) for problem in problems]
 
 

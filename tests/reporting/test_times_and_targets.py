@@ -179,6 +179,15 @@ def test_other_data_at_the_same_path_is_another_problem(run):
     assert len(table_of(tuned=True).cells()) == 2
 
 
+def test_so_is_other_data_that_has_no_path():
+    settings = {"rounds": 1, "partition": {"validation_fraction": 0.3}}
+    for scale in (1.0, 2.0):
+        mpifed.run(settings | {"local": {"lr": scale / 10}}, data=blobs(scale=scale), out=f"runs/{scale}")
+    assert len(table_of(tuned=True).cells()) == 2
+    mpifed.run(settings | {"local": {"lr": 0.3}}, data=blobs(scale=2.0), out="runs/rival")
+    assert len(table_of(tuned=True).cells()) == 2
+
+
 def test_nothing_is_chosen_before_a_round_has_ended(plant):
     for lr in (0.1, 0.2):
         plant(lr=lr, test_accuracy=0.5, validation_accuracy=0.5)

@@ -27,8 +27,9 @@ def prepare(arguments: Namespace) -> int:
 
 
 def _convert_data(experiments: Sequence[Experiment]) -> None:
+    # These load torch, which must come first so that a data factory finds its generator seeded.
     from mpifed.data.recipe import Recipe
-    from mpifed.parallel.thread_counts import on_threads  # It loads torch, whose generator a factory needs seeded.
+    from mpifed.parallel.thread_counts import on_threads
     from mpifed.rounds.shared_data import shared_corpus
 
     by_data = {Recipe.of(experiment).key(): experiment for experiment in experiments}
